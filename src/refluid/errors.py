@@ -1,0 +1,35 @@
+"""The exceptions that refluid raises, and the wording that they share."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class EnforceNotMet(Exception):
+    """A program, or a value given to it, breaks a rule. Fluid code knows it from `core`."""
+
+
+class FeedError(EnforceNotMet, ValueError):
+    """A feed or a fetch does not fit the program."""
+
+
+class FormatError(EnforceNotMet, ValueError):
+    """A file is damaged, past a limit, or not of the expected kind."""
+
+
+class Unsupported(EnforceNotMet, NotImplementedError):
+    """Fluid had this feature and refluid does not."""
+
+
+class EOFException(Exception):
+    """A started reader has no more batches."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise EnforceNotMet(message)
+
+
+def near_match(name: str, known: Iterable[str]) -> str:
+    """A sentence to append to an error about a misspelt name, or nothing."""
+    matches = difflib.get_close_matches(name, list(known), n=1)
+    return f" Did you mean {matches[0]!r}?" if matches else ""

@@ -1,0 +1,142 @@
+"""LoD, "level of detail": the offsets that cut a tensor's rows into nested sequences."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import accumulate, pairwise
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from refluid.errors import FeedError
+
+Indices = NDArray[np.int64]
+
+
+class Level:
+    """One level of offsets, which never changes. What derives from it is computed once.
+
+    The constructor trusts its argument to start at 0 and never fall, and so do the kernels.
+    Offsets from a user or a file come in through `LoD.from_offsets` or `LoD.from_lengths`.
+    """
+
+    def __init__(self, offsets: ArrayLike) -> None:
+        self.offsets: Indices = np.ascontiguousarray(offsets, dtype=np.int64)
+        self.count = len(self.offsets) - 1
+        self.total: int = self.offsets.item(-1)
+
+    @classmethod
+    def from_lengths(cls, lengths: ArrayLike) -> "Level":
+        lengths = np.asarray(lengths, dtype=np.int64)
+        offsets = np.zeros(len(lengths) + 1, dtype=np.int64)
+        lengths.cumsum(out=offsets[1:])
+        return cls(offsets)
+
+    @cached_property
+    def lengths(self) -> Indices:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    @cached_property
+    def longest(self) -> int:
+        return int(self.lengths.max(initial=0))
+
+    @cached_property
+    def segment_ids(self) -> Indices:
+        """For each item, the sequence that it is in."""
+        return np.repeat(np.arange(self.count), self.lengths)
+
+    @cached_property
+    def positions(self) -> Indices:
+        """For each item, its place in its sequence."""
+        return np.arange(self.total) - self.offsets[self.segment_ids]
+
+    @cached_property
+    def longest_first(self) -> Indices:
+        """The sequences by falling length. Ties keep their order."""
+        return np.argsort(-self.lengths, kind="stable")
+
+    @cached_property
+    def step_sizes(self) -> Indices:
+        """For each time step, how many sequences are still running."""
+        ending = np.bincount(self.lengths, minlength=1)
+        return (self.count - ending.cumsum())[:-1]
+
+    def __eq__(self, other: object) -> bool:
+        if self is other:
+            return True
+        return isinstance(other, Level) and np.array_equal(self.offsets, other.offsets)
+
+    def __hash__(self) -> int:
+        return hash(self.offsets.tobytes())
+
+    def __repr__(self) -> str:
+        return f"Level({self.offsets.tolist()})"
+
+
+class LoD(tuple[Level, ...]):
+    """Levels, outermost first. Each counts the next one's sequences, and the last counts rows."""
+
+    __slots__ = ()
+
+    @classmethod
+    def from_offsets(cls, levels: Iterable[Iterable[int]]) -> "LoD":
+        """Check offsets from outside, and wrap them."""
+        lists = _whole_numbers(levels)
+        for offsets in lists:
+            if not offsets or offsets[0] != 0:
+                raise FeedError(f"LoD offsets must start at 0, but got {_brief(offsets)}")
+            if offsets != sorted(offsets):
+                start, end = next(pair for pair in pairwise(offsets) if pair[0] > pair[1])
+                raise FeedError(
+                    f"LoD offsets fall from {start} to {end}: a sequence of length {end - start}"
+                )
+            if offsets[-1] >= 2**63:
+                raise FeedError(f"the LoD offset {offsets[-1]} is too large")
+        for outer, inner in pairwise(lists):
+            if outer[-1] != len(inner) - 1:
+                raise FeedError(
+                    f"a LoD level covers {outer[-1]} sequences, "
+                    f"but the level inside it has {len(inner) - 1}"
+                )
+        return cls(map(Level, lists))
+
+    @classmethod
+    def from_lengths(cls, levels: Iterable[Iterable[int]]) -> "LoD":
+        """Check sequence lengths from outside, and wrap them."""
+        return cls.from_offsets([0, *accumulate(lengths)] for lengths in _whole_numbers(levels))
+
+    @property
+    def innermost(self) -> Level:
+        return self[-1]
+
+    @property
+    def outer(self) -> "LoD":
+        """Every level but the innermost."""
+        return LoD(self[:-1])
+
+    def offsets(self) -> list[list[int]]:
+        return [level.offsets.tolist() for level in self]
+
+    def lengths(self) -> list[list[int]]:
+        return [level.lengths.tolist() for level in self]
+
+    def check_rows(self, rows: int) -> None:
+        if self and self[-1].total != rows:
+            raise FeedError(
+                f"the sequence lengths {_brief(self[-1].lengths.tolist())} add up to "
+                f"{self[-1].total}, but there are {rows} rows"
+            )
+
+
+NO_LOD = LoD()
+
+
+def _whole_numbers(levels: Iterable[Iterable[int]]) -> list[list[int]]:
+    try:
+        return [list(map(int, level)) for level in levels]
+    except TypeError:
+        raise FeedError("a LoD is a list of lists of integers, such as [[2, 3]]") from None
+
+
+def _brief(numbers: Sequence[int]) -> str:
+    shown = ", ".join(map(str, numbers[:8]))
+    return f"[{shown}, ...]" if len(numbers) > 8 else f"[{shown}]"

@@ -1,0 +1,147 @@
+"""A program: blocks of operators over named variables."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from enum import IntFlag
+from typing import Any
+
+from refluid.ir.types import AttrType, VarType
+
+
+class Role(IntFlag):
+    """What an operator is for. It is saved as the attribute `op_role`."""
+
+    Forward = 0
+    Backward = 1
+    Optimize = 2
+    RPC = 4
+    Dist = 8
+    LRSched = 16
+    Loss = 256
+
+
+@dataclass(frozen=True, slots=True)
+class VarSpec:
+    """What is known of a variable before it runs.
+
+    -1 is an axis of unknown size. No tensor has rank 0, so `()` means that no shape was declared.
+    """
+
+    shape: tuple[int, ...] = ()
+    dtype: VarType = VarType.FP32
+    lod_level: int = 0
+    kind: VarType = VarType.LOD_TENSOR
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def with_shape(self, *shape: int) -> "VarSpec":
+        return replace(self, shape=shape)
+
+    def with_dtype(self, dtype: VarType) -> "VarSpec":
+        return replace(self, dtype=dtype)
+
+    def __str__(self) -> str:
+        levels = f" lod_level={self.lod_level}" if self.lod_level else ""
+        return f"{self.dtype.numpy}{list(self.shape)}{levels}"
+
+
+@dataclass(eq=False, slots=True)
+class VarDesc:
+    name: str
+    spec: VarSpec = field(default_factory=VarSpec)
+    persistable: bool = False
+    need_check_feed: bool = False
+    # What each read of a READER variable gives.
+    reads: tuple[VarSpec, ...] = ()
+
+
+@dataclass(eq=False, slots=True)
+class OpDesc:
+    type: str
+    # From slot to variable names.
+    inputs: dict[str, list[str]] = field(default_factory=dict)
+    outputs: dict[str, list[str]] = field(default_factory=dict)
+    attrs: dict[str, Any] = field(default_factory=dict)
+    # Only for the attributes whose type `AttrType.of` cannot tell from the value.
+    attr_types: dict[str, AttrType] = field(default_factory=dict)
+    role: Role = Role.Forward
+    # The user's "file:line" that built it. It is never saved.
+    origin: str = ""
+
+    @property
+    def input_names(self) -> list[str]:
+        return [name for names in self.inputs.values() for name in names]
+
+    @property
+    def output_names(self) -> list[str]:
+        return [name for names in self.outputs.values() for name in names]
+
+    @property
+    def sub_block(self) -> int | None:
+        return self.attrs.get("sub_block")
+
+    def attr_type(self, name: str) -> AttrType:
+        if name in self.attr_types:
+            return self.attr_types[name]
+        return AttrType.of(self.attrs[name])
+
+    def copy(self) -> "OpDesc":
+        return replace(
+            self,
+            inputs={slot: list(names) for slot, names in self.inputs.items()},
+            outputs={slot: list(names) for slot, names in self.outputs.items()},
+            attrs=dict(self.attrs),
+            attr_types=dict(self.attr_types),
+        )
+
+
+@dataclass(eq=False, slots=True)
+class BlockDesc:
+    idx: int = 0
+    parent_idx: int = -1
+    vars: dict[str, VarDesc] = field(default_factory=dict)
+    ops: list[OpDesc] = field(default_factory=list)
+
+    def copy(self) -> "BlockDesc":
+        variables = {name: replace(var) for name, var in self.vars.items()}
+        return replace(self, vars=variables, ops=[op.copy() for op in self.ops])
+
+
+@dataclass(eq=False)
+class ProgramDesc:
+    blocks: list[BlockDesc] = field(default_factory=lambda: [BlockDesc()])
+    # Compiled plans are keyed on this, so whoever edits a program calls `touch`.
+    revision: int = 0
+
+    def touch(self) -> None:
+        self.revision += 1
+
+    def copy(self) -> "ProgramDesc":
+        return ProgramDesc([block.copy() for block in self.blocks])
+
+    def find_var(self, name: str, block_idx: int = 0) -> VarDesc | None:
+        """The variable that a name means in a block: its own, or the nearest ancestor's."""
+        while block_idx >= 0:
+            block = self.blocks[block_idx]
+            if name in block.vars:
+                return block.vars[name]
+            block_idx = block.parent_idx
+        return None
+
+    def all_vars(self) -> Iterator[VarDesc]:
+        for block in self.blocks:
+            yield from block.vars.values()
+
+    def walk(self, block_idx: int = 0) -> Iterator[tuple[BlockDesc, OpDesc]]:
+        """A block's operators with those of its sub-blocks, each body before its owner."""
+        block = self.blocks[block_idx]
+        for op in block.ops:
+            if op.sub_block is not None:
+                yield from self.walk(op.sub_block)
+            yield block, op
+
+
+def grad_name(name: str) -> str:
+    return name + "@GRAD"

@@ -1,0 +1,1 @@
+"""The tuned code. It knows arrays, not programs."""
