@@ -1,0 +1,30 @@
+"""What a file may declare. Every limit is far above the needs of real models."""
+
+import math
+from collections.abc import Sequence
+
+from refluid.errors import FormatError
+
+MAX_PROGRAM_BYTES = 2**27
+MAX_BLOCK_NESTING = 64
+MAX_RANK = 16
+MAX_ELEMENTS = 2**40
+MAX_LOD_LEVELS = 16
+# Subfolders in the name of a variable's file.
+MAX_FOLDER_NESTING = 64
+
+
+def check_shape(shape: Sequence[int], subject: str) -> None:
+    """Refuse a shape past the limits. Unknown and empty axes count as 1."""
+    if len(shape) > MAX_RANK:
+        raise FormatError(f"{subject} has {len(shape)} axes; the limit is {MAX_RANK}")
+    if math.prod(max(size, 1) for size in shape) > MAX_ELEMENTS:
+        raise FormatError(
+            f"{subject} has the shape {list(shape)}; the limit is {MAX_ELEMENTS:,} elements"
+        )
+
+
+def quoted(name: object) -> str:
+    """Text from a file, made short and printable for a message."""
+    text = repr(name)
+    return text if len(text) <= 200 else f"{text[:200]}..."
