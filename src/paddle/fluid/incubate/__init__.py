@@ -1,0 +1,1 @@
+"""Parts of Fluid that were still settling in 1.8."""

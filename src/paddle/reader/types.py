@@ -1,0 +1,6 @@
+"""What a reader is."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+Reader = Callable[[], Iterable[Any]]

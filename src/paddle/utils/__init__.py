@@ -1,0 +1,5 @@
+"""Small tools for training scripts."""
+
+from paddle.utils.plot import Ploter
+
+__all__ = ["Ploter"]
