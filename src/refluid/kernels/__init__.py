@@ -1,1 +1,47 @@
-"""The tuned code. It knows arrays, not programs."""
+"""The tuned code. It knows arrays, not programs.
+
+Each function runs native code on float32 CPU tensors, and otherwise its plain twin: the same
+arithmetic in torch calls, for any device and dtype, which can be differentiated twice.
+"""
+
+from refluid.kernels.activations import ACTIVATIONS, Activation
+from refluid.kernels.crf import crf_loss, viterbi
+from refluid.kernels.dispatch import plain_twins
+from refluid.kernels.gru_layers import Gru, PackedGru, gru, gru_layer, pack_gru
+from refluid.kernels.lstm_layers import Lstm, lstm, lstm_layer, lstmp
+from refluid.kernels.pooling import PoolType, segment_argmax, segment_pool
+from refluid.kernels.products import Packed, linear, pack
+from refluid.kernels.sparse import SparseRows
+from refluid.kernels.updates import adagrad, adam, momentum, sgd
+
+__all__ = [
+    "plain_twins",
+    # Products
+    "ACTIVATIONS",
+    "Activation",
+    "Packed",
+    "linear",
+    "pack",
+    # Recurrences
+    "Gru",
+    "Lstm",
+    "PackedGru",
+    "gru",
+    "gru_layer",
+    "lstm",
+    "lstm_layer",
+    "lstmp",
+    "pack_gru",
+    # Sequences
+    "PoolType",
+    "crf_loss",
+    "segment_argmax",
+    "segment_pool",
+    "viterbi",
+    # Updates
+    "SparseRows",
+    "adagrad",
+    "adam",
+    "momentum",
+    "sgd",
+]

@@ -1,0 +1,42 @@
+"""The choice between a tuned kernel and its plain twin."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+
+class _Mode(threading.local):
+    plain = False
+
+
+_mode = _Mode()
+
+
+@contextmanager
+def plain_twins() -> Iterator[None]:
+    """Make every kernel that this thread calls take its plain twin."""
+    before, _mode.plain = _mode.plain, True
+    try:
+        yield
+    finally:
+        _mode.plain = before
+
+
+def tunable(*tensors: Tensor | None) -> bool:
+    """Whether native code may work on these tensors."""
+    for tensor in tensors:
+        if tensor is not None and not (tensor.dtype is torch.float32 and tensor.is_cpu):
+            return False
+    return not _mode.plain
+
+
+def on_tape(*tensors: Tensor | None) -> bool:
+    """Whether autograd must record a call on these tensors."""
+    if torch.is_grad_enabled():
+        for tensor in tensors:
+            if tensor is not None and tensor.requires_grad:
+                return True
+    return False

@@ -1,0 +1,63 @@
+"""Reducing each sequence to one row."""
+
+import math
+from typing import Literal, get_args
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from refluid.errors import EnforceNotMet
+from refluid.ir import Level
+from refluid.kernels.checks import check_rows
+
+PoolType = Literal["AVERAGE", "SUM", "SQRT", "MAX", "FIRST", "LAST"]
+_POOL_TYPES = get_args(PoolType)
+
+
+def segment_pool(rows: Tensor, level: Level, pooltype: str, empty: float = 0.0) -> Tensor:
+    """One row a sequence, or `empty` if it has none. The first of tied maxima gets the gradient."""
+    if pooltype not in _POOL_TYPES:
+        raise EnforceNotMet(f"the pool type {pooltype!r} is not one of {', '.join(_POOL_TYPES)}")
+    matrix = _as_matrix(rows, level)
+    if pooltype in ("AVERAGE", "SUM", "SQRT") or not level.total:
+        pooled = _sums(matrix, level)
+        if pooltype in ("AVERAGE", "SQRT"):
+            lengths = torch.as_tensor(level.lengths).to(pooled).clamp(min=1)[:, None]
+            pooled = pooled / (lengths if pooltype == "AVERAGE" else lengths.sqrt())
+    elif pooltype == "MAX":
+        pooled = matrix.gather(0, segment_argmax(matrix, level).clamp(min=0))
+    else:
+        chosen = level.offsets[:-1] if pooltype == "FIRST" else level.offsets[1:] - 1
+        chosen = np.where(level.lengths, chosen, 0)
+        pooled = matrix.index_select(0, torch.as_tensor(chosen, device=rows.device))
+    if not level.lengths.all():
+        missing = torch.as_tensor(level.lengths == 0, device=rows.device)
+        pooled = pooled.masked_fill(missing[:, None], empty)
+    return pooled if rows.dim() == 2 else pooled.view(level.count, *rows.shape[1:])
+
+
+def segment_argmax(rows: Tensor, level: Level) -> Tensor:
+    """The batch row of each sequence's first maximum, or of its first NaN, or -1 if it is empty."""
+    matrix = _as_matrix(rows.detach(), level)
+    return _plain_argmax(matrix, level).view(level.count, *rows.shape[1:])
+
+
+def _as_matrix(rows: Tensor, level: Level) -> Tensor:
+    check_rows(level, len(rows))
+    return rows if rows.dim() == 2 else rows.reshape(level.total, math.prod(rows.shape[1:]))
+
+
+def _sums(matrix: Tensor, level: Level) -> Tensor:
+    sequences = torch.as_tensor(level.segment_ids, device=matrix.device)
+    return matrix.new_zeros(level.count, matrix.shape[1]).index_add(0, sequences, matrix)
+
+
+def _plain_argmax(matrix: Tensor, level: Level) -> Tensor:
+    sequences = torch.as_tensor(level.segment_ids, device=matrix.device)[:, None].expand_as(matrix)
+    shape = level.count, matrix.shape[1]
+    peaks = matrix.new_zeros(shape).scatter_reduce(0, sequences, matrix, "amax", include_self=False)
+    at_peak = (matrix == peaks.gather(0, sequences)) | matrix.isnan()
+    numbers = torch.arange(level.total, device=matrix.device)[:, None].where(at_peak, level.total)
+    none = numbers.new_full(shape, -1)
+    return none.scatter_reduce(0, sequences, numbers, "amin", include_self=False)
