@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import IO
 
 from refluid.errors import FormatError
-from refluid.formats.limits import quoted
+from refluid.formats.limits import quoted, shortened
 from refluid.formats.paths import RESERVED_PREFIX, StrPath, path_inside
 
 Writer = Callable[[IO[bytes]], object]
@@ -89,15 +89,20 @@ class SavedFolder:
 
 @contextmanager
 def saved_folder(folder: StrPath) -> Iterator[SavedFolder]:
-    """Read files that belong together. Saves in the folder wait until the block ends."""
+    """Read files that belong together.
+
+    Saves in the folder wait until the block ends, so the block itself must not save there.
+    """
     with _locked(Path(folder), shared=True):
         yield SavedFolder(folder)
 
 
 @contextmanager
 def open_saved(folder: StrPath, name: str) -> Iterator[IO[bytes]]:
-    """Open one saved file for reading."""
-    with saved_folder(folder) as saved, saved.open(name) as file:
+    """Open one saved file. A save may replace it meanwhile, without disturbing the reader."""
+    with ExitStack() as opened:
+        with saved_folder(folder) as saved:
+            file = opened.enter_context(saved.open(name))
         yield file
 
 
@@ -106,8 +111,7 @@ def _reporting(failure: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        brief = failure if len(failure) < 600 else f"{failure[:600]}..."
-        raise FormatError(f"{brief}: {error.strerror or error}") from error
+        raise FormatError(f"{shortened(failure, 600)}: {error.strerror or error}") from error
 
 
 def _check_replaceable(folder: Path, target: Path) -> None:

@@ -12,6 +12,7 @@ MAX_ELEMENTS = 2**40
 MAX_LOD_LEVELS = 16
 # Subfolders in the name of a variable's file.
 MAX_FOLDER_NESTING = 64
+MAX_PICKLE_NESTING = 64
 
 
 def check_shape(shape: Sequence[int], subject: str) -> None:
@@ -26,5 +27,9 @@ def check_shape(shape: Sequence[int], subject: str) -> None:
 
 def quoted(name: object) -> str:
     """Text from a file, made short and printable for a message."""
-    text = repr(name)
-    return text if len(text) <= 200 else f"{text[:200]}..."
+    return shortened(repr(name))
+
+
+def shortened(text: object, length: int = 200) -> str:
+    text = str(text)
+    return text if len(text) <= length else f"{text[:length]}..."

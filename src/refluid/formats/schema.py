@@ -61,6 +61,24 @@ _MESSAGES = {
         "repeated int32 blocks_idx 14",
         "repeated int64 longs 15",
     ],
+    "ParameterConfig": [
+        "required string name 1",
+        "required uint64 size 2",
+        "optional double learning_rate 3",
+        "optional double momentum 4",
+        "optional double initial_mean 5",
+        "optional double initial_std 6",
+        "optional double decay_rate 7",
+        "optional double decay_rate_l1 8",
+        "repeated uint64 dims 9",
+        "optional int32 initial_strategy 11",
+        "optional bool initial_smart 12",
+        "optional bool sparse_remote_update 16",
+        "optional double gradient_clipping_threshold 17",
+        "optional bool is_static 18",
+        "optional bool sparse_update 22",
+        "optional bool is_shared 23",
+    ],
 }
 
 

@@ -152,6 +152,7 @@ def _survey(reader: Reader, names: list[str]) -> list[VarSpec]:
 
 
 def _write_elements(file: IO[bytes], array: np.ndarray) -> None:
+    limits.check_shape(array.shape, "the tensor to save")
     array = array.astype(array.dtype.newbyteorder("<"), copy=False)
     message = new_message("TensorDesc", data_type=VarType.of(array.dtype), dims=array.shape)
     description = message.SerializeToString()
