@@ -1,1 +1,38 @@
 """The Fluid API."""
+
+from paddle.fluid import (
+    backward,
+    core,
+    executor,
+    framework,
+    initializer,
+    layers,
+    lod_tensor,
+    param_attr,
+    regularizer,
+    unique_name,
+)
+from paddle.fluid.backward import gradients
+from paddle.fluid.core import (
+    CPUPlace,
+    CUDAPinnedPlace,
+    CUDAPlace,
+    LoDTensor,
+    LoDTensorArray,
+    Scope,
+    Tensor,
+)
+from paddle.fluid.executor import Executor, global_scope, scope_guard
+from paddle.fluid.framework import (
+    Program,
+    Variable,
+    default_main_program,
+    default_startup_program,
+    in_dygraph_mode,
+    name_scope,
+    program_guard,
+)
+from paddle.fluid.input import data, embedding
+from paddle.fluid.lod_tensor import create_lod_tensor, create_random_int_lodtensor
+from paddle.fluid.param_attr import ParamAttr
+from paddle.fluid.places import cpu_places, cuda_places, is_compiled_with_cuda

@@ -82,6 +82,10 @@ class OpDesc:
     def sub_block(self) -> int | None:
         return self.attrs.get("sub_block")
 
+    @property
+    def is_update(self) -> bool:
+        return Role.Optimize in self.role and Role.LRSched not in self.role
+
     def attr_type(self, name: str) -> AttrType:
         if name in self.attr_types:
             return self.attr_types[name]

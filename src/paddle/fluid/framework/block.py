@@ -1,0 +1,167 @@
+"""A block: a list of operators, and the variables that it declares."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from paddle.fluid.framework import door
+from paddle.fluid.framework.operator import Operator
+from paddle.fluid.framework.variable import Parameter, Variable
+from refluid.errors import near_match
+from refluid.formats.program import program_text
+from refluid.ops import lookup
+
+if TYPE_CHECKING:
+    from paddle.fluid.framework.program import Program
+
+
+class Block:
+    def __init__(self, program: Program, idx: int) -> None:
+        self.program = program
+        self.ir = program.ir.blocks[idx]
+        self.vars: dict[str, Variable] = {}
+        self.ops: list[Operator] = []
+        self._sync_with_cpp()
+
+    def _sync_with_cpp(self) -> None:
+        """Catch up with edits made to the description."""
+        self.vars = {name: var for name, var in self.vars.items() if name in self.ir.vars}
+        for name, var in self.ir.vars.items():
+            if name not in self.vars:
+                Variable(self, var.spec.kind, name)
+        known = {op.ir: op for op in self.ops}
+        self.ops = [known.get(op) or Operator(self, op) for op in self.ir.ops]
+
+    @property
+    def idx(self) -> int:
+        return self.ir.idx
+
+    @property
+    def parent_idx(self) -> int:
+        return self.ir.parent_idx
+
+    def has_var(self, name: str) -> bool:
+        return name in self.vars
+
+    def var(self, name: str) -> Variable:
+        if not isinstance(name, str):
+            raise TypeError(f"a variable's name is a string, not {type(name).__name__}")
+        if name not in self.vars:
+            raise ValueError(f"this block has no variable {name!r}.{near_match(name, self.vars)}")
+        return self.vars[name]
+
+    def _find_var_recursive(self, name: str) -> Variable | None:
+        if name in self.vars or self.parent_idx < 0:
+            return self.vars.get(name)
+        return self.program.block(self.parent_idx)._find_var_recursive(name)
+
+    def _var_recursive(self, name: str) -> Variable:
+        return self._find_var_recursive(name) or self.var(name)
+
+    def iter_parameters(self) -> Iterator[Parameter]:
+        return (var for var in list(self.vars.values()) if isinstance(var, Parameter))
+
+    def all_parameters(self) -> list[Parameter]:
+        return list(self.iter_parameters())
+
+    def create_var(self, *args: Any, **kwargs: Any) -> Variable:
+        """Declare a variable. An `initializer` adds its operator to this block."""
+        var = Variable(self, *args, **kwargs)
+        if initializer := kwargs.get("initializer"):
+            initializer(var, self)
+        return var
+
+    def create_parameter(self, *args: Any, **kwargs: Any) -> Parameter:
+        """Declare a parameter in the outermost block. One that layers share is initialised once."""
+        outermost = self.program.global_block()
+        earlier = outermost.vars.get(kwargs.get("name", ""))
+        kwargs["stop_gradient"] = False
+        parameter = Parameter(outermost, *args, **kwargs)
+        written = earlier and any(earlier.name in op.output_names for op in outermost.ir.ops)
+        if kwargs.get("initializer") and not written:
+            kwargs["initializer"](parameter, self)
+        return parameter
+
+    def _clone_variable(self, var: Variable, force_persistable: bool = True) -> Variable:
+        """Declare here a variable of another program."""
+        persistable = force_persistable or var.persistable
+        clone = self.vars.get(var.name) or Variable(self, name=var.name, is_data=var.is_data)
+        clone.ir.spec, clone.ir.need_check_feed = var.spec, var.ir.need_check_feed
+        clone.persistable = persistable
+        return clone
+
+    def _remove_var(self, name: str) -> None:
+        del self.vars[name], self.ir.vars[name]
+        self.program.ir.touch()
+
+    def emit(
+        self, op_type: str, prefix: str, /, stop_gradient: bool = False, **arguments: Any
+    ) -> Any:
+        """Append an operator, given its slots and attributes by name, and return its outputs.
+
+        Outputs that are not given become variables named `prefix_0`, `prefix_1` and so on. The
+        result is a variable, a list for a slot of many, or a tuple for several slots.
+        """
+        definition = lookup(op_type)
+        input_slots = [slot.name for slot in definition.inputs if not slot.previous]
+        output_slots = [*(slot.name for slot in definition.outputs), *definition.scratch]
+        inputs = {slot: arguments.pop(slot, None) for slot in (*input_slots, *definition.unread)}
+        outputs = {slot: arguments.pop(slot, None) for slot in output_slots}
+        desc = door.describe_op(self, op_type, inputs, outputs, arguments, name_outputs=prefix)
+        self._place(len(self.ops), Operator(self, desc))
+        results: list[Any] = []
+        for slot in definition.outputs:
+            group = [self._var_recursive(name) for name in desc.outputs.get(slot.name, ())]
+            for var in group:
+                var.stop_gradient |= stop_gradient
+            results.append(outputs[slot.name] or (group if slot.many else next(iter(group), None)))
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def append_op(self, *args: Any, **kwargs: Any) -> Operator:
+        """Append an operator, given its `type`, `inputs`, `outputs` and `attrs`."""
+        return self._insert_op(len(self.ops), *args, **kwargs)
+
+    def _prepend_op(self, *args: Any, **kwargs: Any) -> Operator:
+        return self._insert_op(0, *args, **kwargs)
+
+    def _insert_op(
+        self,
+        index: int,
+        type: str | None = None,
+        inputs: Mapping[str, Any] | None = None,
+        outputs: Mapping[str, Any] | None = None,
+        attrs: Mapping[str, Any] | None = None,
+        stop_gradient: bool = False,
+    ) -> Operator:
+        # `stop_gradient` has a meaning only in dygraph.
+        return self._place(index, Operator(self, None, type, inputs, outputs, attrs))
+
+    def _place(self, index: int, op: Operator) -> Operator:
+        self.ops.insert(index, op)
+        self.ir.ops.insert(index, op.ir)
+        for name in op.ir.output_names:
+            if var := self._find_var_recursive(name):
+                var.op = op
+        self.program.ir.touch()
+        return op
+
+    def _remove_op(self, index: int) -> None:
+        del self.ops[index], self.ir.ops[index]
+        self.program.ir.touch()
+
+    def _slice_ops(self, start: int, end: int) -> list[Operator]:
+        return self.ops[start:end]
+
+    def to_string(self, throw_on_error: bool, with_details: bool = False) -> str:
+        if not with_details:
+            return program_text(self.ir)
+        parts = [("vars", var.to_string(throw_on_error, True)) for var in self.vars.values()]
+        parts += [("ops", op.to_string(throw_on_error)) for op in self.ops]
+        body = "".join(f"{kind} {{\n{textwrap.indent(text, '  ')}}}\n" for kind, text in parts)
+        fields = f"idx: {self.idx}\nparent_idx: {self.parent_idx}\n{body}"
+        return f"blocks {{\n{textwrap.indent(fields, '  ')}}}\n"
+
+    def __str__(self) -> str:
+        return self.to_string(True)

@@ -1,0 +1,37 @@
+"""The input layers that stand in `fluid` itself. They differ from those in `fluid.layers`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from paddle.fluid.framework import Variable
+from paddle.fluid.layer_helper import LayerHelper
+from paddle.fluid.layers.dense import look_up
+
+
+def data(
+    name: str, shape: Sequence[int | None], dtype: Any = "float32", lod_level: int = 0
+) -> Variable:
+    """A variable to feed. Each feed must have this dtype and shape; None or -1 is any size."""
+    return LayerHelper("data", name=name).create_global_variable(
+        name=name,
+        shape=shape,
+        dtype=dtype,
+        lod_level=lod_level,
+        stop_gradient=True,
+        is_data=True,
+        need_check_feed=True,
+    )
+
+
+def embedding(
+    input: Variable,
+    size: Sequence[int],
+    is_sparse: bool = False,
+    is_distributed: bool = False,
+    padding_idx: int | None = None,
+    param_attr: Any = None,
+    dtype: Any = "float32",
+) -> Variable:
+    """A row of a new table for each id, on a new last axis."""
+    options = is_sparse, is_distributed, padding_idx, param_attr, dtype
+    return look_up("lookup_table_v2", input, size, *options)

@@ -1,0 +1,75 @@
+"""Arithmetic between tensors, value by value."""
+
+from collections.abc import Callable, Sequence
+
+from paddle.fluid.framework import Variable
+from paddle.fluid.layer_helper import LayerHelper, emit
+
+__all__ = [
+    "elementwise_add",
+    "elementwise_div",
+    "elementwise_floordiv",
+    "elementwise_max",
+    "elementwise_min",
+    "elementwise_mod",
+    "elementwise_mul",
+    "elementwise_pow",
+    "elementwise_sub",
+    "mean",
+    "scale",
+    "sum",
+    "sums",
+]
+
+
+def _elementwise(op_type: str, meaning: str) -> Callable[..., Variable]:
+    def layer(
+        x: Variable, y: Variable, axis: int = -1, act: str | None = None, name: str | None = None
+    ) -> Variable:
+        helper = LayerHelper(op_type, act=act, name=name)
+        return helper.append_activation(helper.emit(op_type, X=x, Y=y, axis=axis))
+
+    layer.__name__ = layer.__qualname__ = op_type
+    layer.__doc__ = f"{meaning} The shorter operand lines up with the longer at `axis`, or its end."
+    return layer
+
+
+elementwise_add = _elementwise("elementwise_add", "x + y.")
+elementwise_sub = _elementwise("elementwise_sub", "x - y.")
+elementwise_mul = _elementwise("elementwise_mul", "x * y.")
+elementwise_div = _elementwise("elementwise_div", "x / y.")
+elementwise_pow = _elementwise("elementwise_pow", "x ** y.")
+elementwise_max = _elementwise("elementwise_max", "The greater of x and y.")
+elementwise_min = _elementwise("elementwise_min", "The lesser of x and y.")
+elementwise_mod = _elementwise("elementwise_mod", "x % y.")
+elementwise_floordiv = _elementwise("elementwise_floordiv", "x / y, rounded towards zero.")
+
+
+def scale(
+    x: Variable,
+    scale: float | Variable = 1.0,
+    bias: float = 0.0,
+    bias_after_scale: bool = True,
+    act: str | None = None,
+    name: str | None = None,
+) -> Variable:
+    """Multiply by a number and add another."""
+    layer = LayerHelper("scale", act=act, name=name)
+    factor = {"ScaleTensor" if isinstance(scale, Variable) else "scale": scale}
+    scaled = layer.emit("scale", X=x, **factor, bias=bias, bias_after_scale=bias_after_scale)
+    return layer.append_activation(scaled)
+
+
+def sums(input: Variable | Sequence[Variable], out: Variable | None = None) -> Variable:
+    """Add tensors of one shape, into `out` if that is given."""
+    return emit("sum", X=input, Out=out)
+
+
+def sum(x: Variable | Sequence[Variable]) -> Variable:
+    """Add tensors of one shape."""
+    return sums(x)
+
+
+def mean(x: Variable, name: str | None = None) -> Variable:
+    """The mean of all the values, with shape [1]."""
+    return emit("mean", name, X=x)

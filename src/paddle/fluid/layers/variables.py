@@ -1,0 +1,162 @@
+"""Layers that declare a variable, fill one with a constant, or copy one."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from paddle.fluid.framework import Parameter, Variable
+from paddle.fluid.initializer import Constant, Initializer
+from paddle.fluid.layer_helper import LayerHelper, emit
+from paddle.fluid.param_attr import ParamAttr
+from refluid.ir import VarType
+
+__all__ = [
+    "assign",
+    "cast",
+    "create_global_var",
+    "create_parameter",
+    "create_tensor",
+    "data",
+    "fill_constant",
+]
+
+# Sizes or indices that may be known only at run time: all in one variable, or some in their own.
+Integers = Variable | Sequence[int | Variable]
+
+
+def data(
+    name: str,
+    shape: Sequence[int | None],
+    append_batch_size: bool = True,
+    dtype: Any = "float32",
+    lod_level: int = 0,
+    type: VarType = VarType.LOD_TENSOR,
+    stop_gradient: bool = True,
+) -> Variable:
+    """A variable to feed, whose feeds are not checked. It gains a batch axis if it has no free one.
+
+    >>> data("pixels", [3, 8, 8]).shape
+    (-1, 3, 8, 8)
+    """
+    if append_batch_size and all(size is not None and size >= 0 for size in shape):
+        shape = [-1, *shape]
+    return LayerHelper("data", name=name).create_global_variable(
+        name=name,
+        shape=shape,
+        dtype=dtype,
+        type=type,
+        lod_level=lod_level,
+        stop_gradient=stop_gradient,
+        is_data=True,
+    )
+
+
+def create_tensor(dtype: Any, name: str | None = None, persistable: bool = False) -> Variable:
+    """A variable for a later operator to write."""
+    layer = LayerHelper("create_tensor", name=name)
+    return layer.create_variable(name=layer.name, dtype=dtype, persistable=persistable)
+
+
+def create_parameter(
+    shape: Sequence[int],
+    dtype: Any,
+    name: str | None = None,
+    attr: Any = None,
+    is_bias: bool = False,
+    default_initializer: Initializer | None = None,
+) -> Parameter:
+    """A parameter of no particular layer."""
+    layer = LayerHelper("create_parameter", name=name)
+    attr = ParamAttr(name) if attr is None else attr
+    return layer.create_parameter(attr, shape, dtype, is_bias, default_initializer)
+
+
+def create_global_var(
+    shape: Sequence[int],
+    value: float,
+    dtype: Any,
+    persistable: bool = False,
+    force_cpu: bool = False,
+    name: str | None = None,
+) -> Variable:
+    """A variable of the outermost block, which the startup program fills with `value`."""
+    layer = LayerHelper("global_var", name=name)
+    var = layer.create_global_variable(
+        persistable, name=name, shape=shape, dtype=dtype, stop_gradient=True
+    )
+    layer.set_variable_initializer(var, Constant(float(value), force_cpu))
+    return var
+
+
+def fill_constant(
+    shape: Integers,
+    dtype: Any,
+    value: float | Variable,
+    force_cpu: bool = False,
+    out: Variable | None = None,
+) -> Variable:
+    """A tensor full of one value."""
+    layer = LayerHelper("fill_constant")
+    dtype = VarType.of(dtype)
+    if isinstance(value, Variable):
+        filling: dict[str, Any] = {"ValueTensor": value}
+    else:
+        exact = float(value) if dtype.is_floating else int(value)
+        filling = {"value": float(value), "str_value": str(exact)}
+    return layer.emit(
+        "fill_constant",
+        **integer_arguments(shape, "shape", "ShapeTensor", "ShapeTensorList"),
+        **filling,
+        dtype=out.dtype if out else dtype,
+        force_cpu=force_cpu,
+        Out=out,
+        stop_gradient=True,
+    )
+
+
+def integer_arguments(
+    values: Integers, attribute: str, whole: str, parts: str, layer: LayerHelper | None = None
+) -> dict[str, Any]:
+    """Pass integers to an operator: in an attribute, in the slot `whole`, or in the slot `parts`.
+
+    The attribute keeps what is known at build time, with -1 for the rest. The constants among
+    the parts are named after `layer`, if that is given.
+    """
+    if isinstance(values, Variable):
+        return {whole: values}
+    if not isinstance(values, list | tuple | range | np.ndarray):
+        raise TypeError(f"{attribute} must be a list or a Variable, not {values!r}")
+    known = [-1 if isinstance(value, Variable) else value for value in values]
+    if not any(isinstance(value, Variable) for value in values):
+        return {attribute: known}
+
+    def as_variable(value: int | Variable) -> Variable:
+        if isinstance(value, Variable):
+            return value
+        out = layer.create_variable_for_type_inference("int32") if layer else None
+        return fill_constant([1], "int32", value, force_cpu=True, out=out)
+
+    return {attribute: known, parts: [as_variable(value) for value in values]}
+
+
+def cast(x: Variable, dtype: Any) -> Variable:
+    """Convert to another type."""
+    return emit("cast", X=x, in_dtype=getattr(x, "dtype", None), out_dtype=VarType.of(dtype))
+
+
+def assign(input: Variable | np.ndarray, output: Variable | None = None) -> Variable:
+    """Copy a variable or an array, into `output` if that is given."""
+    layer = LayerHelper("assign")
+    if isinstance(input, np.ndarray):
+        return layer.emit("assign_value", Out=output, **array_attributes(input))
+    return layer.emit("assign", X=input, Out=output)
+
+
+def array_attributes(array: np.ndarray) -> dict[str, Any]:
+    """The attributes of the assign_value operator that gives this array."""
+    fields = {"bool": "bool", "float32": "fp32", "int32": "int32", "int64": "int64"}
+    if array.dtype.name not in fields:
+        raise TypeError(f"a program can hold arrays of {', '.join(fields)}, not {array.dtype}")
+    values = {f"{fields[array.dtype.name]}_values": array.ravel().tolist()}
+    return {"shape": array.shape or (1,), "dtype": VarType.of(array.dtype), **values}

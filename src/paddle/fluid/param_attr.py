@@ -1,0 +1,59 @@
+"""How a layer's parameter is named, initialised and trained."""
+
+from typing import Any
+
+from paddle.fluid.initializer import Initializer
+from paddle.fluid.regularizer import WeightDecayRegularizer
+
+
+class ParamAttr:
+    """Layers that are given the same name share the parameter."""
+
+    def __init__(
+        self,
+        name: str | None = None,
+        initializer: Initializer | None = None,
+        learning_rate: Any = 1.0,
+        regularizer: WeightDecayRegularizer | None = None,
+        trainable: bool = True,
+        do_model_average: bool = True,
+    ) -> None:
+        if not isinstance(name, str | None):
+            raise TypeError(f"a parameter's name is a string, not {type(name).__name__}")
+        if name == "":
+            raise ValueError("a parameter's name cannot be empty")
+        self.name = name
+        self.initializer = initializer
+        self.learning_rate = learning_rate
+        self.regularizer = regularizer
+        self.trainable = trainable
+        self.do_model_average = do_model_average
+
+    @staticmethod
+    def _to_attr(arg: Any) -> Any:
+        """What a layer's `param_attr` argument stands for. False means no parameter."""
+        match arg:
+            case ParamAttr() | False:
+                return arg
+            case None | True:
+                return ParamAttr()
+            case str():
+                return ParamAttr(name=arg)
+            case Initializer():
+                return ParamAttr(initializer=arg)
+            case WeightDecayRegularizer():
+                return ParamAttr(regularizer=arg)
+            case list() | tuple():
+                return [ParamAttr._to_attr(each) for each in arg]
+        raise TypeError(f"{type(arg).__name__} cannot stand for a ParamAttr")
+
+    def _to_kwargs(self, with_initializer: bool = False) -> dict[str, Any]:
+        """The arguments of `Block.create_parameter`."""
+        return {
+            "name": self.name,
+            "initializer": self.initializer if with_initializer else None,
+            "optimize_attr": {"learning_rate": self.learning_rate},
+            "regularizer": self.regularizer,
+            "trainable": self.trainable,
+            "do_model_average": self.do_model_average,
+        }

@@ -1,0 +1,201 @@
+"""The compiler's form of a program, in which each value is written once.
+
+A loop or a branch is a node with a body. What the body changes travels through its carries, and
+everything else it reads straight from outside.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from refluid.ir import OpDesc, VarSpec
+from refluid.ops import REGISTRY, OpDef, Slot
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    """One version of a variable."""
+
+    name: str
+    spec: VarSpec = field(default_factory=VarSpec)
+
+    def again(self) -> "Value":
+        """A new value of the same name and spec."""
+        return Value(self.name, self.spec)
+
+
+# What fills one slot: a Value, a list of them, or None.
+Argument = Any
+
+
+@dataclass(eq=False, slots=True)
+class Carry:
+    """A variable that a body writes: before it, as it starts, as it ends, and after it."""
+
+    initial: Value
+    inside: Value
+    final: Value
+    result: Value
+
+
+@dataclass(eq=False, slots=True)
+class Body:
+    nodes: list["Node"]
+    carries: list[Carry]
+    repeats: bool
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    op: OpDef
+    # An argument for each of the operator's slots, in order.
+    inputs: list[Argument]
+    outputs: list[Argument]
+    attrs: dict[str, Any]
+    # The operator to name when this fails.
+    source: OpDesc | None = None
+    body: Body | None = None
+    # The state that it overwrites, here and in the scope. No pass may move a node across it.
+    updates: tuple[Value, ...] = ()
+
+    @property
+    def type(self) -> str:
+        return self.op.type
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+    @property
+    def carries(self) -> Sequence[Carry]:
+        return self.body.carries if self.body else ()
+
+    def slot_inputs(self) -> Iterator[tuple[Slot, Value]]:
+        for slot, argument in zip(self.op.inputs, self.inputs):
+            for value in values_in([argument]):
+                yield slot, value
+
+    def reads(self) -> Iterator[Value]:
+        """The values that it uses itself, without those that only its body's nodes use."""
+        yield from values_in(self.inputs)
+        for carry in self.carries:
+            yield from (carry.initial, carry.final)
+
+    def results(self) -> Iterator[Value]:
+        """The values that it gives to the nodes after it."""
+        yield from values_in(self.outputs)
+        yield from (carry.result for carry in self.carries)
+
+    def rewire(self, replacement: Callable[[Value], Value]) -> None:
+        """Read `replacement(value)` in place of each value."""
+        self.inputs = [mapped(argument, replacement) for argument in self.inputs]
+        for carry in self.carries:
+            carry.initial, carry.final = replacement(carry.initial), replacement(carry.final)
+
+
+@dataclass(eq=False)
+class Graph:
+    feeds: dict[str, Value] = field(default_factory=dict)
+    # Persistable variables as the run finds them.
+    state: dict[str, Value] = field(default_factory=dict)
+    # Variables that are read though nothing has written them.
+    unset: set[Value] = field(default_factory=set)
+    # Nodes that run only when the state that they read has changed.
+    prelude: list[Node] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    fetches: list[Value] = field(default_factory=list)
+    # Persistable variables that the run rebinds.
+    writes: dict[str, Value] = field(default_factory=dict)
+
+    def results(self) -> list[Value]:
+        return [*self.fetches, *self.writes.values()]
+
+    def walk(self) -> Iterator[Node]:
+        return walk(self.nodes)
+
+    def regions(self) -> Iterator[list[Node]]:
+        """Each list of nodes: the outermost, then every body's. They may be edited in place."""
+        yield self.nodes
+        yield from [node.body.nodes for node in self.walk() if node.body]
+
+    def use_counts(self) -> Counter[Value]:
+        counts = Counter(self.results())
+        counts.update(value for node in self.walk() for value in node.reads())
+        return counts
+
+    def constant_state(self) -> set[Value]:
+        """The state that is the same all through a run, and after it."""
+        updated = {value for node in self.walk() for value in node.updates}
+        kept = (value for name, value in self.state.items() if name not in self.writes)
+        return {value for value in kept if value not in updated}
+
+    def substitute(self, replacements: Mapping[Value, Value]) -> None:
+        """Make every reader of each key read its replacement."""
+
+        def replacement(value: Value) -> Value:
+            return replacements.get(value, value)
+
+        for node in self.walk():
+            node.rewire(replacement)
+        self.fetches = list(map(replacement, self.fetches))
+        self.writes = {name: replacement(value) for name, value in self.writes.items()}
+
+    def insert_after(self, additions: Mapping[Value, Sequence[Node]]) -> None:
+        """Put nodes just after the point where each value comes to be."""
+
+        def extend(nodes: list[Node], given: Iterable[Value]) -> None:
+            extended = [new for value in given for new in additions.get(value, ())]
+            for node in nodes:
+                if node.body:
+                    extend(node.body.nodes, (carry.inside for carry in node.carries))
+                extended.append(node)
+                extended += (new for value in node.results() for new in additions.get(value, ()))
+            nodes[:] = extended
+
+        extend(self.nodes, [*self.feeds.values(), *self.state.values(), *self.unset])
+
+
+def make_node(
+    op_type: str,
+    inputs: Sequence[Argument],
+    outputs: Sequence[Argument],
+    source: OpDesc | None = None,
+    **attrs: Any,
+) -> Node:
+    """A node for a pass to add. Inputs left off the end are None, and attributes have defaults."""
+    op = REGISTRY[op_type]
+    padding = [None] * (len(op.inputs) - len(inputs))
+    return Node(op, [*inputs, *padding], list(outputs), op.defaults | attrs, source)
+
+
+def walk(nodes: Iterable[Node]) -> Iterator[Node]:
+    """Each node, followed by those of its body."""
+    for node in nodes:
+        yield node
+        if node.body:
+            yield from walk(node.body.nodes)
+
+
+def values_in(arguments: Iterable[Argument]) -> Iterator[Value]:
+    for argument in arguments:
+        if isinstance(argument, list):
+            yield from filter(None, argument)
+        elif argument is not None:
+            yield argument
+
+
+def mapped(argument: Argument, replacement: Callable[[Value], Value]) -> Argument:
+    if isinstance(argument, list):
+        return [value and replacement(value) for value in argument]
+    return argument and replacement(argument)
+
+
+def last_uses(nodes: Sequence[Node]) -> dict[Value, int]:
+    """For each value, the position of the last node that reads it, itself or in its body."""
+    return {
+        value: position
+        for position, outer in enumerate(nodes)
+        for node in walk([outer])
+        for value in node.reads()
+    }

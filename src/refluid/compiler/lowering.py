@@ -1,0 +1,215 @@
+"""Turns a program, whose names are written many times, into a graph."""
+
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from refluid.compiler.graph import Argument, Body, Carry, Graph, Node, Value, make_node
+from refluid.errors import EnforceNotMet, FeedError, Unsupported, near_match
+from refluid.ir import OpDesc, ProgramDesc, VarDesc, VarType, grad_name
+from refluid.ops import Slot, lookup
+
+
+def lower(program: ProgramDesc, feeds: Sequence[str], fetches: Sequence[str]) -> Graph:
+    lowering = Lowering(program)
+    graph = lowering.graph
+    for name in feeds:
+        var = _outermost(program, name, "feed")
+        graph.feeds[name] = lowering.write(var)
+    lowering.lower_block(0)
+    graph.fetches = [lowering.read(_outermost(program, name, "fetch")) for name in fetches]
+    graph.writes = {
+        var.name: value
+        for var, value in lowering.current.items()
+        if var.persistable and value is not graph.state.get(var.name)
+    }
+    return graph
+
+
+def _outermost(program: ProgramDesc, name: str, purpose: str) -> VarDesc:
+    declared = program.blocks[0].vars
+    if name in declared:
+        return declared[name]
+    for var in program.all_vars():
+        if var.name == name and var.persistable:
+            return var
+        if var.name == name:
+            raise FeedError(f"cannot {purpose} {name!r}: it exists only inside a loop or a branch")
+    raise FeedError(
+        f"cannot {purpose} {name!r}: the program has no such variable.{near_match(name, declared)}"
+    )
+
+
+class Lowering:
+    """Walks the operators in order, and knows which value each variable holds."""
+
+    def __init__(self, program: ProgramDesc) -> None:
+        self.program = program
+        self.graph = Graph()
+        self.nodes = self.graph.nodes
+        self.block_idx = 0
+        self.current: ChainMap[VarDesc, Value] = ChainMap()
+        # A variable's gradient is that of its first version to be used, as in the original.
+        self._first_used: dict[VarDesc, Value] = {}
+        # The scope knows persistable variables by name, whichever blocks declare them.
+        self._persistable: dict[str, VarDesc] = {}
+        for var in program.all_vars():
+            if var.persistable:
+                self._persistable.setdefault(var.name, var)
+
+    def var(self, name: str, block_idx: int | None = None) -> VarDesc:
+        var = self.program.find_var(name, self.block_idx if block_idx is None else block_idx)
+        if var is None:
+            raise EnforceNotMet(f"the variable {name!r} is not declared in this program")
+        return self._persistable[name] if var.persistable else var
+
+    def read(self, var: VarDesc) -> Value:
+        if var not in self.current:
+            self.current[var] = self._unwritten(var)
+        value = self.current[var]
+        if value not in self.graph.unset:
+            self._first_used.setdefault(var, value)
+        return value
+
+    def write(self, var: VarDesc) -> Value:
+        self.current[var] = Value(var.name, var.spec)
+        return self.current[var]
+
+    def _unwritten(self, var: VarDesc) -> Value:
+        value = Value(var.name, var.spec)
+        if var.persistable:
+            return self.graph.state.setdefault(var.name, value)
+        if var.spec.kind is VarType.LOD_TENSOR_ARRAY:
+            self.nodes.append(make_node("empty_array", [], [value]))
+        else:
+            self.graph.unset.add(value)
+        return value
+
+    def lower_block(self, block_idx: int) -> None:
+        outer, self.block_idx = self.block_idx, block_idx
+        for op in self.program.blocks[block_idx].ops:
+            if op.type in ("feed", "fetch"):
+                continue
+            try:
+                SPECIAL_FORMS.get(op.type, Lowering.lower_op)(self, op)
+            except (EnforceNotMet, TypeError, ValueError) as error:
+                if op.sub_block is not None and isinstance(error, EnforceNotMet):
+                    raise
+                kind = type(error) if isinstance(error, EnforceNotMet) else EnforceNotMet
+                built = f"\n  built at {op.origin}" if op.origin else ""
+                raise kind(f"operator {op.type}: {error}{built}") from None
+        self.block_idx = outer
+
+    def lower_op(self, op: OpDesc) -> None:
+        node = self.node_without_outputs(op)
+        for slot in node.op.outputs:
+            names = op.outputs.get(slot.name, [])
+            if slot.name in node.op.in_place and self._update_in_place(node, slot, names):
+                node.outputs.append(None)
+            else:
+                node.outputs.append(_argument(slot, [self.write(self.var(n)) for n in names]))
+        self.nodes.append(node)
+
+    def node_without_outputs(self, op: OpDesc) -> Node:
+        definition = lookup(op.type)
+        definition.check_input_slots([slot for slot, names in op.inputs.items() if names])
+        inputs = []
+        for slot in definition.inputs:
+            names = (op.outputs if slot.previous else op.inputs).get(slot.name, [])
+            inputs.append(_argument(slot, [self.read(self.var(name)) for name in names]))
+        return Node(definition, inputs, [], definition.decode_attrs(op.attrs), op)
+
+    def _update_in_place(self, node: Node, output: Slot, names: Sequence[str]) -> bool:
+        """Let the node overwrite state that it writes back. Anything else it gets a copy of."""
+        index = node.op.input_index(node.op.in_place[output.name])
+        value = node.inputs[index]
+        if value is None:
+            return False
+        is_state = self.graph.state.get(value.name) is value
+        if is_state and self.nodes is self.graph.nodes and list(names) == [value.name]:
+            node.updates += (value,)
+            return True
+        node.inputs[index] = value.again()
+        self.nodes.append(make_node("private_copy", [value], [node.inputs[index]], node.source))
+        return False
+
+    @contextmanager
+    def body(self, op: OpDesc, repeats: bool) -> Iterator[Body]:
+        """Gather new nodes in a body that carries each outer variable that `op`'s block writes."""
+        carried = self._written_outside(op)
+        body = Body([], [], repeats)
+        for var in carried:
+            initial = self.read(var)
+            body.carries.append(Carry(initial, initial.again(), initial, initial.again()))
+        used_outside = {var for var in carried if var in self._first_used}
+        outer_nodes, outer_values = self.nodes, self.current
+        self.nodes = body.nodes
+        self.current = outer_values.new_child({v: c.inside for v, c in zip(carried, body.carries)})
+        yield body
+        for var, carry in zip(carried, body.carries):
+            carry.final = self.current[var]
+            outer_values[var] = carry.result
+            if var not in used_outside:
+                self._first_used.pop(var, None)
+        self.nodes, self.current = outer_nodes, outer_values
+
+    def _written_outside(self, op: OpDesc) -> list[VarDesc]:
+        if op.sub_block is None:
+            raise ValueError("the attribute sub_block is missing")
+        written = (
+            self.var(name, block.idx)
+            for block, inner in self.program.walk(op.sub_block)
+            if inner.sub_block is None or inner.type not in ("while", "conditional_block")
+            for name in inner.output_names
+        )
+        return [
+            var
+            for var in dict.fromkeys(written)
+            if var.persistable or self.program.find_var(var.name, self.block_idx) is var
+        ]
+
+    def lower_while(self, op: OpDesc) -> None:
+        with self.body(op, repeats=True) as body:
+            # The condition is read inside, so that each turn sees the one before.
+            node = self.node_without_outputs(op)
+            self.lower_block(op.attrs["sub_block"])
+        node.body = body
+        self.nodes.append(node)
+
+    def lower_conditional(self, op: OpDesc) -> None:
+        node = self.node_without_outputs(op)
+        with self.body(op, repeats=False) as node.body:
+            self.lower_block(op.attrs["sub_block"])
+        self.nodes.append(node)
+
+    def lower_backward(self, op: OpDesc) -> None:
+        if self.nodes is not self.graph.nodes:
+            raise Unsupported("gradients cannot be taken inside a loop or a branch")
+        sources = [self.var(name) for name in op.inputs.get("Sources", [])]
+        used = [self._first_used.get(var) or self.read(var) for var in sources]
+        node = self.node_without_outputs(op)
+        targets, given = node.inputs[0], dict(zip(node.attrs["seeded"], node.inputs[1] or []))
+        grads = op.outputs.get("Grads", [])
+        if len(grads) != len(sources):
+            raise ValueError("there must be one gradient for each source")
+        # Feeding loss@GRAD replaces the ones that would be its value.
+        fed = {name: value for name, value in self.graph.feeds.items() if name in grads}
+        seeds = [given.get(i) or fed.get(grad_name(t.name)) for i, t in enumerate(targets)]
+        node.inputs = [targets, seeds, used]
+        node.outputs = [[self.write(self.var(name)) for name in grads]]
+        self.nodes.append(node)
+
+
+def _argument(slot: Slot, values: list[Value]) -> Argument:
+    if slot.many:
+        return None if slot.optional and not values else values
+    if len(values) > 1:
+        raise ValueError(f"{slot.name} takes one variable, not {len(values)}")
+    return values[0] if values else None
+
+
+SPECIAL_FORMS: dict[str, Callable[[Lowering, OpDesc], None]] = {
+    "backward": Lowering.lower_backward,
+    "conditional_block": Lowering.lower_conditional,
+    "while": Lowering.lower_while,
+}

@@ -1,0 +1,17 @@
+"""Rewrites of a graph, a file each."""
+
+from collections.abc import Callable
+
+from refluid.compiler.graph import Graph
+from refluid.compiler.passes.constants import hoist_constants
+from refluid.compiler.passes.linear import fuse_linear
+from refluid.compiler.passes.packing import pack_weights
+
+Pass = Callable[[Graph], None]
+
+# The passes that only make a plan faster, in the order that they run. Any can be switched off.
+REWRITES: list[Pass] = [
+    fuse_linear,
+    pack_weights,
+]
+PASS_NAMES = frozenset(each.__name__ for each in [*REWRITES, hoist_constants])

@@ -1,0 +1,31 @@
+"""Keeps row-sparse gradients from operators that cannot take them."""
+
+from refluid.compiler.graph import Graph, Node, Value, make_node, mapped, values_in
+from refluid.ir import VarType
+
+
+def densify_where_needed(graph: Graph) -> None:
+    """Give a dense copy to each reader that is not declared to take SparseRows."""
+    sparse = {value for value in graph.state.values() if value.spec.kind is VarType.SELECTED_ROWS}
+    conversions: dict[Value, list[Node]] = {}
+
+    def dense(value: Value) -> Value:
+        if value not in sparse:
+            return value
+        if value not in conversions:
+            conversions[value] = [make_node("to_dense", [value], [value.again()])]
+        return conversions[value][0].output
+
+    for node in graph.walk():
+        slots = zip(node.op.inputs, node.inputs)
+        node.inputs = [each if slot.sparse else mapped(each, dense) for slot, each in slots]
+        if node.type == "run_tape":
+            sparse.update(grad for grad, rows in zip(node.outputs[0], node.attrs["sparse"]) if rows)
+        elif sparse.intersection(values_in(node.inputs)):
+            outputs = zip(node.op.outputs, node.outputs)
+            sparse.update(values_in(each for slot, each in outputs if slot.sparse))
+    for node in graph.walk():
+        for carry in node.carries:
+            carry.initial, carry.final = dense(carry.initial), dense(carry.final)
+    graph.fetches = list(map(dense, graph.fetches))
+    graph.insert_after(conversions)

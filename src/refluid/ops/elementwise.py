@@ -1,0 +1,127 @@
+"""Arithmetic and comparisons between two tensors, with Fluid's broadcasting."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from refluid.errors import EnforceNotMet, require
+from refluid.ir import VarSpec, VarType
+from refluid.kernels import SparseRows
+from refluid.ops.registry import operator
+from refluid.ops.rules import sizes_fit
+
+
+def _placed(shape: Sequence[int], rank: int, axis: int) -> tuple[int, ...]:
+    """The shorter operand's shape, padded with ones so that it starts at `axis`."""
+    start = rank - len(shape) if axis == -1 else axis
+    padded = (1,) * start + tuple(shape)
+    if start < 0 or any(size != 1 for size in padded[rank:]):
+        raise EnforceNotMet(f"shape {list(shape)} does not fit rank {rank} at axis {axis}")
+    return (padded + (1,) * rank)[:rank]
+
+
+def aligned(x: Tensor, y: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+    """The operands, shaped so that torch broadcasts them as Fluid does."""
+    if x.dtype != y.dtype:
+        raise EnforceNotMet(f"X is {x.dtype} but Y is {y.dtype}")
+    if axis == -1 or x.ndim == y.ndim:
+        return x, y
+    if x.ndim > y.ndim:
+        return x, y.reshape(_placed(y.shape, x.ndim, axis))
+    return x.reshape(_placed(x.shape, y.ndim, axis)), y
+
+
+def broadcast(x: VarSpec, y: VarSpec, *, axis: int) -> VarSpec:
+    if not (x.rank and y.rank):
+        return x
+    left = _placed(x.shape, y.rank, axis) if x.rank < y.rank else x.shape
+    right = _placed(y.shape, x.rank, axis) if y.rank < x.rank else y.shape
+    pairs = list(zip(left, right))
+    fit = all(1 in pair or sizes_fit(*pair) for pair in pairs)
+    require(fit, f"shapes {list(x.shape)} and {list(y.shape)} do not broadcast at axis {axis}")
+    return x.with_shape(*(-1 if -1 in pair and max(pair) <= 1 else max(pair) for pair in pairs))
+
+
+def _verdicts(x: VarSpec, y: VarSpec, *, axis: int) -> VarSpec:
+    return broadcast(x, y, axis=axis).with_dtype(VarType.BOOL)
+
+
+_arithmetic = operator("X, Y -> Out", infer=broadcast, lod_from="X")
+
+
+@_arithmetic
+def elementwise_add(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    """Add. The shorter operand lines up with the longer one at `axis`, or else at its end."""
+    return torch.add(*aligned(x, y, axis))
+
+
+@_arithmetic
+def elementwise_sub(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    return torch.sub(*aligned(x, y, axis))
+
+
+@_arithmetic
+def elementwise_mul(x: Tensor | SparseRows, y: Tensor, *, axis: int = -1) -> Tensor | SparseRows:
+    """Multiply. A sparse gradient stays sparse when one number scales it."""
+    if isinstance(x, SparseRows):
+        if y.numel() == 1:
+            return x._replace(values=x.values * y.reshape(()))
+        x = x.dense()
+    return torch.mul(*aligned(x, y, axis))
+
+
+@_arithmetic
+def elementwise_div(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    """Divide. Integer quotients are rounded towards zero."""
+    return torch.div(*aligned(x, y, axis), rounding_mode=None if x.is_floating_point() else "trunc")
+
+
+@_arithmetic
+def elementwise_pow(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    return torch.pow(*aligned(x, y, axis))
+
+
+@_arithmetic
+def elementwise_max(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    """The greater value. In a tie, `y` takes the gradient."""
+    x, y = aligned(x, y, axis)
+    return torch.where(x > y, x, y)
+
+
+@_arithmetic
+def elementwise_min(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    """The lesser value. In a tie, `y` takes the gradient."""
+    x, y = aligned(x, y, axis)
+    return torch.where(x < y, x, y)
+
+
+@operator("X, Y -> Out", infer=broadcast, lod_from="X", no_grad=True)
+def elementwise_floordiv(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    """Divide, rounding towards zero whatever the name says."""
+    return torch.div(*aligned(x, y, axis), rounding_mode="trunc")
+
+
+@operator("X, Y -> Out", infer=broadcast, lod_from="X", no_grad=True)
+def elementwise_mod(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    """The remainder, with the sign of `y`."""
+    return torch.remainder(*aligned(x, y, axis))
+
+
+def _comparison(name: str, compare: Callable[[Tensor, Tensor], Tensor]) -> None:
+    @operator("X, Y -> Out", name=name, infer=_verdicts, lod_from="X", no_grad=True)
+    def comparison(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+        return compare(*aligned(x, y, axis))
+
+
+def _equal(x: Tensor, y: Tensor) -> Tensor:
+    # Fluid takes floats within 1e-8 of each other as equal.
+    return (x == y) | ((x - y).abs() < 1e-8) if x.is_floating_point() else x == y
+
+
+_comparison("equal", _equal)
+_comparison("not_equal", lambda x, y: ~_equal(x, y))
+_comparison("less_than", torch.lt)
+_comparison("less_equal", torch.le)
+_comparison("greater_than", torch.gt)
+_comparison("greater_equal", torch.ge)

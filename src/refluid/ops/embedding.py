@@ -1,0 +1,45 @@
+"""Looks up rows of a table."""
+
+import torch
+from torch import Tensor
+
+from refluid.errors import EnforceNotMet, require
+from refluid.ir import VarSpec
+from refluid.ops.checks import check_indices
+from refluid.ops.registry import operator
+
+
+def _row_for_each_id(table: VarSpec, ids: VarSpec) -> VarSpec:
+    require(table.rank == 2, "W must be a matrix")
+    return table.with_shape(*ids.shape, table.shape[1])
+
+
+def _row_in_place_of_id(table: VarSpec, ids: VarSpec) -> VarSpec:
+    require(ids.shape[-1] in (1, -1), "the last axis of Ids must be 1: fluid.embedding takes any")
+    return _row_for_each_id(table, ids.with_shape(*ids.shape[:-1]))
+
+
+@operator("W, Ids -> Out", infer=_row_for_each_id, lod_from="Ids", no_grad=["Ids"])
+def lookup_table_v2(
+    table: Tensor, ids: Tensor, *, is_sparse: bool = False, padding_idx: int = -1
+) -> Tensor:
+    """The table's row for each id, and zeros for `padding_idx`."""
+    if not ids.is_cpu:
+        # On a GPU a bad id would end the process. On the CPU torch raises, and checking can wait.
+        check_indices("id", ids, len(table))
+    try:
+        rows = torch.embedding(table, ids, sparse=is_sparse and table.is_leaf)
+    except (IndexError, RuntimeError):
+        check_indices("id", ids, len(table))
+        raise
+    return rows if padding_idx == -1 else rows.masked_fill((ids == padding_idx).unsqueeze(-1), 0)
+
+
+@operator("W, Ids -> Out", infer=_row_in_place_of_id, lod_from="Ids", no_grad=["Ids"])
+def lookup_table(
+    table: Tensor, ids: Tensor, *, is_sparse: bool = False, padding_idx: int = -1
+) -> Tensor:
+    """The same for ids whose last axis is 1, which the row replaces."""
+    if ids.shape[-1] != 1:
+        raise EnforceNotMet("the last axis of Ids must be 1")
+    return lookup_table_v2(table, ids.squeeze(-1), is_sparse=is_sparse, padding_idx=padding_idx)

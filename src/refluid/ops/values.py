@@ -1,0 +1,99 @@
+"""What a variable holds at run time, when it is more than a dense tensor."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from refluid.errors import EnforceNotMet
+from refluid.ir import NO_LOD, Level, LoD, VarType
+from refluid.kernels import SparseRows
+
+TORCH_DTYPES = {
+    VarType.BOOL: torch.bool,
+    VarType.FP16: torch.float16,
+    VarType.FP32: torch.float32,
+    VarType.FP64: torch.float64,
+    VarType.INT8: torch.int8,
+    VarType.INT16: torch.int16,
+    VarType.INT32: torch.int32,
+    VarType.INT64: torch.int64,
+    VarType.UINT8: torch.uint8,
+}
+VAR_TYPES = {dtype: code for code, dtype in TORCH_DTYPES.items()}
+
+
+class Ragged(NamedTuple):
+    """A tensor with its LoD, which may be empty."""
+
+    rows: Tensor
+    lod: LoD = NO_LOD
+
+    @property
+    def sequences(self) -> Level:
+        """The innermost level, checked against the rows so that a kernel can trust it."""
+        if not self.lod:
+            raise EnforceNotMet(
+                "it needs sequences, but got a tensor without LoD: feed a LoDTensor, "
+                "such as fluid.create_lod_tensor makes"
+            )
+        self.lod.check_rows(self.rows.shape[0])
+        return self.lod[-1]
+
+
+class TensorArray:
+    """An immutable list of tensors, with None where nothing was written.
+
+    An array shares its storage with the one that it was appended to, so a loop that appends
+    takes linear time.
+    """
+
+    __slots__ = ("_items", "_length")
+
+    def __init__(self, items: Iterable[Ragged | None] = ()) -> None:
+        self._items = list(items)
+        self._length = len(self._items)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[Ragged | None]:
+        return islice(self._items, self._length)
+
+    def __getitem__(self, index: int) -> Ragged:
+        item = self._items[index] if 0 <= index < self._length else None
+        if item is None:
+            raise EnforceNotMet(f"item {index} of an array of length {len(self)} was never written")
+        return item
+
+    def written(self, index: int, item: Ragged) -> "TensorArray":
+        """This array with `item` at `index`."""
+        if index < 0:
+            raise EnforceNotMet(f"cannot write item {index} of an array")
+        result = TensorArray()
+        result._length = max(self._length, index + 1)
+        # An empty array may be a constant of the plan, which must not keep a run's tensors alive.
+        if index == self._length > 0:
+            self._items.append(item)
+            # Comparing after the append, not before, makes this safe among threads.
+            if self._items[index] is item:
+                result._items = self._items
+                return result
+            self._items.pop()
+        result._items = [*self, *[None] * (result._length - self._length)]
+        result._items[index] = item
+        return result
+
+
+def describe(value: object, lod: LoD = NO_LOD) -> str:
+    """A run-time value in a few words, for an error message."""
+    if isinstance(value, Tensor):
+        sequences = f" in {lod[-1].count} sequences" if lod else ""
+        return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}{sequences}"
+    if isinstance(value, TensorArray):
+        return f"an array of {len(value)} tensors"
+    if isinstance(value, SparseRows):
+        return f"{len(value.ids)} sparse rows of {value.height}"
+    return "never written" if value is None else type(value).__name__

@@ -1,0 +1,60 @@
+"""Turns run-time values into what a script gets back."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from refluid.ir import LoD
+from refluid.ops import TensorArray
+from refluid.runtime.lod_tensor import LoDTensor, LoDTensorArray
+
+
+class OneNumber(np.ndarray):
+    """An array of one element that also works as a number, as any did before NumPy 2."""
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __index__(self) -> int:
+        return np.asarray(self).reshape(())[()].__index__()
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return np.asarray(self).__reduce_ex__(protocol)
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        result = np.asarray(array)
+        return as_fetched(result) if result.ndim else result[()]
+
+
+def as_fetched(array: np.ndarray) -> np.ndarray:
+    return array.view(OneNumber) if array.size == 1 else array
+
+
+def fetched_array(value: Any, lod: LoD) -> Any:
+    """A copy of a tensor as an array, or of a tensor array as a list of them."""
+    if isinstance(value, TensorArray):
+        return [item and fetched_array(*item) for item in value]
+    return as_fetched(value.numpy(force=True).copy()) if isinstance(value, torch.Tensor) else None
+
+
+def fetched_tensor(value: Any, lod: LoD) -> LoDTensor | LoDTensorArray:
+    """A copy of a tensor with its LoD."""
+    if isinstance(value, TensorArray):
+        return LoDTensorArray(_copied(*item) if item else LoDTensor() for item in value)
+    return _copied(value, lod)
+
+
+def _copied(value: Any, lod: LoD) -> LoDTensor:
+    if not isinstance(value, torch.Tensor):
+        return LoDTensor()
+    return LoDTensor.holding(torch.from_numpy(value.numpy(force=True).copy()), lod)

@@ -1,0 +1,115 @@
+"""The tensor that scripts feed, fetch and find in a scope."""
+
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, DTypeLike
+
+from refluid.errors import EnforceNotMet
+from refluid.ir import NO_LOD, LoD, VarType
+from refluid.kernels import SparseRows
+from refluid.ops.values import VAR_TYPES, describe
+
+_stamps = itertools.count()
+
+
+class LoDTensor:
+    """An array with its LoD. In a scope it is the variable's cell, so a handle to it stays live.
+
+    Forked readers call `set` and the LoD methods, which therefore start no threads.
+    """
+
+    __slots__ = ("held", "stamp")
+
+    def __init__(self, recursive_sequence_lengths: Iterable[Iterable[int]] = ()) -> None:
+        self.hold(None, LoD.from_lengths(recursive_sequence_lengths))
+
+    @classmethod
+    def holding(cls, value: Any, lod: LoD = NO_LOD) -> "LoDTensor":
+        tensor = cls.__new__(cls)
+        tensor.hold(value, lod)
+        return tensor
+
+    def hold(self, value: Any, lod: LoD = NO_LOD) -> None:
+        """Take a run-time value that nothing else refers to."""
+        self.held: tuple[Any, LoD] = (value, lod)
+        self.touch()
+
+    def touch(self) -> None:
+        """Record a change. No two states of any tensors have the same stamp."""
+        self.stamp = next(_stamps)
+
+    def set(self, array: ArrayLike, place: object = None, zero_copy: bool = False) -> None:
+        """Copy an array in. The LoD stays."""
+        copy = np.array(array, order="C", ndmin=1)
+        VarType.of(copy.dtype)
+        self.hold(torch.from_numpy(copy), self.held[1])
+
+    def set_lod(self, lod: Iterable[Iterable[int]]) -> None:
+        """Set the LoD as offsets."""
+        self.hold(self.held[0], LoD.from_offsets(lod))
+
+    def set_recursive_sequence_lengths(self, lengths: Iterable[Iterable[int]]) -> None:
+        """Set the LoD as lengths."""
+        self.hold(self.held[0], LoD.from_lengths(lengths))
+
+    def lod(self) -> list[list[int]]:
+        return self.held[1].offsets()
+
+    def recursive_sequence_lengths(self) -> list[list[int]]:
+        return self.held[1].lengths()
+
+    def has_valid_recursive_sequence_lengths(self) -> bool:
+        lod = self.held[1]
+        return not lod or lod.innermost.total == self.shape()[0]
+
+    def shape(self) -> list[int]:
+        return list(self._tensor().shape) if self._is_initialized() else [0]
+
+    _get_dims = shape
+
+    def _is_initialized(self) -> bool:
+        return self.held[0] is not None
+
+    def _dtype(self) -> VarType:
+        return VAR_TYPES[self._tensor().dtype]
+
+    def _clear(self) -> None:
+        self.hold(None)
+
+    def _tensor(self) -> torch.Tensor:
+        value = self.held[0]
+        if isinstance(value, SparseRows):
+            return value.dense()
+        if not isinstance(value, torch.Tensor):
+            raise EnforceNotMet(f"the tensor has no numbers to read: it is {describe(value)}")
+        return value
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+        if not self._is_initialized():
+            return np.empty(0, dtype or np.float32)
+        return np.array(self._tensor().numpy(force=True), dtype=dtype, order="C")
+
+    def __getitem__(self, index: Any) -> "LoDTensor":
+        part = LoDTensor()
+        part.set(np.asarray(self)[index])
+        return part
+
+    def __getstate__(self) -> tuple[np.ndarray | None, list[list[int]]]:
+        return (np.asarray(self) if self._is_initialized() else None), self.lod()
+
+    def __setstate__(self, state: tuple[np.ndarray | None, list[list[int]]]) -> None:
+        array, offsets = state
+        self.hold(None, LoD.from_offsets(offsets))
+        if array is not None:
+            self.set(array)
+
+    def __repr__(self) -> str:
+        return f"LoDTensor(lod={self.lod()}, shape={self.shape()},\n{np.asarray(self)})"
+
+
+class LoDTensorArray(list[LoDTensor]):
+    """A fetched tensor array."""

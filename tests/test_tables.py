@@ -1,0 +1,96 @@
+"""Checks that every row of every table in `tables/` must pass."""
+
+import importlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import paddle.fluid as fluid
+from cases import Built, flat, sample
+from refluid import kernels
+from refluid.compiler import PASS_NAMES
+from refluid.formats.program import encode_program
+from refluid.ops.rules import shapes_fit
+from refluid.runtime import settings
+
+TABLES = sorted(path.stem for path in Path(__file__).with_name("tables").glob("*.py"))
+ROWS = [
+    pytest.param(case, id=f"{table}/{case}")
+    for table in TABLES
+    for case in importlib.import_module(f"tables.{table}").CASES
+]
+pytestmark = pytest.mark.parametrize("case", ROWS)
+
+
+def assert_same(got, want, values=True):
+    for name, (array, lengths) in want.items():
+        assert (got[name].array.shape, got[name].array.dtype) == (array.shape, array.dtype), name
+        assert got[name].lengths == lengths, name
+        if values:
+            np.testing.assert_allclose(got[name].array, array, rtol=2e-4, atol=1e-5, err_msg=name)
+
+
+def test_values_and_lod(case):
+    built = Built(case)
+    got = built.run(built.outputs | {f"fed {name}": var for name, var in built.inputs.items()})
+    assert_same(got, flat(case.outputs), values=not case.random)
+    assert_same(got, {f"fed {name}": fed for name, fed in built.feeds.items()})
+
+
+def test_plain_twins_without_passes_after_a_save_and_load(case):
+    built = Built(case)
+    loaded = fluid.Program.parse_from_string(encode_program(built.program.ir))
+    with kernels.plain_twins(), settings.changed(disabled_passes=PASS_NAMES):
+        assert_same(built.run(built.outputs, loaded), flat(case.outputs), values=not case.random)
+
+
+def test_declared_shape_and_type_fit_the_result(case):
+    for free_batch in (False, True) if case.op else (False,):
+        built = Built(case, free_batch=free_batch)
+        for name, (array, _) in flat(case.outputs).items():
+            declared = built.outputs[name]
+            assert declared.dtype.numpy == array.dtype, name
+            # Like the original, some operators declare the rows of their input for ragged results.
+            first = int(any(fed.lengths for fed in built.feeds.values()))
+            assert shapes_fit(declared.shape[first:], array.shape[first:]), (name, declared.shape)
+
+
+def weighted_gradients(built, weigh):
+    results = built.run(built.outputs)
+    floating = {name: each.array for name, each in results.items() if each.array.dtype.kind == "f"}
+    weights = {name: weigh(array).astype(array.dtype) for name, array in floating.items()}
+    variables = built.gradients(weights) if weights else {}
+    return weights, {name: each.array for name, each in built.run(variables).items()}
+
+
+def random_weights(array):
+    return sample(*array.shape, seed=1)
+
+
+def test_gradients(case):
+    if case.grads:
+        _, grads = weighted_gradients(Built(case), np.ones_like)
+        for name, (expected, _) in flat(case.grads).items():
+            np.testing.assert_allclose(grads[name], expected, rtol=2e-4, atol=1e-5, err_msg=name)
+    elif not case.random:
+        check_against_finite_differences(case)
+
+
+def check_against_finite_differences(case):
+    """Along random directions in float64; then float32, where the tuned kernels run, must agree."""
+    wide = Built(case, widen=True)
+    weights, grads = weighted_gradients(wide, random_weights)
+    _, narrow = weighted_gradients(Built(case), random_weights)
+
+    def total(name, array):
+        results = wide.run(wide.outputs, **{name: array})
+        return sum((results[output].array * weight).sum() for output, weight in weights.items())
+
+    for name, grad in grads.items():
+        at = wide.feeds[name].array
+        for seed in (2, 3):
+            step = 1e-6 * sample(*at.shape, seed=seed).astype("float64")
+            change = (total(name, at + step) - total(name, at - step)) / 2
+            assert (grad * step).sum() == pytest.approx(change, rel=1e-4, abs=1e-12), name
+        np.testing.assert_allclose(narrow[name], grad, rtol=2e-3, atol=1e-4, err_msg=name)
