@@ -1,12 +1,17 @@
 """Readers of arrays and files, from `paddle.v2`."""
 
+import glob
+import io
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
+from paddle.reader.threads import buffered
 from paddle.reader.types import Reader
 from refluid.errors import Unsupported
+from refluid.formats.recordio_v2 import read_records
+from refluid.formats.unpickler import read_pickle
 
-__all__ = ["cloud_reader", "np_array", "text_file"]
+__all__ = ["cloud_reader", "np_array", "recordio", "text_file"]
 
 
 def np_array(x: Any) -> Reader:
@@ -27,6 +32,29 @@ def text_file(path: str) -> Reader:
                 yield line.removesuffix("\n")
 
     return lines
+
+
+def recordio(paths: str | list[str], buf_size: int = 100) -> Reader:
+    """Yield the samples that `dataset.common.convert` wrote: plain data and arrays only.
+
+    `paths` is a list of file names or patterns, or one string of them with commas between.
+    """
+    patterns = paths.split(",") if isinstance(paths, str) else paths
+
+    def samples() -> Iterator[Any]:
+        for path in [path for pattern in patterns for path in matching_files(pattern)]:
+            with open(path, "rb") as file:
+                for record in read_records(file, path):
+                    yield read_pickle(io.BytesIO(record), f"a record of {path}")
+
+    return buffered(samples, buf_size)
+
+
+def matching_files(pattern: str) -> list[str]:
+    """The sorted paths that a pattern matches. There must be one."""
+    if paths := sorted(glob.glob(pattern)):
+        return paths
+    raise FileNotFoundError(f"No file matches {pattern}")
 
 
 def cloud_reader(

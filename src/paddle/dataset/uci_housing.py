@@ -1,0 +1,101 @@
+"""Boston house prices. A sample is (13 scaled features, [price]), both float64."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from paddle.dataset import common
+from paddle.dataset._archives import tar_files
+from paddle.dataset._text import records
+from paddle.reader.types import Reader
+from refluid.errors import FormatError
+from refluid.formats.folder import save_files
+
+__all__ = ["test", "train"]
+
+URL = "http://paddlemodels.bj.bcebos.com/uci_housing/housing.data"
+MD5 = "d4accdce7a25600298819f8e28e8d593"
+FLUID_URL_MODEL = (
+    "https://github.com/PaddlePaddle/book/raw/develop/01.fit_a_line/fluid/fit_a_line.fluid.tar"
+)
+FLUID_MD5_MODEL = "6e6dd637ccd5993961f68bfbde46090b"
+
+feature_names = "CRIM ZN INDUS CHAS NOX RM AGE DIS RAD TAX PTRATIO B LSTAT".split()  # noqa: SIM905
+
+UCI_TRAIN_DATA: np.ndarray | None = None
+UCI_TEST_DATA: np.ndarray | None = None
+
+
+def train() -> Reader:
+    """The first 404 samples."""
+    return _reader_of(_tables()[0])
+
+
+def test() -> Reader:
+    """The last 102 samples."""
+    return _reader_of(_tables()[1])
+
+
+def predict_reader() -> tuple[np.ndarray]:
+    """The features of the first test sample, as a sample without a label."""
+    return (_tables()[1][0, :-1].copy(),)
+
+
+def fetch() -> str:
+    """Download the table."""
+    return common.download(URL, "uci_housing", MD5)
+
+
+def fluid_model() -> str:
+    """Unpack a trained inference model into a new temporary folder, and return that."""
+    archive = common.download(
+        FLUID_URL_MODEL, "uci_housing", FLUID_MD5_MODEL, "fit_a_line.fluid.tar"
+    )
+    files = dict(tar_files(archive, lambda name: True, "a model"))
+    folder = tempfile.mkdtemp()
+    save_files(folder, files)
+    return folder
+
+
+def load_data(filename: str, feature_num: int = 14, ratio: float = 0.8) -> None:
+    """Read and scale the table for `train` and `test`, unless one is loaded already."""
+    global UCI_TRAIN_DATA, UCI_TEST_DATA
+    if UCI_TRAIN_DATA is not None and UCI_TEST_DATA is not None:
+        return
+    rows = records(Path(filename).read_bytes(), filename, lambda row: list(map(float, row.split())))
+    numbers = [number for row in rows for number in row]
+    if not numbers or len(numbers) % feature_num:
+        raise FormatError(f"{filename} has {len(numbers)} numbers, not rows of {feature_num}")
+    table = np.reshape(numbers, (-1, feature_num))
+    features = table[:, :-1]
+    spread = np.ptp(features, axis=0)
+    features -= features.mean(axis=0)
+    features /= np.where(spread == 0, 1, spread)
+    UCI_TRAIN_DATA, UCI_TEST_DATA = np.split(table, [int(len(table) * ratio)])
+
+
+def feature_range(maximums: np.ndarray, minimums: np.ndarray) -> None:
+    """Draw each feature's range as a bar, in `image/ranges.png`."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(10, 6))
+    figure.subplots().bar(feature_names[: len(maximums)], maximums - minimums)
+    common.must_mkdirs("image")
+    figure.savefig("image/ranges.png", dpi=48)
+
+
+def _tables() -> tuple[np.ndarray, np.ndarray]:
+    if UCI_TRAIN_DATA is None or UCI_TEST_DATA is None:
+        load_data(fetch())
+    assert UCI_TRAIN_DATA is not None and UCI_TEST_DATA is not None
+    return UCI_TRAIN_DATA, UCI_TEST_DATA
+
+
+def _reader_of(table: np.ndarray) -> Reader:
+    def samples() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for row in table.copy():
+            yield row[:-1], row[-1:]
+
+    return samples
