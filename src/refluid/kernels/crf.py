@@ -4,13 +4,31 @@ Rows 0 and 1 of `transition` weigh each tag as a start and as an end. Row `2 + i
 from tag `i`.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from refluid.errors import EnforceNotMet
 from refluid.ir import Level
 from refluid.kernels.checks import check_range, check_rows, check_shape, check_size, matrix_shape
+from refluid.kernels.dispatch import on_tape, tunable
+from refluid.kernels.launch import (
+    Routine,
+    address,
+    launch,
+    launch_sequences,
+    share_sequences,
+    threads_for,
+)
+from refluid.kernels.products import multiply, pack_matrices
 from refluid.kernels.stepping import scan
+
+_COST, _GRADIENT, _VITERBI = Routine("crf.cost"), Routine("crf.gradient"), Routine("crf.viterbi")
+# Native code multiplies probabilities. While no two transitions differ by more than this, a path
+# that underflows float32 can never matter again. Otherwise the twin adds logarithms.
+_WIDEST_SPREAD = 32.0
 
 
 def crf_loss(emission: Tensor, transition: Tensor, labels: Tensor, level: Level) -> Tensor:
@@ -18,13 +36,25 @@ def crf_loss(emission: Tensor, transition: Tensor, labels: Tensor, level: Level)
     rows, tags = _checked_shape(emission, transition, level)
     check_size("the labels", labels, rows)
     check_range("label", labels, tags)
-    return _plain_loss(emission, transition, labels.reshape(rows).long(), level)
+    labels = labels.reshape(rows).to(emission.device, torch.int64).contiguous()
+    if rows and tunable(emission, transition):
+        low, high = map(float, transition.detach().aminmax())
+        if high - low <= _WIDEST_SPREAD:
+            if on_tape(emission, transition):
+                return _Loss.apply(emission, transition, labels, level, high)
+            return _costs(emission, transition, labels, level, high)[0]
+    return _plain_loss(emission, transition, labels, level)
 
 
 def viterbi(emission: Tensor, transition: Tensor, level: Level) -> Tensor:
     """The tags on each sequence's best path, as a column. The lowest tag wins a tie."""
-    _checked_shape(emission, transition, level)
-    return _plain_viterbi(emission.detach(), transition.detach(), level)
+    rows, tags = _checked_shape(emission, transition, level)
+    if not tunable(emission, transition):
+        return _plain_viterbi(emission.detach(), transition.detach(), level)
+    path = emission.new_empty(rows, 1, dtype=torch.int64)
+    tensors = emission.contiguous(), transition.contiguous(), emission.new_empty(rows, tags), path
+    launch_sequences(_VITERBI, level, 2 * tags * tags, tags, *map(address, tensors))
+    return path
 
 
 def _checked_shape(emission: Tensor, transition: Tensor, level: Level) -> tuple[int, int]:
@@ -34,6 +64,52 @@ def _checked_shape(emission: Tensor, transition: Tensor, level: Level) -> tuple[
     check_shape("the transition", transition, tags + 2, tags)
     check_rows(level, rows)
     return rows, tags
+
+
+def _costs(
+    emission: Tensor, transition: Tensor, labels: Tensor, level: Level, shift: float
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    emission, transition = emission.contiguous(), transition.contiguous()
+    tags = emission.shape[1]
+    odds = (transition - shift).exp_()
+    alphas, chances = torch.empty_like(emission), torch.empty_like(emission)
+    costs = emission.new_empty(level.count, 1)
+    tensors = labels, odds, pack_matrices([odds[2:]]), alphas, chances, emission, transition
+    launch_sequences(
+        _COST, level, 4 * tags * tags, tags, *map(address, tensors), shift, address(costs)
+    )
+    return costs, odds, alphas, chances
+
+
+class _Loss(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, emission: Tensor, transition: Tensor, labels: Tensor, level: Level, shift: float
+    ) -> Tensor:
+        costs, *kept = _costs(emission, transition, labels, level, shift)
+        ctx.level = level
+        # The labels may be a view of a fed array, which its owner is free to change.
+        ctx.save_for_backward(labels.clone(), *kept)
+        return costs
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_costs: Tensor) -> tuple[Tensor | None, ...]:
+        labels, odds, alphas, chances = ctx.saved_tensors
+        rows, tags = alphas.shape
+        ranges = share_sequences(ctx.level, threads_for(4 * rows * tags * tags))
+        d_emission, onward = torch.empty_like(alphas), torch.empty_like(alphas)
+        shares = odds.new_zeros(len(ranges), tags + 2, tags)
+        given = labels, odds, pack_matrices([odds[2:].t()]), alphas, chances, d_costs.contiguous()
+        offsets = ctx.level.offsets.ctypes.data
+        chains = [
+            _GRADIENT.call(offsets, *span, tags, *map(address, (*given, d_emission, share, onward)))
+            for span, share in zip(ranges, shares)
+        ]
+        launch(chains, tags)
+        d_transition = shares.sum(0)
+        d_transition[2:].addcmul_(odds[2:], multiply(alphas.t(), onward))
+        return d_emission, d_transition, None, None, None
 
 
 def _ends(level: Level, device: torch.device) -> tuple[Tensor, Tensor]:

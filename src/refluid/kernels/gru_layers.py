@@ -1,6 +1,7 @@
 """Gated recurrent units over ragged rows."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -8,13 +9,22 @@ from torch import Tensor
 
 from refluid.ir import Level
 from refluid.kernels.activations import activation_named
-from refluid.kernels.checks import check_rows, check_shape, check_size, matrix_shape
-from refluid.kernels.products import Packed, Weight, linear, unpacked
+from refluid.kernels.checks import matrix_shape
+from refluid.kernels.launch import Routine
+from refluid.kernels.products import Packed, Weight, linear, pack_matrices, unpacked
+from refluid.kernels.recurrence import Cell, Way, check_way, recur
 from refluid.kernels.stepping import scan
 
 
 class PackedGru(Packed):
     """A GRU's weight that no longer changes, laid out for the kernel."""
+
+    @cached_property
+    def panels(self) -> Tensor:
+        return pack_matrices(_CELL.matrices(self.original))
+
+
+_CELL = Cell(Routine("gru.forward"), Routine("gru.backward"), (2, 1), 1, PackedGru)
 
 
 class Gru(NamedTuple):
@@ -55,22 +65,26 @@ def gru(
 
 def gru_layer(x: Tensor, ways: Sequence[Gru], level: Level) -> Tensor:
     """Run several GRUs over the same rows, and return their hidden states side by side."""
+    checked = [_checked(x, way, level) for way in ways]
+    usual = all(way.gate_activation == "sigmoid" and way.activation == "tanh" for way in ways)
+    if usual and (states := recur(_CELL, x, checked, level)):
+        return states[0]
     return torch.cat([_plain(x, way, level) for way in ways], dim=1)
 
 
+def _checked(x: Tensor, given: Gru, level: Level) -> Way:
+    weight, bias, h0, input_weight, input_bias, reverse, _, _, origin_mode = given
+    tensors = unpacked(weight), bias, h0, None, unpacked(input_weight), input_bias
+    way = Way(*tensors, weight, input_weight, reverse, origin_mode)
+    size = matrix_shape("the weight", way.weight)[0]
+    check_way(x, way, level, size, 3 * size, 3 * size)
+    return way
+
+
 def _plain(x: Tensor, way: Gru, level: Level) -> Tensor:
-    weight = unpacked(way.weight)
-    size = matrix_shape("the weight", weight)[0]
-    if way.input_weight is not None:
-        x = linear(x, way.input_weight, way.input_bias)
-    check_rows(level, len(x))
-    check_shape("the weight", weight, size, 3 * size)
-    check_shape("the input", x, level.total, 3 * size)
-    check_size("the bias", way.bias, 3 * size)
-    check_shape("h0", way.h0, level.count, size)
+    gate_weight, candidate_weight = _CELL.matrices(unpacked(way.weight))
+    size = len(gate_weight)
     gate, activate = activation_named(way.gate_activation), activation_named(way.activation)
-    first, second = weight.reshape(-1).split([2 * size * size, size * size])
-    gate_weight, candidate_weight = first.view(size, 2 * size), second.view(size, size)
 
     def step(rows: Tensor, hidden: Tensor) -> list[Tensor]:
         gates, candidate = rows.split([2 * size, size], dim=1)
@@ -79,6 +93,8 @@ def _plain(x: Tensor, way: Gru, level: Level) -> Tensor:
         old, new = (candidate, hidden) if way.origin_mode else (hidden, candidate)
         return [old + update * (new - old)]
 
+    if way.input_weight is not None:
+        x = linear(x, way.input_weight, way.input_bias)
     if way.bias is not None:
         x = x + way.bias.reshape(-1)
     h0 = x.new_zeros(level.count, size) if way.h0 is None else way.h0

@@ -8,9 +8,13 @@ from torch import Tensor
 
 from refluid.ir import Level
 from refluid.kernels.activations import activation_named
-from refluid.kernels.checks import check_rows, check_shape, check_size, matrix_shape
-from refluid.kernels.products import Weight, linear, unpacked
+from refluid.kernels.checks import check_shape, matrix_shape
+from refluid.kernels.launch import Routine
+from refluid.kernels.products import Packed, Weight, linear, unpacked
+from refluid.kernels.recurrence import Cell, Way, check_way, recur
 from refluid.kernels.stepping import scan
+
+_CELL = Cell(Routine("lstm.forward"), Routine("lstm.backward"), (4,), 2, Packed)
 
 
 class Lstm(NamedTuple):
@@ -55,6 +59,14 @@ def lstm(
 
 def lstm_layer(x: Tensor, ways: Sequence[Lstm], level: Level) -> tuple[Tensor, Tensor]:
     """Run several LSTMs over the same rows, and return their states side by side."""
+    checked = [_checked(x, way, level, len(unpacked(way.weight))) for way in ways]
+    usual = all(
+        way.gate_activation == "sigmoid"
+        and way.cell_activation == way.candidate_activation == "tanh"
+        for way in ways
+    )
+    if usual and (states := recur(_CELL, x, checked, level)):
+        return states[0], states[1]
     hiddens, cells = zip(*(_plain(x, way, level) for way in ways))
     return torch.cat(hiddens, dim=1), torch.cat(cells, dim=1)
 
@@ -72,12 +84,21 @@ def lstmp(
     """An LSTM whose hidden state is `activation(hidden @ projection)`. A clip of 0 is none."""
     size, projected = matrix_shape("the projection", projection)
     check_shape("the weight", unpacked(way.weight), projected, 4 * size)
+    _checked(x, way, level, size)
     activate = activation_named(activation)
 
     def project(hidden: Tensor) -> Tensor:
         return _clipped(activate(hidden @ projection), projection_clip)
 
     return _plain(x, way, level, project, cell_clip)
+
+
+def _checked(x: Tensor, given: Lstm, level: Level, size: int) -> Way:
+    weight, bias, h0, c0, input_weight, input_bias, reverse, peepholes, *_ = given
+    tensors = unpacked(weight), bias, h0, c0, unpacked(input_weight), input_bias
+    way = Way(*tensors, weight, input_weight, reverse, peepholes and bias is not None)
+    check_way(x, way, level, size, 4 * size, (7 if peepholes else 4) * size)
+    return way
 
 
 def _clipped(x: Tensor, limit: float) -> Tensor:
@@ -92,16 +113,10 @@ def _plain(
     cell_clip: float = 0.0,
 ) -> tuple[Tensor, Tensor]:
     weight = unpacked(way.weight)
-    state_size, width = matrix_shape("the weight", weight)
-    size = width // 4 if project else state_size
+    state_size, width = weight.shape
+    size = width // 4
     if way.input_weight is not None:
         x = linear(x, way.input_weight, way.input_bias)
-    check_rows(level, len(x))
-    check_shape("the weight", weight, state_size, 4 * size)
-    check_shape("the input", x, level.total, 4 * size)
-    check_size("the bias", way.bias, (7 if way.peepholes else 4) * size)
-    check_shape("h0", way.h0, level.count, state_size)
-    check_shape("c0", way.c0, level.count, size)
     gate = activation_named(way.gate_activation)
     activate_cell = activation_named(way.cell_activation)
     activate_candidate = activation_named(way.candidate_activation)

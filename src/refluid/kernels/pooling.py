@@ -1,18 +1,22 @@
 """Reducing each sequence to one row."""
 
 import math
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from refluid.errors import EnforceNotMet
 from refluid.ir import Level
 from refluid.kernels.checks import check_rows
+from refluid.kernels.dispatch import on_tape, tunable
+from refluid.kernels.launch import Routine, address, launch_sequences
 
 PoolType = Literal["AVERAGE", "SUM", "SQRT", "MAX", "FIRST", "LAST"]
 _POOL_TYPES = get_args(PoolType)
+_SUMS, _ARGMAX = Routine("pooling.sums"), Routine("pooling.argmax")
 
 
 def segment_pool(rows: Tensor, level: Level, pooltype: str, empty: float = 0.0) -> Tensor:
@@ -40,7 +44,12 @@ def segment_pool(rows: Tensor, level: Level, pooltype: str, empty: float = 0.0) 
 def segment_argmax(rows: Tensor, level: Level) -> Tensor:
     """The batch row of each sequence's first maximum, or of its first NaN, or -1 if it is empty."""
     matrix = _as_matrix(rows.detach(), level)
-    return _plain_argmax(matrix, level).view(level.count, *rows.shape[1:])
+    places = (
+        _native(_ARGMAX, matrix, level, torch.int64)
+        if tunable(matrix)
+        else _plain_argmax(matrix, level)
+    )
+    return places.view(level.count, *rows.shape[1:])
 
 
 def _as_matrix(rows: Tensor, level: Level) -> Tensor:
@@ -48,7 +57,31 @@ def _as_matrix(rows: Tensor, level: Level) -> Tensor:
     return rows if rows.dim() == 2 else rows.reshape(level.total, math.prod(rows.shape[1:]))
 
 
+def _native(routine: Routine, matrix: Tensor, level: Level, dtype: torch.dtype) -> Tensor:
+    matrix = matrix.contiguous()
+    width = matrix.shape[1]
+    out = matrix.new_empty(level.count, width, dtype=dtype)
+    launch_sequences(routine, level, 8 * width, width, address(matrix), address(out))
+    return out
+
+
+class _Sums(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, matrix: Tensor, level: Level) -> Tensor:
+        ctx.level = level
+        return _native(_SUMS, matrix, level, torch.float32)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return grad.index_select(0, torch.from_numpy(ctx.level.segment_ids)), None
+
+
 def _sums(matrix: Tensor, level: Level) -> Tensor:
+    if tunable(matrix):
+        if on_tape(matrix):
+            return _Sums.apply(matrix, level)
+        return _native(_SUMS, matrix, level, torch.float32)
     sequences = torch.as_tensor(level.segment_ids, device=matrix.device)
     return matrix.new_zeros(level.count, matrix.shape[1]).index_add(0, sequences, matrix)
 

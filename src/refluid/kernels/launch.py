@@ -1,0 +1,132 @@
+"""Running native routines on torch's own threads, with the GIL released.
+
+Calling a `Routine` only encodes the call. Calls joined with `+` form a chain, which one thread runs
+in order, and `launch` runs chains side by side. Calls hold bare addresses, so the caller must keep
+their tensors alive until `launch` returns.
+"""
+
+import ctypes
+import math
+import os
+import struct
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property, partial
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from refluid.ir import Level
+from refluid.kernels.loading import load
+
+# Sizes that Python and native code share, in floats.
+ALIGNMENT = 64  # packed matrices are padded to this many columns, a multiple of every panel
+BLOCK = 64 * 1024  # the part of a right factor that stays in the second-level cache
+BLOCK_DEPTH = 256
+STRIP = 48  # the rows of a left factor, or the sequences of a recurrence, taken at once
+PRODUCT_SCRATCH = BLOCK + STRIP * BLOCK_DEPTH + BLOCK // 64
+
+FLOAT_BYTES = 4
+_WORK_PER_THREAD = 150_000  # multiply-adds: less does not repay waking a second thread
+_HEADER, _WORD = struct.Struct("4q"), struct.Struct("q")
+
+
+class Routine:
+    """The function called `module.function` in `refluid.kernels.native`, loaded on first use."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @cached_property
+    def call(self) -> Callable[..., bytes]:
+        """Encodes a call. It takes each parameter but the first, with addresses for pointers."""
+        layout, entry = load(self.name)
+        return partial(struct.Struct("2q" + layout).pack, entry, len(layout))
+
+
+class _Scratch(threading.local):
+    """Memory for the workers of this thread's launches."""
+
+    floats = 0
+    start = 0
+
+    def grow(self, floats: int) -> None:
+        self.memory = torch.empty(floats, dtype=torch.float32, device="cpu")
+        self.floats, self.start = floats, self.memory.data_ptr()
+
+
+_scratch = _Scratch()
+_forked = False
+
+
+def _note_fork() -> None:
+    global _forked
+    _forked = True
+
+
+# A forked child has none of OpenMP's threads, and would wait for them for ever.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
+
+
+def launch(chains: Sequence[bytes], extra_scratch: int = 0) -> None:
+    """Run the chains. Each has PRODUCT_SCRATCH floats of scratch, then `extra_scratch` more."""
+    threads = torch.get_num_threads() if len(chains) > 1 and not _forked else 1
+    share = PRODUCT_SCRATCH + padded(extra_scratch)
+    needed = share * min(threads, len(chains))
+    if _scratch.floats < needed:
+        _scratch.grow(needed)
+    job = bytearray(_HEADER.pack(0, _scratch.start, share * FLOAT_BYTES, len(chains)))
+    for chain in chains:
+        job += _WORD.pack(len(chain) // _WORD.size) + chain
+    _runner()(ctypes.addressof(ctypes.c_char.from_buffer(job)), threads)
+
+
+@cache
+def _runner() -> Callable[[int, int], None]:
+    entry = load("jobs.work").address
+    work = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(entry)
+    # Sharing torch's OpenMP threads keeps two pools from spinning against each other.
+    parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    if parallel is None:
+        return lambda job, _threads: work(job)
+    parallel.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint
+    parallel.restype = None
+    return lambda job, threads: parallel(entry, job, threads, 0) if threads > 1 else work(job)
+
+
+def threads_for(work: int) -> int:
+    """How many threads to share this many multiply-adds among. Each costs time to set up."""
+    return min(torch.get_num_threads(), math.isqrt(2 * work // _WORK_PER_THREAD) or 1)
+
+
+def share_sequences(level: Level, parts: int) -> list[tuple[int, int]]:
+    """At most `parts` ranges of sequences, with about the same number of rows in each."""
+    if parts == 1 or level.count == 1:
+        return [(0, level.count)]
+    twice_middles = level.offsets[:-1] + level.offsets[1:]
+    cuts = twice_middles.searchsorted([2 * level.total * i // parts for i in range(1, parts)])
+    return list(pairwise(sorted({0, *cuts.tolist(), level.count})))
+
+
+def launch_sequences(
+    routine: Routine, level: Level, work_per_row: int, width: int, *arguments: float
+) -> None:
+    """Share out `routine(offsets, first, last, width, *arguments)`, with a row of extra scratch."""
+    offsets = level.offsets.ctypes.data
+    ranges = share_sequences(level, threads_for(level.total * work_per_row))
+    launch([routine.call(offsets, *span, width, *arguments) for span in ranges], width)
+
+
+def padded(count: int) -> int:
+    return -(-count // ALIGNMENT) * ALIGNMENT
+
+
+def address(tensor: Tensor | None, offset: int = 0) -> int:
+    """Where the float at `offset` lies, or null for no tensor."""
+    return 0 if tensor is None else tensor.data_ptr() + offset * FLOAT_BYTES
+
+
+def contiguous(tensor: Tensor | None) -> Tensor | None:
+    return None if tensor is None else tensor.contiguous()

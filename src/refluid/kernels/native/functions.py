@@ -1,0 +1,70 @@
+"""Elementary functions of vectors. They are good to a few float32 ulps, and pass NaN on."""
+
+import math
+
+from refluid.kernels import launch
+from refluid.kernels.native.toolchain import Floats, helper
+from refluid.kernels.native.vectors import (
+    LANES,
+    Vector,
+    full,
+    load,
+    low_bits_as_exponent,
+    store,
+    where,
+)
+
+_LN2 = math.log(2)
+# Adding this rounds to an integer, and leaves it in the low bits as a biased exponent.
+_ROUNDER = 1.5 * 2**23 + 127
+
+
+@helper
+def _exp_parts(x: Vector) -> tuple[Vector, Vector]:
+    """A power of two and a small `rest`, such that `exp(x) = power * (1 + rest)`."""
+    x = where(x > 87.0, 87.0, x)
+    x = where(full(-87.0) > x, -87.0, x)
+    rounded = x * (1 / _LN2) + _ROUNDER
+    r = x - (rounded - _ROUNDER) * _LN2
+    series = 1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720 + r * (1 / 5040)))))
+    return low_bits_as_exponent(rounded), r + r * r * series
+
+
+@helper
+def exp(x: Vector) -> Vector:
+    power, rest = _exp_parts(x)
+    return power + power * rest
+
+
+@helper
+def sigmoid(x: Vector) -> Vector:
+    return 1.0 / (1.0 + exp(0.0 - x))
+
+
+@helper
+def tanh(x: Vector) -> Vector:
+    power, rest = _exp_parts(x + x)
+    grown = power * rest + (power - 1.0)  # exp(2x) - 1, which keeps its digits near zero
+    return grown / (grown + 2.0)
+
+
+@helper
+def copy(target: Floats, source: Floats, count: int) -> None:
+    for j in range(0, count, LANES):
+        store(target + j, load(source + j, count - j), count - j)
+
+
+@helper
+def clear(target: Floats, count: int) -> None:
+    for j in range(count):
+        target[j] = 0.0
+
+
+@helper
+def add_to(target: Floats, source: Floats, count: int) -> None:
+    for j in range(0, count, LANES):
+        left = count - j
+        store(target + j, load(target + j, left) + load(source + j, left), left)
+
+
+padded = helper(launch.padded)

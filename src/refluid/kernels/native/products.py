@@ -1,0 +1,186 @@
+"""Matrix products.
+
+The right factor is packed: cut into panels of PANEL columns, each stored row after row, so that
+the panel of column `n` starts at `n * depth`. Parameters called `_row` and `_step` are the strides
+between a matrix's rows and along them.
+"""
+
+from refluid.kernels.launch import BLOCK, BLOCK_DEPTH, STRIP
+from refluid.kernels.native.functions import clear, sigmoid, tanh
+from refluid.kernels.native.tiles import PANEL, TILE_ROWS, multiply_tile, transpose_square
+from refluid.kernels.native.toolchain import Floats, helper, routine
+from refluid.kernels.native.vectors import LANES, full, load, store, where
+
+_RELU, _TANH = 1, 2  # places in ACTIVATIONS
+
+
+@routine
+def pack(
+    scratch: Floats, panels: Floats, b: Floats, b_row: int, b_step: int, depth: int, width: int
+) -> None:
+    """Pack a matrix that has a stride of 1 along one of its axes."""
+    if b_step == 1:
+        for k in range(depth):
+            for n in range(0, width, LANES):
+                line = load(b + (k * b_row + n), width - n)
+                store(panels + (_start(n, depth) + k * PANEL), line, LANES)
+        return
+    for n in range(0, width, LANES):
+        target, source = panels + _start(n, depth), b + n * b_step
+        squared = depth - depth % LANES if n + LANES <= width else 0
+        for k in range(0, squared, LANES):
+            transpose_square(target + k * PANEL, source + k, b_step)
+        for k in range(squared, depth):
+            store(target + k * PANEL, 0.0, LANES)
+            for lane in range(min(LANES, width - n)):
+                target[k * PANEL + lane] = source[lane * b_step + k]
+
+
+@helper
+def _start(column: int, depth: int) -> int:
+    return (column - column % PANEL) * depth + column % PANEL
+
+
+@routine
+def multiply_block(
+    scratch: Floats,
+    c: Floats,
+    c_row: int,
+    a: Floats,
+    a_row: int,
+    a_step: int,
+    panels: Floats,
+    panel_depth: int,
+    initial: Floats,
+    initial_row: int,
+    rows: int,
+    depth: int,
+    width: int,
+) -> None:
+    """`c = initial + a @ panels`, for panels that fit the second-level cache."""
+    for m in range(0, rows, TILE_ROWS):
+        for n in range(0, width, PANEL):
+            multiply_tile(
+                c + (m * c_row + n),
+                c_row,
+                a + m * a_row,
+                a_row,
+                a_step,
+                panels + n * panel_depth,
+                initial + (m * initial_row + n),
+                initial_row,
+                min(TILE_ROWS, rows - m),
+                depth,
+                min(PANEL, width - n),
+            )
+
+
+@routine
+def multiply(
+    scratch: Floats,
+    c: Floats,
+    c_row: int,
+    a: Floats,
+    a_row: int,
+    a_step: int,
+    b: Floats,
+    b_row: int,
+    b_step: int,
+    initial: Floats,
+    initial_row: int,
+    rows: int,
+    depth: int,
+    width: int,
+    activation: int,
+) -> None:
+    """`c = activation(initial + a @ b)`. A `b_step` of 0 says that `b` is already packed.
+
+    `initial` is null, or a bias with an `initial_row` of 0, or a matrix, which may be `c` itself.
+    """
+    block_depth = _even_share(depth, BLOCK_DEPTH, LANES)
+    block_width = _even_share(width, BLOCK // max(block_depth, 64) // PANEL * PANEL, PANEL)
+    strip = scratch + BLOCK
+    zeros = strip + STRIP * BLOCK_DEPTH
+    if not initial:
+        clear(zeros, min(block_width, width))
+    for n in range(0, width, block_width):
+        wide = min(block_width, width - n)
+        for k in range(0, depth, block_depth):
+            deep = min(block_depth, depth - k)
+            panels, panel_depth = b + (n * depth + k * PANEL), depth
+            if b_step:
+                panels, panel_depth = scratch, deep
+                pack(scratch, panels, b + (k * b_row + n * b_step), b_row, b_step, deep, wide)
+            start, start_row = c + n, c_row
+            if k == 0:
+                start, start_row = (initial + n, initial_row) if initial else (zeros, 0)
+            for m in range(0, rows, STRIP):
+                tall = min(STRIP, rows - m)
+                out, left = c + (m * c_row + n), a + (m * a_row + k * a_step)
+                left_step = 1
+                if a_step != 1:
+                    _gather_strip(strip, left, a_step, tall, deep)
+                    left, left_step = strip, STRIP
+                multiply_block(
+                    scratch,
+                    out,
+                    c_row,
+                    left,
+                    a_row,
+                    left_step,
+                    panels,
+                    panel_depth,
+                    start + m * start_row,
+                    start_row,
+                    tall,
+                    deep,
+                    wide,
+                )
+                if activation and k + deep == depth:
+                    _activate(out, c_row, tall, wide, activation)
+
+
+@helper
+def _even_share(total: int, most: int, multiple: int) -> int:
+    """The size of the fewest equal parts of at most `most`, rounded up to a multiple."""
+    parts = (total + most - 1) // most
+    return (total + parts * multiple - 1) // (parts * multiple) * multiple
+
+
+@helper
+def _gather_strip(strip: Floats, a: Floats, a_step: int, rows: int, depth: int) -> None:
+    """Copy rows of a transposed matrix together: in place, they would evict one another."""
+    for k in range(depth):
+        for m in range(0, rows, LANES):
+            store(strip + (k * STRIP + m), load(a + (k * a_step + m), rows - m), LANES)
+
+
+@helper
+def _activate(c: Floats, c_row: int, rows: int, width: int, activation: int) -> None:
+    for m in range(rows):
+        for n in range(0, width, LANES):
+            x = load(c + (m * c_row + n), width - n)
+            if activation == _RELU:
+                x = where(full(0.0) > x, 0.0, x)
+            else:
+                x = tanh(x) if activation == _TANH else sigmoid(x)
+            store(c + (m * c_row + n), x, width - n)
+
+
+@helper
+def apply_weight(
+    scratch: Floats,
+    c: Floats,
+    a: Floats,
+    stride: int,
+    panels: Floats,
+    initial: Floats,
+    initial_row: int,
+    rows: int,
+    depth: int,
+    width: int,
+) -> None:
+    """`c = initial + a @ panels`, where `c` and `a` have the same stride between rows."""
+    multiply(
+        scratch, c, stride, a, stride, 1, panels, 0, 0, initial, initial_row, rows, depth, width, 0
+    )

@@ -1,0 +1,267 @@
+"""The tuned path that the GRU and the LSTM share.
+
+A layer is one or more *ways* over the same rows: usually one, or a forward and a reverse one. Each
+thread takes a way, or a range of its sequences, through the input projection and every time step.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from refluid.errors import EnforceNotMet
+from refluid.ir import Level
+from refluid.kernels.checks import check_rows, check_shape, check_size, matrix_shape
+from refluid.kernels.dispatch import on_tape, tunable
+from refluid.kernels.launch import (
+    STRIP,
+    Routine,
+    address,
+    contiguous,
+    launch,
+    padded,
+    share_sequences,
+    threads_for,
+)
+from refluid.kernels.products import (
+    MULTIPLY,
+    Packed,
+    Weight,
+    multiply,
+    operand,
+    pack_matrices,
+    product_shape,
+)
+
+
+class Cell(NamedTuple):
+    """A kind of recurrence."""
+
+    forward: Routine
+    backward: Routine
+    blocks: tuple[int, ...]  # the widths, in gates, of the matrices that its weight holds in turn
+    states: int
+    packed: type[Packed]
+
+    def matrices(self, weight: Tensor) -> list[Tensor]:
+        size = weight.shape[0]
+        parts = weight.reshape(-1).split([gates * size * size for gates in self.blocks])
+        return [part.view(size, gates * size) for part, gates in zip(parts, self.blocks)]
+
+
+class Way(NamedTuple):
+    """One recurrence of a layer."""
+
+    weight: Tensor
+    bias: Tensor | None
+    h0: Tensor | None
+    c0: Tensor | None
+    input_weight: Tensor | None
+    input_bias: Tensor | None
+    packed: Any  # `weight` and `input_weight` as they were given, which may be packed
+    packed_input: Weight | None
+    reverse: bool
+    variant: bool  # a GRU's origin mode, or an LSTM's peepholes
+
+
+WAY_TENSORS = 6  # the leading fields of a Way
+
+
+def check_way(x: Tensor, way: Way, level: Level, size: int, width: int, biases: int) -> None:
+    """Check a way that has a cell of `size`, `width` gate values and `biases` bias values."""
+    if way.input_weight is None:
+        rows, given = matrix_shape("the input", x)
+        check_size("the input bias", way.input_bias, 0)
+    else:
+        rows, _, given = product_shape(x, way.input_weight, way.input_bias)
+    state_size, columns = matrix_shape("the weight", way.weight)
+    if columns != width or given != width:
+        raise EnforceNotMet(
+            f"a recurrence of size {size} needs {width} columns in its weight and its input, "
+            f"but they have {columns} and {given}"
+        )
+    check_rows(level, rows)
+    check_size("the bias", way.bias, biases)
+    check_shape("h0", way.h0, level.count, state_size)
+    check_shape("c0", way.c0, level.count, size)
+
+
+def recur(cell: Cell, x: Tensor, ways: Sequence[Way], level: Level) -> Sequence[Tensor] | None:
+    """Each state of checked ways, by row and side by side. None if they need the plain twin."""
+    tensors = [tensor for way in ways for tensor in way[:WAY_TENSORS]]
+    shapes = {way.weight.shape for way in ways}
+    if len(shapes) != 1 or not (x.numel() and ways[0].weight.numel() and tunable(x, *tensors)):
+        return None
+    if on_tape(x, *tensors):
+        return _Recurrence.apply(cell, ways, level, x, *tensors)
+    return _forward(cell, x, ways, level, keep_gates=False)[0]
+
+
+def _ranges(level: Level, ways: int, size: int, width: int) -> list[tuple[int, int]]:
+    # A step with few rows waits for memory, which makes it as slow as one with more.
+    threads = threads_for(4 * ways * level.total * size * width)
+    return share_sequences(level, -(-threads // ways))
+
+
+def _extra_scratch(size: int) -> int:
+    """Six states for each lane of a strip, and room for its sequences and a row of zeros."""
+    return 8 * STRIP * padded(size)
+
+
+def _forward(
+    cell: Cell, x: Tensor, ways: Sequence[Way], level: Level, keep_gates: bool
+) -> tuple[list[Tensor], list[Tensor]]:
+    """The states, and with `keep_gates` each way's activated gates."""
+    x = x.contiguous()
+    rows, depth = x.shape
+    size, width = ways[0].weight.shape
+    out_row = len(ways) * size
+    states = [x.new_empty(rows, out_row) for _ in range(cell.states)]
+    offsets, ranges = level.offsets.ctypes.data, _ranges(level, len(ways), size, width)
+    chains, all_gates, alive = [], [], []
+    for index, way in enumerate(ways):
+        projects = way.input_weight is not None
+        gates = x.new_empty(rows, width) if projects or keep_gates else x
+        panels = (
+            way.packed.panels
+            if type(way.packed) is cell.packed
+            else pack_matrices(cell.matrices(way.weight))
+        )
+        given = panels, contiguous(way.bias), contiguous(way.h0), contiguous(way.c0)
+        arguments = (
+            *(size, way.reverse, way.variant, *map(address, given)),
+            *(address(states[0], index * size), address(states[-1], index * size), out_row),
+            *(gates.data_ptr() if keep_gates else 0, (gates if projects else x).data_ptr()),
+        )
+        for first, last in ranges:
+            chain = cell.forward.call(offsets, first, last, *arguments)
+            if way.packed_input is not None:
+                weight, bias = operand(way.packed_input), contiguous(way.input_bias)
+                top, bottom = level.offsets.item(first), level.offsets.item(last)
+                projection = MULTIPLY.call(
+                    *(address(gates, top * width), width, address(x, top * depth), depth, 1),
+                    *(weight[0].data_ptr(), *weight[1:], address(bias), 0),
+                    *(bottom - top, depth, width, 0),
+                )
+                chain = projection + chain
+                alive.append((weight, bias))
+            chains.append(chain)
+        all_gates.append(gates)
+        alive.append(given)
+    launch(chains, _extra_scratch(size))
+    return states, all_gates
+
+
+class _Recurrence(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, cell: Cell, ways: Sequence[Way], level: Level, x: Tensor, *tensors: Tensor | None
+    ) -> tuple[Tensor, ...]:
+        states, gates = _forward(cell, x, ways, level, keep_gates=True)
+        ctx.cell, ctx.level = cell, level
+        ctx.options = [way[WAY_TENSORS:] for way in ways]
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(x, states[0], states[-1], *gates, *tensors)
+        return tuple(states)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, *d_states: Tensor | None) -> tuple[Tensor | None, ...]:
+        x, hidden, memory, *rest = ctx.saved_tensors
+        count = len(ctx.options)
+        ways = [
+            Way(*tensors, *options) for tensors, options in zip(_by_way(rest[count:]), ctx.options)
+        ]
+        steps = _backward(ctx.cell, ways, ctx.level, (hidden, memory), rest[:count], d_states)
+        d_x, grads = None, []
+        for way, step, needed in zip(ways, steps, _by_way(ctx.needs_input_grad[4:])):
+            grads += _parameter_gradients(ctx.cell, x, way, step, needed)
+            if not ctx.needs_input_grad[3]:
+                continue
+            if way.input_weight is not None:
+                d_x = multiply(step.d_gates, way.input_weight.t(), onto=d_x)
+            else:
+                d_x = step.d_gates if d_x is None else d_x.add_(step.d_gates)
+        return None, None, None, d_x, *grads
+
+
+def _by_way(items: Sequence[Any]) -> list[Sequence[Any]]:
+    return [items[start : start + WAY_TENSORS] for start in range(0, len(items), WAY_TENSORS)]
+
+
+class _Steps(NamedTuple):
+    """What going back through a way's time steps gives."""
+
+    d_gates: Tensor
+    d_biases: Tensor  # a row for each range of sequences
+    d_h0: Tensor | None
+    d_c0: Tensor | None
+    factors: Tensor  # side by side, what each matrix of the weight was multiplied by
+
+
+def _backward(
+    cell: Cell,
+    ways: Sequence[Way],
+    level: Level,
+    states: Sequence[Tensor],
+    all_gates: Sequence[Tensor],
+    d_states: Sequence[Tensor | None],
+) -> list[_Steps]:
+    size, width = ways[0].weight.shape
+    d_hidden = torch.zeros_like(states[0]) if d_states[0] is None else d_states[0].contiguous()
+    d_memory = contiguous(d_states[-1]) if cell.states > 1 else None
+    offsets, ranges = level.offsets.ctypes.data, _ranges(level, len(ways), size, width)
+    chains, results, alive = [], [], []
+    for index, (way, gates) in enumerate(zip(ways, all_gates)):
+        panels = pack_matrices([matrix.t() for matrix in cell.matrices(way.weight)])
+        given = panels, contiguous(way.bias), contiguous(way.h0), contiguous(way.c0)
+        steps = _Steps(
+            torch.empty_like(gates),
+            gates.new_zeros(len(ranges), padded(2 * width)),
+            None if way.h0 is None else gates.new_empty(level.count, size),
+            None if way.c0 is None else gates.new_empty(level.count, size),
+            gates.new_empty(level.total, len(cell.blocks) * size),
+        )
+        column = index * size
+        for (first, last), d_bias in zip(ranges, steps.d_biases):
+            call = cell.backward.call(
+                *(offsets, first, last, size, way.reverse, way.variant, *map(address, given)),
+                *(address(states[0], column), address(states[1], column), len(ways) * size),
+                *(address(gates), address(d_hidden, column), address(d_memory, column)),
+                *map(address, steps._replace(d_biases=d_bias)),
+            )
+            chains.append(call)
+        results.append(steps)
+        alive.append(given)
+    launch(chains, _extra_scratch(size))
+    return results
+
+
+def _parameter_gradients(
+    cell: Cell, x: Tensor, way: Way, steps: _Steps, needed: Sequence[bool]
+) -> list[Tensor | None]:
+    """The gradients of a way's tensors, in their order."""
+    size = way.weight.shape[0]
+    d_bias = steps.d_biases.sum(0)
+
+    def of_weight() -> Tensor:
+        parts = steps.d_gates.split([gates * size for gates in cell.blocks], dim=1)
+        pairs = zip(steps.factors.split(size, dim=1), parts)
+        blocks = [multiply(factor.t(), part).view(-1) for factor, part in pairs]
+        return torch.cat(blocks).view(way.weight.shape)
+
+    def of_bias(bias: Tensor | None) -> Tensor | None:
+        return None if bias is None else d_bias[: bias.numel()].view(bias.shape).clone()
+
+    d_weight = of_weight() if needed[0] else None
+    d_input_weight = multiply(x.t(), steps.d_gates) if needed[4] else None
+    return [
+        d_weight,
+        of_bias(way.bias),
+        steps.d_h0,
+        steps.d_c0,
+        d_input_weight,
+        of_bias(way.input_bias),
+    ]

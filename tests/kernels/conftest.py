@@ -1,0 +1,26 @@
+import pytest
+import torch
+
+from refluid import kernels
+from refluid.kernels import launch, products
+
+
+@pytest.fixture(autouse=True)
+def _small_inputs_take_every_path(monkeypatch):
+    """Even a small input runs native code, on an awkward number of threads."""
+    monkeypatch.setattr(launch, "_WORK_PER_THREAD", 100)
+    monkeypatch.setattr(products, "_SMALLEST", 0)
+    monkeypatch.setattr(products, "_SMALLEST_ON_TAPE", 0)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(3)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture(params=["tuned", "twin"])
+def both_paths(request):
+    if request.param == "tuned":
+        yield
+    else:
+        with kernels.plain_twins():
+            yield
