@@ -16,9 +16,10 @@ _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, E
 @contextmanager
 def reading(path: StrPath, *more_damage: type[Exception]) -> Iterator[None]:
     """Report a damaged file by its path."""
+    damage: tuple[type[Exception], ...] = (*_DAMAGE, *more_damage)
     try:
         yield
-    except (*_DAMAGE, *more_damage) as error:
+    except damage as error:
         cause = str(error).partition("\n")[0].rstrip(":.")
         raise FormatError(
             f"{path} is damaged or of another kind ({cause}). Replace it, or delete it to "

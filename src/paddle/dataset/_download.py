@@ -1,5 +1,6 @@
 """Fetching one file through pooch, with a progress bar."""
 
+import contextlib
 from pathlib import Path
 
 import pooch
@@ -21,9 +22,13 @@ def retrieve(url: str, path: Path, md5sum: str | None) -> None:
                     path=path.parent,
                     downloader=pooch.HTTPDownloader(progressbar=bar, chunk_size=1 << 16),
                 )
-            return
         except (OSError, ValueError) as error:  # ValueError is a wrong checksum
             failure = error
+        else:
+            # pooch leaves the file private, but a cache may be shared.
+            with contextlib.suppress(OSError):
+                path.chmod(path.parent.stat().st_mode & 0o666)
+            return
     raise RuntimeError(
         f"Cannot download {url} ({ATTEMPTS} attempts). Get that file elsewhere and save it as\n"
         f"  {path}\nThe last attempt ended with: {failure}"

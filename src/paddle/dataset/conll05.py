@@ -61,6 +61,8 @@ def fetch() -> None:
 def load_dict(filename: str) -> dict[str, int]:
     """Give each word in a file the number of its line, from 0."""
     words = lines(Path(filename).read_bytes(), filename)
+    if not words:
+        raise FormatError(f"{filename} is empty")
     return {word.strip(): index for index, word in enumerate(words)}
 
 

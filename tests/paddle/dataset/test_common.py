@@ -48,6 +48,7 @@ def test_a_download_shows_progress_and_is_kept(server, home, capsys, replies):
     paths = [common.download(server.url, "set", MD5) for _ in range(2)]
     assert paths == [str(home / "set" / "set%2Ffile.bin")] * 2
     assert Path(paths[0]).read_bytes() == CONTENT
+    assert os.stat(paths[0]).st_mode == os.stat(stand_in_data.put(home / "plain", "")).st_mode
     assert server.replies == ["never asked for"]
     printed = capsys.readouterr()
     assert "kB" in printed.err

@@ -96,6 +96,8 @@ def test_conll05_refuses_damaged_roles(home, old, new, cause):
 def test_a_dictionary_saved_on_windows(tmp_path):
     path = stand_in_data.put(tmp_path / "words", "\ufeff<unk>\r\ncafé\r\n\r\n")
     assert conll05.load_dict(path) == {"<unk>": 0, "café": 1}
+    with pytest.raises(FormatError, match="is empty"):
+        conll05.load_dict(stand_in_data.put(tmp_path / "words", ""))
 
 
 def test_wmt14(home):
