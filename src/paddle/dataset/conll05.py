@@ -40,11 +40,8 @@ def test() -> Reader:
 
 def get_dict() -> tuple[dict[str, int], dict[str, int], dict[str, int]]:
     """The ids of words, of predicates and of labels."""
-    return (
-        load_dict(common.download(WORDDICT_URL, "conll05st", WORDDICT_MD5)),
-        load_dict(common.download(VERBDICT_URL, "conll05st", VERBDICT_MD5)),
-        load_label_dict(common.download(TRGDICT_URL, "conll05st", TRGDICT_MD5)),
-    )
+    words, predicates, labels = _dictionary_files()
+    return load_dict(words), load_dict(predicates), load_label_dict(labels)
 
 
 def get_embedding() -> str:
@@ -54,8 +51,14 @@ def get_embedding() -> str:
 
 def fetch() -> None:
     """Download the corpus, its dictionaries and the word vectors."""
-    test()
+    common.download(DATA_URL, "conll05st", DATA_MD5)
+    _dictionary_files()
     get_embedding()
+
+
+def _dictionary_files() -> list[str]:
+    sources = (WORDDICT_URL, WORDDICT_MD5), (VERBDICT_URL, VERBDICT_MD5), (TRGDICT_URL, TRGDICT_MD5)
+    return [common.download(url, "conll05st", md5) for url, md5 in sources]
 
 
 def load_dict(filename: str) -> dict[str, int]:
