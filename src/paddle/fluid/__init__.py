@@ -6,6 +6,7 @@ from paddle.fluid import (
     executor,
     framework,
     initializer,
+    io,
     layers,
     lod_tensor,
     param_attr,
@@ -33,6 +34,7 @@ from paddle.fluid.framework import (
     program_guard,
 )
 from paddle.fluid.input import data, embedding
+from paddle.fluid.io import load, load_program_state, save, set_program_state
 from paddle.fluid.lod_tensor import create_lod_tensor, create_random_int_lodtensor
 from paddle.fluid.param_attr import ParamAttr
 from paddle.fluid.places import cpu_places, cuda_places, is_compiled_with_cuda

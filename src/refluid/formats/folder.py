@@ -65,6 +65,12 @@ class SavedFolder:
         self.path = Path(folder)
         self._pending = set(_pending_names(self.path))
 
+    def names(self) -> list[str]:
+        """Every file, those in subfolders included."""
+        found = {path.relative_to(self.path) for path in self.path.rglob("*") if path.is_file()}
+        visible = (name for name in found if RESERVED_PREFIX not in name.as_posix())
+        return sorted(name.as_posix() for name in self._pending.union(visible))
+
     def exists(self, name: str) -> bool:
         return os.path.isfile(self._locate(name))
 

@@ -21,6 +21,8 @@ class Scope:
 
     def __init__(self, parent: "Scope | None" = None) -> None:
         self.cells: dict[str, LoDTensor] = {}
+        # For each weight of a loaded inference model: that model, and the cell's stamp then.
+        self.loaded_from: dict[str, tuple[str, int]] = {}
         self._parent = parent
 
     def find_cell(self, name: str) -> LoDTensor | None:

@@ -2,6 +2,9 @@
 
 from paddle.fluid.core import op_proto_and_checker_maker
 from paddle.fluid.core.descriptions import VarDesc
+from paddle.fluid.core.paddle_tensor import PaddleBuf, PaddleDType, PaddleTensor
+from paddle.fluid.core.predictor import AnalysisPredictor, ZeroCopyTensor, create_paddle_predictor
+from paddle.fluid.core.predictor_config import AnalysisConfig, NativeConfig
 from paddle.fluid.places import (
     CPUPlace,
     CUDAPinnedPlace,

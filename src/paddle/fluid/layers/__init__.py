@@ -1,6 +1,8 @@
 """Every layer. The code is in files by subject, each of which lists its layers in `__all__`."""
 
 from paddle.fluid.layers.arithmetic import *
+from paddle.fluid.layers.crf import *
 from paddle.fluid.layers.dense import *
+from paddle.fluid.layers.recurrent import *
 from paddle.fluid.layers.sequence import *
 from paddle.fluid.layers.variables import *

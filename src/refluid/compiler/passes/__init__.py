@@ -6,12 +6,14 @@ from refluid.compiler.graph import Graph
 from refluid.compiler.passes.constants import hoist_constants
 from refluid.compiler.passes.linear import fuse_linear
 from refluid.compiler.passes.packing import pack_weights
+from refluid.compiler.passes.recurrences import fuse_recurrences
 
 Pass = Callable[[Graph], None]
 
 # The passes that only make a plan faster, in the order that they run. Any can be switched off.
 REWRITES: list[Pass] = [
     fuse_linear,
+    fuse_recurrences,
     pack_weights,
 ]
 PASS_NAMES = frozenset(each.__name__ for each in [*REWRITES, hoist_constants])

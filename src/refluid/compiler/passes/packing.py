@@ -1,24 +1,30 @@
 """Lays out weights for the product kernel, once and not on every run."""
 
-from refluid.compiler.graph import Graph, Node, Value, make_node
+from functools import partial
+
+from refluid.compiler.graph import Graph, Node, Value, make_node, mapped
 
 # For each operator: the inputs that hold weights, and the operator that packs each.
 PACKERS: dict[str, dict[str, str]] = {
     "fc": {"W": "pack_weight"},
+    "gru_layer": {"Weight": "pack_gru_weight", "InputWeight": "pack_weight"},
+    "lstm_layer": {"Weight": "pack_weight", "InputWeight": "pack_weight"},
 }
 
 
 def pack_weights(graph: Graph) -> None:
     """Pack the weights that the plan only reads. `hoist_constants` then keeps the results."""
     constant = graph.constant_state()
-    packers: dict[tuple[Value, str], Node] = {}
+    packings: dict[tuple[Value, str], Node] = {}
+
+    def packed(reader: Node, packer: str, weight: Value) -> Value:
+        if weight not in constant:
+            return weight
+        packing = make_node(packer, [weight], [weight.again()], reader.source)
+        return packings.setdefault((weight, packer), packing).output
+
     for node in graph.walk():
         for slot, packer in PACKERS.get(node.type, {}).items():
             index = node.op.input_index(slot)
-            weight = node.inputs[index]
-            if weight in constant:
-                if (weight, packer) not in packers:
-                    packing = make_node(packer, [weight], [weight.again()], node.source)
-                    packers[weight, packer] = packing
-                node.inputs[index] = packers[weight, packer].output
-    graph.nodes[:0] = packers.values()
+            node.inputs[index] = mapped(node.inputs[index], partial(packed, node, packer))
+    graph.nodes[:0] = packings.values()

@@ -1,0 +1,5 @@
+import sys
+
+from refluid.cli import main
+
+sys.exit(main())

@@ -1,0 +1,29 @@
+"""Run a script with refluid's `paddle`, even where PaddlePaddle is installed too.
+
+example:
+  refluid run train.py --epochs 3
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from refluid.activation import activate
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("script", type=Path, help="the Python file to run")
+    parser.add_argument("arguments", nargs=argparse.REMAINDER, help="the script's own arguments")
+
+
+def main(options: argparse.Namespace) -> int:
+    if not options.script.exists():
+        raise FileNotFoundError(f"there is no file {options.script}")
+    activate()
+    command = [sys.executable, "--", str(options.script), *options.arguments]
+    if os.name == "posix":
+        # The script takes this process's place, so signals and its exit status need no relay.
+        os.execv(sys.executable, command)
+    return subprocess.call(command)

@@ -1,0 +1,85 @@
+"""Moves variables between a scope and files. A load changes all of them or none."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from functools import partial
+
+import numpy as np
+import torch
+
+from refluid.errors import EnforceNotMet
+from refluid.formats.folder import SavedFolder, Writer
+from refluid.formats.tensors import LoDArray, read_combined, read_separate, write_combined
+from refluid.formats.tensors import write_tensor as write_separate
+from refluid.ir import VarDesc, VarType
+from refluid.runtime.scope import Scope
+
+_NEVER_SAVED = {VarType.FEED_MINIBATCH, VarType.FETCH_LIST, VarType.READER, VarType.RAW}
+
+
+def is_saved(var: VarDesc) -> bool:
+    """Whether a checkpoint holds the variable."""
+    return var.persistable and var.spec.kind not in _NEVER_SAVED
+
+
+def stored_tensors(scope: Scope, names: Iterable[str]) -> dict[str, LoDArray]:
+    """The variables as arrays, which share their memory where they can."""
+    tensors = {}
+    for name in names:
+        cell = scope.find_cell(name)
+        if cell is None or not cell._is_initialized():
+            raise EnforceNotMet(
+                f"cannot save {name!r}: it has no value in this scope. "
+                "Run the startup program, or load it, first."
+            )
+        tensors[name] = (cell._tensor().numpy(force=True), cell.held[1])
+    return tensors
+
+
+def tensor_files(tensors: Mapping[str, LoDArray], combined: str | None) -> dict[str, Writer]:
+    """What to save: a file for each tensor, or the one file `combined`."""
+    if combined is not None:
+        return {combined: partial(write_combined, tensors=tensors)}
+    return {
+        name: partial(write_separate, array=array, lod=lod)
+        for name, (array, lod) in tensors.items()
+    }
+
+
+def read_tensors(
+    saved: SavedFolder, variables: Iterable[VarDesc], combined: str | None
+) -> dict[str, LoDArray]:
+    """Read each variable from its own file, or all from `combined`, checked against its spec."""
+    expected = {var.name: var.spec for var in variables}
+    if combined is not None and expected:
+        with saved.open(combined) as file:
+            return read_combined(file, str(saved.path / combined), expected)
+    tensors = {}
+    for name, spec in expected.items():
+        with saved.open(name) as file:
+            tensors[name] = read_separate(file, str(saved.path / name), spec)
+    return tensors
+
+
+def install(scope: Scope, tensors: Mapping[str, LoDArray], model: str | None = None) -> None:
+    """Give the scope the arrays, which become its own. `model` names an inference model."""
+    _warn_of_replaced_model(scope, tensors)
+    values = {name: torch.from_numpy(array) for name, (array, _) in tensors.items()}
+    for name, value in values.items():
+        cell = scope.cell(name)
+        cell.hold(value, tensors[name][1])
+        if model:
+            scope.loaded_from[name] = (model, cell.stamp)
+
+
+def _warn_of_replaced_model(scope: Scope, tensors: Mapping[str, LoDArray]) -> None:
+    for name in tensors.keys() & scope.loaded_from.keys():
+        model, stamp = scope.loaded_from[name]
+        cell = scope.cell(name)
+        if cell.stamp == stamp and not np.array_equal(cell, tensors[name][0], equal_nan=True):
+            warnings.warn(
+                f"this load replaces parameters, such as {name!r}, of the model loaded from "
+                f"{model}. To keep both, load each in its own fluid.scope_guard(fluid.Scope()).",
+                stacklevel=4,
+            )
+            return

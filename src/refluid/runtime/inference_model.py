@@ -1,0 +1,96 @@
+"""A saved inference model: a program with its inputs, its outputs and its weights."""
+
+import io
+from dataclasses import dataclass
+from pathlib import Path
+
+from refluid.errors import FormatError
+from refluid.formats.folder import saved_folder
+from refluid.formats.paths import StrPath
+from refluid.formats.pickles import decode_pickled_model, is_pickle
+from refluid.formats.program import decode_program
+from refluid.formats.tensors import LoDArray, read_combined
+from refluid.ir import OpDesc, ProgramDesc, VarDesc, VarSpec, VarType
+from refluid.runtime.checkpoints import is_saved, read_tensors
+
+MODEL_FILE = "__model__"
+_FILE_OPERATORS = {"save", "save_combine", "load", "load_combine"}
+
+
+@dataclass
+class InferenceModel:
+    program: ProgramDesc
+    feeds: list[str]
+    fetches: list[str]
+    tensors: dict[str, LoDArray]
+
+    @classmethod
+    def read(
+        cls, folder: StrPath, model_file: str = MODEL_FILE, params_file: str | None = None
+    ) -> "InferenceModel":
+        """Read a folder, whose weights are in a file each or all in `params_file`."""
+        with saved_folder(folder) as saved:
+            model = cls.decode(saved.read(model_file), str(Path(folder, model_file)))
+            model.tensors = read_tensors(saved, model.weights(), params_file)
+        return model
+
+    @classmethod
+    def read_files(cls, model_path: StrPath, params_path: StrPath) -> "InferenceModel":
+        """Read a program file and a combined parameter file, wherever each is."""
+        first, second = Path(model_path), Path(params_path)
+        if first.parent == second.parent:
+            return cls.read(first.parent, first.name, second.name)
+        with saved_folder(first.parent) as saved:
+            model = cls.decode(saved.read(first.name), str(first))
+        with saved_folder(second.parent) as saved:
+            model.tensors = read_tensors(saved, model.weights(), second.name)
+        return model
+
+    @classmethod
+    def from_bytes(cls, program: bytes, params: bytes) -> "InferenceModel":
+        model = cls.decode(program, "the model")
+        expected = {var.name: var.spec for var in model.weights()}
+        model.tensors = read_combined(io.BytesIO(params), "the parameters", expected)
+        return model
+
+    @classmethod
+    def decode(cls, data: bytes, source: str) -> "InferenceModel":
+        """The model in a `__model__` file, without its weights."""
+        if is_pickle(data):
+            program, feeds, fetches = decode_pickled_model(data, source)
+        else:
+            program = decode_program(data, source)
+            feeds, fetches = ports(program, "feed"), ports(program, "fetch")
+        for name in (*feeds, *fetches):
+            if name not in program.blocks[0].vars:
+                raise FormatError(f"{source} does not declare its input or output {name!r}")
+        for _, op in program.walk():
+            if op.type in _FILE_OPERATORS:
+                raise FormatError(f"{source} has the operator {op.type}: a model may not use files")
+        return cls(program, feeds, fetches, {})
+
+    def weights(self) -> list[VarDesc]:
+        return [var for var in self.program.all_vars() if is_saved(var)]
+
+
+def ports(program: ProgramDesc, kind: str) -> list[str]:
+    """The names that a program's "feed" or "fetch" operators give, in order."""
+    ops = [op for op in program.blocks[0].ops if op.type == kind]
+    ops.sort(key=lambda op: column if isinstance(column := op.attrs.get("col"), int) else 0)
+    return [name for op in ops for name in (op.output_names if kind == "feed" else op.input_names)]
+
+
+def add_ports(program: ProgramDesc, feeds: list[str], fetches: list[str]) -> None:
+    """Record a model's inputs and outputs, in place of any that it had."""
+    block = program.blocks[0]
+    for name, kind in (("feed", VarType.FEED_MINIBATCH), ("fetch", VarType.FETCH_LIST)):
+        block.vars[name] = VarDesc(name, VarSpec(kind=kind), persistable=True)
+    inputs = [
+        OpDesc("feed", {"X": ["feed"]}, {"Out": [n]}, {"col": i}) for i, n in enumerate(feeds)
+    ]
+    outputs = [
+        OpDesc("fetch", {"X": [n]}, {"Out": ["fetch"]}, {"col": i}) for i, n in enumerate(fetches)
+    ]
+    others = (op for op in block.ops if op.type not in ("feed", "fetch"))
+    block.ops = [*reversed(inputs), *others, *outputs]
+    program.touch()
