@@ -1,0 +1,46 @@
+"""Users have files like those in `stored/`. Add to that folder, but never rewrite a file in it."""
+
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+
+from formats import samples
+from refluid.formats import pickles, recordio, tensors, v2_tar
+from refluid.formats.folder import open_saved, save_files, saved_folder
+from refluid.formats.program import decode_program
+
+STORED = Path(__file__).parent / "stored"
+
+READERS = {
+    "program.pdmodel": (
+        lambda file, name: asdict(decode_program(file.read(), name)),
+        asdict(samples.program()),
+    ),
+    "words.tensor": (tensors.read_separate, samples.WORDS),
+    "combined.tensors": (
+        lambda file, name: tensors.read_combined(file, name, dict.fromkeys(samples.TENSORS)),
+        samples.TENSORS,
+    ),
+    "sparse.rows": (tensors.read_selected_rows, samples.SPARSE),
+    "state.pdparams": (pickles.read_state, samples.STATE),
+    "plain.recordio": (lambda *file: list(recordio.read_batches(*file)), samples.BATCHES),
+    "snappy.recordio": (lambda *file: list(recordio.read_batches(*file)), samples.BATCHES),
+    "parameters.tar": (lambda *file: list(v2_tar.read_tar(*file).values()), samples.PARAMETERS),
+}
+
+
+@pytest.mark.parametrize("name", samples.files())
+def test_a_stored_file_still_opens(name):
+    read, expected = READERS[name]
+    with open_saved(STORED, name) as file:
+        assert samples.exact(read(file, name)) == samples.exact(expected)
+
+
+def test_a_stored_interrupted_save_still_opens_and_finishes(tmp_path):
+    folder = shutil.copytree(STORED / "interrupted", tmp_path / "checkpoint")
+    with saved_folder(folder) as saved:
+        assert [saved.read(name) for name in "ab"] == [b"new a", b"new b"]
+    save_files(folder, {})
+    assert {p.name: p.read_bytes() for p in folder.iterdir()} == {"a": b"new a", "b": b"new b"}
