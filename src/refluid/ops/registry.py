@@ -125,7 +125,9 @@ class OpDef:
         parameters = inspect.signature(self.infer).parameters.values()
         named = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
         taken = {attribute.parameter for attribute in self.attributes.values()}
-        return len(parameters) - len(named), [name for name in named if name in taken]
+        takes_all = any(p.kind is p.VAR_POSITIONAL for p in parameters)
+        count = len(self.inputs) if takes_all else len(parameters) - len(named)
+        return count, [name for name in named if name in taken]
 
     def _settled(self, slot: Slot, spec: SlotSpecs, inputs: Sequence[SlotSpecs]) -> Any:
         """Rules deal in shapes and types. LoD level and sparsity follow from the declaration."""
