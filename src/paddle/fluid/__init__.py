@@ -2,6 +2,7 @@
 
 from paddle.fluid import (
     backward,
+    clip,
     core,
     executor,
     framework,
@@ -9,6 +10,8 @@ from paddle.fluid import (
     io,
     layers,
     lod_tensor,
+    metrics,
+    optimizer,
     param_attr,
     regularizer,
     unique_name,

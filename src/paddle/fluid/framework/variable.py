@@ -152,6 +152,7 @@ class Parameter(Variable):
         self.optimize_attr: dict[str, Any] = kwargs.get("optimize_attr", {"learning_rate": 1.0})
         self.regularizer: Any = kwargs.get("regularizer")
         self.do_model_average: bool | None = kwargs.get("do_model_average")
+        self.gradient_clip_attr: Any = kwargs.get("gradient_clip_attr")
         self.is_distributed = False
 
     def _details(self) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from paddle.fluid.layers.arithmetic import *
 from paddle.fluid.layers.crf import *
 from paddle.fluid.layers.dense import *
+from paddle.fluid.layers.metrics import *
 from paddle.fluid.layers.recurrent import *
 from paddle.fluid.layers.sequence import *
 from paddle.fluid.layers.variables import *

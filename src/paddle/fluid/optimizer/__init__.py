@@ -1,0 +1,24 @@
+"""The optimizers, each under a long name and a short one."""
+
+from paddle.fluid.optimizer.adam import AdamaxOptimizer, AdamOptimizer, LambOptimizer
+from paddle.fluid.optimizer.adaptive import (
+    AdadeltaOptimizer,
+    AdagradOptimizer,
+    DecayedAdagradOptimizer,
+    FtrlOptimizer,
+    RMSPropOptimizer,
+)
+from paddle.fluid.optimizer.base import Optimizer
+from paddle.fluid.optimizer.descent import LarsMomentumOptimizer, MomentumOptimizer, SGDOptimizer
+
+Adadelta = AdadeltaOptimizer
+Adagrad = AdagradOptimizer
+Adam = AdamOptimizer
+Adamax = AdamaxOptimizer
+DecayedAdagrad = DecayedAdagradOptimizer
+Ftrl = FtrlOptimizer
+Lamb = LambOptimizer
+LarsMomentum = LarsMomentumOptimizer
+Momentum = MomentumOptimizer
+RMSProp = RMSPropOptimizer
+SGD = SGDOptimizer
