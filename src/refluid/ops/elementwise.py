@@ -1,4 +1,4 @@
-"""Arithmetic and comparisons between two tensors, with Fluid's broadcasting."""
+"""Arithmetic, comparisons and logic between two tensors, with Fluid's broadcasting."""
 
 from collections.abc import Callable, Sequence
 
@@ -8,6 +8,7 @@ from torch import Tensor
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec, VarType
 from refluid.kernels import SparseRows
+from refluid.ops.dtypes import booleans
 from refluid.ops.registry import operator
 from refluid.ops.rules import sizes_fit
 
@@ -104,8 +105,8 @@ def elementwise_floordiv(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
 
 @operator("X, Y -> Out", infer=broadcast, lod_from="X", no_grad=True)
 def elementwise_mod(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
-    """The remainder, with the sign of `y`."""
-    return torch.remainder(*aligned(x, y, axis))
+    """The remainder: with the sign of `y` for floats, and of `x` for integers."""
+    return (torch.remainder if x.is_floating_point() else torch.fmod)(*aligned(x, y, axis))
 
 
 def _comparison(name: str, compare: Callable[[Tensor, Tensor], Tensor]) -> None:
@@ -125,3 +126,23 @@ _comparison("less_than", torch.lt)
 _comparison("less_equal", torch.le)
 _comparison("greater_than", torch.gt)
 _comparison("greater_equal", torch.ge)
+
+
+def _combined(x: VarSpec, y: VarSpec) -> VarSpec:
+    return broadcast(booleans(x), booleans(y), axis=-1)
+
+
+def _logic(name: str, combine: Callable[[Tensor, Tensor], Tensor]) -> None:
+    @operator("X, Y -> Out", name=name, infer=_combined, lod_from="X", no_grad=True)
+    def logic(x: Tensor, y: Tensor) -> Tensor:
+        return combine(x, y)
+
+
+_logic("logical_and", torch.logical_and)
+_logic("logical_or", torch.logical_or)
+_logic("logical_xor", torch.logical_xor)
+
+
+@operator("X -> Out", infer=booleans, lod_from="X", no_grad=True)
+def logical_not(x: Tensor) -> Tensor:
+    return torch.logical_not(x)

@@ -1,9 +1,15 @@
 """Every layer. The code is in files by subject, each of which lists its layers in `__all__`."""
 
+from paddle.fluid.layers.activations import *
 from paddle.fluid.layers.arithmetic import *
 from paddle.fluid.layers.crf import *
 from paddle.fluid.layers.dense import *
+from paddle.fluid.layers.logic import *
+from paddle.fluid.layers.losses import *
 from paddle.fluid.layers.metrics import *
+from paddle.fluid.layers.norms import *
+from paddle.fluid.layers.products import *
 from paddle.fluid.layers.recurrent import *
+from paddle.fluid.layers.reductions import *
 from paddle.fluid.layers.sequence import *
 from paddle.fluid.layers.variables import *

@@ -1,0 +1,21 @@
+"""Shape rules that also check the element type. Like Fluid's layers, they raise TypeError."""
+
+from refluid.ir import VarSpec, VarType
+
+
+def floats(x: VarSpec) -> VarSpec:
+    if not x.dtype.is_floating:
+        raise TypeError(f"it takes floating-point values, not {x.dtype.numpy}: cast them first")
+    return x
+
+
+def numbers(x: VarSpec) -> VarSpec:
+    if not (x.dtype.is_floating or x.dtype in (VarType.INT32, VarType.INT64)):
+        raise TypeError(f"it takes floats, int32 or int64, not {x.dtype.numpy}: cast them first")
+    return x
+
+
+def booleans(x: VarSpec) -> VarSpec:
+    if x.dtype is not VarType.BOOL:
+        raise TypeError(f"it takes bool values, not {x.dtype.numpy}: cast them first")
+    return x
