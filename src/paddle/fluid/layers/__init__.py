@@ -1,6 +1,7 @@
 """Every layer. The code is in files by subject, each of which lists its layers in `__all__`."""
 
 from paddle.fluid.layers.activations import *
+from paddle.fluid.layers.alignment import *
 from paddle.fluid.layers.arithmetic import *
 from paddle.fluid.layers.crf import *
 from paddle.fluid.layers.dense import *
@@ -11,5 +12,6 @@ from paddle.fluid.layers.norms import *
 from paddle.fluid.layers.products import *
 from paddle.fluid.layers.recurrent import *
 from paddle.fluid.layers.reductions import *
+from paddle.fluid.layers.recurrent_units import *
 from paddle.fluid.layers.sequence import *
 from paddle.fluid.layers.variables import *

@@ -1,0 +1,148 @@
+"""Operators that regroup, repeat, reorder or drop the rows of sequences."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from refluid.errors import EnforceNotMet, require
+from refluid.ir import Level, LoD, VarSpec
+from refluid.ops.registry import operator
+from refluid.ops.rules import like_input, require_shape, total
+from refluid.ops.sequence.rows import (
+    any_rows,
+    filtered,
+    one_for_each,
+    regrouped,
+    require_one_column,
+    require_same_count,
+    runs,
+    take,
+    without_placeholder,
+)
+from refluid.ops.values import Ragged
+
+
+def _new_levels(
+    x: VarSpec, y: VarSpec | None, *, target_lod: Sequence[int], append: bool
+) -> VarSpec:
+    if y:
+        return replace(x, lod_level=max(y.lod_level, 1))
+    require(target_lod, "it needs Y or target_lod")
+    return replace(x, lod_level=x.lod_level + 1 if append else 1)
+
+
+@operator("X, Y -> Out", infer=_new_levels, no_grad=["Y"])
+def lod_reset(
+    x: Ragged, y: Ragged | None, *, target_lod: Sequence[int] = (), append: bool = False
+) -> Ragged:
+    """Give the rows Y's LoD, or else the offsets in Y or `target_lod`, which `append` nests."""
+    if y and y.lod:
+        lod = y.lod
+    else:
+        offsets = y.rows.reshape(-1).tolist() if y else target_lod
+        lod = LoD.from_offsets([*(x.lod.offsets() if append else ()), offsets])
+    lod.check_rows(x.rows.shape[0])
+    return Ragged(x.rows, lod)
+
+
+def _repeated(x: VarSpec) -> VarSpec:
+    return any_rows(x, x.lod_level)
+
+
+@operator("X, Y -> Out", infer=_repeated, no_grad=["Y"])
+def sequence_expand(x: Ragged, y: Ragged, *, ref_level: int = -1) -> Ragged:
+    """Repeat each sequence of X, or each row if it has no LoD, by a length at a level of Y."""
+    if not (y.lod and -1 <= ref_level < len(y.lod)):
+        raise EnforceNotMet(f"ref_level is {ref_level}, but Y has {len(y.lod)} levels of LoD")
+    repeats = y.lod[ref_level]
+    if not x.lod:
+        require_same_count("rows in X", x.rows.shape[0], "sequences in Y", repeats.count)
+        return Ragged(take(x.rows, repeats.segment_ids))
+    require(len(x.lod) == 1, "X must have at most one level of LoD")
+    level, sources = x.sequences, repeats.segment_ids
+    require_same_count("sequences in X", level.count, "in Y", repeats.count)
+    copies = Level.from_lengths(level.lengths[sources])
+    return Ragged(take(x.rows, runs(level.offsets[sources], copies)), LoD([copies]))
+
+
+@operator("X, Y -> Out", infer=_repeated, lod_from="Y", no_grad=["Y"])
+def sequence_expand_as(x: Tensor, y: Ragged) -> Tensor:
+    """Repeat each row of X to the length of its sequence in Y."""
+    level = y.sequences
+    require_same_count("rows in X", x.shape[0], "sequences in Y", level.count)
+    return take(x, level.segment_ids)
+
+
+def _joined(parts: list[VarSpec]) -> VarSpec:
+    first = parts[0]
+    for part in parts:
+        require_shape("each X", part.shape, (-1, *first.shape[1:]))
+    return first.with_shape(total(part.shape[0] for part in parts), *first.shape[1:])
+
+
+@operator("X -> Out", infer=_joined, refuses={"axis": 0, "level": 0})
+def sequence_concat(parts: list[Ragged]) -> Ragged:
+    """Join the inputs' first sequences end to end, then their second ones, and so on."""
+    levels = [part.sequences for part in parts]
+    for level in levels:
+        require_same_count("sequences in one input", levels[0].count, "in another", level.count)
+    order = np.concatenate([level.segment_ids for level in levels]).argsort(kind="stable")
+    joined = Level(np.sum([level.offsets for level in levels], axis=0))
+    return regrouped(take(torch.cat([part.rows for part in parts]), order), parts[0].lod, joined)
+
+
+@operator("X -> Y", infer=like_input, lod_from="X")
+def sequence_reverse(x: Ragged) -> Tensor:
+    """Turn each sequence back to front."""
+    level = x.sequences
+    return take(x.rows, level.offsets[1:][level.segment_ids] - 1 - level.positions)
+
+
+def _sliced(x: VarSpec) -> VarSpec:
+    # The original declares no level here, though the result has one.
+    return replace(x, lod_level=0)
+
+
+@operator("X, Offset, Length -> Out", infer=_sliced, no_grad=["Offset", "Length"])
+def sequence_slice(x: Ragged, offset: Tensor, length: Tensor) -> Ragged:
+    """From each sequence, Length rows that start at Offset."""
+    level = x.sequences
+    starts = one_for_each("Offset", offset, level.count, level.longest)
+    kept = Level.from_lengths(one_for_each("Length", length, level.count, level.longest))
+    if (too_long := starts + kept.lengths > level.lengths).any():
+        first = too_long.argmax()
+        raise EnforceNotMet(
+            f"sequence {first} has {level.lengths[first]} rows, "
+            f"too few for {kept.lengths[first]} from offset {starts[first]}"
+        )
+    return regrouped(take(x.rows, runs(level.offsets[:-1] + starts, kept)), x.lod, kept)
+
+
+def _rewrapped(x: VarSpec, *, new_dim: int) -> VarSpec:
+    require(x.rank == 2, "X must be a matrix")
+    require(new_dim > 0, f"new_dim must be positive, not {new_dim}")
+    return replace(x, shape=(-1, new_dim), lod_level=max(x.lod_level, 1))
+
+
+@operator("X -> Out", infer=_rewrapped)
+def sequence_reshape(x: Ragged, *, new_dim: int) -> Ragged:
+    """Cut the values of each sequence into rows of `new_dim`."""
+    sizes = x.sequences.lengths * x.rows.shape[1:].numel()
+    if (left_over := sizes % new_dim != 0).any():
+        first = left_over.argmax()
+        raise EnforceNotMet(
+            f"the {sizes[first]} values of sequence {first} do not fill rows of {new_dim}"
+        )
+    level = Level.from_lengths(sizes // new_dim)
+    return regrouped(x.rows.reshape(level.total, new_dim), x.lod, level)
+
+
+@operator("X -> Out", infer=like_input, no_grad=True)
+def sequence_erase(x: Ragged, *, tokens: Sequence[int]) -> Ragged:
+    """Drop the given tokens from each sequence."""
+    x = without_placeholder(x)
+    require_one_column("X", x.rows)
+    return filtered(x, ~torch.isin(x.rows, x.rows.new_tensor(tokens)))

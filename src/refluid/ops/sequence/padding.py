@@ -1,0 +1,61 @@
+"""Between sequences and padded batches."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from refluid.errors import EnforceNotMet, require
+from refluid.ir import VarSpec, VarType
+from refluid.ops.registry import operator
+from refluid.ops.rules import require_shape, sizes_fit
+from refluid.ops.sequence.rows import padded, unpadded
+from refluid.ops.values import TORCH_DTYPES, Ragged
+
+
+def _with_steps(x: VarSpec, filler: VarSpec, *, padded_length: int) -> tuple[VarSpec, VarSpec]:
+    if filler.shape != (1,):
+        require_shape("PadValue, unless it is one number,", filler.shape, x.shape[1:])
+    return x.with_shape(-1, padded_length, *x.shape[1:]), VarSpec((-1,), VarType.INT64)
+
+
+@operator("X, PadValue -> Out, Length", infer=_with_steps, no_grad=["PadValue"])
+def sequence_pad(x: Ragged, filler: Tensor, *, padded_length: int = -1) -> tuple[Tensor, Tensor]:
+    """Fill each sequence up to `padded_length`, or to the longest, and give the true lengths."""
+    level = x.sequences
+    steps = level.longest if padded_length == -1 else padded_length
+    if steps < level.longest:
+        raise EnforceNotMet(f"cannot pad to {steps} steps: a sequence has {level.longest}")
+    out = padded(x.rows, level, steps, filler.to(x.rows.dtype))
+    return out, torch.tensor(level.lengths, device=out.device)
+
+
+def _without_steps(x: VarSpec, lengths: VarSpec) -> VarSpec:
+    require(x.rank >= 2, "X needs an axis of sequences and an axis of steps")
+    require(sizes_fit(x.shape[0], lengths.shape[0]), "Length needs one value for each sequence")
+    return replace(x, shape=(-1, *(x.shape[2:] or [1])), lod_level=1)
+
+
+@operator("X, Length -> Out", infer=_without_steps, no_grad=["Length"])
+def sequence_unpad(x: Tensor, lengths: Tensor) -> Ragged:
+    """Make sequences of the first Length steps of a padded batch."""
+    return unpadded(x.unsqueeze(2) if x.ndim == 2 else x, lengths, "Length")
+
+
+def _mask(x: VarSpec, width: VarSpec | None, *, maxlen: int, out_dtype: VarType) -> VarSpec:
+    require(maxlen, "maxlen must be positive, or negative for the longest length")
+    return VarSpec((*x.shape, -1 if width or maxlen < 0 else maxlen), out_dtype)
+
+
+@operator("X, MaxLenTensor -> Y", infer=_mask, no_grad=True)
+def sequence_mask(
+    lengths: Tensor, width: Tensor | None, *, maxlen: int = -1, out_dtype: VarType
+) -> Tensor:
+    """For each length, that many ones and then zeros, along a new last axis."""
+    if width is not None:
+        maxlen = int(width.item())
+        require(maxlen >= 0, "MaxLenTensor must not be negative")
+    elif maxlen < 0:
+        maxlen = max(int(lengths.max()), 0) if lengths.numel() else 0
+    steps = torch.arange(maxlen, device=lengths.device)
+    return (steps < lengths.unsqueeze(-1)).to(TORCH_DTYPES[out_dtype])

@@ -1,0 +1,80 @@
+"""Row numbers that follow from a LoD, and the checks that the sequence operators share."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from refluid.errors import EnforceNotMet
+from refluid.ir import Level, LoD, VarSpec
+from refluid.ir.lod import Indices
+from refluid.ops.values import Ragged
+
+
+def any_rows(x: VarSpec, lod_level: int) -> VarSpec:
+    """The spec of an unknown number of rows like those of `x`."""
+    return replace(x, shape=(-1, *x.shape[1:]) if x.rank else (), lod_level=lod_level)
+
+
+def take(rows: Tensor, numbers: Indices) -> Tensor:
+    return rows.index_select(0, torch.as_tensor(numbers, device=rows.device))
+
+
+def runs(starts: Indices, level: Level) -> Indices:
+    """For each sequence of `level`, consecutive row numbers from its own start."""
+    return starts[level.segment_ids] + level.positions
+
+
+def regrouped(rows: Tensor, lod: LoD, innermost: Level) -> Ragged:
+    """New rows for the same sequences: the outer levels stay."""
+    return Ragged(rows, LoD((*lod[:-1], innermost)))
+
+
+def filtered(x: Ragged, keep: Tensor) -> Ragged:
+    """The rows whose flag in `keep` is set, each in its own sequence."""
+    numbers = np.flatnonzero(keep.cpu().numpy())
+    return regrouped(take(x.rows, numbers), x.lod, Level(numbers.searchsorted(x.sequences.offsets)))
+
+
+def padded(rows: Tensor, level: Level, steps: int, filler: Tensor) -> Tensor:
+    """[sequences, steps, ...], with `filler` after the end of each sequence."""
+    places = torch.as_tensor(level.segment_ids * steps + level.positions, device=rows.device)
+    blank = filler.expand(level.count * steps, *rows.shape[1:])
+    return blank.index_copy(0, places, rows).view(level.count, steps, *rows.shape[1:])
+
+
+def unpadded(x: Tensor, lengths: Tensor, slot: str) -> Ragged:
+    """The first `lengths[i]` steps of each `x[i]`. `slot` names the lengths in an error."""
+    if x.ndim < 2:
+        raise EnforceNotMet("a padded batch has an axis of sequences and an axis of steps")
+    count, steps = x.shape[:2]
+    level = Level.from_lengths(one_for_each(slot, lengths, count, limit=steps))
+    return Ragged(take(x.flatten(0, 1), runs(np.arange(count) * steps, level)), LoD([level]))
+
+
+def one_for_each(slot: str, values: Tensor, count: int, limit: int) -> Indices:
+    """An integer in [0, limit] for each of `count` sequences, on the host."""
+    if values.is_floating_point() or values.numel() != count:
+        raise EnforceNotMet(f"{slot} must hold one integer for each of the {count} sequences")
+    numbers = values.cpu().numpy().reshape(-1).astype(np.int64)
+    if (wrong := (numbers < 0) | (numbers > limit)).any():
+        raise EnforceNotMet(f"{slot} holds {numbers[wrong][0]}, which is outside [0, {limit}]")
+    return numbers
+
+
+def require_same_count(first: str, count: int, second: str, other: int) -> None:
+    if count != other:
+        raise EnforceNotMet(f"there are {count} {first} but {other} {second}")
+
+
+def require_one_column(slot: str, rows: Tensor) -> None:
+    if rows.numel() != rows.shape[0]:
+        raise EnforceNotMet(f"{slot} must have one value in each row, not {list(rows.shape[1:])}")
+
+
+def without_placeholder(x: Ragged) -> Ragged:
+    """Drop the one row that `ctc_align` gives when every sequence comes out empty."""
+    if x.lod and not x.lod.innermost.total and x.rows.shape == (1, 1):
+        return Ragged(x.rows[:0], x.lod)
+    return x

@@ -1,0 +1,139 @@
+"""Operators that slide a window along each sequence, or over an image to make one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from refluid import kernels
+from refluid.errors import EnforceNotMet, require
+from refluid.ir import Level, LoD, VarSpec
+from refluid.ops.registry import operator
+from refluid.ops.rules import product, require_shape
+from refluid.ops.sequence.rows import filtered, require_one_column, take
+from refluid.ops.values import Ragged
+
+
+def _windows(rows: Tensor, level: Level, start: int, length: int, filler: Tensor) -> Tensor:
+    """[rows, length, width]: for each row, those from `start` places after it.
+
+    Beyond the ends of a sequence stands `filler`: one row for everywhere, or the rows that precede
+    every sequence and then those that follow it.
+    """
+    shifts = np.arange(start, start + length)
+    places = level.positions[:, None] + shifts
+    past_end = places - level.lengths[level.segment_ids, None]
+    outside = level.total
+    if len(filler) > 1:
+        outside += max(-start, 0) + np.where(places < 0, places, past_end)
+    inside = np.arange(level.total)[:, None] + shifts
+    numbers = np.where((places >= 0) & (past_end < 0), inside, outside)
+    return take(torch.cat([rows, filler]), numbers.ravel()).view(level.total, length, rows.shape[1])
+
+
+def _convolved(x: VarSpec, _: VarSpec | None, weight: VarSpec, *, context_length: int) -> VarSpec:
+    require(x.rank == 2, "X must be a matrix")
+    require(context_length > 0, f"the filter size must be positive, not {context_length}")
+    require_shape("Filter", weight.shape, (product([context_length, x.shape[1]]), -1))
+    return x.with_shape(x.shape[0], weight.shape[1])
+
+
+@operator(
+    "X, PaddingData, Filter -> Out", infer=_convolved, lod_from="X", refuses={"contextStride": 1}
+)
+def sequence_conv(
+    x: Ragged,
+    padding: Tensor | None,
+    weight: Tensor,
+    *,
+    context_length: int,
+    context_start: int = 0,
+    padding_trainable: bool = False,
+) -> Tensor:
+    """Multiply the window of rows around each row by Filter. No window crosses sequences."""
+    width = x.rows.shape[1]
+    if not padding_trainable:
+        padding = x.rows.new_zeros(1, width)
+    elif padding is None:
+        raise EnforceNotMet("paddingTrainable needs the input PaddingData")
+    else:
+        height = max(-context_start, 0) + max(context_start + context_length - 1, 0)
+        require_shape("PaddingData", padding.shape, (height, width))
+    windows = _windows(x.rows, x.sequences, context_start, context_length, padding)
+    return kernels.linear(windows.flatten(1), weight)
+
+
+def _looked_ahead(x: VarSpec, weight: VarSpec) -> VarSpec:
+    require_shape("Filter", weight.shape, (-1, x.shape[-1]))
+    return x
+
+
+@operator("X, Filter -> Out", infer=_looked_ahead, lod_from="X")
+def row_conv(x: Ragged, weight: Tensor) -> Tensor:
+    """Weigh each row and the next few, column by column. Without LoD, X is a padded batch."""
+    if x.rows.ndim == 3 and not x.lod:
+        rows, level = x.rows.flatten(0, 1), Level(np.arange(len(x.rows) + 1) * x.rows.shape[1])
+    else:
+        rows, level = x.rows, x.sequences
+    require_shape("each row", rows.shape[1:], weight.shape[1:])
+    windows = _windows(rows, level, 0, len(weight), rows.new_zeros(1, rows.shape[1]))
+    return (windows * weight).sum(1).view(x.rows.shape)
+
+
+def _enumerated(x: VarSpec, *, win_size: int) -> VarSpec:
+    require(win_size > 0, f"win_size must be positive, not {win_size}")
+    return x.with_shape(x.shape[0], win_size)
+
+
+@operator("X -> Out", infer=_enumerated, lod_from="X", no_grad=True)
+def sequence_enumerate(x: Ragged, *, win_size: int, pad_value: int = 0) -> Tensor:
+    """The `win_size` ids that start at each id, with `pad_value` past the sequence's end."""
+    require_one_column("X", x.rows)
+    filler = x.rows.new_full((1, 1), pad_value)
+    return _windows(x.rows.reshape(-1, 1), x.sequences, 0, win_size, filler).squeeze(2)
+
+
+def _patches(
+    x: VarSpec, *, kernels: Sequence[int], strides: Sequence[int], paddings: Sequence[int]
+) -> VarSpec:
+    require(x.rank == 4, "X must be a batch of images: [batch, channels, height, width]")
+    require(len(kernels) == len(strides) == 2, "the filter size and the stride are two numbers")
+    require(min(*kernels, *strides) > 0, "the filter size and the stride must be positive")
+    require(len(paddings) == 4, "the padding is four numbers: top, left, bottom and right")
+    return replace(x, shape=(-1, product([x.shape[1], *kernels])), lod_level=1)
+
+
+@operator("X, Y -> Out", infer=_patches, no_grad=["Y"])
+def im2sequence(
+    images: Tensor,
+    true_sizes: Tensor | None,
+    *,
+    kernels: Sequence[int],
+    strides: Sequence[int] = (1, 1),
+    paddings: Sequence[int] = (0, 0, 0, 0),
+    out_stride: Sequence[int] = (1, 1),
+) -> Ragged:
+    """Make each image a sequence of its patches, in reading order.
+
+    In a batch of several, Y / `out_stride` is the height and width that each image really fills.
+    """
+    count, size = len(images), np.array(images.shape[2:])
+    sizes = np.tile(size, (count, 1))
+    if true_sizes is not None and count > 1:
+        require_shape("Y", true_sizes.shape, (count, 2))
+        require(min(out_stride) > 0, "out_stride must be positive")
+        sizes = -(-true_sizes.cpu().numpy().astype(np.int64) // out_stride)
+    top, left, bottom, right = paddings
+    grids = (sizes + np.array([top + bottom, left + right]) - kernels) // strides + 1
+    taller, wider = (sizes - size).max(axis=0, initial=0).tolist()
+    patches = F.pad(images, (left, right + wider, top, bottom + taller))
+    patches = patches.unfold(2, kernels[0], strides[0]).unfold(3, kernels[1], strides[1])
+    down, across = patches.shape[2:4]
+    rows = patches.permute(0, 2, 3, 1, 4, 5).flatten(3).flatten(0, 2)
+    whole = Ragged(rows, LoD([Level(np.arange(count + 1) * down * across)]))
+    lines, columns = np.arange(down) < grids[:, :1], np.arange(across) < grids[:, 1:]
+    inside = lines[:, :, None] & columns[:, None, :]
+    return whole if inside.all() else filtered(whole, torch.as_tensor(inside))
