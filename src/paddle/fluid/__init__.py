@@ -36,7 +36,7 @@ from paddle.fluid.framework import (
     name_scope,
     program_guard,
 )
-from paddle.fluid.input import data, embedding
+from paddle.fluid.input import data, embedding, one_hot
 from paddle.fluid.io import load, load_program_state, save, set_program_state
 from paddle.fluid.lod_tensor import create_lod_tensor, create_random_int_lodtensor
 from paddle.fluid.param_attr import ParamAttr

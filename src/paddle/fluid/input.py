@@ -6,6 +6,7 @@ from typing import Any
 from paddle.fluid.framework import Variable
 from paddle.fluid.layer_helper import LayerHelper
 from paddle.fluid.layers.dense import look_up
+from paddle.fluid.layers.gathering import encode_ids
 
 
 def data(
@@ -35,3 +36,8 @@ def embedding(
     """A row of a new table for each id, on a new last axis."""
     options = is_sparse, is_distributed, padding_idx, param_attr, dtype
     return look_up("lookup_table_v2", input, size, *options)
+
+
+def one_hot(input: Variable, depth: int | Variable, allow_out_of_range: bool = False) -> Variable:
+    """A row of `depth` zeros for each id, with a one at the id, on a new last axis."""
+    return encode_ids("one_hot_v2", input, depth, allow_out_of_range)

@@ -1,14 +1,18 @@
 """Tensors made from attributes."""
 
+import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from refluid.errors import EnforceNotMet
 from refluid.ir import VarSpec, VarType
 from refluid.ops.checks import integers
 from refluid.ops.registry import operator
-from refluid.ops.values import TORCH_DTYPES
+from refluid.ops.rules import axis_of
+from refluid.ops.values import TORCH_DTYPES, Ragged
 
 
 def of_given_shape(
@@ -42,3 +46,72 @@ def fill_constant(
     number = constant(value, str_value, dtype) if value_tensor is None else value_tensor.item()
     size = integers(shape, shape_tensor, shape_parts) or [1]
     return torch.full(size, number, dtype=TORCH_DTYPES[dtype], device=device)
+
+
+def batch_shape(
+    like: Sequence[int], shape: Sequence[int], input_dim_idx: int, output_dim_idx: int
+) -> list[int]:
+    """`shape`, with one of its sizes taken from another tensor's."""
+    sizes = list(shape)
+    sizes[axis_of(output_dim_idx, len(shape))] = like[axis_of(input_dim_idx, len(like))]
+    return sizes
+
+
+def of_batch_shape(
+    like: VarSpec, *, shape: Sequence[int], dtype: VarType, input_dim_idx: int, output_dim_idx: int
+) -> VarSpec:
+    known = like.shape or (-1,) * (input_dim_idx + 1)
+    return VarSpec(tuple(batch_shape(known, shape, input_dim_idx, output_dim_idx)), dtype)
+
+
+@operator("Input -> Out", infer=of_batch_shape, no_grad=True)
+def fill_constant_batch_size_like(
+    like: Ragged,
+    *,
+    shape: Sequence[int],
+    input_dim_idx: int = 0,
+    output_dim_idx: int = 0,
+    dtype: VarType = VarType.FP32,
+    value: float = 0.0,
+    str_value: str = "",
+) -> Tensor:
+    """A constant with the input's batch size: its number of sequences, if it has them."""
+    source = [like.lod[-1].count] if like.lod and input_dim_idx == 0 else like.rows.shape
+    size = batch_shape(source, shape, input_dim_idx, output_dim_idx)
+    return like.rows.new_full(size, constant(value, str_value, dtype), dtype=TORCH_DTYPES[dtype])
+
+
+def _as_stated(*, shape: Sequence[int], dtype: VarType) -> VarSpec:
+    return VarSpec(tuple(shape), dtype)
+
+
+@operator("-> Out", infer=_as_stated)
+def fill(
+    *,
+    value: Sequence[float],
+    shape: Sequence[int],
+    dtype: VarType = VarType.FP32,
+    device: torch.device,
+) -> Tensor:
+    """A tensor of the listed values."""
+    if len(value) != math.prod(shape):
+        raise EnforceNotMet(f"{len(value)} values do not fill the shape {list(shape)}")
+    return torch.from_numpy(np.array(value).astype(dtype.numpy).reshape(shape)).to(device)
+
+
+@operator("-> Out", infer=_as_stated)
+def assign_value(
+    *,
+    shape: Sequence[int],
+    dtype: VarType,
+    bool_values: Sequence[int] = (),
+    fp32_values: Sequence[float] = (),
+    int32_values: Sequence[int] = (),
+    int64_values: Sequence[int] = (),
+    fp64_bits: Sequence[int] = (),
+    device: torch.device,
+) -> Tensor:
+    """The same from a list for each type. A program holds no doubles, so they come as bits."""
+    doubles = np.array(fp64_bits, np.int64).view(np.float64).tolist()
+    values = bool_values or fp32_values or int32_values or int64_values or doubles
+    return fill(value=values, shape=shape, dtype=dtype, device=device)

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from paddle.fluid.framework import Parameter, Variable
-from paddle.fluid.initializer import Constant, Initializer
+from paddle.fluid.initializer import Constant, Initializer, array_attributes
 from paddle.fluid.layer_helper import LayerHelper, emit
+from paddle.fluid.layers.arguments import check_type
 from paddle.fluid.param_attr import ParamAttr
 from refluid.ir import VarType
 
@@ -19,6 +20,9 @@ __all__ = [
     "create_tensor",
     "data",
     "fill_constant",
+    "fill_constant_batch_size_like",
+    "ones",
+    "zeros",
 ]
 
 # Sizes or indices that may be known only at run time: all in one variable, or some in their own.
@@ -99,11 +103,7 @@ def fill_constant(
     """A tensor full of one value."""
     layer = LayerHelper("fill_constant")
     dtype = VarType.of(dtype)
-    if isinstance(value, Variable):
-        filling: dict[str, Any] = {"ValueTensor": value}
-    else:
-        exact = float(value) if dtype.is_floating else int(value)
-        filling = {"value": float(value), "str_value": str(exact)}
+    filling = {"ValueTensor": value} if isinstance(value, Variable) else _number(value, dtype)
     return layer.emit(
         "fill_constant",
         **integer_arguments(shape, "shape", "ShapeTensor", "ShapeTensorList"),
@@ -113,6 +113,44 @@ def fill_constant(
         Out=out,
         stop_gradient=True,
     )
+
+
+def _number(value: float, dtype: VarType) -> dict[str, Any]:
+    exact = float(value) if dtype.is_floating else int(value)
+    return {"value": float(value), "str_value": str(exact)}
+
+
+def fill_constant_batch_size_like(
+    input: Variable,
+    shape: Sequence[int],
+    dtype: Any,
+    value: float,
+    input_dim_idx: int = 0,
+    output_dim_idx: int = 0,
+    force_cpu: bool = False,
+) -> Variable:
+    """A constant with one size taken from `input`. Its batch size counts sequences, if any."""
+    return emit(
+        "fill_constant_batch_size_like",
+        Input=input,
+        shape=shape,
+        dtype=dtype,
+        **_number(value, VarType.of(dtype)),
+        input_dim_idx=input_dim_idx,
+        output_dim_idx=output_dim_idx,
+        force_cpu=force_cpu,
+        stop_gradient=True,
+    )
+
+
+def ones(shape: Integers, dtype: Any, force_cpu: bool = False) -> Variable:
+    """A tensor full of ones."""
+    return fill_constant(shape, dtype, 1.0, force_cpu)
+
+
+def zeros(shape: Integers, dtype: Any, force_cpu: bool = False) -> Variable:
+    """A tensor full of zeros."""
+    return fill_constant(shape, dtype, 0.0, force_cpu)
 
 
 def integer_arguments(
@@ -147,16 +185,8 @@ def cast(x: Variable, dtype: Any) -> Variable:
 
 def assign(input: Variable | np.ndarray, output: Variable | None = None) -> Variable:
     """Copy a variable or an array, into `output` if that is given."""
+    check_type("assign", "input", input, Variable, np.ndarray)
     layer = LayerHelper("assign")
     if isinstance(input, np.ndarray):
         return layer.emit("assign_value", Out=output, **array_attributes(input))
     return layer.emit("assign", X=input, Out=output)
-
-
-def array_attributes(array: np.ndarray) -> dict[str, Any]:
-    """The attributes of the assign_value operator that gives this array."""
-    fields = {"bool": "bool", "float32": "fp32", "int32": "int32", "int64": "int64"}
-    if array.dtype.name not in fields:
-        raise TypeError(f"a program can hold arrays of {', '.join(fields)}, not {array.dtype}")
-    values = {f"{fields[array.dtype.name]}_values": array.ravel().tolist()}
-    return {"shape": array.shape or (1,), "dtype": VarType.of(array.dtype), **values}
