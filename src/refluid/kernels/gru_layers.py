@@ -12,7 +12,7 @@ from refluid.kernels.activations import activation_named
 from refluid.kernels.checks import matrix_shape
 from refluid.kernels.launch import Routine
 from refluid.kernels.products import Packed, Weight, linear, pack_matrices, unpacked
-from refluid.kernels.recurrence import Cell, Way, check_way, recur
+from refluid.kernels.recurrence import Cell, Way, check_way, recur, recur_again
 from refluid.kernels.stepping import scan
 
 
@@ -65,9 +65,11 @@ def gru(
 
 def gru_layer(x: Tensor, ways: Sequence[Gru], level: Level) -> Tensor:
     """Run several GRUs over the same rows, and return their hidden states side by side."""
+    if states := recur_again(x, ways, level):
+        return states[0]
     checked = [_checked(x, way, level) for way in ways]
     usual = all(way.gate_activation == "sigmoid" and way.activation == "tanh" for way in ways)
-    if usual and (states := recur(_CELL, x, checked, level)):
+    if usual and (states := recur(_CELL, x, checked, level, ways)):
         return states[0]
     return torch.cat([_plain(x, way, level) for way in ways], dim=1)
 

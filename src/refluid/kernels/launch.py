@@ -45,18 +45,20 @@ class Routine:
         return partial(struct.Struct("2q" + layout).pack, entry, len(layout))
 
 
-class _Scratch(threading.local):
-    """Memory for the workers of this thread's launches."""
+class Buffer(threading.local):
+    """Memory that each calling thread keeps from one launch to the next, so that it stays cached."""
 
-    floats = 0
-    start = 0
+    floats = start = 0
 
-    def grow(self, floats: int) -> None:
-        self.memory = torch.empty(floats, dtype=torch.float32, device="cpu")
-        self.floats, self.start = floats, self.memory.data_ptr()
+    def reserve(self, floats: int) -> int:
+        """The address of at least this many floats, whose contents are not kept."""
+        if self.floats < floats:
+            self.memory = torch.empty(floats, dtype=torch.float32, device="cpu")
+            self.floats, self.start = floats, self.memory.data_ptr()
+        return self.start
 
 
-_scratch = _Scratch()
+_scratch = Buffer()
 _forked = False
 
 
@@ -74,10 +76,8 @@ def launch(chains: Sequence[bytes], extra_scratch: int = 0) -> None:
     """Run the chains. Each has PRODUCT_SCRATCH floats of scratch, then `extra_scratch` more."""
     threads = torch.get_num_threads() if len(chains) > 1 and not _forked else 1
     share = PRODUCT_SCRATCH + padded(extra_scratch)
-    needed = share * min(threads, len(chains))
-    if _scratch.floats < needed:
-        _scratch.grow(needed)
-    job = bytearray(_HEADER.pack(0, _scratch.start, share * FLOAT_BYTES, len(chains)))
+    scratch = _scratch.reserve(share * min(threads, len(chains)))
+    job = bytearray(_HEADER.pack(0, scratch, share * FLOAT_BYTES, len(chains)))
     for chain in chains:
         job += _WORD.pack(len(chain) // _WORD.size) + chain
     _runner()(ctypes.addressof(ctypes.c_char.from_buffer(job)), threads)

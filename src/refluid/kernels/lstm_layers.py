@@ -11,7 +11,7 @@ from refluid.kernels.activations import activation_named
 from refluid.kernels.checks import check_shape, matrix_shape
 from refluid.kernels.launch import Routine
 from refluid.kernels.products import Packed, Weight, linear, unpacked
-from refluid.kernels.recurrence import Cell, Way, check_way, recur
+from refluid.kernels.recurrence import Cell, Way, check_way, recur, recur_again
 from refluid.kernels.stepping import scan
 
 _CELL = Cell(Routine("lstm.forward"), Routine("lstm.backward"), (4,), 2, Packed)
@@ -59,13 +59,15 @@ def lstm(
 
 def lstm_layer(x: Tensor, ways: Sequence[Lstm], level: Level) -> tuple[Tensor, Tensor]:
     """Run several LSTMs over the same rows, and return their states side by side."""
+    if states := recur_again(x, ways, level):
+        return states[0], states[1]
     checked = [_checked(x, way, level, len(unpacked(way.weight))) for way in ways]
     usual = all(
         way.gate_activation == "sigmoid"
         and way.cell_activation == way.candidate_activation == "tanh"
         for way in ways
     )
-    if usual and (states := recur(_CELL, x, checked, level)):
+    if usual and (states := recur(_CELL, x, checked, level, ways)):
         return states[0], states[1]
     hiddens, cells = zip(*(_plain(x, way, level) for way in ways))
     return torch.cat(hiddens, dim=1), torch.cat(cells, dim=1)

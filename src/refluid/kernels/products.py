@@ -13,7 +13,6 @@ from refluid.kernels.checks import check_size, matrix_shape
 from refluid.kernels.dispatch import on_tape, tunable
 from refluid.kernels.launch import (
     ALIGNMENT,
-    FLOAT_BYTES,
     Routine,
     address,
     contiguous,
@@ -22,7 +21,7 @@ from refluid.kernels.launch import (
     threads_for,
 )
 
-PACK, MULTIPLY = Routine("products.pack"), Routine("products.multiply")
+PACK, MULTIPLY = Routine("products.pack"), Routine("products.multiply_part")
 
 _CODES = {name: code for code, name in enumerate(ACTIVATIONS)}
 _SLOPES = {
@@ -39,6 +38,7 @@ class Packed:
 
     def __init__(self, original: Tensor) -> None:
         self.original = original
+        self.memo: Any = None  # what a kernel worked out when it last used this weight
 
     @cached_property
     def panels(self) -> Tensor:
@@ -130,23 +130,12 @@ def multiply(
     rows, depth = a.shape
     width = unpacked(b).shape[1]
     b, b_row, b_step = operand(b)
-    b_column = b_step or depth
     out = a.new_empty(rows, width) if onto is None else onto
     initial, initial_row = (contiguous(bias), 0) if onto is None else (onto, width)
-    out_at, a_at, b_at, code = out.data_ptr(), a.data_ptr(), b.data_ptr(), _CODES[activation]
+    factors = a.data_ptr(), a_row, a_step, b.data_ptr(), b_row, b_step
+    rest = out.data_ptr(), width, *factors, address(initial), initial_row, depth, _CODES[activation]
     blocks = _blocks(rows, width, threads_for(rows * depth * width), 16 if b_step else ALIGNMENT)
-    launch(
-        [
-            MULTIPLY.call(
-                *(out_at + (top * width + left) * FLOAT_BYTES, width),
-                *(a_at + top * a_row * FLOAT_BYTES, a_row, a_step),
-                *(b_at + left * b_column * FLOAT_BYTES, b_row, b_step),
-                *(address(initial, top * initial_row + left), initial_row),
-                *(tall, depth, wide, code),
-            )
-            for top, tall, left, wide in blocks
-        ]
-    )
+    launch([MULTIPLY.call(*block, *rest) for block in blocks])
     return out
 
 

@@ -4,7 +4,9 @@ A layer is one or more *ways* over the same rows: usually one, or a forward and 
 thread takes a way, or a range of its sequences, through the input projection and every time step.
 """
 
+import operator
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import torch
@@ -16,7 +18,9 @@ from refluid.ir import Level
 from refluid.kernels.checks import check_rows, check_shape, check_size, matrix_shape
 from refluid.kernels.dispatch import on_tape, tunable
 from refluid.kernels.launch import (
+    FLOAT_BYTES,
     STRIP,
+    Buffer,
     Routine,
     address,
     contiguous,
@@ -68,6 +72,9 @@ class Way(NamedTuple):
 
 WAY_TENSORS = 6  # the leading fields of a Way
 
+_inputs = Buffer()  # for projected inputs
+_MOST_KEPT = 2**22  # floats
+
 
 def check_way(x: Tensor, way: Way, level: Level, size: int, width: int, biases: int) -> None:
     """Check a way that has a cell of `size`, `width` gate values and `biases` bias values."""
@@ -88,18 +95,55 @@ def check_way(x: Tensor, way: Way, level: Level, size: int, width: int, biases: 
     check_shape("c0", way.c0, level.count, size)
 
 
-def recur(cell: Cell, x: Tensor, ways: Sequence[Way], level: Level) -> Sequence[Tensor] | None:
-    """Each state of checked ways, by row and side by side. None if they need the plain twin."""
-    tensors = [tensor for way in ways for tensor in way[:WAY_TENSORS]]
+def recur(
+    cell: Cell, x: Tensor, ways: Sequence[Way], level: Level, given: Sequence[Any]
+) -> Sequence[Tensor] | None:
+    """Each state of checked ways, by row and side by side. None if they need the plain twin.
+
+    `given` is the ways as the caller wrote them, by which `recur_again` will know them.
+    """
+    tensors = [tensor for way in ways for tensor in way[:WAY_TENSORS] if tensor is not None]
     shapes = {way.weight.shape for way in ways}
     if len(shapes) != 1 or not (x.numel() and ways[0].weight.numel() and tunable(x, *tensors)):
         return None
     if on_tape(x, *tensors):
-        return _Recurrence.apply(cell, ways, level, x, *tensors)
-    return _forward(cell, x, ways, level, keep_gates=False)[0]
+        slots = [tensor for way in ways for tensor in way[:WAY_TENSORS]]
+        return _Recurrence.apply(cell, ways, level, x, *slots)
+    layer = _Layer(cell, ways)
+    if all(_is_frozen(cell, way) for way in ways):
+        ways[0].packed.memo = _Memo(list(chain(*given)), tensors, x.shape[1], layer)
+    return layer.run(x, level)
+
+
+def recur_again(x: Tensor, given: Sequence[Any], level: Level) -> Sequence[Tensor] | None:
+    """`recur`, with few checks, if these very ways were frozen when last run. Otherwise None."""
+    memo = given[0].weight.memo if isinstance(given[0].weight, Packed) else None
+    if (
+        memo is not None
+        and len(given) * len(given[0]) == len(memo.fields)
+        and all(map(operator.is_, chain(*given), memo.fields))
+        and x.shape == (level.total, memo.depth)
+        and level.total
+        and tunable(x)
+        and not on_tape(x, *memo.tensors)
+    ):
+        return memo.layer.run(x, level)
+    return None
+
+
+def _is_frozen(cell: Cell, way: Way) -> bool:
+    """Whether a layer made for this way would serve any batch, and need no copy refreshed."""
+    return (
+        type(way.packed) is cell.packed
+        and (way.packed_input is None or type(way.packed_input) is Packed)
+        and way.h0 is way.c0 is None
+        and all(bias is None or bias.is_contiguous() for bias in (way.bias, way.input_bias))
+    )
 
 
 def _ranges(level: Level, ways: int, size: int, width: int) -> list[tuple[int, int]]:
+    if level.count == 1:
+        return [(0, 1)]
     # A step with few rows waits for memory, which makes it as slow as one with more.
     threads = threads_for(4 * ways * level.total * size * width)
     return share_sequences(level, -(-threads // ways))
@@ -110,48 +154,71 @@ def _extra_scratch(size: int) -> int:
     return 8 * STRIP * padded(size)
 
 
-def _forward(
-    cell: Cell, x: Tensor, ways: Sequence[Way], level: Level, keep_gates: bool
-) -> tuple[list[Tensor], list[Tensor]]:
-    """The states, and with `keep_gates` each way's activated gates."""
-    x = x.contiguous()
-    rows, depth = x.shape
-    size, width = ways[0].weight.shape
-    out_row = len(ways) * size
-    states = [x.new_empty(rows, out_row) for _ in range(cell.states)]
-    offsets, ranges = level.offsets.ctypes.data, _ranges(level, len(ways), size, width)
-    chains, all_gates, alive = [], [], []
-    for index, way in enumerate(ways):
-        projects = way.input_weight is not None
-        gates = x.new_empty(rows, width) if projects or keep_gates else x
-        panels = (
-            way.packed.panels
-            if type(way.packed) is cell.packed
-            else pack_matrices(cell.matrices(way.weight))
-        )
-        given = panels, contiguous(way.bias), contiguous(way.h0), contiguous(way.c0)
-        arguments = (
-            *(size, way.reverse, way.variant, *map(address, given)),
-            *(address(states[0], index * size), address(states[-1], index * size), out_row),
-            *(gates.data_ptr() if keep_gates else 0, (gates if projects else x).data_ptr()),
-        )
-        for first, last in ranges:
-            chain = cell.forward.call(offsets, first, last, *arguments)
-            if way.packed_input is not None:
-                weight, bias = operand(way.packed_input), contiguous(way.input_bias)
-                top, bottom = level.offsets.item(first), level.offsets.item(last)
-                projection = MULTIPLY.call(
-                    *(address(gates, top * width), width, address(x, top * depth), depth, 1),
-                    *(weight[0].data_ptr(), *weight[1:], address(bias), 0),
-                    *(bottom - top, depth, width, 0),
-                )
-                chain = projection + chain
-                alive.append((weight, bias))
-            chains.append(chain)
-        all_gates.append(gates)
-        alive.append(given)
-    launch(chains, _extra_scratch(size))
-    return states, all_gates
+class _Layer:
+    """Ways, as the arguments of their native calls."""
+
+    def __init__(self, cell: Cell, ways: Sequence[Way]) -> None:
+        self.cell = cell
+        self.size, self.width = ways[0].weight.shape
+        self.scratch = _extra_scratch(self.size)
+        self.alive: list[Tensor] = []
+        self.arguments = [(self._projection(way), self._steps(way)) for way in ways]
+
+    def _hold(self, tensor: Tensor | None) -> int:
+        if tensor is None:
+            return 0
+        self.alive.append(tensor.detach())
+        return tensor.data_ptr()
+
+    def _projection(self, way: Way) -> tuple[int, ...]:
+        if way.packed_input is None:
+            return ()
+        weight, row, step = operand(way.packed_input)
+        return self._hold(weight), row, step, self._hold(contiguous(way.input_bias)), 0
+
+    def _steps(self, way: Way) -> tuple[int, ...]:
+        packed = type(way.packed) is self.cell.packed
+        panels = way.packed.panels if packed else pack_matrices(self.cell.matrices(way.weight))
+        tensors = panels, contiguous(way.bias), contiguous(way.h0), contiguous(way.c0)
+        return self.size, way.reverse, way.variant, *map(self._hold, tensors)
+
+    def run(self, x: Tensor, level: Level, gates: Tensor | None = None) -> list[Tensor]:
+        """The states. If given, `gates` receives the activated gates, as [ways, rows, width]."""
+        x = x.contiguous()
+        (rows, depth), size, width, ways = x.shape, self.size, self.width, len(self.arguments)
+        out_row = ways * size
+        states = [x.new_empty(rows, out_row) for _ in range(self.cell.states)]
+        if gates is None and ways * rows * width <= _MOST_KEPT:
+            inputs = _inputs.reserve(ways * rows * width)
+        else:
+            memory = x.new_empty(ways, rows, width) if gates is None else gates
+            inputs = memory.data_ptr()
+        source, hidden, cell = x.data_ptr(), states[0].data_ptr(), states[-1].data_ptr()
+        offsets, ranges = level.offsets.ctypes.data, _ranges(level, ways, size, width)
+        chains = []
+        for projection, steps in self.arguments:
+            rest = 0 if gates is None else inputs, hidden, cell, out_row, *steps
+            for first, last in ranges:
+                if projection:
+                    top = level.offsets.item(first)
+                    block = top, level.offsets.item(last) - top, 0, width, inputs, width
+                    project = MULTIPLY.call(*block, source, depth, 1, *projection, depth, 0)
+                    chains.append(
+                        project + self.cell.forward.call(offsets, first, last, inputs, *rest)
+                    )
+                else:
+                    chains.append(self.cell.forward.call(offsets, first, last, source, *rest))
+            inputs += rows * width * FLOAT_BYTES
+            hidden, cell = hidden + size * FLOAT_BYTES, cell + size * FLOAT_BYTES
+        launch(chains, self.scratch)
+        return states
+
+
+class _Memo(NamedTuple):
+    fields: list[Any]
+    tensors: list[Tensor]
+    depth: int
+    layer: _Layer
 
 
 class _Recurrence(torch.autograd.Function):
@@ -159,22 +226,20 @@ class _Recurrence(torch.autograd.Function):
     def forward(
         ctx: Any, cell: Cell, ways: Sequence[Way], level: Level, x: Tensor, *tensors: Tensor | None
     ) -> tuple[Tensor, ...]:
-        states, gates = _forward(cell, x, ways, level, keep_gates=True)
+        gates = x.new_empty(len(ways), level.total, ways[0].weight.shape[1])
+        states = _Layer(cell, ways).run(x, level, gates)
         ctx.cell, ctx.level = cell, level
         ctx.options = [way[WAY_TENSORS:] for way in ways]
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(x, states[0], states[-1], *gates, *tensors)
+        ctx.save_for_backward(x, states[0], states[-1], gates, *tensors)
         return tuple(states)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, *d_states: Tensor | None) -> tuple[Tensor | None, ...]:
-        x, hidden, memory, *rest = ctx.saved_tensors
-        count = len(ctx.options)
-        ways = [
-            Way(*tensors, *options) for tensors, options in zip(_by_way(rest[count:]), ctx.options)
-        ]
-        steps = _backward(ctx.cell, ways, ctx.level, (hidden, memory), rest[:count], d_states)
+        x, hidden, memory, gates, *slots = ctx.saved_tensors
+        ways = [Way(*tensors, *options) for tensors, options in zip(_by_way(slots), ctx.options)]
+        steps = _backward(ctx.cell, ways, ctx.level, (hidden, memory), gates, d_states)
         d_x, grads = None, []
         for way, step, needed in zip(ways, steps, _by_way(ctx.needs_input_grad[4:])):
             grads += _parameter_gradients(ctx.cell, x, way, step, needed)
@@ -206,7 +271,7 @@ def _backward(
     ways: Sequence[Way],
     level: Level,
     states: Sequence[Tensor],
-    all_gates: Sequence[Tensor],
+    all_gates: Tensor,
     d_states: Sequence[Tensor | None],
 ) -> list[_Steps]:
     size, width = ways[0].weight.shape

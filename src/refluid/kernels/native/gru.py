@@ -27,6 +27,11 @@ def forward(
     offsets: Words,
     first: int,
     last: int,
+    x: Floats,
+    gates: Floats,
+    hidden: Floats,
+    cell: Floats,
+    out_row: int,
     size: int,
     reverse: int,
     origin_mode: int,
@@ -34,11 +39,6 @@ def forward(
     bias: Floats,
     h0: Floats,
     c0: Floats,
-    hidden: Floats,
-    cell: Floats,
-    out_row: int,
-    gates: Floats,
-    x: Floats,
 ) -> None:
     """Fill `hidden`, and `gates` unless it is null. It may be the same memory as `x`."""
     lanes, states = strip_memory(scratch)
@@ -91,6 +91,7 @@ def forward(
                         state = state + update * (candidate - state)
                     store(states + own, state, LANES)
                     store(hidden + (row * out_row + j), state, n)
+                    prefetch(hidden + (row_of(lanes, lane, time + 1) * out_row + j))
                     if gates:
                         store(gates + at, update, n)
                         store(gates + (at + 2 * size), candidate, n)
@@ -156,6 +157,7 @@ def backward(
                     prefetch(hidden + ((2 * ahead - row) * out_row + j))
                     for gate in range(3):
                         prefetch(gates + ((ahead * 3 + gate) * size + j))
+                        prefetch(d_gates + ((ahead * 3 + gate) * size + j))
             apply_weight(
                 scratch,
                 d_resets,
@@ -169,7 +171,7 @@ def backward(
                 size,
             )
             for lane in range(count):
-                row = row_of(lanes, lane, time)
+                row, ahead = row_of(lanes, lane, time), row_of(lanes, lane, time - 1)
                 before = state_before(lanes, lane, time, hidden, out_row, h0, size, zeros)
                 for j in range(0, size, LANES):
                     n, own, at = size - j, lane * stride + j, row * 3 * size + size + j
@@ -181,6 +183,8 @@ def backward(
                     store(d_gates + at, d_reset, n)
                     store(factors + (row * 2 * size + j), state, n)
                     store(factors + (row * 2 * size + size + j), state * reset, n)
+                    prefetch(factors + (ahead * 2 * size + j))
+                    prefetch(factors + (ahead * 2 * size + size + j))
                 add_to(d_bias, d_gates + row * 3 * size, 3 * size)
             apply_weight(
                 scratch, carried, d_sums, stride, panels, carried, stride, count, 2 * size, size

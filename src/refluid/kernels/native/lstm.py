@@ -55,6 +55,11 @@ def forward(
     offsets: Words,
     first: int,
     last: int,
+    x: Floats,
+    gates: Floats,
+    hidden: Floats,
+    cell: Floats,
+    out_row: int,
     size: int,
     reverse: int,
     peepholes: int,
@@ -62,11 +67,6 @@ def forward(
     bias: Floats,
     h0: Floats,
     c0: Floats,
-    hidden: Floats,
-    cell: Floats,
-    out_row: int,
-    gates: Floats,
-    x: Floats,
 ) -> None:
     """Fill `hidden` and `cell`, and `gates` unless it is null. It may be the same memory as `x`."""
     lanes, states = strip_memory(scratch)
@@ -105,6 +105,8 @@ def forward(
                     if gates:
                         _store_gates(gates + at, size, (candidate, write, keep, show), n)
                     _prefetch_gates(x + (ahead * 4 * size + j), size)
+                    prefetch(hidden + (ahead * out_row + j))
+                    prefetch(cell + (ahead * out_row + j))
 
 
 @routine
@@ -179,6 +181,8 @@ def backward(
                     _store_gates(d_gates + at, size, (d_candidate, d_write, d_keep, d_show), n)
                     store(factors + (row * size + j), load(old_state + j, n), n)
                     _prefetch_gates(gates + (ahead * 4 * size + j), size)
+                    _prefetch_gates(d_gates + (ahead * 4 * size + j), size)
+                    prefetch(factors + (ahead * size + j))
                     prefetch(d_hidden + (ahead * out_row + j))
                     prefetch(hidden + ((2 * ahead - row) * out_row + j))
                     prefetch(cell + ((2 * ahead - row) * out_row + j))

@@ -58,7 +58,8 @@ def multiply_block(
     width: int,
 ) -> None:
     """`c = initial + a @ panels`, for panels that fit the second-level cache."""
-    for m in range(0, rows, TILE_ROWS):
+    tall = _even_share(rows, TILE_ROWS, 1)  # A tile of one row would wait for memory.
+    for m in range(0, rows, tall):
         for n in range(0, width, PANEL):
             multiply_tile(
                 c + (m * c_row + n),
@@ -69,7 +70,7 @@ def multiply_block(
                 panels + n * panel_depth,
                 initial + (m * initial_row + n),
                 initial_row,
-                min(TILE_ROWS, rows - m),
+                min(tall, rows - m),
                 depth,
                 min(PANEL, width - n),
             )
@@ -138,6 +139,49 @@ def multiply(
                 )
                 if activation and k + deep == depth:
                     _activate(out, c_row, tall, wide, activation)
+
+
+@routine
+def multiply_part(
+    scratch: Floats,
+    top: int,
+    tall: int,
+    left: int,
+    wide: int,
+    c: Floats,
+    c_row: int,
+    a: Floats,
+    a_row: int,
+    a_step: int,
+    b: Floats,
+    b_row: int,
+    b_step: int,
+    initial: Floats,
+    initial_row: int,
+    depth: int,
+    activation: int,
+) -> None:
+    """`multiply`, for `tall` rows from `top` and `wide` columns from `left`."""
+    c, a, b = c + (top * c_row + left), a + top * a_row, b + left * (b_step if b_step else depth)
+    if initial:
+        initial = initial + (top * initial_row + left)
+    multiply(
+        scratch,
+        c,
+        c_row,
+        a,
+        a_row,
+        a_step,
+        b,
+        b_row,
+        b_step,
+        initial,
+        initial_row,
+        tall,
+        depth,
+        wide,
+        activation,
+    )
 
 
 @helper
