@@ -50,8 +50,8 @@ def refuse_unset_reads(graph: Graph, program: ProgramDesc) -> None:
         if value in graph.unset:
             raise FeedError(f"cannot fetch {value.name!r}: {_why_unset(value, graph, program)}")
     for node in graph.walk():
-        for _, value in node.slot_inputs():
-            if value in graph.unset:
+        for slot, value in node.slot_inputs():
+            if value in graph.unset and not slot.previous:
                 why = _why_unset(value, graph, program)
                 raise FeedError(f"{culprit(node)} needs {value.name!r}: {why}{built_at(node)}")
 

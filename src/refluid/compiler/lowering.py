@@ -3,7 +3,10 @@
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
+from refluid.compiler.block_forms import lower_conditional, lower_recurrent, lower_while
+from refluid.compiler.callback_forms import lower_print, lower_py_func
 from refluid.compiler.graph import Argument, Body, Carry, Graph, Node, Value, make_node
 from refluid.errors import EnforceNotMet, FeedError, Unsupported, near_match
 from refluid.ir import OpDesc, ProgramDesc, VarDesc, VarType, grad_name
@@ -80,7 +83,7 @@ class Lowering:
         if var.persistable:
             return self.graph.state.setdefault(var.name, value)
         if var.spec.kind is VarType.LOD_TENSOR_ARRAY:
-            self.nodes.append(make_node("empty_array", [], [value]))
+            self.nodes.append(make_node("empty_array", [], [value], items=var.spec))
         else:
             self.graph.unset.add(value)
         return value
@@ -133,14 +136,18 @@ class Lowering:
         self.nodes.append(make_node("private_copy", [value], [node.inputs[index]], node.source))
         return False
 
+    def add(self, op_type: str, inputs: list[Argument], var: VarDesc, **attrs: Any) -> Value:
+        """Append a node that the program does not spell out, and that writes one variable."""
+        self.nodes.append(make_node(op_type, inputs, [self.write(var)], **attrs))
+        return self.current[var]
+
     @contextmanager
-    def body(self, op: OpDesc, repeats: bool) -> Iterator[Body]:
-        """Gather new nodes in a body that carries each outer variable that `op`'s block writes."""
-        carried = self._written_outside(op)
+    def body(self, carried: Sequence[VarDesc], repeats: bool) -> Iterator[Body]:
+        """Gather new nodes in a body, out of which only the carried variables come."""
         body = Body([], [], repeats)
         for var in carried:
-            initial = self.read(var)
-            body.carries.append(Carry(initial, initial.again(), initial, initial.again()))
+            inside = Value(var.name, var.spec)
+            body.carries.append(Carry(self.read(var), inside, inside, inside.again()))
         used_outside = {var for var in carried if var in self._first_used}
         outer_nodes, outer_values = self.nodes, self.current
         self.nodes = body.nodes
@@ -152,35 +159,6 @@ class Lowering:
             if var not in used_outside:
                 self._first_used.pop(var, None)
         self.nodes, self.current = outer_nodes, outer_values
-
-    def _written_outside(self, op: OpDesc) -> list[VarDesc]:
-        if op.sub_block is None:
-            raise ValueError("the attribute sub_block is missing")
-        written = (
-            self.var(name, block.idx)
-            for block, inner in self.program.walk(op.sub_block)
-            if inner.sub_block is None or inner.type not in ("while", "conditional_block")
-            for name in inner.output_names
-        )
-        return [
-            var
-            for var in dict.fromkeys(written)
-            if var.persistable or self.program.find_var(var.name, self.block_idx) is var
-        ]
-
-    def lower_while(self, op: OpDesc) -> None:
-        with self.body(op, repeats=True) as body:
-            # The condition is read inside, so that each turn sees the one before.
-            node = self.node_without_outputs(op)
-            self.lower_block(op.attrs["sub_block"])
-        node.body = body
-        self.nodes.append(node)
-
-    def lower_conditional(self, op: OpDesc) -> None:
-        node = self.node_without_outputs(op)
-        with self.body(op, repeats=False) as node.body:
-            self.lower_block(op.attrs["sub_block"])
-        self.nodes.append(node)
 
     def lower_backward(self, op: OpDesc) -> None:
         if self.nodes is not self.graph.nodes:
@@ -210,6 +188,9 @@ def _argument(slot: Slot, values: list[Value]) -> Argument:
 
 SPECIAL_FORMS: dict[str, Callable[[Lowering, OpDesc], None]] = {
     "backward": Lowering.lower_backward,
-    "conditional_block": Lowering.lower_conditional,
-    "while": Lowering.lower_while,
+    "conditional_block": lower_conditional,
+    "print": lower_print,
+    "py_func": lower_py_func,
+    "recurrent": lower_recurrent,
+    "while": lower_while,
 }

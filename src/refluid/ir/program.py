@@ -69,6 +69,8 @@ class OpDesc:
     role: Role = Role.Forward
     # The user's "file:line" that built it. It is never saved.
     origin: str = ""
+    # The functions that a py_func calls. A file cannot name any, so it cannot run any.
+    callbacks: tuple[Any, ...] = ()
 
     @property
     def input_names(self) -> list[str]:

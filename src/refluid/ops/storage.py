@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from refluid import kernels
+from refluid.ir import VarSpec
 from refluid.kernels import Packed, SparseRows
 from refluid.ops.registry import operator
 from refluid.ops.values import Ragged, TensorArray
@@ -39,8 +40,8 @@ def to_dense(x: Tensor | SparseRows) -> Tensor:
 
 
 @operator("-> Out", internal=True)
-def empty_array() -> TensorArray:
-    return TensorArray()
+def empty_array(*, items: VarSpec) -> TensorArray:
+    return TensorArray(declared=items)
 
 
 @operator("Weight -> Out", internal=True, no_grad=True)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from refluid.errors import EnforceNotMet
-from refluid.ir import NO_LOD, Level, LoD, VarType
+from refluid.ir import NO_LOD, Level, LoD, VarSpec, VarType
 from refluid.kernels import SparseRows
 
 TORCH_DTYPES = {
@@ -50,9 +50,12 @@ class TensorArray:
     takes linear time.
     """
 
-    __slots__ = ("_items", "_length")
+    __slots__ = ("_declared", "_items", "_length")
 
-    def __init__(self, items: Iterable[Ragged | None] = ()) -> None:
+    def __init__(
+        self, items: Iterable[Ragged | None] = (), declared: VarSpec | None = None
+    ) -> None:
+        self._declared = declared
         self._items = list(items)
         self._length = len(self._items)
 
@@ -68,14 +71,26 @@ class TensorArray:
             raise EnforceNotMet(f"item {index} of an array of length {len(self)} was never written")
         return item
 
+    def tensors(self) -> list[Tensor]:
+        """The items without their LoDs. All must have been written."""
+        return [self[index].rows for index in range(self._length)]
+
+    def blank(self, device: torch.device) -> Ragged:
+        """An item without rows, as declared: the result of a loop that did not run."""
+        if self._declared is None:
+            raise EnforceNotMet("the array is empty")
+        spec = self._declared
+        shape = [0, *(max(size, 0) for size in spec.shape[1:])]
+        rows = torch.empty(shape, dtype=TORCH_DTYPES[spec.dtype], device=device)
+        return Ragged(rows, LoD([Level([0])] * spec.lod_level))
+
     def written(self, index: int, item: Ragged) -> "TensorArray":
         """This array with `item` at `index`."""
         if index < 0:
             raise EnforceNotMet(f"cannot write item {index} of an array")
         result = TensorArray()
         result._length = max(self._length, index + 1)
-        # An empty array may be a constant of the plan, which must not keep a run's tensors alive.
-        if index == self._length > 0:
+        if index == self._length:
             self._items.append(item)
             # Comparing after the append, not before, makes this safe among threads.
             if self._items[index] is item:

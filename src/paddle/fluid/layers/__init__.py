@@ -3,6 +3,7 @@
 from paddle.fluid.layers.activations import *
 from paddle.fluid.layers.alignment import *
 from paddle.fluid.layers.arithmetic import *
+from paddle.fluid.layers.control_flow import *
 from paddle.fluid.layers.crf import *
 from paddle.fluid.layers.dense import *
 from paddle.fluid.layers.drawing import *

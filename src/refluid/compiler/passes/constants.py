@@ -1,6 +1,7 @@
 """Does once what would come out the same on every run."""
 
 from refluid.compiler.graph import Graph, Node
+from refluid.ir import VarType
 
 
 def hoist_constants(graph: Graph) -> None:
@@ -11,6 +12,9 @@ def hoist_constants(graph: Graph) -> None:
 
     def can_move(node: Node, outermost: bool) -> bool:
         if node.body or not node.op.pure or node.type in ("track", "run_tape"):
+            return False
+        # An array shares storage with those made from it, and would keep a run's tensors alive.
+        if any(value.spec.kind is VarType.LOD_TENSOR_ARRAY for value in node.results()):
             return False
         reads = list(node.reads())
         # A branch may be what keeps an operator from failing on the state that it reads.

@@ -1,0 +1,71 @@
+"""Beam search: one step of it, and the sentences at its end."""
+
+from typing import Any
+
+from paddle.fluid.framework import Variable
+from paddle.fluid.layer_helper import LayerHelper, emit
+from paddle.fluid.layers.control_flow.checks import require_variable
+
+__all__ = ["beam_search", "beam_search_decode", "gather_tree"]
+
+
+def beam_search(
+    pre_ids: Variable,
+    pre_scores: Variable,
+    ids: Variable | None,
+    scores: Variable,
+    beam_size: int,
+    end_id: int,
+    level: int = 0,
+    is_accumulated: bool = True,
+    name: str | None = None,
+    return_parent_idx: bool = False,
+) -> Any:
+    """The ids and scores of each source's best continuations, and the prefix of each if asked.
+
+    `scores` has a row of candidates for each prefix, and a LoD that groups the rows by source.
+    Without `ids`, a candidate's id is its column. Unless `is_accumulated`, scores are
+    probabilities, whose logarithms are added to `pre_scores`.
+    """
+    require_variable("beam_search: pre_ids", pre_ids, "int64")
+    require_variable("beam_search: pre_scores", pre_scores, "float32", "float64")
+    require_variable("beam_search: scores", scores, "float32", "float64")
+    layer = LayerHelper("beam_search", name=name)
+    results = layer.emit(
+        "beam_search",
+        pre_ids=pre_ids,
+        pre_scores=pre_scores,
+        ids=ids,
+        scores=scores,
+        selected_scores=layer.create_variable_for_type_inference(pre_scores.dtype),
+        level=level,
+        beam_size=beam_size,
+        end_id=end_id,
+        is_accumulated=is_accumulated,
+    )
+    return results if return_parent_idx else results[:2]
+
+
+def beam_search_decode(
+    ids: Variable, scores: Variable, beam_size: int, end_id: int, name: str | None = None
+) -> tuple[Variable, Variable]:
+    """From arrays of each step's selections, the words and scores by source and by sentence."""
+    require_variable("beam_search_decode: ids", ids, "int64")
+    require_variable("beam_search_decode: scores", scores, "float32", "float64")
+    layer = LayerHelper("beam_search_decode", name=name)
+    return layer.emit(
+        "beam_search_decode",
+        Ids=ids,
+        Scores=scores,
+        SentenceIds=layer.create_variable_for_type_inference(ids.dtype),
+        SentenceScores=layer.create_variable_for_type_inference(scores.dtype),
+        beam_size=beam_size,
+        end_id=end_id,
+    )
+
+
+def gather_tree(ids: Variable, parents: Variable) -> Variable:
+    """Each beam's whole path, from the ids and parent beams of shape [steps, batch, beams]."""
+    require_variable("gather_tree: ids", ids, "int32", "int64")
+    require_variable("gather_tree: parents", parents, "int32", "int64")
+    return emit("gather_tree", Ids=ids, Parents=parents)

@@ -1,0 +1,229 @@
+"""Branches that a whole batch takes or skips."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from typing import Any, Self
+
+from paddle.fluid.framework import Block, Variable
+from paddle.fluid.layer_helper import LayerHelper, emit
+from paddle.fluid.layers.control_flow.blocks import (
+    BlockGuard,
+    append_owner,
+    outer_variables,
+    parent_of,
+)
+from paddle.fluid.layers.control_flow.checks import require_callable, require_type, require_variable
+from paddle.fluid.layers.utils import assert_same_structure, map_structure
+from paddle.fluid.layers.variables import assign, cast, fill_constant
+
+__all__ = [
+    "ConditionalBlock",
+    "Switch",
+    "case",
+    "cond",
+    "select_input",
+    "select_output",
+    "switch_case",
+]
+
+Branch = Callable[[], Any]
+
+
+class ConditionalBlock:
+    """Runs its block if none of the inputs is empty, or if the one scalar condition is true."""
+
+    def __init__(
+        self, inputs: Sequence[Variable], is_scalar_condition: bool = False, name: str | None = None
+    ) -> None:
+        for each in inputs:
+            require_variable("ConditionalBlock: each input", each)
+        self.inputs = inputs
+        self.is_scalar_condition = is_scalar_condition
+        self.helper = LayerHelper("conditional_block", name=name)
+
+    @contextmanager
+    def block(self) -> Iterator[Block]:
+        with BlockGuard(self.helper.main_program) as block:
+            yield block
+            self.complete()
+
+    def complete(self) -> None:
+        """Append the operator that runs the current block."""
+        block = self.helper.main_program.current_block()
+        read, written = outer_variables(block)
+        inputs, scalar = {"Cond": list(self.inputs), "Input": read}, self.is_scalar_condition
+        append_owner(
+            block,
+            "conditional_block",
+            inputs,
+            {"Out": written},
+            "Scope",
+            is_scalar_condition=scalar,
+        )
+
+
+def _only_if(condition: Variable) -> AbstractContextManager[Block]:
+    return ConditionalBlock([condition], is_scalar_condition=True).block()
+
+
+class Switch:
+    """Inside `with Switch() as switch:`, runs the first `case` that holds, or else `default`."""
+
+    def __init__(self, name: str | None = None) -> None:
+        self.helper = LayerHelper("switch", name=name)
+        self.inside_scope = False
+        self._none_so_far: Variable | None = None
+
+    def __enter__(self) -> Self:
+        self.inside_scope = True
+        return self
+
+    def __exit__(self, exc_type: Any, exc_val: Any, exc_tb: Any) -> None:
+        self.inside_scope = False
+
+    def case(self, condition: Variable) -> AbstractContextManager[Block]:
+        if not self.inside_scope:
+            raise ValueError("Switch.case belongs inside `with Switch() as switch:`")
+        require_variable("Switch.case: condition", condition, "bool")
+        earlier, self._none_so_far = self._none_so_far, emit("logical_not", X=condition)
+        if earlier is None:
+            return _only_if(condition)
+        self._none_so_far = emit("logical_and", X=earlier, Y=self._none_so_far)
+        return _only_if(emit("logical_and", X=earlier, Y=condition))
+
+    def default(self) -> AbstractContextManager[Block]:
+        if self._none_so_far is None:
+            raise ValueError("Switch.default needs a case before it")
+        return _only_if(self._none_so_far)
+
+
+def select_input(inputs: Sequence[Variable], mask: Variable) -> Variable:
+    """The input at position `mask`."""
+    require_type("select_input: inputs", inputs, list, tuple)
+    require_variable("select_input: mask", mask, "int32")
+    layer, first = LayerHelper("select_input"), inputs[0]
+    out = layer.create_variable(dtype=first.dtype, shape=first.shape, type=first.type)
+    return layer.emit("select_input", X=inputs, Mask=mask, Out=out)
+
+
+def select_output(input: Variable, outputs: Sequence[Variable], mask: Variable) -> Any:
+    """Copy `input` into the output at position `mask`, and return all the outputs."""
+    require_variable("select_output: input", input)
+    require_type("select_output: outputs", outputs, list, tuple)
+    require_variable("select_output: mask", mask, "int32")
+    return emit("select_output", X=input, Mask=mask, Out=outputs)
+
+
+def cond(
+    pred: Variable,
+    true_fn: Branch | None = None,
+    false_fn: Branch | None = None,
+    name: str | None = None,
+) -> Any:
+    """Run the layers that one function or the other adds, and give that function's results.
+
+    Both must return the same nest of variables, or nothing.
+    """
+    require_variable("cond: pred", pred, "bool")
+    require_type("cond: name", name, str, type(None))
+    LayerHelper("cond", name=name)
+    if_true = None if true_fn is None else _branch(pred, true_fn)
+    if_false = None if false_fn is None else _branch(emit("logical_not", X=pred), false_fn)
+    if if_true is None and if_false is None:
+        return None
+    try:
+        assert_same_structure(if_true, if_false, check_types=False)
+        map_structure(_require_both, if_true, if_false)
+    except ValueError as error:
+        raise ValueError(
+            f"Incompatible return values of true_fn and false_fn in cond: {error}"
+        ) from None
+    mask = cast(pred, "int32")
+    return map_structure(lambda *pair: pair[0] and select_input(pair, mask), if_false, if_true)
+
+
+def _require_both(if_true: Variable | None, if_false: Variable | None) -> None:
+    if (if_true is None) != (if_false is None):
+        raise ValueError("one gives a variable where the other gives None")
+
+
+def _branch(condition: Variable, function: Branch) -> Any:
+    """Build a branch, and copy its results to variables that outlast it."""
+    require_callable("cond: each branch", function)
+
+    def lifted(var: Variable | None) -> Variable | None:
+        if var is None:
+            return None
+        require_variable("cond: each result of a branch", var)
+        outer = parent_of(block).create_var(dtype=var.dtype, shape=var.shape, type=var.type)
+        return assign(var, outer)
+
+    with _only_if(condition) as block:
+        return map_structure(lifted, function())
+
+
+def case(
+    pred_fn_pairs: Sequence[tuple[Variable, Branch]],
+    default: Branch | None = None,
+    name: str | None = None,
+) -> Any:
+    """Run the function of the first true predicate, or else `default`, or else the last one."""
+    LayerHelper("case", name=name)
+    require_type("case: pred_fn_pairs", pred_fn_pairs, list, tuple)
+    pairs = _checked_pairs("case", pred_fn_pairs, Variable)
+    return _first_that_holds(*_with_default("case", pairs, default))
+
+
+def switch_case(
+    branch_index: Variable,
+    branch_fns: Mapping[int, Branch] | Sequence[Any],
+    default: Branch | None = None,
+    name: str | None = None,
+) -> Any:
+    """Run the function with this index, or else `default`, or else that of the highest index.
+
+    `branch_fns` is a dict, a list of (index, function) pairs, or a list of functions.
+    """
+    LayerHelper("switch_case", name=name)
+    require_variable("switch_case: branch_index", branch_index, "uint8", "int32", "int64")
+    require_type("switch_case: branch_fns", branch_fns, list, tuple, dict)
+    if branch_index.dtype.numpy.name != "int64":
+        branch_index = cast(branch_index, "int64")
+    given = list(branch_fns.items() if isinstance(branch_fns, Mapping) else branch_fns)
+    numbered = list(enumerate(given)) if all(map(callable, given)) else given
+    pairs = _checked_pairs("switch_case", numbered, int)
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError(f"switch_case: an index is repeated in {[index for index, _ in pairs]}")
+    pairs, default = _with_default("switch_case", pairs if default else sorted(pairs), default)
+
+    def chosen(index: int) -> Variable:
+        constant = fill_constant([1], "int64", index)
+        return emit("equal", X=branch_index, Y=constant, stop_gradient=True)
+
+    return _first_that_holds([(chosen(index), each) for index, each in pairs][::-1], default)
+
+
+def _checked_pairs(layer: str, pairs: Sequence[Any], key_type: type) -> list[tuple[Any, Branch]]:
+    for pair in pairs:
+        if not (isinstance(pair, tuple) and len(pair) == 2):
+            raise TypeError(f"{layer}: each branch is a tuple ({key_type.__name__}, function)")
+        require_type(f"{layer}: the first of each pair", pair[0], key_type)
+        require_callable(f"{layer}: the second of each pair", pair[1])
+    return list(pairs)
+
+
+def _with_default(
+    layer: str, pairs: list[tuple[Any, Branch]], default: Branch | None
+) -> tuple[list[tuple[Any, Branch]], Branch]:
+    if default is None and pairs:
+        return pairs[:-1], pairs[-1][1]
+    require_callable(f"{layer}: default", default)
+    assert default is not None
+    return pairs, default
+
+
+def _first_that_holds(pairs: list[tuple[Variable, Branch]], otherwise: Branch) -> Any:
+    for pred, function in reversed(pairs):
+        otherwise = partial(cond, pred, function, otherwise)
+    return otherwise()

@@ -1,0 +1,85 @@
+"""Tensor arrays: the lists that a loop reads and writes by its counter."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from refluid.errors import EnforceNotMet, require
+from refluid.ir import VarSpec, VarType
+from refluid.ops.control_flow.blocks import Number
+from refluid.ops.registry import operator
+from refluid.ops.rules import axis_of, product
+from refluid.ops.values import Ragged, TensorArray
+
+
+def array_of(item: VarSpec) -> VarSpec:
+    return replace(item, kind=VarType.LOD_TENSOR_ARRAY)
+
+
+def item_of(array: VarSpec) -> VarSpec:
+    return replace(array, kind=VarType.LOD_TENSOR)
+
+
+def a_length() -> VarSpec:
+    return VarSpec((1,), VarType.INT64)
+
+
+def _written(x: VarSpec, index: VarSpec) -> VarSpec:
+    require(product(index.shape) in (1, -1), "I must hold one number")
+    return array_of(x)
+
+
+@operator("X, I, @Out -> Out", infer=_written, no_grad=["I"])
+def write_to_array(x: Ragged, index: Number, array: TensorArray) -> TensorArray:
+    """Put X at an index. The array grows as far as it must."""
+    require(x.rows is not None, "X has no value")
+    return array.written(int(index), x)
+
+
+@operator("X, I -> Out", infer=lambda x, i: item_of(_written(x, i)), no_grad=["I"])
+def read_from_array(array: TensorArray, index: Number) -> Ragged:
+    return array[int(index)]
+
+
+@operator("X -> Out", infer=a_length, no_grad=True)
+def lod_array_length(array: TensorArray, *, device: torch.device) -> Tensor:
+    return torch.full((1,), len(array), device=device)
+
+
+def _joined(x: VarSpec, *, axis: int, use_stack: bool) -> tuple[VarSpec, VarSpec]:
+    shape = list(x.shape)
+    if shape:
+        at = axis_of(axis, x.rank + use_stack)
+        shape[at : at + (not use_stack)] = [-1]
+    return VarSpec(tuple(shape), x.dtype), VarSpec((-1,), VarType.INT32)
+
+
+@operator("X -> Out, OutIndex", infer=_joined)
+def tensor_array_to_tensor(
+    array: TensorArray, *, axis: int = 0, use_stack: bool = False
+) -> tuple[Tensor, Tensor]:
+    """Concatenate or stack the items. OutIndex has the size of each along the axis."""
+    items = array.tensors()
+    require(items, "the array is empty")
+    joined = torch.stack(items, axis) if use_stack else torch.cat(items, axis)
+    sizes = [item.shape[axis] if -item.ndim <= axis < item.ndim else 1 for item in items]
+    return joined, torch.tensor(sizes, dtype=torch.int32, device=joined.device)
+
+
+@operator("X -> Out", internal=True)
+def split_steps(inputs: list[Tensor], *, reverse: bool) -> list[TensorArray]:
+    """Each input as an array of its slices along axis 0."""
+    counts = [len(x) for x in inputs]
+    if len(set(counts)) > 1:
+        raise EnforceNotMet(f"the step inputs have different numbers of steps: {counts}")
+    # No tensor has rank 0.
+    slices = (x.unbind() if x.ndim > 1 else x.unsqueeze(1).unbind() for x in inputs)
+    return [TensorArray(map(Ragged, each[::-1] if reverse else each)) for each in slices]
+
+
+@operator("X -> Out", internal=True)
+def stack_steps(array: TensorArray, *, reverse: bool, device: torch.device) -> Tensor:
+    if not array:
+        return array.blank(device).rows
+    return torch.stack(array.tensors()[:: -1 if reverse else 1])

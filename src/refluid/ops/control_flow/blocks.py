@@ -1,0 +1,90 @@
+"""Operators that own a block, and those that steer one. The compiler lowers the blocks."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from refluid.errors import EnforceNotMet, require
+from refluid.ir import VarSpec, VarType
+from refluid.ops.registry import operator
+from refluid.ops.rules import like_input, product
+from refluid.ops.values import Ragged
+
+# A counter or a condition. The pass `keep_counters_on_host` makes plain numbers of these.
+Number = Tensor | int
+
+
+@operator("Condition ->", unread=["X"], no_grad=True)
+def while_(condition: Number) -> bool:
+    """Repeat the block for as long as the condition holds."""
+    return bool(condition)
+
+
+@operator("Cond ->", unread=["Input"], no_grad=True)
+def conditional_block(cond: list[Tensor], *, is_scalar_condition: bool = False) -> bool:
+    """Run the block if the one condition is true, or else if no input is empty."""
+    if is_scalar_condition:
+        return bool(cond[0])
+    return all(each.numel() for each in cond)
+
+
+@operator("inputs, initial_states -> outputs", unread=["parameters"], scratch=["step_scopes"])
+def recurrent(
+    inputs: list[Tensor],
+    initial_states: list[Tensor] | None,
+    *,
+    ex_states: Sequence[str] = (),
+    states: Sequence[str] = (),
+    reverse: bool = False,
+) -> list[Tensor]:
+    """Run the block on each slice of the inputs along axis 0, and stack its results.
+
+    The block knows a slice and a result by the name of the whole. Each step finds in `ex_states`
+    what the step before left in `states`.
+    """
+    raise AssertionError("the compiler turns this into a loop")
+
+
+@operator("X -> Out", infer=like_input, lod_from="X")
+def rnn_memory_helper(x: Tensor) -> Tensor:
+    """Give a step's result a name of its own."""
+    return x
+
+
+def _a_counter(x: VarSpec) -> VarSpec:
+    require(product(x.shape) in (1, -1), "X must hold one number")
+    return x
+
+
+@operator("X -> Out", infer=_a_counter, lod_from="X")
+def increment(x: Tensor, *, step: float = 1.0) -> Tensor:
+    """Add `step` to one number. For an integer, the step is first cut to an integer."""
+    require(x.numel() == 1, "X must hold one number")
+    return x + (step if x.is_floating_point() else int(step))
+
+
+@operator("X -> Out", infer=lambda: VarSpec((1,), VarType.BOOL), no_grad=True)
+def is_empty(x: Tensor) -> Tensor:
+    return x.new_full((1,), x.numel() == 0).bool()
+
+
+def _position(mask: Tensor, count: int) -> int:
+    position = int(mask)
+    if not 0 <= position < count:
+        raise EnforceNotMet(f"Mask is {position}, but there are {count} branches")
+    return position
+
+
+@operator("X, Mask -> Out", no_grad=["Mask"])
+def select_input(branches: list[Ragged], mask: Tensor) -> Ragged:
+    """The input at position `mask`. The others need not have been written."""
+    chosen = branches[_position(mask, len(branches))]
+    require(chosen.rows is not None, "the branch that Mask selects did not run")
+    return chosen
+
+
+@operator("X, Mask, @Out -> Out", no_grad=["Mask"])
+def select_output(x: Ragged, mask: Tensor, before: list[Ragged]) -> list[Ragged]:
+    """Write the output at position `mask`, and leave the others as they were."""
+    position = _position(mask, len(before))
+    return [*before[:position], x, *before[position + 1 :]]

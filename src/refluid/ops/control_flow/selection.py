@@ -1,0 +1,51 @@
+"""Picks whole sequences out of a batch and joins batches, at any depth of LoD."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from refluid.errors import require
+from refluid.ir import Level, LoD
+from refluid.ir.lod import Indices
+from refluid.ops.values import Ragged
+
+
+def item_count(x: Ragged) -> int:
+    """The number of outermost sequences, or of rows if there is no LoD."""
+    return x.lod[0].count if x.lod else x.rows.shape[0]
+
+
+def below(x: Ragged, level: int) -> Ragged:
+    """The same rows without the LoD's outer levels, checked against the LoD."""
+    x.lod.check_rows(x.rows.shape[0])
+    return Ragged(x.rows, LoD(x.lod[level:]))
+
+
+def picked(x: Ragged, items: Indices) -> Ragged:
+    """The outermost sequences, or the rows, at these positions: one gather."""
+    levels = []
+    for level in x.lod:
+        chosen = Level.from_lengths(level.lengths[items])
+        items = level.offsets[items][chosen.segment_ids] + chosen.positions
+        levels.append(chosen)
+    return Ragged(x.rows.index_select(0, torch.from_numpy(items).to(x.rows.device)), LoD(levels))
+
+
+def sliced_lod(lod: LoD, start: int, end: int) -> LoD:
+    """The LoD of a run of outermost sequences."""
+    levels = []
+    for level in lod:
+        offsets = level.offsets[start : end + 1]
+        start, end = offsets.item(0), offsets.item(-1)
+        levels.append(Level(offsets - start))
+    return LoD(levels)
+
+
+def joined(parts: Sequence[Ragged]) -> Ragged:
+    """One batch after another."""
+    depth = len(parts[0].lod)
+    require(all(len(part.lod) == depth for part in parts), "the parts have LoDs of unequal depth")
+    lengths = (np.concatenate([part.lod[i].lengths for part in parts]) for i in range(depth))
+    whole = Ragged(torch.cat([part.rows for part in parts]), LoD(map(Level.from_lengths, lengths)))
+    return below(whole, 0)
