@@ -26,10 +26,10 @@ CASES = [
     Case(
         "dynamic_gru runs backwards from an initial state, in origin mode",
         layer=lambda x, h: layers.dynamic_gru(x, 2, is_reverse=True, h_0=h, origin_mode=True),
-        inputs={"x": ragged(sample(3, 6), [1, 2]), "h": sample(2, 2)},
+        inputs={"x": ragged(sample(3, 6), LENGTHS), "h": sample(3, 2)},
         outputs={
             "hidden": ragged(
-                [[0.247841, -0.10859], [0.059648, -0.099688], [0.027972, -0.633591]], [3]
+                [[0.709702, 0.038832], [0.700285, 0.401491], [0.052886, 0.720757]], [2, 0, 1]
             )
         },
     ),
@@ -39,7 +39,7 @@ CASES = [
         inputs={"x": ragged(sample(3, 6), [3])},
         outputs={
             "hidden": ragged(
-                [[-0.358916, 0.036355], [-0.332114, -0.042527], [-0.076798, -0.103567]], [2, 0, 1]
+                [[0.247841, -0.10859], [0.059648, -0.099688], [0.027972, -0.633591]], [3]
             )
         },
     ),
@@ -48,7 +48,9 @@ CASES = [
         layer=lambda x: layers.dynamic_lstm(x, 8),
         inputs={"x": ragged(sample(3, 8), LENGTHS)},
         outputs={
-            "hidden": [],
+            "hidden": ragged(
+                [[-0.358916, 0.036355], [-0.332114, -0.042527], [-0.076798, -0.103567]], [2, 0, 1]
+            ),
             "cell": ragged(
                 [[-0.556326, 0.058284], [-0.466706, -0.080389], [-0.189183, -0.278975]], [2, 0, 1]
             ),
@@ -57,8 +59,15 @@ CASES = [
     Case(
         "dynamic_lstm runs backwards from initial states",
         layer=lambda x, h, c: layers.dynamic_lstm(x, 8, h, c, use_peepholes=False, is_reverse=True),
-        inputs={"x": ragged(sample(3, 8), [1, 2]), "h": sample(2, 2), "c": sample(2, 2, seed=1)},
-        outputs={"hidden": [], "cell": []},
+        inputs={"x": ragged(sample(3, 8), LENGTHS), "h": sample(3, 2), "c": sample(3, 2, seed=1)},
+        outputs={
+            "hidden": ragged(
+                [[-0.188767, 0.071792], [-0.09971, 0.13312], [0.099763, -0.059648]], [2, 0, 1]
+            ),
+            "cell": ragged(
+                [[-0.360045, 0.101043], [-0.150898, 0.175214], [0.384529, -0.108418]], [2, 0, 1]
+            ),
+        },
     ),
     Case(
         "a CRF scores and decodes sequences",
