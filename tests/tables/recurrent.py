@@ -45,7 +45,7 @@ CASES = [
     ),
     Case(
         "dynamic_lstm has peepholes by default",
-        layer=lambda x: layers.dynamic_lstm(x, 8),
+        layer=lambda x: layers.dynamic_lstm(x, 8, dtype=x.dtype),
         inputs={"x": ragged(sample(3, 8), LENGTHS)},
         outputs={
             "hidden": ragged(
@@ -58,7 +58,9 @@ CASES = [
     ),
     Case(
         "dynamic_lstm runs backwards from initial states",
-        layer=lambda x, h, c: layers.dynamic_lstm(x, 8, h, c, use_peepholes=False, is_reverse=True),
+        layer=lambda x, h, c: layers.dynamic_lstm(
+            x, 8, h, c, use_peepholes=False, is_reverse=True, dtype=x.dtype
+        ),
         inputs={"x": ragged(sample(3, 8), LENGTHS), "h": sample(3, 2), "c": sample(3, 2, seed=1)},
         outputs={
             "hidden": ragged(

@@ -7,6 +7,7 @@ from refluid.compiler.passes.constants import hoist_constants
 from refluid.compiler.passes.linear import fuse_linear
 from refluid.compiler.passes.packing import pack_weights
 from refluid.compiler.passes.recurrences import fuse_recurrences
+from refluid.compiler.passes.updates import merge_updates
 
 Pass = Callable[[Graph], None]
 
@@ -14,6 +15,7 @@ Pass = Callable[[Graph], None]
 REWRITES: list[Pass] = [
     fuse_linear,
     fuse_recurrences,
+    merge_updates,
     pack_weights,
 ]
 PASS_NAMES = frozenset(each.__name__ for each in [*REWRITES, hoist_constants])

@@ -1,0 +1,44 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from refluid.cli import main
+
+SCRIPT = """
+import subprocess, sys, paddle
+child = [sys.executable, "-c", "import paddle; print(paddle.__version__)"]
+print(paddle.__version__, subprocess.check_output(child, text=True).strip(), *sys.argv[1:])
+sys.exit(3)
+"""
+
+
+@pytest.fixture
+def python_with_another_paddle(tmp_path):
+    (tmp_path / "other/paddle").mkdir(parents=True)
+    (tmp_path / "other/paddle/__init__.py").write_text("__version__ = '3.0.0'")
+    path = os.pathsep.join([str(tmp_path / "other"), os.environ.get("PYTHONPATH", "")])
+
+    def python(*arguments):
+        environment = os.environ | {"PYTHONPATH": path}
+        command = [sys.executable, *map(str, arguments)]
+        return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+    return python
+
+
+def test_run_selects_our_paddle_for_a_script_and_its_children(python_with_another_paddle, tmp_path):
+    (tmp_path / "a script.py").write_text(SCRIPT)
+    done = python_with_another_paddle("-m", "refluid.cli", "run", tmp_path / "a script.py", "-h", 2)
+    assert (done.stdout, done.returncode) == ("1.8.5 1.8.5 -h 2\n", 3)
+
+
+def test_activate_refuses_once_another_paddle_is_imported(python_with_another_paddle):
+    done = python_with_another_paddle("-c", "import paddle, refluid; refluid.activate()")
+    assert "another paddle is already imported" in done.stderr
+
+
+def test_a_missing_script_is_one_line(capsys):
+    assert main(["run", "absent.py"]) == 2
+    assert capsys.readouterr().err == "refluid run: there is no file absent.py\n"
