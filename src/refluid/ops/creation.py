@@ -1,4 +1,4 @@
-"""Tensors made from attributes."""
+"""Tensors made from attributes, or from little more."""
 
 import math
 from collections.abc import Sequence
@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from refluid.errors import EnforceNotMet
+from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec, VarType
 from refluid.ops.checks import integers
 from refluid.ops.registry import operator
-from refluid.ops.rules import axis_of
+from refluid.ops.rules import axis_of, like_input
 from refluid.ops.values import TORCH_DTYPES, Ragged
 
 
@@ -81,11 +81,11 @@ def fill_constant_batch_size_like(
     return like.rows.new_full(size, constant(value, str_value, dtype), dtype=TORCH_DTYPES[dtype])
 
 
-def _as_stated(*, shape: Sequence[int], dtype: VarType) -> VarSpec:
+def of_stated_shape(*, shape: Sequence[int], dtype: VarType) -> VarSpec:
     return VarSpec(tuple(shape), dtype)
 
 
-@operator("-> Out", infer=_as_stated)
+@operator("-> Out", infer=of_stated_shape)
 def fill(
     *,
     value: Sequence[float],
@@ -99,7 +99,7 @@ def fill(
     return torch.from_numpy(np.array(value).astype(dtype.numpy).reshape(shape)).to(device)
 
 
-@operator("-> Out", infer=_as_stated)
+@operator("-> Out", infer=of_stated_shape)
 def assign_value(
     *,
     shape: Sequence[int],
@@ -115,3 +115,45 @@ def assign_value(
     doubles = np.array(fp64_bits, np.int64).view(np.float64).tolist()
     values = bool_values or fp32_values or int32_values or int64_values or doubles
     return fill(value=values, shape=shape, dtype=dtype, device=device)
+
+
+@operator("X -> Out", infer=like_input, lod_from="X", no_grad=True)
+def fill_zeros_like(x: Tensor) -> Tensor:
+    return x.new_zeros(x.shape)
+
+
+def _retyped(x: VarSpec, *, dtype: VarType | None) -> VarSpec:
+    return x.with_dtype(dtype or x.dtype)
+
+
+@operator("X -> Out", infer=_retyped, lod_from="X", no_grad=True)
+def fill_any_like(x: Tensor, *, value: float = 0.0, dtype: VarType | None = None) -> Tensor:
+    return x.new_full(x.shape, value, dtype=TORCH_DTYPES[dtype] if dtype else None)
+
+
+def _square(diagonal: VarSpec) -> VarSpec:
+    require(diagonal.rank == 1, "Diagonal must have one axis")
+    return diagonal.with_shape(*diagonal.shape * 2)
+
+
+@operator("Diagonal -> Out", infer=_square, no_grad=True)
+def diag(diagonal: Tensor) -> Tensor:
+    return diagonal.diag_embed()
+
+
+def _any_length(start: VarSpec) -> VarSpec:
+    return start.with_shape(-1)
+
+
+@operator("Start, End, Step -> Out", infer=_any_length, no_grad=True)
+def range_(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
+    """From `start` up to, but not including, `end`."""
+    first, last, stride = (bound.detach().cpu().numpy().reshape(()) for bound in (start, end, step))
+    if stride == 0 or (first != last and (first < last) != (stride > 0)):
+        raise EnforceNotMet(f"steps of {stride} do not lead from {first} to {last}")
+    whole = not start.is_floating_point()
+    count = len(range(first, last, stride)) if whole else math.ceil((last - first) / stride)
+    # Adding step after step, in the result's own precision, rounds as the original does.
+    steps = np.full(count, stride, first.dtype)
+    steps[:1] = first
+    return torch.from_numpy(steps.cumsum(dtype=first.dtype)).to(start.device)

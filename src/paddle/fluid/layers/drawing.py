@@ -1,10 +1,27 @@
 """Layers that draw random numbers. A seed gives the same numbers at every run; 0 gives new ones."""
 
-from paddle.fluid.framework import Variable, default_main_program
-from paddle.fluid.layer_helper import LayerHelper
-from paddle.fluid.layers.arguments import FLOATS, check_dtype
+from collections.abc import Sequence
+from typing import Any
 
-__all__ = ["dropout"]
+import numpy as np
+
+from paddle.fluid import unique_name
+from paddle.fluid.framework import Variable, default_main_program
+from paddle.fluid.initializer import NumpyArrayInitializer
+from paddle.fluid.layer_helper import LayerHelper, emit
+from paddle.fluid.layers.arguments import FLOATS, NUMBERS, check_dtype, check_type
+from paddle.fluid.layers.variables import Integers, integer_arguments
+from refluid.ir import VarType
+
+__all__ = [
+    "dropout",
+    "gaussian_random",
+    "gaussian_random_batch_size_like",
+    "random_crop",
+    "sampling_id",
+    "uniform_random",
+    "uniform_random_batch_size_like",
+]
 
 
 def dropout(
@@ -34,3 +51,92 @@ def dropout(
         seed=seed or 0,
         dropout_implementation=dropout_implementation,
     )
+
+
+def uniform_random(
+    shape: Integers, dtype: Any = "float32", min: float = -1.0, max: float = 1.0, seed: int = 0
+) -> Variable:
+    """Values spread evenly from `min` to `max`."""
+    layer = LayerHelper("uniform_random")
+    sizes = integer_arguments(shape, "shape", "ShapeTensor", "ShapeTensorList", layer)
+    return layer.emit(
+        "uniform_random", **sizes, dtype=_floating(dtype), min=min, max=max, seed=seed
+    )
+
+
+def gaussian_random(
+    shape: Integers, mean: float = 0.0, std: float = 1.0, seed: int = 0, dtype: Any = "float32"
+) -> Variable:
+    """Values from a normal distribution."""
+    sizes = integer_arguments(shape, "shape", "ShapeTensor", "ShapeTensorList")
+    return emit("gaussian_random", **sizes, dtype=_floating(dtype), mean=mean, std=std, seed=seed)
+
+
+def uniform_random_batch_size_like(
+    input: Variable,
+    shape: Sequence[int],
+    dtype: Any = "float32",
+    input_dim_idx: int = 0,
+    output_dim_idx: int = 0,
+    min: float = -1.0,
+    max: float = 1.0,
+    seed: int = 0,
+) -> Variable:
+    """`uniform_random`, with one size taken from `input`."""
+    batch = _for_batch(input, shape, dtype, input_dim_idx, output_dim_idx)
+    return emit("uniform_random_batch_size_like", **batch, min=min, max=max, seed=seed)
+
+
+def gaussian_random_batch_size_like(
+    input: Variable,
+    shape: Sequence[int],
+    input_dim_idx: int = 0,
+    output_dim_idx: int = 0,
+    mean: float = 0.0,
+    std: float = 1.0,
+    seed: int = 0,
+    dtype: Any = "float32",
+) -> Variable:
+    """`gaussian_random`, with one size taken from `input`."""
+    batch = _for_batch(input, shape, dtype, input_dim_idx, output_dim_idx)
+    return emit("gaussian_random_batch_size_like", **batch, mean=mean, std=std, seed=seed)
+
+
+def _for_batch(
+    like: Variable, shape: Sequence[int], dtype: Any, input_axis: int, output_axis: int
+) -> dict[str, Any]:
+    check_type("a random layer", "shape", shape, list, tuple)
+    axes = {"input_dim_idx": input_axis, "output_dim_idx": output_axis}
+    return {"Input": like, "shape": shape, "dtype": _floating(dtype), **axes}
+
+
+def _floating(dtype: Any) -> VarType:
+    if not VarType.of(dtype).is_floating:
+        raise TypeError(f"random values are floats, so dtype cannot be {dtype!r}")
+    return VarType.of(dtype)
+
+
+def sampling_id(
+    x: Variable, min: float = 0.0, max: float = 1.0, seed: int = 0, dtype: Any = "float32"
+) -> Variable:
+    """Draw a column for each row of probabilities. The ids are int64, whatever `dtype` says."""
+    return emit("sampling_id", X=x, min=min, max=max, seed=seed)
+
+
+def random_crop(x: Variable, shape: Sequence[int], seed: int | Variable | None = None) -> Variable:
+    """A part of the last axes, from a new place for each item at each run."""
+    check_dtype("random_crop", "x", x, (*NUMBERS, "uint8", "int16"))
+    check_type("random_crop", "shape", shape, list, tuple)
+    layer = LayerHelper("random_crop")
+    seed = np.random.randint(-65536, 65536) if seed is None else seed
+    if not isinstance(seed, int | Variable):
+        raise ValueError(f"random_crop: seed must be an integer or a Variable, not {seed!r}")
+    state, first = seed, None
+    if isinstance(seed, int):
+        name, first = unique_name.generate("random_crop_seed"), seed
+        state = layer.create_global_variable(True, name=name, shape=[1], dtype="int64")
+        layer.set_variable_initializer(state, NumpyArrayInitializer(np.array([seed])))
+    out, _ = layer.emit(
+        "random_crop", X=x, Seed=state, SeedOut=state, shape=shape, startup_seed=first
+    )
+    return out

@@ -7,10 +7,11 @@ import numpy as np
 
 from paddle.fluid.framework import Variable
 from paddle.fluid.framework.indexing import infer_flags
-from paddle.fluid.layer_helper import LayerHelper
+from paddle.fluid.layer_helper import LayerHelper, emit
+from paddle.fluid.layers.arguments import FLOATS, NUMBERS, check_dtype, check_type
 from paddle.fluid.layers.variables import Integers, integer_arguments
 
-__all__ = ["slice"]
+__all__ = ["crop", "pad", "pad2d", "reverse", "slice", "strided_slice"]
 
 
 def slice(input: Variable, axes: Sequence[int], starts: Integers, ends: Integers) -> Variable:
@@ -32,3 +33,66 @@ def _take(op_type: str, input: Variable, axes: Sequence[int], **bounds: Integers
         slot = f"{name.title()}Tensor"
         arguments |= integer_arguments(values, name, slot, f"{slot}List", layer)
     return layer.emit(op_type, Input=input, axes=axes, **arguments)
+
+
+def strided_slice(
+    input: Variable, axes: Sequence[int], starts: Integers, ends: Integers, strides: Integers
+) -> Variable:
+    """Python's `start:end:stride`, except that going backwards an end of -1 is past the front."""
+    check_dtype("strided_slice", "input", input, NUMBERS)
+    check_type("strided_slice", "axes", axes, list, tuple)
+    return _take("strided_slice", input, axes, starts=starts, ends=ends, strides=strides)
+
+
+def reverse(x: Variable, axis: int | Sequence[int]) -> Variable:
+    """Turn one axis, or several, back to front."""
+    check_dtype("reverse", "x", x, (*NUMBERS, "uint8"))
+    return emit("reverse", X=x, axis=axis)
+
+
+def crop(
+    x: Variable,
+    shape: Sequence[int] | Variable | None = None,
+    offsets: Sequence[int] | Variable | None = None,
+    name: str | None = None,
+) -> Variable:
+    """The part at `offsets` with this shape. A variable given as `shape` lends its own shape."""
+    check_dtype("crop", "x", x, FLOATS)
+    check_type("crop", "shape", shape, list, tuple, Variable)
+    offsets = [0] * len(x.shape) if offsets is None else offsets
+    part: dict[str, Any] = {
+        "Y" if isinstance(shape, Variable) else "shape": shape,
+        "Offsets" if isinstance(offsets, Variable) else "offsets": offsets,
+    }
+    return emit("crop", name, X=x, **part)
+
+
+def pad(
+    x: Variable, paddings: Sequence[int], pad_value: float = 0.0, name: str | None = None
+) -> Variable:
+    """Add a border. `paddings` lists, axis by axis, how much goes before and after."""
+    check_dtype("pad", "x", x, NUMBERS)
+    return emit("pad", name, X=x, paddings=paddings, pad_value=pad_value)
+
+
+def pad2d(
+    input: Variable,
+    paddings: Sequence[int] | Variable = [0, 0, 0, 0],
+    mode: str = "constant",
+    pad_value: float = 0.0,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Variable:
+    """Pad images at the top, bottom, left and right. `mode` is constant, reflect or edge."""
+    check_dtype("pad2d", "input", input, NUMBERS)
+    dynamic = isinstance(paddings, Variable)
+    return emit(
+        "pad2d",
+        name,
+        X=input,
+        Paddings=paddings if dynamic else None,
+        paddings=[] if dynamic else paddings,
+        mode=mode,
+        pad_value=pad_value,
+        data_format=data_format,
+    )

@@ -1,5 +1,6 @@
 """Layers that declare a variable, fill one with a constant, or copy one."""
 
+import builtins
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from paddle.fluid.framework import Parameter, Variable
 from paddle.fluid.initializer import Constant, Initializer, array_attributes
 from paddle.fluid.layer_helper import LayerHelper, emit
-from paddle.fluid.layers.arguments import check_type
+from paddle.fluid.layers.arguments import NUMBERS, check_dtype, check_type
 from paddle.fluid.param_attr import ParamAttr
 from refluid.ir import VarType
 
@@ -19,10 +20,14 @@ __all__ = [
     "create_parameter",
     "create_tensor",
     "data",
+    "diag",
     "fill_constant",
     "fill_constant_batch_size_like",
     "ones",
+    "ones_like",
+    "range",
     "zeros",
+    "zeros_like",
 ]
 
 # Sizes or indices that may be known only at run time: all in one variable, or some in their own.
@@ -153,6 +158,46 @@ def zeros(shape: Integers, dtype: Any, force_cpu: bool = False) -> Variable:
     return fill_constant(shape, dtype, 0.0, force_cpu)
 
 
+def zeros_like(x: Variable, out: Variable | None = None) -> Variable:
+    """Zeros with the shape, dtype and LoD of `x`."""
+    return _like("zeros_like", "fill_zeros_like", x, out, stop_gradient=True)
+
+
+def ones_like(x: Variable, out: Variable | None = None) -> Variable:
+    """Ones with the shape, dtype and LoD of `x`."""
+    return _like("ones_like", "fill_any_like", x, out, value=1.0)
+
+
+def _like(name: str, op_type: str, x: Variable, out: Variable | None, **arguments: Any) -> Variable:
+    check_dtype(name, "x", x, (*NUMBERS, "bool"))
+    return LayerHelper(name).emit(op_type, X=x, Out=out, **arguments)
+
+
+def range(
+    start: float | Variable, end: float | Variable, step: float | Variable, dtype: Any
+) -> Variable:
+    """The numbers from `start` up to, but not including, `end`."""
+    dtype = VarType.of(dtype)
+    if dtype.numpy.name not in NUMBERS:
+        raise TypeError(f"range: dtype must be {' or '.join(NUMBERS)}, not {dtype.numpy}")
+
+    def as_variable(bound: float | Variable) -> Variable:
+        check_type("range", "each bound", bound, int, float, np.number, Variable)
+        if isinstance(bound, Variable):
+            return bound if bound.dtype == dtype else cast(bound, dtype)
+        return fill_constant([1], dtype, bound)
+
+    bounds = dict(zip(("Start", "End", "Step"), map(as_variable, (start, end, step))))
+    return LayerHelper("range").emit("range", stop_gradient=True, **bounds)
+
+
+def diag(diagonal: Variable | np.ndarray) -> Variable:
+    """A square matrix with these values on its diagonal."""
+    diagonal = assign(diagonal) if isinstance(diagonal, np.ndarray) else diagonal
+    check_dtype("diag", "diagonal", diagonal, NUMBERS)
+    return emit("diag", Diagonal=diagonal, stop_gradient=True)
+
+
 def integer_arguments(
     values: Integers, attribute: str, whole: str, parts: str, layer: LayerHelper | None = None
 ) -> dict[str, Any]:
@@ -163,7 +208,7 @@ def integer_arguments(
     """
     if isinstance(values, Variable):
         return {whole: values}
-    if not isinstance(values, list | tuple | range | np.ndarray):
+    if not isinstance(values, list | tuple | builtins.range | np.ndarray):
         raise TypeError(f"{attribute} must be a list or a Variable, not {values!r}")
     known = [-1 if isinstance(value, Variable) else value for value in values]
     if not any(isinstance(value, Variable) for value in values):
