@@ -42,7 +42,7 @@ def _declared_part(
     shape = list(x.shape)
     for index, given in enumerate(axes):
         axis = axis_of(given, x.rank)
-        if shape[axis] < 0 or not all(bounds) or (infer_flags and infer_flags[index] == -1):
+        if shape[axis] < 0 or not all(bounds) or -1 in infer_flags[index : index + 1]:
             shape[axis] = -1
             continue
         window = _window(*(each[index] for each in bounds))

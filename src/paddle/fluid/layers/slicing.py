@@ -77,7 +77,7 @@ def pad(
 
 def pad2d(
     input: Variable,
-    paddings: Sequence[int] | Variable = [0, 0, 0, 0],
+    paddings: Sequence[int] | Variable = (0, 0, 0, 0),
     mode: str = "constant",
     pad_value: float = 0.0,
     data_format: str = "NCHW",
