@@ -1,10 +1,12 @@
 """Sample values of each format, fixed and random. `stored/` holds the fixed ones as files."""
 
 import io
+import struct
+import zlib
 
 import numpy as np
 
-from refluid.formats import pickles, recordio, tensors, v2_tar
+from refluid.formats import pickles, recordio, recordio_v2, tensors, v2_tar
 from refluid.formats.program import encode_program
 from refluid.ir import (
     NO_LOD,
@@ -32,6 +34,7 @@ STATE = {
     "schedule": {"rate": 0.5, "bounds": [1, 2**40], "pair": ("权重", None), "warm": True},
 }
 BATCHES = [[WORDS, (WEIGHT, NO_LOD)], [(np.zeros((64, 2), "float32"), NO_LOD)], []]
+RECORDS = [b"first" * 20, b"", b"third"]
 PARAMETERS = [
     v2_tar.Parameter("_fc.w0", WEIGHT, v2_tar.encode_config("_fc.w0", 6, [3, 2], is_static=True)),
     v2_tar.Parameter("_fc.wbias", WEIGHT[:1], v2_tar.encode_config("_fc.wbias", 2)),
@@ -71,6 +74,11 @@ def written(write, *arguments):
     return file.getvalue()
 
 
+def v2_chunk(payload, compressor, count=1):
+    fields = 0x01020304, zlib.crc32(payload), compressor, len(payload), count
+    return struct.pack("<5I", *fields) + payload
+
+
 def files():
     """What today's writers make of the samples, by name in `stored/`."""
     return {
@@ -81,6 +89,7 @@ def files():
         "state.pdparams": written(pickles.write_state, STATE),
         "plain.recordio": written(recordio.write_batches, BATCHES, 0, 2),
         "snappy.recordio": written(recordio.write_batches, BATCHES, 1, 2),
+        "v2.chunks": recordio_v2.encode_chunk(RECORDS),
         "parameters.tar": written(v2_tar.write_tar, PARAMETERS),
     }
 

@@ -1,3 +1,4 @@
+import gzip
 import io
 import struct
 import zlib
@@ -5,8 +6,9 @@ import zlib
 import numpy as np
 import pytest
 
-from formats.samples import exact, random_tensor, written
+from formats.samples import exact, random_tensor, v2_chunk, written
 from refluid.errors import FormatError
+from refluid.formats import limits, recordio_v2
 from refluid.formats.recordio import (
     Compressor,
     read_batches,
@@ -100,3 +102,17 @@ def test_a_record_holds_just_its_tensors(record):
     file = io.BytesIO(written(write_records, [bytes(4), record]))
     with pytest.raises(FormatError, match=r"record 1 of train\.recordio"):
         list(read_batches(file, "train.recordio"))
+
+
+def test_a_gzip_chunk_of_v2_must_be_whole_and_within_the_limit(monkeypatch):
+    def read_v2(payload):
+        return list(recordio_v2.read_records(io.BytesIO(v2_chunk(payload, compressor=2)), "file"))
+
+    payload = gzip.compress(b"\x60\0\0\0" + bytes(96))
+    monkeypatch.setattr(limits, "MAX_GZIP_CHUNK_BYTES", 100)
+    assert read_v2(payload) == [bytes(96)]
+    with pytest.raises(FormatError, match="not one whole gzip stream"):
+        read_v2(payload[:-1])
+    monkeypatch.setattr(limits, "MAX_GZIP_CHUNK_BYTES", 99)
+    with pytest.raises(FormatError, match="limit of 99 bytes"):
+        read_v2(payload)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from formats import samples
-from refluid.formats import pickles, recordio, tensors, v2_tar
+from refluid.formats import pickles, recordio, recordio_v2, tensors, v2_tar
 from refluid.formats.folder import open_saved, save_files, saved_folder
 from refluid.formats.program import decode_program
 
@@ -27,6 +27,7 @@ READERS = {
     "state.pdparams": (pickles.read_state, samples.STATE),
     "plain.recordio": (lambda *file: list(recordio.read_batches(*file)), samples.BATCHES),
     "snappy.recordio": (lambda *file: list(recordio.read_batches(*file)), samples.BATCHES),
+    "v2.chunks": (lambda *file: list(recordio_v2.read_records(*file)), samples.RECORDS),
     "parameters.tar": (lambda *file: list(v2_tar.read_tar(*file).values()), samples.PARAMETERS),
 }
 

@@ -1,6 +1,7 @@
 """One function for each parser. Given any bytes, it returns or raises a short FormatError."""
 
 import contextlib
+import gzip
 import io
 import os
 import pickle
@@ -13,7 +14,17 @@ from pathlib import Path
 
 from formats import samples
 from refluid.errors import FormatError
-from refluid.formats import folder, paths, pickles, program, recordio, tensors, unpickler, v2_tar
+from refluid.formats import (
+    folder,
+    paths,
+    pickles,
+    program,
+    recordio,
+    recordio_v2,
+    tensors,
+    unpickler,
+    v2_tar,
+)
 
 
 @contextlib.contextmanager
@@ -57,6 +68,14 @@ def parse_recordio(data):
     for content in (data, mended):
         with may_refuse():
             list(recordio.read_batches(io.BytesIO(content), "file"))
+
+
+def parse_v2_recordio(data):
+    size = int.from_bytes(data[12:16], "little")
+    mended = data[:4] + struct.pack("<I", zlib.crc32(data[20 : 20 + size])) + data[8:]
+    for content in (data, mended):
+        with may_refuse():
+            list(recordio_v2.read_records(io.BytesIO(content), "file"))
 
 
 def parse_tar(data):
@@ -114,6 +133,12 @@ def _pickle_seeds():
     return [*_seeds("pdparams"), *states, pickle.dumps(model, 3), record]
 
 
+def _v2_recordio_seeds():
+    plain = b"\2\0\0\0ab"
+    zipped = gzip.compress(plain, mtime=0)
+    return [*_seeds("chunks"), samples.v2_chunk(plain, 0), samples.v2_chunk(zipped, 2)]
+
+
 def _tar_seeds():
     long_name = tarfile.TarInfo("w" * 101)
     headers = [long_name.tobuf(style) for style in (tarfile.GNU_FORMAT, tarfile.PAX_FORMAT)]
@@ -126,6 +151,7 @@ TARGETS = {
     "tensors": (parse_tensors, _seeds("tensor", "tensors", "rows")),
     "pickle": (parse_pickle, _pickle_seeds()),
     "recordio": (parse_recordio, _seeds("recordio")),
+    "v2_recordio": (parse_v2_recordio, _v2_recordio_seeds()),
     "tar": (parse_tar, _tar_seeds()),
     "marker": (recover_marker, [bytes([5, 0, 1, 3, 5, 0, 2, 1, 6, 4, 3, 3, 5, 2, 1, 3])]),
 }

@@ -13,6 +13,7 @@ MAX_LOD_LEVELS = 16
 # Subfolders in the name of a variable's file.
 MAX_FOLDER_NESTING = 64
 MAX_PICKLE_NESTING = 64
+MAX_GZIP_CHUNK_BYTES = 2**28
 
 
 def check_shape(shape: Sequence[int], subject: str) -> None:

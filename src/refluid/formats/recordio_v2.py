@@ -1,6 +1,5 @@
 """The RecordIO of `paddle.v2`. Fluid's has the same magic, but another header and framing."""
 
-import gzip
 import io
 import itertools
 import struct
@@ -8,6 +7,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from typing import IO
 
+from refluid.formats import limits
 from refluid.formats.binary import Reader
 
 _MAGIC = 0x01020304
@@ -52,6 +52,17 @@ def _expand(stored: bytes, compressor: int, reader: Reader) -> bytes:
     if compressor == _PLAIN:
         return stored
     try:
-        return gzip.decompress(stored) if compressor == _GZIP else bytes(snappy.decompress(stored))
-    except (DecompressionError, OSError, EOFError, zlib.error) as error:
+        return _gunzip(stored, reader) if compressor == _GZIP else bytes(snappy.decompress(stored))
+    except (DecompressionError, OSError, zlib.error) as error:
         raise reader.error(f"cannot be decompressed: {error}") from error
+
+
+def _gunzip(stored: bytes, reader: Reader) -> bytes:
+    # Unlike Snappy, gzip can expand a thousandfold.
+    stream, limit = zlib.decompressobj(wbits=16 + zlib.MAX_WBITS), limits.MAX_GZIP_CHUNK_BYTES
+    plain = stream.decompress(stored, limit + 1)
+    if len(plain) > limit:
+        raise reader.error(f"expands past the limit of {limit:,} bytes")
+    if not stream.eof or stream.unused_data:
+        raise reader.error("cannot be decompressed: it is not one whole gzip stream")
+    return plain
