@@ -82,15 +82,14 @@ def reached_variables(
 
     def only_looked_up(table: Value) -> bool:
         used = [link for link in flow.readers[table] if values.intersection(flow.outputs[link])]
-        return bool(used) and all(_is_sparse_lookup(link) for link in used)
+        return bool(used) and all(_is_sparse_lookup(link, table) for link in used)
 
     sparse = {name for name, value in graph.state.items() if only_looked_up(value)}
     return Reached({value.name for value in values}, sparse)
 
 
-def _is_sparse_lookup(link: Link) -> bool:
-    return (
-        isinstance(link, Node)
-        and link.type in ("lookup_table", "lookup_table_v2")
-        and link.attrs["is_sparse"]
-    )
+def _is_sparse_lookup(link: Link, table: Value) -> bool:
+    if not (isinstance(link, Node) and link.attrs.get("is_sparse")):
+        return False
+    slots = [slot.name for slot, value in zip(link.op.inputs, link.inputs) if value is table]
+    return slots in (["W"], ["Weight"])
