@@ -7,10 +7,12 @@ from paddle.fluid.layers.control_flow import *
 from paddle.fluid.layers.crf import *
 from paddle.fluid.layers.dense import *
 from paddle.fluid.layers.drawing import *
+from paddle.fluid.layers.encodings import *
 from paddle.fluid.layers.gathering import *
 from paddle.fluid.layers.joining import *
 from paddle.fluid.layers.logic import *
 from paddle.fluid.layers.losses import *
+from paddle.fluid.layers.many_classes import *
 from paddle.fluid.layers.metrics import *
 from paddle.fluid.layers.norms import *
 from paddle.fluid.layers.products import *

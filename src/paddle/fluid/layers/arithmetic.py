@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 
 from paddle.fluid.framework import Variable
 from paddle.fluid.layer_helper import LayerHelper, emit
+from refluid.ir import VarSpec
+from refluid.ops.dtypes import floats, numbers
 
 __all__ = [
     "elementwise_add",
@@ -22,10 +24,21 @@ __all__ = [
 ]
 
 
+def check_dtypes(layer: str, takes: Callable[[VarSpec], VarSpec], *inputs: Variable) -> None:
+    """Apply a rule of `refluid.ops.dtypes`, for a layer that is stricter than its operator."""
+    for each in inputs:
+        try:
+            if isinstance(each, Variable):
+                takes(each.spec)
+        except TypeError as error:
+            raise TypeError(f"{layer} of {each.name!r}: {error}") from None
+
+
 def _elementwise(op_type: str, meaning: str) -> Callable[..., Variable]:
     def layer(
         x: Variable, y: Variable, axis: int = -1, act: str | None = None, name: str | None = None
     ) -> Variable:
+        check_dtypes(op_type, numbers, x, y)
         helper = LayerHelper(op_type, act=act, name=name)
         return helper.append_activation(helper.emit(op_type, X=x, Y=y, axis=axis))
 
@@ -72,4 +85,5 @@ def sum(x: Variable | Sequence[Variable]) -> Variable:
 
 def mean(x: Variable, name: str | None = None) -> Variable:
     """The mean of all the values, with shape [1]."""
+    check_dtypes("mean", floats, x)
     return emit("mean", name, X=x)

@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 from paddle.fluid.framework import Variable
 from paddle.fluid.layer_helper import emit
+from paddle.fluid.layers.arithmetic import check_dtypes
+from refluid.ops.dtypes import numbers
 
 __all__ = [
     "equal",
@@ -20,6 +22,7 @@ __all__ = [
 
 
 def _compare(op_type: str, x: Variable, y: Variable, cond: Variable | None) -> Variable:
+    check_dtypes(op_type, numbers, x, y)
     return emit(op_type, X=x, Y=y, Out=cond, stop_gradient=cond is None)
 
 
