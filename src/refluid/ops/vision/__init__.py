@@ -1,0 +1,1 @@
+"""Operators on images and volumes. All of them take tensors of any strides."""

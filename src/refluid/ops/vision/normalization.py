@@ -1,0 +1,201 @@
+"""Normalisation over the batch, groups of channels, neighbouring channels, or a weight's norm."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from refluid.errors import require
+from refluid.ir import VarSpec
+from refluid.ops.registry import operator
+from refluid.ops.rules import product, require_shape
+from refluid.ops.vision.layouts import (
+    Layout,
+    channel_count,
+    channels_first,
+    image_sizes,
+    in_layout,
+    per_channel,
+)
+
+
+def _check_channels(x: VarSpec, layout: Layout, **vectors: VarSpec | None) -> None:
+    require(x.rank >= 2, "X needs an axis for the batch and one for the channels")
+    for slot, vector in vectors.items():
+        if vector is not None:
+            require_shape(slot, vector.shape, [channel_count(x.shape, layout)])
+
+
+def _with_statistics(
+    x: VarSpec,
+    scale: VarSpec,
+    bias: VarSpec,
+    mean: VarSpec,
+    variance: VarSpec,
+    *,
+    data_layout: Layout,
+) -> tuple[VarSpec, VarSpec, VarSpec]:
+    _check_channels(x, data_layout, Scale=scale, Bias=bias, Mean=mean, Variance=variance)
+    return x, mean, variance
+
+
+def uses_running_statistics(
+    is_test: bool, use_global_stats: bool, trainable_statistics: bool
+) -> bool:
+    return use_global_stats or (is_test and not trainable_statistics)
+
+
+@operator(
+    "X, Scale, Bias, Mean, Variance, MomentumTensor -> Y, MeanOut, VarianceOut",
+    infer=_with_statistics,
+    lod_from={"Y": "X"},
+    scratch=["SavedMean", "SavedVariance"],
+    no_grad=["Mean", "Variance", "MomentumTensor"],
+)
+def batch_norm(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    momentum_tensor: Tensor | None,
+    *,
+    momentum: float = 0.9,
+    epsilon: float = 1e-5,
+    is_test: bool = False,
+    use_global_stats: bool = False,
+    trainable_statistics: bool = False,
+    data_layout: Layout = "NCHW",
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Standardise each channel, and give the next running mean and (biased) variance.
+
+    In training, a batch with one value for each channel passes through unchanged.
+    """
+    image = channels_first(x, data_layout)
+    if uses_running_statistics(is_test, use_global_stats, trainable_statistics):
+        y = torch.batch_norm(image, scale, bias, mean, variance, False, 0.0, epsilon, True)
+        return in_layout(y, data_layout), mean, variance
+    count = image.numel() // image.shape[1]
+    if count <= 1:
+        return x, mean, variance
+    step = 1 - (momentum if momentum_tensor is None else momentum_tensor.item())
+    # Torch updates these two in place, and with the unbiased variance.
+    unbiasing = count / (count - 1)
+    mean, unbiased = mean.clone(), variance * unbiasing
+    y = torch.batch_norm(image, scale, bias, mean, unbiased, True, step, epsilon, True)
+    return in_layout(y, data_layout), mean, unbiased / unbiasing
+
+
+def _scaled(x: VarSpec, scale: VarSpec, bias: VarSpec, *, data_layout: Layout = "NCHW") -> VarSpec:
+    _check_channels(x, data_layout, Scale=scale, Bias=bias)
+    return x
+
+
+@operator("X, Scale, Bias -> Out", infer=_scaled, lod_from="X")
+def affine_channel(
+    x: Tensor, scale: Tensor, bias: Tensor, *, data_layout: Layout = "AnyLayout"
+) -> Tensor:
+    """Multiply each channel by its scale and add its bias."""
+    if data_layout != "NCHW":  # Here alone, Fluid takes AnyLayout to have the channels last.
+        return x * scale + bias
+    return x * per_channel(scale, x.ndim) + per_channel(bias, x.ndim)
+
+
+@operator(
+    "X, Scale, Bias -> Y", infer=_scaled, lod_from="X", scratch=["SavedMean", "SavedVariance"]
+)
+def instance_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
+    """Standardise each channel of each image."""
+    return torch.group_norm(x, x.shape[1], scale, bias, epsilon)
+
+
+def _grouped(
+    x: VarSpec, scale: VarSpec | None, bias: VarSpec | None, *, groups: int, data_layout: Layout
+) -> VarSpec:
+    _check_channels(x, data_layout, Scale=scale, Bias=bias)
+    channels = channel_count(x.shape, data_layout)
+    require(
+        groups > 0 and not 0 <= channels < groups, f"{channels} channels make no {groups} groups"
+    )
+    return x
+
+
+@operator("X, Scale, Bias -> Y", infer=_grouped, lod_from="X", scratch=["Mean", "Variance"])
+def group_norm(
+    x: Tensor,
+    scale: Tensor | None,
+    bias: Tensor | None,
+    *,
+    groups: int,
+    epsilon: float = 1e-5,
+    data_layout: Layout = "NCHW",
+) -> Tensor:
+    """Standardise each group of channels of each image. The last group may be smaller."""
+    x = channels_first(x, data_layout)
+    channels = x.shape[1]
+    # Torch's gradient fails when there is a bias and no scale.
+    scale = x.new_ones(channels) if scale is None else scale
+    if channels % groups == 0:
+        return in_layout(torch.group_norm(x, groups, scale, bias, epsilon), data_layout)
+    parts = x.split(math.ceil(channels / groups), 1)
+    y = torch.cat([torch.group_norm(part, 1, eps=epsilon) for part in parts], 1)
+    y = y * per_channel(scale, y.ndim)
+    return in_layout(y if bias is None else y + per_channel(bias, y.ndim), data_layout)
+
+
+def _with_divisor(x: VarSpec, *, n: int) -> tuple[VarSpec, VarSpec]:
+    image_sizes(x.shape, "NCHW", 2)
+    require(n > 0 and n % 2, f"n must be positive and odd, not {n}")
+    return x, x
+
+
+@operator("X -> Out, MidOut", infer=_with_divisor, lod_from={"Out": "X"})
+def lrn(
+    x: Tensor,
+    *,
+    n: int = 5,
+    k: float = 2.0,
+    alpha: float = 1e-4,
+    beta: float = 0.75,
+    data_format: Layout = "AnyLayout",
+) -> tuple[Tensor, Tensor]:
+    """Divide by (k + alpha * the sum of squares over n neighbouring channels) ** beta."""
+    x = channels_first(x, data_format)
+    squares = F.pad(x.square(), [0, 0, 0, 0, n // 2, n // 2])
+    base = k + alpha * sum(squares.narrow(1, start, x.shape[1]) for start in range(n))
+    assert isinstance(base, Tensor)
+    return in_layout(x * base.pow(-beta), data_format), in_layout(base.detach(), data_format)
+
+
+def _with_vectors(
+    weight: VarSpec, u: VarSpec, v: VarSpec, *, dim: int, power_iters: int
+) -> VarSpec:
+    require(weight.rank >= 2 and dim in (0, 1), "Weight needs two axes or more, and dim is 0 or 1")
+    require(power_iters >= 0, f"power_iters cannot be {power_iters}")
+    require_shape("U", [product(u.shape)], [weight.shape[dim]])
+    require_shape("V", [product(v.shape)], [product(weight.shape[:dim] + weight.shape[dim + 1 :])])
+    return weight
+
+
+@operator("Weight, U, V -> Out", infer=_with_vectors, lod_from="Weight", no_grad=["U", "V"])
+def spectral_norm(
+    weight: Tensor, u: Tensor, v: Tensor, *, dim: int = 0, power_iters: int = 1, eps: float = 1e-12
+) -> Tensor:
+    """Divide by the largest singular value, estimated by power iteration from U and V.
+
+    The gradient is Fluid's, which is not the derivative: it scales each element on its own.
+    """
+    moved = weight.movedim(dim, 0)
+    matrix, u, v = moved.detach().flatten(1), u.flatten(), v.flatten()
+    for _ in range(power_iters):
+        v = u @ matrix
+        v = v / (v.norm() + eps)
+        u = matrix @ v
+        u = u / (u.norm() + eps)
+    sigma = u @ matrix @ v
+    out = matrix / sigma
+    if weight.requires_grad:
+        slope = (1 - torch.outer(u, v) * out.sum()) / sigma
+        out = out + (moved.flatten(1) - matrix) * slope
+    return out.reshape(moved.shape).movedim(0, dim)
