@@ -1,6 +1,9 @@
 """The Fluid API."""
 
 from paddle.fluid import (
+    average,
+    evaluator,
+    profiler,
     backward,
     clip,
     core,
@@ -39,5 +42,6 @@ from paddle.fluid.framework import (
 from paddle.fluid.input import data, embedding, one_hot
 from paddle.fluid.io import load, load_program_state, save, set_program_state
 from paddle.fluid.lod_tensor import create_lod_tensor, create_random_int_lodtensor
-from paddle.fluid.param_attr import ParamAttr
+from paddle.fluid.param_attr import ParamAttr, WeightNormParamAttr
+from paddle.fluid.flags import get_flags, set_flags
 from paddle.fluid.places import cpu_places, cuda_places, is_compiled_with_cuda

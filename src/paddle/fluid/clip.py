@@ -9,7 +9,7 @@ from paddle.fluid import layers
 from paddle.fluid.backward import error_clip_callback
 from paddle.fluid.framework import Parameter, Program, Variable, default_main_program
 from paddle.fluid.layer_helper import emit
-from refluid.ir import Role, VarType
+from refluid.ir import Role
 
 __all__ = [
     "ErrorClipByValue",
@@ -74,7 +74,7 @@ class GradientClipByValue(GradientClipBase):
         return f"Gradient Clip By Value, min = {self.min:f}, max={self.max:f}"
 
     def _clipped(self, grads: list[Variable]) -> list[Variable]:
-        return [emit("clip", X=grad, min=self.min, max=self.max) for grad in grads]
+        return [layers.clip(grad, self.min, self.max) for grad in grads]
 
 
 class GradientClipByNorm(GradientClipBase):
@@ -88,7 +88,7 @@ class GradientClipByNorm(GradientClipBase):
         return f"Gradient Clip By Norm, clip_norm={self.clip_norm:f}"
 
     def _clipped(self, grads: list[Variable]) -> list[Variable]:
-        return [emit("clip_by_norm", X=grad, max_norm=self.clip_norm) for grad in grads]
+        return [layers.clip_by_norm(grad, self.clip_norm) for grad in grads]
 
 
 class GradientClipByGlobalNorm(GradientClipBase):
@@ -105,16 +105,10 @@ class GradientClipByGlobalNorm(GradientClipBase):
         return f"Gradient Clip By GlobalNorm, global_norm={self.clip_norm:f}"
 
     def _clipped(self, grads: list[Variable]) -> list[Variable]:
-        norm = emit("sqrt", X=layers.sums([_squared_norm(grad) for grad in grads]))
+        norm = layers.sqrt(layers.sums([emit("squared_l2_norm", X=grad) for grad in grads]))
         limit = layers.fill_constant([1], norm.dtype, self.clip_norm)
         factor = layers.elementwise_div(limit, layers.elementwise_max(limit, norm))
         return [layers.elementwise_mul(grad, factor) for grad in grads]
-
-
-def _squared_norm(grad: Variable) -> Variable:
-    if grad.type is VarType.SELECTED_ROWS:
-        grad = emit("get_tensor_from_selected_rows", X=emit("merge_selected_rows", X=grad))
-    return emit("squared_l2_norm", X=grad)
 
 
 def set_gradient_clip(

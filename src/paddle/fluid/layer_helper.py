@@ -15,7 +15,8 @@ from paddle.fluid.framework import (
     default_startup_program,
 )
 from paddle.fluid.initializer import Constant, Initializer, Xavier
-from paddle.fluid.param_attr import ParamAttr
+from paddle.fluid.param_attr import ParamAttr, WeightNormParamAttr
+from paddle.fluid.weight_norm import normalised_weight
 from refluid.ir import VarType
 
 
@@ -114,6 +115,8 @@ class LayerHelper:
             if not VarType.of(dtype).is_floating:
                 raise TypeError(f"the parameter {attr.name!r} holds integers: give an initializer")
             attr.initializer = Constant() if is_bias else Xavier()
+        if isinstance(attr, WeightNormParamAttr):
+            return normalised_weight(attr, shape, dtype)
         declared = {"shape": shape, "dtype": dtype, "type": type}
         self.startup_program.global_block().create_parameter(**declared, **attr._to_kwargs(True))
         return self.main_program.global_block().create_parameter(**declared, **attr._to_kwargs())

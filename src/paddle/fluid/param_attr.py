@@ -1,6 +1,6 @@
 """How a layer's parameter is named, initialised and trained."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from paddle.fluid.initializer import Initializer
 from paddle.fluid.regularizer import WeightDecayRegularizer
@@ -57,3 +57,26 @@ class ParamAttr:
             "trainable": self.trainable,
             "do_model_average": self.do_model_average,
         }
+
+
+class WeightNormParamAttr(ParamAttr):
+    """Trains a weight as a direction `name_v` and a length `name_g`.
+
+    There is a length for each index along `dim`, or one for the whole weight.
+    """
+
+    # The weights made so far, for scripts that fetch them.
+    params_with_weight_norm: ClassVar[list[Any]] = []
+
+    def __init__(
+        self,
+        dim: int | None = None,
+        name: str | None = None,
+        initializer: Initializer | None = None,
+        learning_rate: Any = 1.0,
+        regularizer: WeightDecayRegularizer | None = None,
+        trainable: bool = True,
+        do_model_average: bool = False,
+    ) -> None:
+        super().__init__(name, initializer, learning_rate, regularizer, trainable, do_model_average)
+        self.dim = dim

@@ -1,6 +1,7 @@
 """Programs, blocks, operators and variables."""
 
 from paddle.fluid import core, unique_name
+from paddle.fluid.flags import get_flags, set_flags
 from paddle.fluid.framework.block import Block
 from paddle.fluid.framework.defaults import (
     _get_var,

@@ -13,6 +13,7 @@ from paddle.fluid.layers.gathering import *
 from paddle.fluid.layers.image_norms import *
 from paddle.fluid.layers.images import *
 from paddle.fluid.layers.joining import *
+from paddle.fluid.layers.learning_rate_scheduler import *
 from paddle.fluid.layers.logic import *
 from paddle.fluid.layers.losses import *
 from paddle.fluid.layers.many_classes import *

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from paddle.fluid.framework import Variable
 from paddle.fluid.initializer import Constant
 from paddle.fluid.layer_helper import LayerHelper, emit
+from paddle.fluid.layers.reductions import topk
 from refluid.ir import VarType
 
 __all__ = ["accuracy", "auc", "chunk_eval"]
@@ -21,7 +22,7 @@ def accuracy(
 
     `correct` and `total`, if given, receive the two counts.
     """
-    scores, indices = emit("top_k", X=input, k=k)
+    scores, indices = topk(input, k)
     outputs = {"Correct": correct, "Total": total}
     return emit("accuracy", Out=scores, Indices=indices, Label=label, **outputs)[0]
 

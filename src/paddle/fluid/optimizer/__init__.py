@@ -8,6 +8,7 @@ from paddle.fluid.optimizer.adaptive import (
     FtrlOptimizer,
     RMSPropOptimizer,
 )
+from paddle.fluid.optimizer.averages import ExponentialMovingAverage, ModelAverage
 from paddle.fluid.optimizer.base import Optimizer
 from paddle.fluid.optimizer.descent import LarsMomentumOptimizer, MomentumOptimizer, SGDOptimizer
 
