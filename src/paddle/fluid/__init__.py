@@ -2,11 +2,10 @@
 
 from paddle.fluid import (
     average,
-    evaluator,
-    profiler,
     backward,
     clip,
     core,
+    evaluator,
     executor,
     framework,
     initializer,
@@ -16,6 +15,7 @@ from paddle.fluid import (
     metrics,
     optimizer,
     param_attr,
+    profiler,
     regularizer,
     unique_name,
 )
@@ -30,6 +30,7 @@ from paddle.fluid.core import (
     Tensor,
 )
 from paddle.fluid.executor import Executor, global_scope, scope_guard
+from paddle.fluid.flags import get_flags, set_flags
 from paddle.fluid.framework import (
     Program,
     Variable,
@@ -43,5 +44,4 @@ from paddle.fluid.input import data, embedding, one_hot
 from paddle.fluid.io import load, load_program_state, save, set_program_state
 from paddle.fluid.lod_tensor import create_lod_tensor, create_random_int_lodtensor
 from paddle.fluid.param_attr import ParamAttr, WeightNormParamAttr
-from paddle.fluid.flags import get_flags, set_flags
 from paddle.fluid.places import cpu_places, cuda_places, is_compiled_with_cuda

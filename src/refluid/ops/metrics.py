@@ -1,7 +1,5 @@
 """Scores of a classifier or a ranker."""
 
-from typing import Literal
-
 import torch
 from torch import Tensor
 
@@ -47,6 +45,7 @@ def _area_and_counts(
     "Predict, Label, StatPos, StatNeg -> AUC, StatPosOut, StatNegOut",
     infer=_area_and_counts,
     in_place={"StatPosOut": "StatPos", "StatNegOut": "StatNeg"},
+    refuses={"curve": "ROC"},
     no_grad=True,
 )
 def auc(
@@ -55,13 +54,12 @@ def auc(
     positives: Tensor,
     negatives: Tensor,
     *,
-    curve: Literal["ROC", "PR"] = "ROC",
     num_thresholds: int = 8191,
     slide_steps: int = 1,
 ) -> Three:
     """The area under the ROC curve, over the last `slide_steps` batches or, for 0, over all.
 
-    Scores are the last column, and negative labels are skipped. Fluid ignores `curve`.
+    Scores are the last column, and negative labels are skipped.
     """
     scores, label = predict[:, -1], label.flatten()
     require(len(label) == len(scores), "Label must have one value for each score")

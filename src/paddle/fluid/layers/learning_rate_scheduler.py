@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from paddle.fluid.framework import Variable, default_main_program
 from paddle.fluid.initializer import Constant
 from paddle.fluid.layer_helper import LayerHelper, emit
+from paddle.fluid.layers.control_flow import Switch
 from paddle.fluid.layers.variables import assign, cast, create_global_var, fill_constant
 
 __all__ = [
