@@ -3,6 +3,7 @@
 Those that take only a `Tensor` gradient see a sparse one as dense, so every row moves.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -81,7 +82,7 @@ def adam(
     lazy_mode: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     """Take Adam's step. `lazy_mode` leaves alone the rows that a sparse gradient lacks."""
-    kernels.adam(
+    adam_steps(
         [param],
         [grad],
         [rate],
@@ -95,6 +96,26 @@ def adam(
         lazy_mode=lazy_mode,
     )
     return param, moment1, moment2, beta1_pow, beta2_pow
+
+
+def adam_steps(
+    params: list[Tensor],
+    grads: list[Gradient],
+    rates: list[Tensor],
+    *state: list[Tensor],
+    beta1: float,
+    beta2: float,
+    **options: Any,
+) -> None:
+    """`kernels.adam`, but as in Fluid a sparse step is corrected with the next step's powers."""
+    rates = list(rates)
+    for index, grad in enumerate(grads):
+        if isinstance(grad, SparseRows):
+            power1, power2 = state[2][index].item(), state[3][index].item()
+            if max(power1, power2, beta1, beta2) < 1:
+                ahead = math.sqrt((1 - power2 * beta2) / (1 - power2))
+                rates[index] = rates[index] * (ahead * (1 - power1) / (1 - power1 * beta1))
+    kernels.adam(params, grads, rates, *state, beta1=beta1, beta2=beta2, **options)
 
 
 @_update("Moment InfNorm", reads="Beta1Pow")
@@ -148,12 +169,17 @@ def adadelta(
     *,
     rho: float = 0.95,
     epsilon: float = 1e-6,
+    remeasure: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Scale the gradient by the size of recent steps over that of recent gradients."""
-    _average_square(grad_square, grad, rho)
-    step = (step_square + epsilon).div_(grad_square + epsilon).sqrt_().mul_(grad)
+    """Scale the gradient by the size of recent steps over that of recent gradients.
+
+    With `remeasure`, the step is worked out again once it counts among the recent ones. That is
+    what Fluid does when the outputs are the inputs, as they are in training.
+    """
+    direction = grad / (_average_square(grad_square, grad, rho) + epsilon).sqrt_()
+    step = (step_square + epsilon).sqrt_().mul_(direction)
     _average_square(step_square, step, rho)
-    param.data.sub_(step)
+    param.data.sub_((step_square + epsilon).sqrt_().mul_(direction) if remeasure else step)
     return param, grad_square, step_square
 
 

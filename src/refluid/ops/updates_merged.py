@@ -8,10 +8,11 @@ from torch import Tensor
 from refluid import kernels
 from refluid.kernels import SparseRows
 from refluid.ops.registry import operator
+from refluid.ops.updates import adam_steps
 
 STEPS: dict[str, Callable[..., None]] = {
     "adagrad": kernels.adagrad,
-    "adam": kernels.adam,
+    "adam": adam_steps,
     "momentum": kernels.momentum,
     "sgd": kernels.sgd,
 }

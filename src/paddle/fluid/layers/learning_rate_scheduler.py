@@ -4,6 +4,7 @@ A program's schedules share one counter, which is saved with its other persistab
 """
 
 import math
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -114,11 +115,9 @@ def piecewise_decay(boundaries: Sequence[int], values: Sequence[float]) -> Varia
     with _schedule() as step:
         rate = create_global_var([1], 0.0, "float32", persistable=True, name="learning_rate")
         with Switch() as switch:
-            for boundary, value in zip(boundaries, values):
+            for boundary, value in zip([*boundaries, sys.maxsize], values):
                 with switch.case(step < _number(boundary)):
                     assign(_number(value), rate)
-            with switch.default():
-                assign(_number(values[-1]), rate)
         return rate
 
 

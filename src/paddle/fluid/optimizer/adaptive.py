@@ -79,7 +79,7 @@ class AdadeltaOptimizer(Optimizer):
         self._epsilon, self._rho = epsilon, rho
 
     def _arguments(self, param: Parameter) -> dict[str, Any]:
-        return {"epsilon": self._epsilon, "rho": self._rho}
+        return {"epsilon": self._epsilon, "rho": self._rho, "remeasure": True}
 
 
 class RMSPropOptimizer(Optimizer):
