@@ -26,9 +26,9 @@ def _adagrad(g, rate, p, m):
     return [p - rate * g / (np.sqrt(m + g * g) + 0.01), m + g * g]
 
 
-def _adam(g, rate, p, m, v, power1, power2):
+def _adam(g, rate, p, m, v, power1, power2, ahead):
     m, v = 0.7 * m + 0.3 * g, 0.9 * v + 0.1 * g * g
-    rate = rate * np.sqrt(1 - power2) / (1 - power1)
+    rate = rate * np.sqrt(1 - power2 * 0.9**ahead) / (1 - power1 * 0.7**ahead)
     return [p - rate * m / (np.sqrt(v) + 0.01), m, v, 0.7 * power1, 0.9 * power2]
 
 
@@ -59,7 +59,8 @@ def test_a_step_follows_numpy(both_paths, rule):
             dense = np.zeros(shape)
             np.add.at(dense, ids.numpy(), grad.values.numpy())
             untouched = np.setdiff1d(range(shape[0]), ids) if skips else []
-        after = formula(dense, rate.item(), *(each.double().numpy() for each in state))
+        ahead = {"ahead": isinstance(grad, SparseRows)} if powers else {}
+        after = formula(dense, rate.item(), *(each.double().numpy() for each in state), **ahead)
         for new, old in zip(after[: 1 + moments], state):
             new[untouched] = old.numpy()[untouched]
         param = (draw.layout(state[0]) if draw.flag() else state[0]).requires_grad_()

@@ -12,6 +12,11 @@ def crf(scores, tags, length=None):
     return [cost, *(layers.crf_decoding(scores, moves, label, length) for label in (None, tags))]
 
 
+def apart(hidden, cell):
+    """Finite differences would see a path through the cell, which passes no gradient."""
+    return [hidden, layers.cast(cell * 1000, "int64")]
+
+
 CASES = [
     Case(
         "dynamic_gru passes over an empty sequence",
@@ -45,30 +50,26 @@ CASES = [
     ),
     Case(
         "dynamic_lstm has peepholes by default",
-        layer=lambda x: layers.dynamic_lstm(x, 8, dtype=x.dtype),
+        layer=lambda x: apart(*layers.dynamic_lstm(x, 8, dtype=x.dtype)),
         inputs={"x": ragged(sample(3, 8), LENGTHS)},
         outputs={
             "hidden": ragged(
                 [[-0.358916, 0.036355], [-0.332114, -0.042527], [-0.076798, -0.103567]], [2, 0, 1]
             ),
-            "cell": ragged(
-                [[-0.556326, 0.058284], [-0.466706, -0.080389], [-0.189183, -0.278975]], [2, 0, 1]
-            ),
+            "cell": ragged([[-556, 58], [-466, -80], [-189, -278]], [2, 0, 1]),
         },
     ),
     Case(
         "dynamic_lstm runs backwards from initial states",
-        layer=lambda x, h, c: layers.dynamic_lstm(
-            x, 8, h, c, use_peepholes=False, is_reverse=True, dtype=x.dtype
+        layer=lambda x, h, c: apart(
+            *layers.dynamic_lstm(x, 8, h, c, use_peepholes=False, is_reverse=True, dtype=x.dtype)
         ),
         inputs={"x": ragged(sample(3, 8), LENGTHS), "h": sample(3, 2), "c": sample(3, 2, seed=1)},
         outputs={
             "hidden": ragged(
                 [[-0.188767, 0.071792], [-0.09971, 0.13312], [0.099763, -0.059648]], [2, 0, 1]
             ),
-            "cell": ragged(
-                [[-0.360045, 0.101043], [-0.150898, 0.175214], [0.384529, -0.108418]], [2, 0, 1]
-            ),
+            "cell": ragged([[-360, 101], [-150, 175], [384, -108]], [2, 0, 1]),
         },
     ),
     Case(

@@ -22,3 +22,14 @@ def activation_named(name: str) -> Callable[[Tensor], Tensor]:
     if name not in ACTIVATIONS:
         raise EnforceNotMet(f"the activation {name!r} is not one of {', '.join(ACTIVATIONS)}")
     return ACTIVATIONS[name]
+
+
+def gate_named(name: str) -> Callable[[Tensor], Tensor]:
+    """The same, but a sigmoid levels off at 13 as in Fluid's recurrences. Only float64 shows it."""
+    return _levelled_sigmoid if name == "sigmoid" else activation_named(name)
+
+
+def _levelled_sigmoid(x: Tensor) -> Tensor:
+    if x.dtype is torch.float64:
+        x = x + (x.clamp(-40, 13) - x).detach()
+    return x.sigmoid()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from refluid.ir import Level
-from refluid.kernels.activations import activation_named
+from refluid.kernels.activations import activation_named, gate_named
 from refluid.kernels.checks import matrix_shape
 from refluid.kernels.launch import Routine
 from refluid.kernels.products import Packed, Weight, linear, pack_matrices, unpacked
@@ -86,7 +86,7 @@ def _checked(x: Tensor, given: Gru, level: Level) -> Way:
 def _plain(x: Tensor, way: Gru, level: Level) -> Tensor:
     gate_weight, candidate_weight = _CELL.matrices(unpacked(way.weight))
     size = len(gate_weight)
-    gate, activate = activation_named(way.gate_activation), activation_named(way.activation)
+    gate, activate = gate_named(way.gate_activation), activation_named(way.activation)
 
     def step(rows: Tensor, hidden: Tensor) -> list[Tensor]:
         gates, candidate = rows.split([2 * size, size], dim=1)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from refluid.ir import Level
-from refluid.kernels.activations import activation_named
+from refluid.kernels.activations import activation_named, gate_named
 from refluid.kernels.checks import check_shape, matrix_shape
 from refluid.kernels.launch import Routine
 from refluid.kernels.products import Packed, Weight, linear, unpacked
@@ -119,7 +119,7 @@ def _plain(
     size = width // 4
     if way.input_weight is not None:
         x = linear(x, way.input_weight, way.input_bias)
-    gate = activation_named(way.gate_activation)
+    gate = gate_named(way.gate_activation)
     activate_cell = activation_named(way.cell_activation)
     activate_candidate = activation_named(way.candidate_activation)
     peeps: Sequence[Tensor] = ()

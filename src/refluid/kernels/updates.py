@@ -85,7 +85,10 @@ def adam(
     epsilon: float = 1e-8,
     lazy_mode: bool = False,
 ) -> None:
-    """Take Adam's step and advance the powers. `lazy_mode` skips the rows with no gradient."""
+    """Take Adam's step and advance the powers. `lazy_mode` skips the rows with no gradient.
+
+    As in Fluid, a step with a sparse gradient is corrected by the advanced powers.
+    """
     rule = _Rule(_ADAM, not lazy_mode, beta1, beta2, epsilon)
     _update(rule, grads, rates, [params, moments1, moments2], [beta1_pows, beta2_pows])
 
@@ -151,7 +154,8 @@ class _Batch:
         self.params.add(state[0].data_ptr())
         step = rate.item()
         if powers:
-            step *= _correction(powers[0].item(), powers[1].item())
+            ahead1, ahead2 = (decay1, decay2) if isinstance(grad, SparseRows) else (1, 1)
+            step *= _correction(powers[0].item() * ahead1, powers[1].item() * ahead2)
             self.chains[-1] += _SCALE.call(powers[0].data_ptr(), decay1)
             self.chains[-1] += _SCALE.call(powers[1].data_ptr(), decay2)
         addresses = [*map(Tensor.data_ptr, state), 0, 0][:3]
@@ -212,7 +216,8 @@ def _plain(rule: _Rule, target: _Target) -> None:
     rate = target.rate.reshape(()).to(state[0].device)
     if target.powers:
         power1, power2 = (power.data.view(()) for power in target.powers)
-        rate = rate * (1 - power2).sqrt() / (1 - power1)
+        ahead1, ahead2 = (rule.decay1, rule.decay2) if isinstance(grad, SparseRows) else (1, 1)
+        rate = rate * (1 - power2 * ahead2).sqrt() / (1 - power1 * ahead1)
         power1 *= rule.decay1
         power2 *= rule.decay2
     if isinstance(grad, Tensor):

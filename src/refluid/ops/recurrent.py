@@ -78,10 +78,14 @@ def lstm(
     cell_activation: Activation = "tanh",
     candidate_activation: Activation = "tanh",
 ) -> tuple[Tensor, Tensor]:
-    """Long short-term memory. A row of `x` holds the inputs of the candidate and three gates."""
+    """Long short-term memory. A row of `x` holds the inputs of the candidate and three gates.
+
+    As in the original, no gradient comes back through the output Cell.
+    """
     activations = gate_activation, cell_activation, candidate_activation
     way = kernels.Lstm(weight, bias, h0, c0, None, None, is_reverse, use_peepholes, *activations)
-    return kernels.lstm_layer(x.rows, [way], x.sequences)
+    hidden, cell = kernels.lstm_layer(x.rows, [way], x.sequences)
+    return hidden, cell.detach()
 
 
 # In the fused layers, each list has an item for each recurrence that reads the input.
@@ -129,7 +133,8 @@ def lstm_layer(
     """The same for LSTMs."""
     tensors = zip(weights, biases, h0s, c0s, input_weights, input_biases)
     ways = [kernels.Lstm._make(own + rest) for own, rest in zip(tensors, settings)]
-    return kernels.lstm_layer(_as_matrix(x), ways, x.sequences)
+    hidden, cell = kernels.lstm_layer(_as_matrix(x), ways, x.sequences)
+    return hidden, cell.detach()
 
 
 @operator("Weight -> Out", internal=True, no_grad=True)
