@@ -56,4 +56,10 @@ def _seeded_mask(seed: int, probability: float, count: int) -> np.ndarray:
 
 
 def _fresh_mask(x: Tensor, probability: float) -> Tensor:
-    return torch.rand_like(x).ge_(probability)
+    count = x.numel()
+    if not x.is_cpu or count < 4096:
+        return torch.rand(x.shape, device=x.device).ge_(probability).to(x.dtype)
+    # The CPU's generator is the cost, so each of its 64-bit draws decides four values.
+    words = torch.empty((count + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
+    draws = words.view(torch.int16)[:count].view(x.shape).float()
+    return draws.ge_(round(probability * 2**16) - 2**15).to(x.dtype)

@@ -39,7 +39,10 @@ def _resolved(shape: Shape, source: Shape) -> list[int]:
     if count < 0:
         return sizes
     if -1 in sizes:
-        sizes[sizes.index(-1)] = count // (product([size for size in sizes if size >= 0]) or 1)
+        # An empty batch says nothing about the other axes, so they decide among themselves.
+        stated = product([size for size in sizes if size > 0])
+        held = product([size for size in source if size]) if 0 in sizes else count
+        sizes[sizes.index(-1)] = held // stated
     if product(sizes) != count:
         raise EnforceNotMet(f"shape {list(shape)} cannot hold the {count} values of X")
     return sizes
