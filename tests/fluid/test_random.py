@@ -8,6 +8,7 @@ import torch
 
 import paddle.fluid as fluid
 from paddle.fluid import initializer, layers
+from refluid.formats.program import encode_program
 from refluid.kernels import minstd
 
 EXECUTOR = fluid.Executor(fluid.CPUPlace())
@@ -78,7 +79,7 @@ def test_the_engine_gives_the_value_that_the_cpp_standard_requires():
 def test_an_array_survives_initialising_and_saving(array):
     rule = initializer.NumpyArrayInitializer(array)
     weight = layers.create_parameter(array.shape, array.dtype, default_initializer=rule)
-    saved = fluid.default_startup_program().desc.serialize_to_string()
+    saved = encode_program(fluid.default_startup_program().ir)
     (got,) = EXECUTOR.run(fluid.Program.parse_from_string(saved), fetch_list=[weight.name])
     np.testing.assert_array_equal(got, array, strict=True)
 

@@ -124,6 +124,13 @@ CASES = [
     ),
     Case(
         "draws from a seed",
+        op="truncated_gaussian_random",
+        inputs={},
+        attrs={"shape": [2], "mean": 1.0, "std": 0.5, "seed": 77},
+        outputs={"Out": [0.014854, 1.056945]},
+    ),
+    Case(
+        "draws from a seed",
         op="sampling_id",
         inputs={"X": np.tile(np.float32([0.2, 0.3, 0.5]), [6, 1])},
         attrs={"seed": 77},
