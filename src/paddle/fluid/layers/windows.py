@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
+from paddle.fluid.layers.utils import convert_to_list
+
 PerAxis = int | Sequence[int]
 
 _FORMATS = {2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
@@ -11,15 +13,8 @@ _FORMATS = {2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
 
 def per_axis(argument: str, value: Any, axes: int) -> list[int]:
     """One whole number for each axis, given that or one for all."""
-    if isinstance(value, Integral):
-        return [int(value)] * axes
-    try:
-        numbers = [int(each) for each in value]
-    except (TypeError, ValueError):
-        numbers = []
-    if len(numbers) != axes:
-        raise ValueError(f"{argument} must be one whole number or {axes} of them, not {value!r}")
-    return numbers
+    value = int(value) if isinstance(value, Integral) else value
+    return [int(each) for each in convert_to_list(value, axes, argument)]
 
 
 def channel_axis(data_format: str, axes: int = 2) -> int:

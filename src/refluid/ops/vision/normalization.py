@@ -88,7 +88,7 @@ def batch_norm(
 
 
 def _scaled(x: VarSpec, scale: VarSpec, bias: VarSpec, *, data_layout: Layout = "NCHW") -> VarSpec:
-    _check_channels(x, data_layout, Scale=scale, Bias=bias)
+    _check_channels(x, "NCHW" if data_layout == "NCHW" else "NHWC", Scale=scale, Bias=bias)
     return x
 
 

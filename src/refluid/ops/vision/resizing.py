@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -10,9 +11,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from refluid.errors import EnforceNotMet, require
-from refluid.ir import VarSpec
+from refluid.ir import NO_LOD, VarSpec
 from refluid.ops.checks import integers
 from refluid.ops.registry import operator
+from refluid.ops.values import Ragged
 from refluid.ops.vision.layouts import (
     Layout,
     channel_count,
@@ -108,11 +110,12 @@ def _resized(
     elif scale > 0:
         new_sizes = _scaled_sizes(sizes, scale)
     declared = [size if size > 0 else -1 for size in new_sizes]
-    return image_spec(x, channel_count(x.shape, data_layout), declared, data_layout)
+    out = image_spec(x, channel_count(x.shape, data_layout), declared, data_layout)
+    return replace(out, lod_level=0)
 
 
 def resize(
-    x: Tensor,
+    images: Ragged,
     out_size: Tensor | None,
     size_tensor: list[Tensor] | None,
     scale_tensor: Tensor | None,
@@ -125,14 +128,17 @@ def resize(
     align_corners: bool = True,
     align_mode: int = 1,
     data_layout: Layout = "NCHW",
-) -> Tensor:
-    """Resize to the first that is given of SizeTensor, OutSize, Scale, `scale` and `out_*`."""
-    x = channels_first(x, data_layout)
+) -> Ragged:
+    """Resize to the first that is given of SizeTensor, OutSize, Scale, `scale` and `out_*`.
+
+    Only OutSize keeps the LoD.
+    """
+    x, out_size = channels_first(images.rows, data_layout), None if size_tensor else out_size
     factor = scale if scale_tensor is None else scale_tensor.item()
     sizes = (
         _scaled_sizes(x.shape[2:], factor) if factor > 0 else [out_d, out_h, out_w][2 - x.ndim :]
     )
-    sizes = integers(sizes, None if size_tensor else out_size, size_tensor)
+    sizes = integers(sizes, out_size, size_tensor)
     if len(sizes) != x.ndim - 2 or min(sizes) <= 0:
         raise EnforceNotMet(f"the new size must be {x.ndim - 2} positive numbers, not {sizes}")
     alignment: Alignment = "corners" if align_corners else "origin" if align_mode else "edges"
@@ -142,7 +148,7 @@ def resize(
         out = _linear(x, sizes, alignment, interp_method)
     else:
         out = _linear_bytes(x, sizes, alignment)
-    return in_layout(out, data_layout)
+    return Ragged(in_layout(out, data_layout), NO_LOD if out_size is None else images.lod)
 
 
 for _method in ("bilinear", "nearest", "trilinear"):
@@ -150,6 +156,5 @@ for _method in ("bilinear", "nearest", "trilinear"):
         "X, OutSize, SizeTensor, Scale -> Out",
         name=f"{_method}_interp",
         infer=_resized,
-        lod_from="X",
         no_grad=["OutSize", "SizeTensor", "Scale"],
     )(resize)
