@@ -102,3 +102,27 @@ def test_dense_and_sparse_updates_with_their_own_rates_are_one_node(optimizer):
 def test_an_unknown_pass_is_refused():
     with pytest.raises(ValueError, match="Did you mean 'fuse_linear'"):
         Options(disabled_passes=frozenset(["fuse_liner"]))
+
+
+@pytest.mark.parametrize("separate", [False, True])
+def test_a_softmax_that_only_a_loss_reads_is_part_of_it(separate):
+    logits, label = layers.fc(fluid.data("x", [None, 5]), 3), fluid.data("y", [None, 1], "int64")
+    if separate:
+        loss = layers.cross_entropy(layers.softmax(logits), label, ignore_index=1)
+    else:
+        loss = layers.softmax_with_cross_entropy(logits, label, ignore_index=1)
+    assert planned_types([loss], ["x", "y"]) == ["fc", "softmax_loss"]
+    feed = {"x": sample(3, 5), "y": np.int64([[2], [1], [0]])}
+    assert_pass_changes_nothing("fuse_softmax_loss", [loss, trained(loss)], feed)
+
+
+@pytest.mark.parametrize(
+    ("size", "act", "bias"), [(3, "tanh", None), (4, "relu", False), (1, None, None)]
+)
+def test_a_convolution_and_its_max_pooling_are_one_node(size, act, bias):
+    x = layers.fc(fluid.data("x", [None, 5], lod_level=1), 4)
+    convolved = layers.sequence_conv(x, 6, size, act=act, bias_attr=bias)
+    out = layers.sequence_pool(convolved, "max", pad_value=7.0)
+    assert planned_types([out], ["x"]) == ["fc", "sequence_conv_max"]
+    feed = {"x": sequences(sample(9, 5), LENGTHS)}
+    assert_pass_changes_nothing("fuse_max_pooling", [out, trained(out)], feed)

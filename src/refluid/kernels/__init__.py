@@ -13,6 +13,7 @@ from refluid.kernels.pooling import PoolType, segment_argmax, segment_pool
 from refluid.kernels.products import Packed, linear, pack
 from refluid.kernels.sparse import SparseRows
 from refluid.kernels.updates import adagrad, adam, momentum, sgd
+from refluid.kernels.window_maxima import window_maxima
 
 __all__ = [
     "plain_twins",
@@ -38,6 +39,7 @@ __all__ = [
     "segment_argmax",
     "segment_pool",
     "viterbi",
+    "window_maxima",
     # Updates
     "SparseRows",
     "adagrad",

@@ -5,7 +5,10 @@ from collections.abc import Callable
 from refluid.compiler.graph import Graph
 from refluid.compiler.passes.constants import hoist_constants
 from refluid.compiler.passes.linear import fuse_linear
+from refluid.compiler.passes.loops import hoist_from_loops
+from refluid.compiler.passes.losses import fuse_softmax_loss
 from refluid.compiler.passes.packing import pack_weights
+from refluid.compiler.passes.pooling import fuse_max_pooling
 from refluid.compiler.passes.recurrences import fuse_recurrences
 from refluid.compiler.passes.updates import merge_updates
 
@@ -15,6 +18,9 @@ Pass = Callable[[Graph], None]
 REWRITES: list[Pass] = [
     fuse_linear,
     fuse_recurrences,
+    fuse_max_pooling,
+    hoist_from_loops,
+    fuse_softmax_loss,
     merge_updates,
     pack_weights,
 ]

@@ -9,6 +9,7 @@ PACKERS: dict[str, dict[str, str]] = {
     "fc": {"W": "pack_weight"},
     "gru_layer": {"Weight": "pack_gru_weight", "InputWeight": "pack_weight"},
     "lstm_layer": {"Weight": "pack_weight", "InputWeight": "pack_weight"},
+    "sequence_conv_max": {"Filter": "pack_weight"},
 }
 
 

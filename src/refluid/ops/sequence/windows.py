@@ -11,26 +11,32 @@ from torch import Tensor
 from refluid import kernels
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec
+from refluid.ir.lod import Indices
+from refluid.kernels import Packed
 from refluid.ops.registry import operator
 from refluid.ops.rules import product, require_shape
 from refluid.ops.sequence.rows import filtered, require_one_column, take
 from refluid.ops.values import Ragged
 
 
-def _windows(rows: Tensor, level: Level, start: int, length: int, filler: Tensor) -> Tensor:
-    """[rows, length, width]: for each row, those from `start` places after it.
+def _window_rows(level: Level, start: int, length: int, fillers: int) -> Indices:
+    """[rows, length]: for each row, the numbers of those from `start` places after it.
 
-    Beyond the ends of a sequence stands `filler`: one row for everywhere, or the rows that precede
-    every sequence and then those that follow it.
+    Beyond the ends of a sequence stand fillers, numbered after the rows: one for everywhere, or the
+    rows that precede every sequence and then those that follow it.
     """
     shifts = np.arange(start, start + length)
     places = level.positions[:, None] + shifts
     past_end = places - level.lengths[level.segment_ids, None]
     outside = level.total
-    if len(filler) > 1:
+    if fillers > 1:
         outside += max(-start, 0) + np.where(places < 0, places, past_end)
     inside = np.arange(level.total)[:, None] + shifts
-    numbers = np.where((places >= 0) & (past_end < 0), inside, outside)
+    return np.where((places >= 0) & (past_end < 0), inside, outside)
+
+
+def _windows(rows: Tensor, level: Level, start: int, length: int, filler: Tensor) -> Tensor:
+    numbers = _window_rows(level, start, length, len(filler))
     return take(torch.cat([rows, filler]), numbers.ravel()).view(level.total, length, rows.shape[1])
 
 
@@ -64,6 +70,26 @@ def sequence_conv(
         require_shape("PaddingData", padding.shape, (height, width))
     windows = _windows(x.rows, x.sequences, context_start, context_length, padding)
     return kernels.linear(windows.flatten(1), weight)
+
+
+@operator("X, Filter, Bias -> Out", internal=True)
+def sequence_conv_max(
+    x: Ragged,
+    weight: Tensor | Packed,
+    bias: Tensor | None,
+    *,
+    context_length: int,
+    context_start: int,
+    activation: str,
+    pad_value: float,
+) -> Ragged:
+    """sequence_conv, a bias, an activation and the maximum over each sequence."""
+    level, device = x.sequences, x.rows.device
+    numbers = torch.as_tensor(_window_rows(level, context_start, context_length, 1), device=device)
+    peaks = kernels.window_maxima(F.pad(x.rows, (0, 0, 0, 1)), numbers, weight, level)
+    pooled = kernels.ACTIVATIONS[activation](peaks if bias is None else peaks + bias)
+    empty = torch.as_tensor(level.lengths[:, None] == 0, device=device)
+    return Ragged(pooled.masked_fill(empty, pad_value), x.lod.outer)
 
 
 def _looked_ahead(x: VarSpec, weight: VarSpec) -> VarSpec:

@@ -1,0 +1,64 @@
+"""The greatest product of a window of rows with each filter, in each sequence."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from refluid.ir import Level
+from refluid.kernels.dispatch import on_tape, tunable
+from refluid.kernels.pooling import segment_argmax, segment_pool
+from refluid.kernels.products import Weight, linear, unpacked
+
+
+def window_maxima(rows: Tensor, windows: Tensor, weight: Weight, level: Level) -> Tensor:
+    """`windows` is [level.total, length], and picks from `rows`. An empty sequence gives zeros."""
+    matrix = unpacked(weight)
+    if level.total and on_tape(rows, matrix) and tunable(rows, matrix):
+        return _WindowMaxima.apply(rows, matrix, windows, level)
+    return segment_pool(_products(rows, windows, weight), level, "MAX")
+
+
+def _products(rows: Tensor, windows: Tensor, weight: Weight) -> Tensor:
+    return linear(torch.embedding(rows, windows).flatten(1), weight)
+
+
+class _WindowMaxima(torch.autograd.Function):
+    """Its backward reads one window for each sequence and filter, and not every row."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, weight: Tensor, windows: Tensor, level: Level) -> Tensor:
+        products = _products(rows, windows, weight)
+        best = segment_argmax(products, level)
+        found, best = best >= 0, best.clamp(min=0)
+        ctx.save_for_backward(rows, weight, windows[best], found)
+        return products.gather(0, best).where(found, 0)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        rows, weight, winners, found = ctx.saved_tensors
+        sequences, filters, length = winners.shape
+        # Each (sequence, filter, place in the window) links one row to one piece of a filter.
+        strengths = grad.where(found, 0).unsqueeze(2).expand_as(winners).reshape(sequences, -1)
+        winners = winners.view(sequences, -1)
+        for_rows = for_weight = None
+        if ctx.needs_input_grad[0]:
+            sorted_rows, links = winners.view(-1).sort()
+            starts = torch.searchsorted(sorted_rows, torch.arange(len(rows)))
+            pieces = weight.t().reshape(filters * length, -1).contiguous()
+            for_rows = _weighted_sums(
+                pieces, links % len(pieces), strengths.view(-1)[links], starts
+            )
+        if ctx.needs_input_grad[1]:
+            sums = _weighted_sums(rows, winners.t().contiguous(), strengths.t().contiguous())
+            for_weight = sums.view(filters, -1).t()
+        return for_rows, for_weight, None, None
+
+
+def _weighted_sums(
+    table: Tensor, ids: Tensor, weights: Tensor, starts: Tensor | None = None
+) -> Tensor:
+    return F.embedding_bag(ids, table.detach(), starts, mode="sum", per_sample_weights=weights)
