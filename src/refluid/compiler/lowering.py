@@ -160,6 +160,14 @@ class Lowering:
                 self._first_used.pop(var, None)
         self.nodes, self.current = outer_nodes, outer_values
 
+    def lower_sequence_pool(self, op: OpDesc) -> None:
+        self.lower_op(op)
+        pool = self.nodes[-1]
+        if pool.attrs["pooltype"] == "MAX":
+            for name in op.outputs.get("MaxIndex", []):
+                places = self.write(self.var(name))
+                self.nodes.append(make_node("sequence_argmax", pool.inputs, [places], op))
+
     def lower_backward(self, op: OpDesc) -> None:
         if self.nodes is not self.graph.nodes:
             raise Unsupported("gradients cannot be taken inside a loop or a branch")
@@ -192,5 +200,6 @@ SPECIAL_FORMS: dict[str, Callable[[Lowering, OpDesc], None]] = {
     "print": lower_print,
     "py_func": lower_py_func,
     "recurrent": lower_recurrent,
+    "sequence_pool": Lowering.lower_sequence_pool,
     "while": lower_while,
 }

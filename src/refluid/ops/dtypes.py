@@ -15,6 +15,12 @@ def numbers(x: VarSpec) -> VarSpec:
     return x
 
 
+def whole_numbers(x: VarSpec) -> VarSpec:
+    if x.dtype not in (VarType.INT32, VarType.INT64):
+        raise TypeError(f"it takes int32 or int64 here, not {x.dtype.numpy}: cast them first")
+    return x
+
+
 def booleans(x: VarSpec) -> VarSpec:
     if x.dtype is not VarType.BOOL:
         raise TypeError(f"it takes bool values, not {x.dtype.numpy}: cast them first")

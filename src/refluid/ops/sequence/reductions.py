@@ -10,14 +10,15 @@ from refluid.errors import require
 from refluid.ir import VarSpec
 from refluid.kernels import PoolType
 from refluid.ops.checks import check_indices
+from refluid.ops.dtypes import floats, numbers, whole_numbers
 from refluid.ops.registry import operator
-from refluid.ops.rules import like_input, product, sizes_fit
+from refluid.ops.rules import product, sizes_fit
 from refluid.ops.sequence.rows import require_one_column, require_same_count
 from refluid.ops.values import Ragged
 
 
 def _one_level_less(x: VarSpec) -> VarSpec:
-    return replace(x, lod_level=max(x.lod_level - 1, 0))
+    return replace(floats(x), lod_level=max(x.lod_level - 1, 0))
 
 
 @operator("X -> Out", infer=_one_level_less, scratch=["MaxIndex"])
@@ -27,9 +28,15 @@ def sequence_pool(x: Ragged, *, pooltype: PoolType = "AVERAGE", pad_value: float
     return Ragged(rows, x.lod.outer)
 
 
+@operator("X -> MaxIndex", no_grad=True, internal=True)
+def sequence_argmax(x: Ragged) -> Tensor:
+    """The output MaxIndex of `sequence_pool`. As a node of its own, it runs only if it is read."""
+    return kernels.segment_argmax(x.rows, x.sequences).int()
+
+
 def _one_score_a_row(x: VarSpec) -> VarSpec:
     require(sizes_fit(product(x.shape[1:]), 1), "X must have one value in each row")
-    return x
+    return floats(x)
 
 
 @operator("X -> Out", infer=_one_score_a_row, lod_from="X")
@@ -47,7 +54,12 @@ def sequence_softmax(x: Ragged) -> Tensor:
     return powers / sums.index_select(0, owners)
 
 
-@operator("X, Ids, Updates -> Out", infer=like_input, no_grad=["Ids"])
+def _scattered(x: VarSpec, ids: VarSpec, updates: VarSpec) -> VarSpec:
+    require(sizes_fit(whole_numbers(ids).shape[0], updates.shape[0]), "each id needs one update")
+    return numbers(x)
+
+
+@operator("X, Ids, Updates -> Out", infer=_scattered, no_grad=["Ids"])
 def sequence_scatter(x: Tensor, ids: Ragged, updates: Tensor) -> Tensor:
     """Add the updates of each sequence to its row of X, at the places that Ids gives."""
     level, width = ids.sequences, product(x.shape[1:])
