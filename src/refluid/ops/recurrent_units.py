@@ -10,6 +10,7 @@ from refluid.errors import require
 from refluid.ir import VarSpec
 from refluid.kernels import ACTIVATIONS, Activation
 from refluid.kernels.checks import check_shape
+from refluid.ops.dtypes import floats
 from refluid.ops.registry import operator
 from refluid.ops.rules import product, require_shape
 from refluid.ops.values import Ragged
@@ -24,8 +25,8 @@ def _gru_step(
     size = weight.shape[0]
     width = product([3, size])
     require_shape("Weight", weight.shape, (size, width))
-    require_shape("Input", x.shape, (-1, width))
-    require_shape("HiddenPrev", hidden.shape, (-1, size))
+    require_shape("Input", floats(x).shape, (-1, width))
+    require_shape("HiddenPrev", floats(hidden).shape, (-1, size))
     if bias:
         require_shape("Bias", bias.shape, (1, width))
     state = x.with_shape(x.shape[0], size)
@@ -60,7 +61,7 @@ def gru_unit(
 
 
 def _lstm_step(x: VarSpec, cell: VarSpec) -> tuple[VarSpec, VarSpec]:
-    require(cell.rank == 2, "C_prev must be a matrix")
+    require(floats(cell).rank == 2, "C_prev must be a matrix")
     require_shape("X", x.shape, (-1, product([4, cell.shape[1]])))
     return cell, cell
 
@@ -76,9 +77,19 @@ def lstm_unit(x: Tensor, cell: Tensor, *, forget_bias: float = 0.0) -> tuple[Ten
     return cell, show.sigmoid() * cell.tanh()
 
 
-def _projected(x: VarSpec, weight: VarSpec, projection: VarSpec) -> tuple[VarSpec, VarSpec]:
+def _projected(
+    x: VarSpec,
+    weight: VarSpec,
+    projection: VarSpec,
+    _: VarSpec,
+    h0: VarSpec | None,
+    c0: VarSpec | None,
+) -> tuple[VarSpec, VarSpec]:
     size, projected = projection.shape
-    require_shape("Input", x.shape, (-1, product([4, size])))
+    for slot, state, width in ("H0", h0, projected), ("C0", c0, size):
+        if state:
+            require_shape(slot, floats(state).shape, (-1, width))
+    require_shape("Input", floats(x).shape, (-1, product([4, size])))
     require_shape("Weight", weight.shape, (projected, product([4, size])))
     return x.with_shape(x.shape[0], projected), x.with_shape(x.shape[0], size)
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec, VarType
 from refluid.ops.checks import check_indices
+from refluid.ops.dtypes import floats, whole_numbers
 from refluid.ops.registry import operator
 from refluid.ops.rules import product
 from refluid.ops.sequence.rows import (
@@ -41,11 +42,14 @@ def _tokens(x: Ragged, lengths: Tensor | None, slot: str) -> Ragged:
     return Ragged(rows.reshape(-1), lod)
 
 
-def _loss_for_each(logits: VarSpec, _: VarSpec, steps: VarSpec | None, *, blank: int) -> VarSpec:
+def _loss_for_each(
+    logits: VarSpec, label: VarSpec, steps: VarSpec | None, *, blank: int
+) -> VarSpec:
+    whole_numbers(label)
     require(not steps or logits.rank == 3, "padded Logits are [steps, sequences, classes]")
     classes = product(logits.shape[2 if steps else 1 :])
     require(classes < 0 or 0 <= blank < classes, f"blank={blank} is not one of {classes} classes")
-    return logits.with_shape(-1, 1)
+    return floats(logits).with_shape(-1, 1)
 
 
 @operator(
@@ -74,6 +78,8 @@ def warpctc(
     scores, steps = logits.rows.flatten(1), logits.sequences
     require_same_count("sequences in Logits", steps.count, "in Label", label.sequences.count)
     check_indices("label", label.rows, scores.shape[1])
+    if (label.rows == blank).any():
+        raise EnforceNotMet(f"Label holds the blank, {blank}: give the blank a class of its own")
     if not steps.total:
         return scores.sum().expand(steps.count, 1)
     log_probs = padded(scores.log_softmax(1), steps, steps.longest, scores.new_zeros(1))
@@ -87,7 +93,7 @@ def warpctc(
 
 
 def _aligned(x: VarSpec, lengths: VarSpec | None) -> tuple[VarSpec, VarSpec | None]:
-    return replace(x, lod_level=0), lengths and x.with_shape(x.shape[0], 1)
+    return replace(whole_numbers(x), lod_level=0), lengths and x.with_shape(x.shape[0], 1)
 
 
 @operator("Input, InputLength -> Output, OutputLength", infer=_aligned, no_grad=True)
@@ -117,6 +123,8 @@ def ctc_align(
 
 
 def _distances(hypotheses: VarSpec, references: VarSpec) -> tuple[VarSpec, VarSpec]:
+    whole_numbers(hypotheses)
+    whole_numbers(references)
     return VarSpec((references.shape[0], 1), VarType.FP32), VarSpec((1,), VarType.INT64)
 
 

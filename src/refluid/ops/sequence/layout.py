@@ -9,10 +9,10 @@ from torch import Tensor
 
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec
+from refluid.ops.dtypes import numbers, whole_numbers
 from refluid.ops.registry import operator
-from refluid.ops.rules import like_input, require_shape, total
+from refluid.ops.rules import like_input, require_shape, sizes_fit, total
 from refluid.ops.sequence.rows import (
-    any_rows,
     filtered,
     one_for_each,
     regrouped,
@@ -28,6 +28,7 @@ from refluid.ops.values import Ragged
 def _new_levels(
     x: VarSpec, y: VarSpec | None, *, target_lod: Sequence[int], append: bool
 ) -> VarSpec:
+    numbers(x)
     if y:
         return replace(x, lod_level=max(y.lod_level, 1))
     require(target_lod, "it needs Y or target_lod")
@@ -49,7 +50,7 @@ def lod_reset(
 
 
 def _repeated(x: VarSpec) -> VarSpec:
-    return any_rows(x, x.lod_level)
+    return x.with_shape(-1, *numbers(x).shape[1:])
 
 
 @operator("X, Y -> Out", infer=_repeated, no_grad=["Y"])
@@ -79,7 +80,7 @@ def sequence_expand_as(x: Tensor, y: Ragged) -> Tensor:
 def _joined(parts: list[VarSpec]) -> VarSpec:
     first = parts[0]
     for part in parts:
-        require_shape("each X", part.shape, (-1, *first.shape[1:]))
+        require_shape("each X", numbers(part).shape, (-1, *first.shape[1:]))
     return first.with_shape(total(part.shape[0] for part in parts), *first.shape[1:])
 
 
@@ -101,9 +102,11 @@ def sequence_reverse(x: Ragged) -> Tensor:
     return take(x.rows, level.offsets[1:][level.segment_ids] - 1 - level.positions)
 
 
-def _sliced(x: VarSpec) -> VarSpec:
+def _sliced(x: VarSpec, offset: VarSpec, length: VarSpec) -> VarSpec:
+    rows = whole_numbers(offset).shape[0], whole_numbers(length).shape[0]
+    require(sizes_fit(*rows), "Offset and Length must both have a row for each sequence")
     # The original declares no level here, though the result has one.
-    return replace(x, lod_level=0)
+    return replace(numbers(x), lod_level=0)
 
 
 @operator("X, Offset, Length -> Out", infer=_sliced, no_grad=["Offset", "Length"])
@@ -124,7 +127,7 @@ def sequence_slice(x: Ragged, offset: Tensor, length: Tensor) -> Ragged:
 def _rewrapped(x: VarSpec, *, new_dim: int) -> VarSpec:
     require(x.rank == 2, "X must be a matrix")
     require(new_dim > 0, f"new_dim must be positive, not {new_dim}")
-    return replace(x, shape=(-1, new_dim), lod_level=max(x.lod_level, 1))
+    return replace(numbers(x), shape=(-1, new_dim), lod_level=max(x.lod_level, 1))
 
 
 @operator("X -> Out", infer=_rewrapped)
@@ -140,7 +143,7 @@ def sequence_reshape(x: Ragged, *, new_dim: int) -> Ragged:
     return regrouped(x.rows.reshape(level.total, new_dim), x.lod, level)
 
 
-@operator("X -> Out", infer=like_input, no_grad=True)
+@operator("X -> Out", infer=whole_numbers, no_grad=True)
 def sequence_erase(x: Ragged, *, tokens: Sequence[int]) -> Ragged:
     """Drop the given tokens from each sequence."""
     x = without_placeholder(x)

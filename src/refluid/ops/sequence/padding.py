@@ -7,6 +7,7 @@ from torch import Tensor
 
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec, VarType
+from refluid.ops.dtypes import numbers, whole_numbers
 from refluid.ops.registry import operator
 from refluid.ops.rules import require_shape, sizes_fit
 from refluid.ops.sequence.rows import padded, unpadded
@@ -14,9 +15,9 @@ from refluid.ops.values import TORCH_DTYPES, Ragged
 
 
 def _with_steps(x: VarSpec, filler: VarSpec, *, padded_length: int) -> tuple[VarSpec, VarSpec]:
-    if filler.shape != (1,):
+    if numbers(filler).shape != (1,):
         require_shape("PadValue, unless it is one number,", filler.shape, x.shape[1:])
-    return x.with_shape(-1, padded_length, *x.shape[1:]), VarSpec((-1,), VarType.INT64)
+    return numbers(x).with_shape(-1, padded_length, *x.shape[1:]), VarSpec((-1,), VarType.INT64)
 
 
 @operator("X, PadValue -> Out, Length", infer=_with_steps, no_grad=["PadValue"])
@@ -31,8 +32,9 @@ def sequence_pad(x: Ragged, filler: Tensor, *, padded_length: int = -1) -> tuple
 
 
 def _without_steps(x: VarSpec, lengths: VarSpec) -> VarSpec:
-    require(x.rank >= 2, "X needs an axis of sequences and an axis of steps")
-    require(sizes_fit(x.shape[0], lengths.shape[0]), "Length needs one value for each sequence")
+    require(numbers(x).rank >= 2, "X needs an axis of sequences and an axis of steps")
+    count = whole_numbers(lengths).shape[0]
+    require(sizes_fit(x.shape[0], count), "Length needs one value for each sequence")
     return replace(x, shape=(-1, *(x.shape[2:] or [1])), lod_level=1)
 
 

@@ -1,20 +1,13 @@
 """Row numbers that follow from a LoD, and the checks that the sequence operators share."""
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from refluid.errors import EnforceNotMet
-from refluid.ir import Level, LoD, VarSpec
+from refluid.ir import Level, LoD
 from refluid.ir.lod import Indices
 from refluid.ops.values import Ragged
-
-
-def any_rows(x: VarSpec, lod_level: int) -> VarSpec:
-    """The spec of an unknown number of rows like those of `x`."""
-    return replace(x, shape=(-1, *x.shape[1:]) if x.rank else (), lod_level=lod_level)
 
 
 def take(rows: Tensor, numbers: Indices) -> Tensor:

@@ -13,6 +13,7 @@ from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec
 from refluid.ir.lod import Indices
 from refluid.kernels import Packed
+from refluid.ops.dtypes import floats, whole_numbers
 from refluid.ops.registry import operator
 from refluid.ops.rules import product, require_shape
 from refluid.ops.sequence.rows import filtered, require_one_column, take
@@ -41,7 +42,7 @@ def _windows(rows: Tensor, level: Level, start: int, length: int, filler: Tensor
 
 
 def _convolved(x: VarSpec, _: VarSpec | None, weight: VarSpec, *, context_length: int) -> VarSpec:
-    require(x.rank == 2, "X must be a matrix")
+    require(floats(x).rank == 2, "X must be a matrix")
     require(context_length > 0, f"the filter size must be positive, not {context_length}")
     require_shape("Filter", weight.shape, (product([context_length, x.shape[1]]), -1))
     return x.with_shape(x.shape[0], weight.shape[1])
@@ -94,7 +95,7 @@ def sequence_conv_max(
 
 def _looked_ahead(x: VarSpec, weight: VarSpec) -> VarSpec:
     require_shape("Filter", weight.shape, (-1, x.shape[-1]))
-    return x
+    return floats(x)
 
 
 @operator("X, Filter -> Out", infer=_looked_ahead, lod_from="X")
@@ -111,7 +112,7 @@ def row_conv(x: Ragged, weight: Tensor) -> Tensor:
 
 def _enumerated(x: VarSpec, *, win_size: int) -> VarSpec:
     require(win_size > 0, f"win_size must be positive, not {win_size}")
-    return x.with_shape(x.shape[0], win_size)
+    return whole_numbers(x).with_shape(x.shape[0], win_size)
 
 
 @operator("X -> Out", infer=_enumerated, lod_from="X", no_grad=True)
@@ -129,7 +130,7 @@ def _patches(
     require(len(kernels) == len(strides) == 2, "the filter size and the stride are two numbers")
     require(min(*kernels, *strides) > 0, "the filter size and the stride must be positive")
     require(len(paddings) == 4, "the padding is four numbers: top, left, bottom and right")
-    return replace(x, shape=(-1, product([x.shape[1], *kernels])), lod_level=1)
+    return replace(floats(x), shape=(-1, product([x.shape[1], *kernels])), lod_level=1)
 
 
 @operator("X, Y -> Out", infer=_patches, no_grad=["Y"])
