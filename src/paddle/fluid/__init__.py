@@ -13,6 +13,7 @@ from paddle.fluid import (
     layers,
     lod_tensor,
     metrics,
+    nets,
     optimizer,
     param_attr,
     profiler,
