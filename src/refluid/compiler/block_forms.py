@@ -29,7 +29,7 @@ def lower_conditional(lowering: Lowering, op: OpDesc) -> None:
 
 
 def lower_recurrent(lowering: Lowering, op: OpDesc) -> None:
-    """A loop with a counter, which reads its inputs from arrays and writes its outputs to others."""
+    """A loop with a counter, which reads its inputs from arrays and gathers its outputs."""
     written = _written_outside(lowering, op)
     whole, block = lowering.node_without_outputs(op), op.attrs["sub_block"]
     inputs, initial_states, reverse = whole.inputs[0], whole.inputs[1] or [], whole.attrs["reverse"]

@@ -111,4 +111,6 @@ def describe(value: object, lod: LoD = NO_LOD) -> str:
         return f"an array of {len(value)} tensors"
     if isinstance(value, SparseRows):
         return f"{len(value.ids)} sparse rows of {value.height}"
+    if isinstance(value, int):
+        return str(value)
     return "never written" if value is None else type(value).__name__

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from refluid.compiler.graph import Graph
 from refluid.compiler.passes.constants import hoist_constants
+from refluid.compiler.passes.counters import keep_counters_on_host
 from refluid.compiler.passes.linear import fuse_linear
 from refluid.compiler.passes.loops import hoist_from_loops
 from refluid.compiler.passes.losses import fuse_softmax_loss
@@ -23,5 +24,6 @@ REWRITES: list[Pass] = [
     fuse_softmax_loss,
     merge_updates,
     pack_weights,
+    keep_counters_on_host,
 ]
 PASS_NAMES = frozenset(each.__name__ for each in [*REWRITES, hoist_constants])

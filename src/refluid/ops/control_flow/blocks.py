@@ -1,14 +1,16 @@
 """Operators that own a block, and those that steer one. The compiler lowers the blocks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
+import torch
 from torch import Tensor
 
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec, VarType
 from refluid.ops.registry import operator
 from refluid.ops.rules import like_input, product
-from refluid.ops.values import Ragged
+from refluid.ops.values import TORCH_DTYPES, Ragged
 
 # A counter or a condition. The pass `keep_counters_on_host` makes plain numbers of these.
 Number = Tensor | int
@@ -61,6 +63,16 @@ def increment(x: Tensor, *, step: float = 1.0) -> Tensor:
     """Add `step` to one number. For an integer, the step is first cut to an integer."""
     require(x.numel() == 1, "X must hold one number")
     return x + (step if x.is_floating_point() else int(step))
+
+
+@operator("X -> Out", internal=True, no_grad=True)
+def on_host(arguments: list[Any], *, function: Callable[..., int]) -> int:
+    return function(*arguments)
+
+
+@operator("X -> Out", internal=True, no_grad=True)
+def from_host(number: int, *, dtype: VarType, device: torch.device) -> Tensor:
+    return torch.full((1,), number, dtype=TORCH_DTYPES[dtype], device=device)
 
 
 @operator("X -> Out", infer=lambda: VarSpec((1,), VarType.BOOL), no_grad=True)

@@ -20,7 +20,7 @@ from refluid.ops.values import Ragged, TensorArray
 
 
 class RankTable:
-    """The sequences of a LoD's last level by falling length, and the indices that follow from it."""
+    """The sequences of a LoD's last level by falling length, with indices derived once."""
 
     def __init__(self, lod: LoD) -> None:
         self.lod = lod

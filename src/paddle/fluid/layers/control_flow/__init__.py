@@ -1,15 +1,38 @@
 """Loops, branches and the values that they pass around."""
 
-from paddle.fluid.layers.control_flow.arrays import *
-from paddle.fluid.layers.control_flow.beams import *
+from paddle.fluid.layers.control_flow.arrays import (
+    array_length,
+    array_read,
+    array_write,
+    create_array,
+    increment,
+    is_empty,
+    tensor_array_to_tensor,
+)
+from paddle.fluid.layers.control_flow.beams import beam_search, beam_search_decode, gather_tree
 from paddle.fluid.layers.control_flow.blocks import BlockGuard
-from paddle.fluid.layers.control_flow.branches import *
-from paddle.fluid.layers.control_flow.callbacks import *
-from paddle.fluid.layers.control_flow.dynamic_rnn import *
-from paddle.fluid.layers.control_flow.if_else import *
-from paddle.fluid.layers.control_flow.loops import *
-from paddle.fluid.layers.control_flow.rank_tables import *
-from paddle.fluid.layers.control_flow.static_rnn import *
+from paddle.fluid.layers.control_flow.branches import (
+    ConditionalBlock,
+    Switch,
+    case,
+    cond,
+    select_input,
+    select_output,
+    switch_case,
+)
+from paddle.fluid.layers.control_flow.callbacks import Print, py_func
+from paddle.fluid.layers.control_flow.dynamic_rnn import DynamicRNN
+from paddle.fluid.layers.control_flow.if_else import IfElse, merge_lod_tensor, split_lod_tensor
+from paddle.fluid.layers.control_flow.loops import While, while_loop
+from paddle.fluid.layers.control_flow.rank_tables import (
+    array_to_lod_tensor,
+    lod_rank_table,
+    lod_tensor_to_array,
+    max_sequence_len,
+    reorder_lod_tensor_by_rank,
+    shrink_memory,
+)
+from paddle.fluid.layers.control_flow.static_rnn import StaticRNN
 from paddle.fluid.layers.logic import (
     equal,
     greater_equal,

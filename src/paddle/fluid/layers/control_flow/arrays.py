@@ -4,31 +4,26 @@ from typing import Any
 
 from paddle.fluid.framework import Variable, as_list
 from paddle.fluid.layer_helper import LayerHelper, emit
-from paddle.fluid.layers.control_flow.checks import NUMBERS, require_kind, require_variable
+from paddle.fluid.layers.arguments import (
+    NUMBERS,
+    check_dtype,
+    check_kind,
+    check_type,
+)
 from refluid.ir import VarType
-
-__all__ = [
-    "array_length",
-    "array_read",
-    "array_write",
-    "create_array",
-    "increment",
-    "is_empty",
-    "tensor_array_to_tensor",
-]
 
 
 def increment(x: Variable, value: float = 1.0, in_place: bool = True) -> Variable:
     """Add `value` to a variable of one element, or to a copy of it."""
-    require_variable("increment: x", x, *NUMBERS)
+    check_dtype("increment", "x", x, NUMBERS)
     return emit("increment", X=x, Out=x if in_place else None, step=float(value))
 
 
 def is_empty(x: Variable, cond: Variable | None = None) -> Variable:
     """Whether a tensor has no elements. The answer goes into `cond`, if that is given."""
-    require_variable("is_empty: x", x, *NUMBERS)
+    check_dtype("is_empty", "x", x, NUMBERS)
     if cond is not None:
-        require_variable("is_empty: cond", cond, "bool")
+        check_dtype("is_empty", "cond", cond, ["bool"])
     return emit("is_empty", X=x, Out=cond, stop_gradient=cond is None)
 
 
@@ -44,24 +39,24 @@ def create_array(dtype: Any) -> Variable:
 
 def array_write(x: Variable, i: Variable, array: Variable | None = None) -> Variable:
     """Put `x` at index `i` of an array, or of a new one, and return the array."""
-    require_variable("array_write: i", i, "int64")
-    require_variable("array_write: x", x)
+    check_dtype("array_write", "i", i, ["int64"])
+    check_type("array_write", "x", x, Variable)
     layer = LayerHelper("array_write")
     array = _new_array(layer, x.dtype) if array is None else array
-    require_kind("array_write: array", array, VarType.LOD_TENSOR_ARRAY)
+    check_kind("array_write", "array", array, VarType.LOD_TENSOR_ARRAY)
     return layer.emit("write_to_array", X=x, I=i, Out=array)
 
 
 def array_read(array: Variable, i: Variable) -> Variable:
     """The item at index `i`."""
-    require_variable("array_read: i", i, "int64")
-    require_kind("array_read: array", array, VarType.LOD_TENSOR_ARRAY)
+    check_dtype("array_read", "i", i, ["int64"])
+    check_kind("array_read", "array", array, VarType.LOD_TENSOR_ARRAY)
     return LayerHelper("array_read").emit("read_from_array", X=array, I=i)
 
 
 def array_length(array: Variable) -> Variable:
     """One more than the highest index that was written."""
-    require_kind("array_length: array", array, VarType.LOD_TENSOR_ARRAY)
+    check_kind("array_length", "array", array, VarType.LOD_TENSOR_ARRAY)
     return LayerHelper("array_length").emit("lod_array_length", X=array, stop_gradient=True)
 
 
@@ -70,5 +65,5 @@ def tensor_array_to_tensor(
 ) -> tuple[Variable, Variable]:
     """The items concatenated or stacked, and the size of each along the axis."""
     for array in as_list(input):
-        require_kind("tensor_array_to_tensor: input", array, VarType.LOD_TENSOR_ARRAY)
+        check_kind("tensor_array_to_tensor", "input", array, VarType.LOD_TENSOR_ARRAY)
     return emit("tensor_array_to_tensor", name, X=input, axis=axis, use_stack=use_stack)

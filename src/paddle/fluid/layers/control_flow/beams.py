@@ -4,9 +4,9 @@ from typing import Any
 
 from paddle.fluid.framework import Variable
 from paddle.fluid.layer_helper import LayerHelper, emit
-from paddle.fluid.layers.control_flow.checks import require_variable
-
-__all__ = ["beam_search", "beam_search_decode", "gather_tree"]
+from paddle.fluid.layers.arguments import (
+    check_dtype,
+)
 
 
 def beam_search(
@@ -27,9 +27,9 @@ def beam_search(
     Without `ids`, a candidate's id is its column. Unless `is_accumulated`, scores are
     probabilities, whose logarithms are added to `pre_scores`.
     """
-    require_variable("beam_search: pre_ids", pre_ids, "int64")
-    require_variable("beam_search: pre_scores", pre_scores, "float32", "float64")
-    require_variable("beam_search: scores", scores, "float32", "float64")
+    check_dtype("beam_search", "pre_ids", pre_ids, ["int64"])
+    check_dtype("beam_search", "pre_scores", pre_scores, ["float32", "float64"])
+    check_dtype("beam_search", "scores", scores, ["float32", "float64"])
     layer = LayerHelper("beam_search", name=name)
     results = layer.emit(
         "beam_search",
@@ -50,8 +50,8 @@ def beam_search_decode(
     ids: Variable, scores: Variable, beam_size: int, end_id: int, name: str | None = None
 ) -> tuple[Variable, Variable]:
     """From arrays of each step's selections, the words and scores by source and by sentence."""
-    require_variable("beam_search_decode: ids", ids, "int64")
-    require_variable("beam_search_decode: scores", scores, "float32", "float64")
+    check_dtype("beam_search_decode", "ids", ids, ["int64"])
+    check_dtype("beam_search_decode", "scores", scores, ["float32", "float64"])
     layer = LayerHelper("beam_search_decode", name=name)
     return layer.emit(
         "beam_search_decode",
@@ -66,6 +66,6 @@ def beam_search_decode(
 
 def gather_tree(ids: Variable, parents: Variable) -> Variable:
     """Each beam's whole path, from the ids and parent beams of shape [steps, batch, beams]."""
-    require_variable("gather_tree: ids", ids, "int32", "int64")
-    require_variable("gather_tree: parents", parents, "int32", "int64")
+    check_dtype("gather_tree", "ids", ids, ["int32", "int64"])
+    check_dtype("gather_tree", "parents", parents, ["int32", "int64"])
     return emit("gather_tree", Ids=ids, Parents=parents)

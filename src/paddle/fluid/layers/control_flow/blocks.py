@@ -3,7 +3,9 @@
 from typing import Any
 
 from paddle.fluid.framework import Block, Program, Variable
-from paddle.fluid.layers.control_flow.checks import require_type
+from paddle.fluid.layers.arguments import (
+    check_type,
+)
 from refluid.ir import VarType
 
 
@@ -11,7 +13,7 @@ class BlockGuard:
     """Inside `with`, layers go into a new block. It is left again whatever happens."""
 
     def __init__(self, main_program: Program) -> None:
-        require_type("main_program", main_program, Program)
+        check_type("BlockGuard", "main_program", main_program, Program)
         self.main_program = main_program
 
     def __enter__(self) -> Block:

@@ -7,25 +7,19 @@ from typing import Any, Self
 
 from paddle.fluid.framework import Block, Variable
 from paddle.fluid.layer_helper import LayerHelper, emit
+from paddle.fluid.layers.arguments import (
+    check_callable,
+    check_dtype,
+    check_type,
+)
 from paddle.fluid.layers.control_flow.blocks import (
     BlockGuard,
     append_owner,
     outer_variables,
     parent_of,
 )
-from paddle.fluid.layers.control_flow.checks import require_callable, require_type, require_variable
 from paddle.fluid.layers.utils import assert_same_structure, map_structure
 from paddle.fluid.layers.variables import assign, cast, fill_constant
-
-__all__ = [
-    "ConditionalBlock",
-    "Switch",
-    "case",
-    "cond",
-    "select_input",
-    "select_output",
-    "switch_case",
-]
 
 Branch = Callable[[], Any]
 
@@ -37,7 +31,7 @@ class ConditionalBlock:
         self, inputs: Sequence[Variable], is_scalar_condition: bool = False, name: str | None = None
     ) -> None:
         for each in inputs:
-            require_variable("ConditionalBlock: each input", each)
+            check_type("ConditionalBlock", "each input", each, Variable)
         self.inputs = inputs
         self.is_scalar_condition = is_scalar_condition
         self.helper = LayerHelper("conditional_block", name=name)
@@ -85,7 +79,7 @@ class Switch:
     def case(self, condition: Variable) -> AbstractContextManager[Block]:
         if not self.inside_scope:
             raise ValueError("Switch.case belongs inside `with Switch() as switch:`")
-        require_variable("Switch.case: condition", condition, "bool")
+        check_dtype("Switch.case", "condition", condition, ["bool"])
         earlier, self._none_so_far = self._none_so_far, emit("logical_not", X=condition)
         if earlier is None:
             return _only_if(condition)
@@ -100,8 +94,8 @@ class Switch:
 
 def select_input(inputs: Sequence[Variable], mask: Variable) -> Variable:
     """The input at position `mask`."""
-    require_type("select_input: inputs", inputs, list, tuple)
-    require_variable("select_input: mask", mask, "int32")
+    check_type("select_input", "inputs", inputs, list, tuple)
+    check_dtype("select_input", "mask", mask, ["int32"])
     layer, first = LayerHelper("select_input"), inputs[0]
     out = layer.create_variable(dtype=first.dtype, shape=first.shape, type=first.type)
     return layer.emit("select_input", X=inputs, Mask=mask, Out=out)
@@ -109,9 +103,9 @@ def select_input(inputs: Sequence[Variable], mask: Variable) -> Variable:
 
 def select_output(input: Variable, outputs: Sequence[Variable], mask: Variable) -> Any:
     """Copy `input` into the output at position `mask`, and return all the outputs."""
-    require_variable("select_output: input", input)
-    require_type("select_output: outputs", outputs, list, tuple)
-    require_variable("select_output: mask", mask, "int32")
+    check_type("select_output", "input", input, Variable)
+    check_type("select_output", "outputs", outputs, list, tuple)
+    check_dtype("select_output", "mask", mask, ["int32"])
     return emit("select_output", X=input, Mask=mask, Out=outputs)
 
 
@@ -125,8 +119,8 @@ def cond(
 
     Both must return the same nest of variables, or nothing.
     """
-    require_variable("cond: pred", pred, "bool")
-    require_type("cond: name", name, str, type(None))
+    check_dtype("cond", "pred", pred, ["bool"])
+    check_type("cond", "name", name, str, type(None))
     LayerHelper("cond", name=name)
     if_true = None if true_fn is None else _branch(pred, true_fn)
     if_false = None if false_fn is None else _branch(emit("logical_not", X=pred), false_fn)
@@ -150,12 +144,12 @@ def _require_both(if_true: Variable | None, if_false: Variable | None) -> None:
 
 def _branch(condition: Variable, function: Branch) -> Any:
     """Build a branch, and copy its results to variables that outlast it."""
-    require_callable("cond: each branch", function)
+    check_callable("cond", "each branch", function)
 
     def lifted(var: Variable | None) -> Variable | None:
         if var is None:
             return None
-        require_variable("cond: each result of a branch", var)
+        check_type("cond", "each result of a branch", var, Variable)
         outer = parent_of(block).create_var(dtype=var.dtype, shape=var.shape, type=var.type)
         return assign(var, outer)
 
@@ -170,7 +164,7 @@ def case(
 ) -> Any:
     """Run the function of the first true predicate, or else `default`, or else the last one."""
     LayerHelper("case", name=name)
-    require_type("case: pred_fn_pairs", pred_fn_pairs, list, tuple)
+    check_type("case", "pred_fn_pairs", pred_fn_pairs, list, tuple)
     pairs = _checked_pairs("case", pred_fn_pairs, Variable)
     return _first_that_holds(*_with_default("case", pairs, default))
 
@@ -186,8 +180,8 @@ def switch_case(
     `branch_fns` is a dict, a list of (index, function) pairs, or a list of functions.
     """
     LayerHelper("switch_case", name=name)
-    require_variable("switch_case: branch_index", branch_index, "uint8", "int32", "int64")
-    require_type("switch_case: branch_fns", branch_fns, list, tuple, dict)
+    check_dtype("switch_case", "branch_index", branch_index, ["uint8", "int32", "int64"])
+    check_type("switch_case", "branch_fns", branch_fns, list, tuple, dict)
     if branch_index.dtype.numpy.name != "int64":
         branch_index = cast(branch_index, "int64")
     given = list(branch_fns.items() if isinstance(branch_fns, Mapping) else branch_fns)
@@ -208,8 +202,8 @@ def _checked_pairs(layer: str, pairs: Sequence[Any], key_type: type) -> list[tup
     for pair in pairs:
         if not (isinstance(pair, tuple) and len(pair) == 2):
             raise TypeError(f"{layer}: each branch is a tuple ({key_type.__name__}, function)")
-        require_type(f"{layer}: the first of each pair", pair[0], key_type)
-        require_callable(f"{layer}: the second of each pair", pair[1])
+        check_type(layer, "the first of each pair", pair[0], key_type)
+        check_callable(layer, "the second of each pair", pair[1])
     return list(pairs)
 
 
@@ -218,7 +212,7 @@ def _with_default(
 ) -> tuple[list[tuple[Any, Branch]], Branch]:
     if default is None and pairs:
         return pairs[:-1], pairs[-1][1]
-    require_callable(f"{layer}: default", default)
+    check_callable(layer, "default", default)
     assert default is not None
     return pairs, default
 

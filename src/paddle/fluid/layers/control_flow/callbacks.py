@@ -9,13 +9,16 @@ import torch
 
 from paddle.fluid.framework import Variable, as_list
 from paddle.fluid.layer_helper import LayerHelper
-from paddle.fluid.layers.control_flow.checks import NUMBERS, require_callable, require_variable
+from paddle.fluid.layers.arguments import (
+    NUMBERS,
+    check_callable,
+    check_dtype,
+    check_type,
+)
 from refluid.ir import NO_LOD
 from refluid.ops import Ragged
 from refluid.runtime.fetches import fetched_tensor
 from refluid.runtime.lod_tensor import LoDTensor
-
-__all__ = ["Print", "py_func"]
 
 
 def Print(
@@ -33,7 +36,7 @@ def Print(
 
     In the phase "backward" or "both", the gradient of the result is printed.
     """
-    require_variable("Print: input", input, *NUMBERS, "bool")
+    check_dtype("Print", "input", input, [*NUMBERS, "bool"])
     return LayerHelper(f"print_{input.name}").emit(
         "print",
         In=input,
@@ -63,7 +66,7 @@ def py_func(
     layer = LayerHelper("py_func")
     inputs, outputs = as_list(x), as_list(out)
     for each in (*inputs, *outputs):
-        require_variable("py_func: each of x and out", each)
+        check_type("py_func", "each of x and out", each, Variable)
     callbacks = tuple(map(_Adapter, [func] if backward_func is None else [func, backward_func]))
     for each in outputs:
         if not each.shape:
@@ -80,7 +83,7 @@ class _Adapter:
     """Calls a user's function with copies of run-time values, and converts what it returns."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        require_callable("py_func: func", function)
+        check_callable("py_func", "func", function)
         self.function = function
         # A function without parameters is called without the inputs.
         self.takes_inputs = not inspect.isfunction(function) or bool(

@@ -8,14 +8,14 @@ from typing import Any
 from paddle.fluid import unique_name
 from paddle.fluid.framework import Variable
 from paddle.fluid.layer_helper import LayerHelper, emit
+from paddle.fluid.layers.arguments import (
+    check_type,
+)
 from paddle.fluid.layers.control_flow.arrays import array_read, array_write, increment
-from paddle.fluid.layers.control_flow.checks import require_variable
 from paddle.fluid.layers.control_flow.loops import While
 from paddle.fluid.layers.control_flow.rank_tables import array_to_lod_tensor, shrink_memory
 from paddle.fluid.layers.variables import fill_constant
 from refluid.ir import VarType
-
-__all__ = ["DynamicRNN"]
 
 
 class DynamicRNN:
@@ -146,7 +146,7 @@ class DynamicRNN:
         if self.status != self.IN_RNN:
             raise ValueError(f"DynamicRNN.{method} belongs inside `with rnn.block():`")
         for each in variables:
-            require_variable(f"DynamicRNN.{method}: each argument", each)
+            check_type(f"DynamicRNN.{method}", "each argument", each, Variable)
 
     def _require_step_input(self, method: str, error: type[Exception] = ValueError) -> None:
         if not self._input_arrays:

@@ -6,17 +6,17 @@ from contextlib import AbstractContextManager, contextmanager
 from paddle.fluid import unique_name
 from paddle.fluid.framework import Block, Variable
 from paddle.fluid.layer_helper import LayerHelper, emit
+from paddle.fluid.layers.arguments import (
+    check_type,
+)
 from paddle.fluid.layers.control_flow.blocks import parent_of
 from paddle.fluid.layers.control_flow.branches import ConditionalBlock
-from paddle.fluid.layers.control_flow.checks import require_type, require_variable
 from paddle.fluid.layers.variables import assign
-
-__all__ = ["IfElse", "merge_lod_tensor", "split_lod_tensor"]
 
 
 def split_lod_tensor(input: Variable, mask: Variable, level: int = 0) -> tuple[Variable, Variable]:
     """The rows, or the sequences at `level`, whose mask is true, and then the others."""
-    require_type("split_lod_tensor: level", level, int)
+    check_type("split_lod_tensor", "level", level, int)
     return emit("split_lod_tensor", X=input, Mask=mask, level=level)
 
 
@@ -35,8 +35,8 @@ class IfElse:
     """
 
     def __init__(self, cond: Variable, name: str | None = None) -> None:
-        require_variable("IfElse: cond", cond)
-        require_type("IfElse: name", name, str, type(None))
+        check_type("IfElse", "cond", cond, Variable)
+        check_type("IfElse", "name", name, str, type(None))
         self.helper = LayerHelper("ifelse", name=name)
         self.cond = cond
         self._blocks = {side: ConditionalBlock([cond]) for side in (True, False)}
@@ -79,7 +79,7 @@ class IfElse:
     def output(self, *outs: Variable) -> None:
         side, parent = self._side_and_parent("output")
         for each in outs:
-            require_variable("IfElse.output: each output", each)
+            check_type("IfElse.output", "each output", each, Variable)
             name = unique_name.generate(f"{self.helper.name}_output")
             self._outputs[side].append(assign(each, parent.create_var(name=name, dtype=each.dtype)))
 

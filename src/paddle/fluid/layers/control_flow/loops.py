@@ -7,12 +7,14 @@ from typing import Any
 
 from paddle.fluid.framework import Variable
 from paddle.fluid.layer_helper import LayerHelper
+from paddle.fluid.layers.arguments import (
+    check_callable,
+    check_dtype,
+    check_type,
+)
 from paddle.fluid.layers.control_flow.blocks import BlockGuard, append_owner, outer_variables
-from paddle.fluid.layers.control_flow.checks import require_callable, require_type, require_variable
 from paddle.fluid.layers.utils import assert_same_structure, flatten, map_structure
 from paddle.fluid.layers.variables import assign
-
-__all__ = ["While", "while_loop"]
 
 
 class While:
@@ -23,7 +25,7 @@ class While:
 
     def __init__(self, cond: Variable, is_test: bool = False, name: str | None = None) -> None:
         self.helper = LayerHelper("while", name=name)
-        require_variable("a loop's condition", cond, "bool")
+        check_dtype("While", "cond", cond, ["bool"])
         if math.prod(cond.shape) != 1:
             raise TypeError(f"a loop's condition must be one value, not of shape {cond.shape}")
         self.cond_var = cond
@@ -48,9 +50,9 @@ def while_loop(
 ) -> Sequence[Any]:
     """While `cond(*loop_vars)` holds, assign them `body(*loop_vars)`. Returns `loop_vars`."""
     LayerHelper("while_loop", name=name)
-    require_callable("while_loop: cond", cond)
-    require_callable("while_loop: body", body)
-    require_type("while_loop: loop_vars", loop_vars, list, tuple)
+    check_callable("while_loop", "cond", cond)
+    check_callable("while_loop", "body", body)
+    check_type("while_loop", "loop_vars", loop_vars, list, tuple)
     if not loop_vars:
         raise ValueError("while_loop: loop_vars is empty")
     running = cond(*loop_vars)

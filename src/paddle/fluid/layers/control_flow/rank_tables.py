@@ -3,17 +3,10 @@
 from paddle.fluid import unique_name
 from paddle.fluid.framework import Variable
 from paddle.fluid.layer_helper import LayerHelper, emit
-from paddle.fluid.layers.control_flow.checks import require_kind
+from paddle.fluid.layers.arguments import (
+    check_kind,
+)
 from refluid.ir import VarType
-
-__all__ = [
-    "array_to_lod_tensor",
-    "lod_rank_table",
-    "lod_tensor_to_array",
-    "max_sequence_len",
-    "reorder_lod_tensor_by_rank",
-    "shrink_memory",
-]
 
 
 def _named_like_a_layer(op_type: str, **arguments: object) -> Variable:
@@ -50,5 +43,5 @@ def shrink_memory(x: Variable, i: Variable, table: Variable) -> Variable:
 
 def reorder_lod_tensor_by_rank(x: Variable, rank_table: Variable) -> Variable:
     """Put the sequences of `x`, or its rows, in rank order."""
-    require_kind("reorder_lod_tensor_by_rank: rank_table", rank_table, VarType.LOD_RANK_TABLE)
+    check_kind("reorder_lod_tensor_by_rank", "rank_table", rank_table, VarType.LOD_RANK_TABLE)
     return emit("reorder_lod_tensor_by_rank", X=x, RankTable=rank_table)

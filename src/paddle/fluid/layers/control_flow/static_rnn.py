@@ -8,16 +8,16 @@ from typing import Any
 from paddle.fluid import unique_name
 from paddle.fluid.framework import Block, Variable
 from paddle.fluid.layer_helper import LayerHelper
+from paddle.fluid.layers.arguments import (
+    check_type,
+)
 from paddle.fluid.layers.control_flow.blocks import (
     BlockGuard,
     append_owner,
     outer_variables,
     parent_of,
 )
-from paddle.fluid.layers.control_flow.checks import require_type, require_variable
 from refluid.ops.rules import sizes_fit
-
-__all__ = ["StaticRNN"]
 
 
 @dataclass
@@ -33,7 +33,7 @@ class StaticRNN:
     """
 
     def __init__(self, name: str | None = None) -> None:
-        require_type("StaticRNN: name", name, str, type(None))
+        check_type("StaticRNN", "name", name, str, type(None))
         self.helper = LayerHelper("static_rnn", name=name)
         self.memories: dict[str, _Memory] = {}
         self.inputs: list[Variable] = []
@@ -60,7 +60,7 @@ class StaticRNN:
     def step_input(self, x: Variable) -> Variable:
         """This step's slice of `x`."""
         self._parent("step_input")
-        require_variable("StaticRNN.step_input: x", x)
+        check_type("StaticRNN.step_input", "x", x, Variable)
         if self.seq_len is None:
             self.seq_len = x.shape[0]
         elif not sizes_fit(self.seq_len, x.shape[0]):
@@ -79,9 +79,9 @@ class StaticRNN:
     ) -> Variable:
         """A state that starts as `init`, or as a constant with the batch size of `batch_ref`."""
         parent = self._parent("memory")
-        require_type("StaticRNN.memory: init", init, Variable, type(None))
-        require_type("StaticRNN.memory: shape", shape, list, tuple, type(None))
-        require_type("StaticRNN.memory: batch_ref", batch_ref, Variable, type(None))
+        check_type("StaticRNN.memory", "init", init, Variable, type(None))
+        check_type("StaticRNN.memory", "shape", shape, list, tuple, type(None))
+        check_type("StaticRNN.memory", "batch_ref", batch_ref, Variable, type(None))
         if init is None:
             if shape is None or batch_ref is None:
                 raise ValueError("StaticRNN.memory needs init, or else both shape and batch_ref")
@@ -102,15 +102,15 @@ class StaticRNN:
 
     def update_memory(self, mem: Variable, var: Variable) -> None:
         """Make `var` the next step's value of `mem`."""
-        require_variable("StaticRNN.update_memory: mem", mem)
-        require_variable("StaticRNN.update_memory: var", var)
+        check_type("StaticRNN.update_memory", "mem", mem, Variable)
+        check_type("StaticRNN.update_memory", "var", var, Variable)
         if mem.name not in self.memories:
             raise ValueError(f"{mem.name!r} is not a memory of this StaticRNN")
         self.memories[mem.name].updated = var
 
     def step_output(self, o: Variable) -> None:
         parent = self._parent("step_output")
-        require_variable("StaticRNN.step_output: o", o)
+        check_type("StaticRNN.step_output", "o", o, Variable)
         step = self._renamed(o)
         shape = [-1 if self.seq_len is None else self.seq_len, *step.shape]
         self.outputs.append(parent.create_var(name=step.name, shape=shape, dtype=step.dtype))
