@@ -136,14 +136,25 @@ class _Writer:
         return self._local(argument)[0]
 
     def _target(self, node: Node, slot: Slot, argument: Argument) -> str:
-        if isinstance(argument, list) and argument:
-            return f"[{', '.join(self._target(node, slot, value) for value in argument)}]"
         if not argument:
             return "_"
-        if slot.ragged:
-            return self.new_pair(argument)
-        source = None
+        values = argument if slot.many else [argument]
+        sources: list[Any] = []
         if slot.name in node.op.lod_from:
             given = node.inputs[node.op.input_index(node.op.lod_from[slot.name])]
-            source = next(values_in([given]), None)
-        return self.new_data(argument, self._local(source)[1])
+            sources = list(values_in([given]))
+        # Lists of one length pair up. Otherwise every output takes the first input's LoD.
+        if len(sources) != len(values):
+            sources = (sources[:1] or [None]) * len(values)
+
+        def target(value: Value | None, source: Value | None) -> str:
+            if value is None:
+                return "_"
+            return (
+                self.new_pair(value)
+                if slot.ragged
+                else self.new_data(value, self._local(source)[1])
+            )
+
+        targets = ", ".join(map(target, values, sources))
+        return f"[{targets}]" if slot.many else targets

@@ -38,7 +38,7 @@ def backward(
     raise AssertionError("the compiler turns this into run_tape")
 
 
-@operator("Targets, Seeds, Sources, Valve -> Grads", internal=True)
+@operator("Targets, Seeds, Sources, Valve -> Grads", lod_from="Sources", internal=True)
 def run_tape(
     targets: list[Tensor],
     seeds: list[Tensor | None],
