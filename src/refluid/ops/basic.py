@@ -1,7 +1,9 @@
 """Copies, casts, scaling and sums: what nearly every program uses."""
 
 import functools
+from collections.abc import Iterable
 from dataclasses import replace
+from itertools import zip_longest
 
 import torch
 from torch import Tensor
@@ -11,7 +13,7 @@ from refluid.ir import VarSpec, VarType
 from refluid.kernels import SparseRows
 from refluid.ops.registry import operator
 from refluid.ops.rules import like_input, one_number, shapes_fit
-from refluid.ops.values import TORCH_DTYPES, TensorArray
+from refluid.ops.values import TORCH_DTYPES, Ragged, TensorArray
 
 Assignable = Tensor | SparseRows | TensorArray
 
@@ -62,10 +64,15 @@ def _summed(terms: list[VarSpec]) -> VarSpec:
 
 
 @operator("X -> Out", infer=_summed, lod_from="X")
-def sum_(terms: list[Tensor | SparseRows]) -> Tensor | SparseRows:
-    """Add tensors of one shape. The sum is sparse if every term is."""
+def sum_(terms: list[Assignable]) -> Assignable:
+    """Add tensors of one shape, or arrays item by item. The sum is sparse if every term is."""
+    arrays = [term for term in terms if isinstance(term, TensorArray)]
+    if arrays:
+        require(len(arrays) == len(terms), "arrays can be added only to arrays")
+        return TensorArray(map(_added, zip_longest(*arrays)))
     sparse = [term for term in terms if isinstance(term, SparseRows)]
-    dense = [term for term in terms if not isinstance(term, SparseRows)]
+    dense = [term for term in terms if isinstance(term, Tensor)]
+    require(len(sparse) + len(dense) == len(terms), "a term has no value")
     if not dense:
         ids, values, heights = zip(*sparse)
         return SparseRows(torch.cat(ids), torch.cat(values), heights[0])
@@ -76,6 +83,11 @@ def sum_(terms: list[Tensor | SparseRows]) -> Tensor | SparseRows:
     for term in sparse:
         result = result.index_add(0, term.ids, term.values)
     return result
+
+
+def _added(items: Iterable[Ragged | None]) -> Ragged | None:
+    written = [item for item in items if item]
+    return Ragged(sum_([item.rows for item in written]), written[0].lod) if written else None
 
 
 @operator("X -> Out", infer=one_number)
