@@ -22,7 +22,11 @@ def lower_while(lowering: Lowering, op: OpDesc) -> None:
 
 
 def lower_conditional(lowering: Lowering, op: OpDesc) -> None:
-    node = lowering.node_without_outputs(op)
+    # One slot decides, and the other must keep nothing alive.
+    deciding = "Cond" if op.attrs.get("is_scalar_condition") else "Input"
+    inputs = {slot: names for slot, names in op.inputs.items() if slot not in ("Cond", "Input")}
+    inputs[deciding] = op.inputs.get(deciding, [])
+    node = lowering.node_without_outputs(replace(op, inputs=inputs))
     with lowering.body(_written_outside(lowering, op), repeats=False) as node.body:
         lowering.lower_block(op.attrs["sub_block"])
     lowering.nodes.append(node)

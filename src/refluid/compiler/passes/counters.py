@@ -100,6 +100,4 @@ def _numbers(graph: Graph, candidates: list[Node]) -> set[Value]:
 
 
 def _takes_number(node: Node, slot: Slot) -> bool:
-    if node.type == "conditional_block":
-        return node.attrs["is_scalar_condition"]
-    return node.type == "while" or (node.type in _INDEXED and slot.name == "I")
+    return bool(node.body) or (node.type in _INDEXED and slot.name == "I")

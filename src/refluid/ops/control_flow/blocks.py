@@ -22,12 +22,16 @@ def while_(condition: Number) -> bool:
     return bool(condition)
 
 
-@operator("Cond ->", unread=["Input"], no_grad=True)
-def conditional_block(cond: list[Tensor], *, is_scalar_condition: bool = False) -> bool:
-    """Run the block if the one condition is true, or else if no input is empty."""
+@operator("Cond, Input ->", no_grad=True)
+def conditional_block(
+    cond: list[Number] | None, inputs: list[Any] | None, *, is_scalar_condition: bool = False
+) -> bool:
+    """Run the block if a scalar condition is true, or else if no tensor that it reads is empty."""
     if is_scalar_condition:
+        if not cond:
+            raise EnforceNotMet("Cond is missing")
         return bool(cond[0])
-    return all(each.numel() for each in cond)
+    return all(x.numel() if isinstance(x, Tensor) else x is not None for x in inputs or ())
 
 
 @operator("inputs, initial_states -> outputs", unread=["parameters"], scratch=["step_scopes"])

@@ -25,7 +25,7 @@ Branch = Callable[[], Any]
 
 
 class ConditionalBlock:
-    """Runs its block if none of the inputs is empty, or if the one scalar condition is true."""
+    """Runs its block if a scalar condition is true, or else if no tensor that it reads is empty."""
 
     def __init__(
         self, inputs: Sequence[Variable], is_scalar_condition: bool = False, name: str | None = None
