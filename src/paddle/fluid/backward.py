@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from paddle.fluid import unique_name
-from paddle.fluid.framework import Parameter, Variable, as_list, name_of
+from paddle.fluid.framework import Block, Parameter, Variable, as_list, name_of
 from refluid.compiler import reached_variables
 from refluid.errors import Unsupported
 from refluid.ir import Role, VarType, grad_name
@@ -80,17 +80,18 @@ def _append(
 ) -> dict[str, Variable]:
     """Append the operator. Returns the gradient of each variable that it reaches."""
     program = targets[0].block.program
-    block = program.global_block()
-    if program.current_block() is not block:
-        raise Unsupported("gradients cannot be taken inside a loop or a branch")
+    block = program.current_block()
     variables = list(program.list_vars())
     stopped = {var.name for var in variables if var.stop_gradient and var.dtype.is_floating}
     stopped.update(map(name_of, as_list(no_grad_set)))
-    reached = reached_variables(program.ir, [var.name for var in targets], stopped, sources)
+    names = [var.name for var in targets]
+    reached = reached_variables(program.ir, names, stopped, sources, block.idx)
     grads = {
-        var.name: _declare_gradient(var, sparse=var.name in reached.sparse)
-        for var in list(block.vars.values())
-        if var.name in reached.names and var.type is not VarType.LOD_TENSOR_ARRAY
+        var.name: _declare_gradient(block, var, sparse=var.name in reached.sparse)
+        for var in variables
+        if var.name in reached.names
+        and block._find_var_recursive(var.name) is var
+        and var.type is not VarType.LOD_TENSOR_ARRAY
     }
     if not grads:
         return grads
@@ -111,9 +112,9 @@ def _append(
     return grads
 
 
-def _declare_gradient(var: Variable, sparse: bool) -> Variable:
+def _declare_gradient(block: Block, var: Variable, sparse: bool) -> Variable:
     name = grad_name(var.name)
-    while var.block.has_var(name):
+    while block._find_var_recursive(name):
         name = unique_name.generate(grad_name(var.name))
     kind = VarType.SELECTED_ROWS if sparse else VarType.LOD_TENSOR
-    return var.block.create_var(kind, name, var.shape, var.dtype, var.lod_level)
+    return block.create_var(kind, name, var.shape, var.dtype, var.lod_level)

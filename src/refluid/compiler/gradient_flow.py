@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from refluid.compiler.graph import Carry, Graph, Node, Value, values_in
-from refluid.compiler.lowering import lower
+from refluid.compiler.lowering import lower_so_far
 from refluid.ir import ProgramDesc
 
 # What passes a gradient from its outputs to its inputs.
@@ -72,9 +72,10 @@ def reached_variables(
     targets: Sequence[str],
     stopped: Collection[str],
     sources: Collection[str] | None = None,
+    block_idx: int = 0,
 ) -> Reached:
     """Follow a gradient from the targets: to the sources, or else as far as it goes."""
-    graph = lower(program, (), targets)
+    graph = lower_so_far(program, block_idx, targets)
     flow = GradientFlow(graph)
     values = flow.upstream(graph.fetches, stopped)
     if sources is not None:

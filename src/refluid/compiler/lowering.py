@@ -13,6 +13,18 @@ from refluid.ir import OpDesc, ProgramDesc, VarDesc, VarType, grad_name
 from refluid.ops import Slot, lookup
 
 
+def lower_so_far(program: ProgramDesc, block_idx: int, fetches: Sequence[str]) -> Graph:
+    """The graph up to the end of a block that is being built, as if that block is sure to run."""
+    lowering = Lowering(program)
+    open_blocks = [block_idx]
+    while open_blocks[0]:
+        open_blocks.insert(0, program.blocks[open_blocks[0]].parent_idx)
+    for each in open_blocks:
+        lowering.lower_block(each)
+    lowering.graph.fetches = [lowering.read(lowering.var(name, block_idx)) for name in fetches]
+    return lowering.graph
+
+
 def lower(program: ProgramDesc, feeds: Sequence[str], fetches: Sequence[str]) -> Graph:
     lowering = Lowering(program)
     graph = lowering.graph
@@ -51,6 +63,7 @@ class Lowering:
         self.graph = Graph()
         self.nodes = self.graph.nodes
         self.block_idx = 0
+        self._open_loops = 0
         self.current: ChainMap[VarDesc, Value] = ChainMap()
         # A variable's gradient is that of its first version to be used, as in the original.
         self._first_used: dict[VarDesc, Value] = {}
@@ -105,6 +118,9 @@ class Lowering:
 
     def lower_op(self, op: OpDesc) -> None:
         node = self.node_without_outputs(op)
+        parameter = (
+            node.inputs[node.op.input_index("Param")] if "ParamOut" in node.op.in_place else None
+        )
         for slot in node.op.outputs:
             names = op.outputs.get(slot.name, [])
             if slot.name in node.op.in_place and self._update_in_place(node, slot, names):
@@ -112,6 +128,10 @@ class Lowering:
             else:
                 node.outputs.append(_argument(slot, [self.write(self.var(n)) for n in names]))
         self.nodes.append(node)
+        if parameter and parameter not in node.updates:
+            for var in map(self.var, op.outputs.get("ParamOut", [])):
+                if var.name == parameter.name:
+                    self.add("stand_in", [parameter, self.current[var]], var)
 
     def node_without_outputs(self, op: OpDesc) -> Node:
         definition = lookup(op.type)
@@ -152,7 +172,9 @@ class Lowering:
         outer_nodes, outer_values = self.nodes, self.current
         self.nodes = body.nodes
         self.current = outer_values.new_child({v: c.inside for v, c in zip(carried, body.carries)})
+        self._open_loops += repeats
         yield body
+        self._open_loops -= repeats
         for var, carry in zip(carried, body.carries):
             carry.final = self.current[var]
             outer_values[var] = carry.result
@@ -169,8 +191,8 @@ class Lowering:
                 self.nodes.append(make_node("sequence_argmax", pool.inputs, [places], op))
 
     def lower_backward(self, op: OpDesc) -> None:
-        if self.nodes is not self.graph.nodes:
-            raise Unsupported("gradients cannot be taken inside a loop or a branch")
+        if self._open_loops:
+            raise Unsupported("gradients cannot be taken inside a loop: take them after it")
         sources = [self.var(name) for name in op.inputs.get("Sources", [])]
         used = [self._first_used.get(var) or self.read(var) for var in sources]
         node = self.node_without_outputs(op)

@@ -96,7 +96,7 @@ class Plan:
 
 
 def _contexts(graph: Graph) -> list[Callable[[], Any]]:
-    tapes = [node for node in graph.nodes if node.type == "run_tape"]
+    tapes = [node for node in graph.walk() if node.type == "run_tape"]
     contexts: list[Callable[[], Any]] = [torch.enable_grad] if tapes else []
     # The tuned kernels have no second derivatives.
     if any(node.attrs["differentiated"] for node in tapes):

@@ -101,6 +101,12 @@ def track(x: Tensor | None) -> Tensor | None:
     return x.view_as(x) if x.requires_grad else x.data.requires_grad_()
 
 
+@operator("Old, New -> Out", lod_from="New", no_grad=["New"], internal=True)
+def stand_in(old: Tensor, new: Tensor) -> Tensor:
+    """An updated copy of a parameter, whose gradient counts as the parameter's own."""
+    return new + (old - old.detach()) if old.requires_grad else new
+
+
 @operator("X -> Out", lod_from="X", no_grad=True, internal=True)
 def detach(x: Tensor | None) -> Tensor | None:
     return None if x is None else x.detach()

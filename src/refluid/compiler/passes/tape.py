@@ -24,7 +24,7 @@ def record_tape(graph: Graph, fetches_differentiable: bool = False) -> None:
 
     With `fetches_differentiable`, the caller will differentiate the fetches for any input.
     """
-    backwards = [node for node in graph.nodes if node.type == "backward"]
+    backwards = [node for node in graph.walk() if node.type == "backward"]
     if not backwards and not fetches_differentiable:
         return
     flow = GradientFlow(graph)
