@@ -75,7 +75,8 @@ def plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        # The values of a pretrained table come this way, by the million.
+        return [item if type(item) is float else plain(item) for item in value]
     if value is None:
         return -1
     return int(value) if isinstance(value, VarType) else value
@@ -90,7 +91,7 @@ def _saved_as(annotation: Any) -> type:
 def _single_precision(values: Any) -> list[float]:
     # Fluid keeps float attributes in single precision, and float64 results show it.
     with np.errstate(over="ignore"):
-        return np.array([float(value) for value in values], dtype=np.float32).tolist()
+        return np.fromiter(map(float, values), np.float32).tolist()
 
 
 def _decode(annotation: Any, value: Any) -> Any:
