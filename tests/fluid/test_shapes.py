@@ -119,3 +119,9 @@ def test_crop_takes_the_rest_of_an_axis_of_unknown_size():
     part = layers.crop(fluid.data("x", [None, 4]), [-1, 2], [0, 1])
     (got,) = EXECUTOR.run(feed={"x": sample(3, 4)}, fetch_list=[part])
     np.testing.assert_array_equal(got, sample(3, 4)[:, 1:3])
+
+
+def test_a_variable_step_cannot_run_against_its_bounds():
+    part = fluid.data("x", [3, 4])[:, 0 :: fluid.data("step", [1], "int32")]
+    with pytest.raises(EnforceNotMet, match="a negative stride needs a start after the end"):
+        EXECUTOR.run(feed={"x": sample(3, 4), "step": np.int32([-1])}, fetch_list=[part])

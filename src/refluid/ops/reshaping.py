@@ -168,7 +168,7 @@ def _permuted(x: VarSpec, *, axis: Shape) -> VarSpec:
 @operator("X -> Out", name="transpose2", infer=_permuted, scratch=["XShape"])
 @operator("X -> Out", infer=_permuted)
 def transpose(x: Tensor, *, axis: Shape) -> Tensor:
-    return x.permute(axis)
+    return x.permute(*axis)
 
 
 def _size_for_each_axis(x: VarSpec) -> VarSpec:

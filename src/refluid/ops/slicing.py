@@ -140,6 +140,7 @@ def strided_slice(
             slice(-1, None) if last_item else _window(start, end, stride)
         ]
         if taken.step < 0:
+            require(taken.start >= taken.stop, "a negative stride needs a start after the end")
             taken = taken[::-1]
             backwards.append(axis)
         windows[axis] = slice(taken.start, taken.stop, taken.step) if taken else slice(0)

@@ -1,6 +1,7 @@
 """Layers that read and write a tensor at indices that are data."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -85,7 +86,7 @@ def encode_ids(
 ) -> Variable:
     check_dtype("one_hot", "input", ids, INTEGERS)
     check_type("one_hot", "depth", depth, int, np.integer, Variable)
-    width = {"depth_tensor" if isinstance(depth, Variable) else "depth": depth}
+    width: dict[str, Any] = {"depth_tensor" if isinstance(depth, Variable) else "depth": depth}
     return emit(
         op_type,
         X=ids,
