@@ -109,7 +109,7 @@ def test_a_test_clone_drops_training_and_keeps_parameters():
     test = main.clone(for_test=True)
     assert op_types(test) == ["mul", "elementwise_add", "dropout", "mean"]
     assert test.global_block().ops[2].attr("is_test")
-    assert not main.global_block().ops[2].attr("is_test")
+    assert not main.global_block().ops[op_types(main).index("dropout")].attr("is_test")
     assert [var.name for var in test.list_vars() if var.persistable] == ["fc_0.w_0", "fc_0.b_0"]
     assert all(each.block is test.global_block() for each in test.all_parameters())
 
