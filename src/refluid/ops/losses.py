@@ -65,7 +65,11 @@ def smooth_l1_loss(
     return (loss if outside is None else loss * outside).flatten(1).sum(1, keepdim=True)
 
 
-@operator("X, Y -> Out", infer=_like_both, lod_from="X", scratch=["Residual"])
+def _like_target(x: VarSpec, y: VarSpec) -> VarSpec:
+    return _like_both(x, y).with_shape(*y.shape)
+
+
+@operator("X, Y -> Out", infer=_like_target, lod_from="X", scratch=["Residual"])
 def huber_loss(x: Tensor, y: Tensor, *, delta: float) -> Tensor:
     _check_alike(x, Y=y)
     return F.huber_loss(x, y, reduction="none", delta=delta)

@@ -77,7 +77,7 @@ def _finite_log(x: Tensor) -> Tensor:
 
 
 def _hard_losses(x: VarSpec, label: VarSpec) -> VarSpec:
-    return _a_loss_a_label(x, label, soft_label=False)
+    return _a_loss_a_label(x, label, soft_label=False).with_shape(*label.shape)
 
 
 @operator(
