@@ -160,8 +160,8 @@ def _levenshtein(hypotheses: Ragged, references: Ragged) -> np.ndarray:
     """Fill in the usual table a line at a time, for all the pairs that are still running."""
     level, wanted = hypotheses.sequences, references.sequences
     order, tokens = level.longest_first, hypotheses.rows.cpu().numpy()
-    targets = padded(references.rows, wanted, wanted.longest, references.rows.new_zeros(1))
-    targets, columns = targets.cpu().numpy()[order], np.arange(wanted.longest + 1)
+    table = padded(references.rows, wanted, wanted.longest, references.rows.new_zeros(1))
+    targets, columns = table.cpu().numpy()[order], np.arange(wanted.longest + 1)
     lines = np.tile(columns, (level.count, 1))
     for step, running in enumerate(level.step_sizes):
         differs = targets[:running] != tokens[level.offsets[order[:running]] + step, None]

@@ -50,7 +50,7 @@ def lod_reset(
 
 
 def _repeated(x: VarSpec) -> VarSpec:
-    return x.with_shape(-1, *numbers(x).shape[1:])
+    return x.with_shape(-1, *x.shape[1:]) if numbers(x).rank else x
 
 
 @operator("X, Y -> Out", infer=_repeated, no_grad=["Y"])
