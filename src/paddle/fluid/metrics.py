@@ -117,7 +117,7 @@ class Accuracy(MetricBase):
         super().__init__(name)
         self.value = self.weight = 0.0
 
-    def update(self, value: Any, weight: Any) -> None:  # type: ignore[override]
+    def update(self, value: Any, weight: Any) -> None:
         value, weight = numbers("value", value), number("weight", weight)
         if weight < 0:
             raise ValueError(f"weight cannot be negative, but is {weight}")
@@ -164,7 +164,7 @@ class EditDistance(MetricBase):
         self.total_distance = 0.0
         self.seq_num = self.instance_error = 0
 
-    def update(self, distances: Any, seq_num: Any) -> None:  # type: ignore[override]
+    def update(self, distances: Any, seq_num: Any) -> None:
         distances, seq_num = _array("distances", distances), number("seq_num", seq_num)
         self.total_distance += float(distances.sum())
         self.seq_num += seq_num

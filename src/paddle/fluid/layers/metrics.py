@@ -25,8 +25,9 @@ def accuracy(
     """
     check_dtype("accuracy", "input", input, FLOATS)
     scores, indices = topk(input, k)
-    outputs = {"Correct": correct, "Total": total}
-    return emit("accuracy", Out=scores, Indices=indices, Label=label, **outputs)[0]
+    return emit("accuracy", Out=scores, Indices=indices, Label=label, Correct=correct, Total=total)[
+        0
+    ]
 
 
 def auc(

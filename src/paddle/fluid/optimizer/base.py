@@ -157,8 +157,8 @@ class Optimizer:
             raise NotImplementedError(f"{type(self).__name__} must define _append_optimize_op")
         param, grad = param_and_grad
         definition = lookup(self.type)
-        inputs = {slot: self._get_accumulator(name, param) for slot, name in self._state.items()}
-        inputs.update(Param=param, Grad=grad)
+        state = {slot: self._get_accumulator(name, param) for slot, name in self._state.items()}
+        inputs: dict[str, Any] = {"Param": param, "Grad": grad, **state}
         if any(slot.name == "LearningRate" for slot in definition.inputs):
             inputs["LearningRate"] = self._create_param_lr(param_and_grad)
         outputs = {output: inputs[slot] for output, slot in definition.in_place.items()}

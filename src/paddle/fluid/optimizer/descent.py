@@ -16,7 +16,8 @@ class MomentumOptimizer(Optimizer):
     """Gradient descent with momentum, Nesterov's if asked."""
 
     type = "momentum"
-    _state: ClassVar = {"Velocity": "velocity"}
+    _velocity_acc_str = "velocity"
+    _state: ClassVar = {"Velocity": _velocity_acc_str}
 
     def __init__(
         self,
