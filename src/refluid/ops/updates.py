@@ -3,7 +3,6 @@
 Those that take only a `Tensor` gradient see a sparse one as dense, so every row moves.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -82,7 +81,7 @@ def adam(
     lazy_mode: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     """Take Adam's step. `lazy_mode` leaves alone the rows that a sparse gradient lacks."""
-    adam_steps(
+    kernels.adam(
         [param],
         [grad],
         [rate],
@@ -96,26 +95,6 @@ def adam(
         lazy_mode=lazy_mode,
     )
     return param, moment1, moment2, beta1_pow, beta2_pow
-
-
-def adam_steps(
-    params: list[Tensor],
-    grads: list[Gradient],
-    rates: list[Tensor],
-    *state: list[Tensor],
-    beta1: float,
-    beta2: float,
-    **options: Any,
-) -> None:
-    """`kernels.adam`, but as in Fluid a sparse step is corrected with the next step's powers."""
-    rates = list(rates)
-    for index, grad in enumerate(grads):
-        if isinstance(grad, SparseRows):
-            power1, power2 = state[2][index].item(), state[3][index].item()
-            if max(power1, power2, beta1, beta2) < 1:
-                ahead = math.sqrt((1 - power2 * beta2) / (1 - power2))
-                rates[index] = rates[index] * (ahead * (1 - power1) / (1 - power1 * beta1))
-    kernels.adam(params, grads, rates, *state, beta1=beta1, beta2=beta2, **options)
 
 
 @_update("Moment InfNorm", reads="Beta1Pow")

@@ -8,11 +8,10 @@ from torch import Tensor
 from refluid import kernels
 from refluid.kernels import SparseRows
 from refluid.ops.registry import operator
-from refluid.ops.updates import adam_steps
 
 STEPS: dict[str, Callable[..., None]] = {
     "adagrad": kernels.adagrad,
-    "adam": adam_steps,
+    "adam": kernels.adam,
     "momentum": kernels.momentum,
     "sgd": kernels.sgd,
 }
