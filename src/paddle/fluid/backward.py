@@ -109,7 +109,17 @@ def _append(
             "clip_max": [var.error_clip.max for var in clipped],
         },
     )
+    _cast_as_reductions_ask(block, grads)
     return grads
+
+
+def _cast_as_reductions_ask(block: Block, grads: dict[str, Variable]) -> None:
+    """A reduction's `in_dtype` is the type of its input's gradient, whatever the input's own."""
+    for op in [op for op in block.ir.ops if op.type.startswith("reduce_")]:
+        grad, wanted = grads.get(op.inputs["X"][0]), op.attrs.get("in_dtype", -1)
+        if grad and wanted not in (-1, grad.dtype):
+            types = {"in_dtype": grad.dtype, "out_dtype": wanted}
+            block.emit("cast", "", X=grad, Out=grad, op_role=Role.Backward, **types)
 
 
 def _declare_gradient(block: Block, var: Variable, sparse: bool) -> Variable:
