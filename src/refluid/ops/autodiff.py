@@ -69,9 +69,10 @@ def run_tape(
     ]
 
 
-def _seed(target: Tensor, seed: Tensor | None) -> Tensor:
+def _seed(target: Tensor, seed: Tensor | None) -> Tensor | None:
     if seed is None:
-        return torch.ones_like(target)
+        # Given any seed, torch imports SymPy, which delays the first step.
+        return None if target.numel() == 1 else torch.ones_like(target)
     if seed.shape != target.shape:
         raise EnforceNotMet(
             f"a target of shape {list(target.shape)} got a gradient of shape {list(seed.shape)}"
