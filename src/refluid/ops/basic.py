@@ -76,18 +76,24 @@ def sum_(terms: list[Assignable]) -> Assignable:
     if not dense:
         ids, values, heights = zip(*sparse)
         return SparseRows(torch.cat(ids), torch.cat(values), heights[0])
-    dense = [term for term in dense if term.numel()] or dense
-    if any(term.shape != dense[0].shape for term in dense):
-        raise EnforceNotMet("the shapes differ")
-    result = functools.reduce(torch.add, dense)
+    result = _dense_sum(dense)
     for term in sparse:
         result = result.index_add(0, term.ids, term.values)
     return result
 
 
+def _dense_sum(terms: list[Tensor]) -> Tensor:
+    terms = [term for term in terms if term.numel()] or terms
+    if any(term.shape != terms[0].shape for term in terms):
+        raise EnforceNotMet("the shapes differ")
+    return functools.reduce(torch.add, terms)
+
+
 def _added(items: Iterable[Ragged | None]) -> Ragged | None:
     written = [item for item in items if item]
-    return Ragged(sum_([item.rows for item in written]), written[0].lod) if written else None
+    if not written:
+        return None
+    return Ragged(_dense_sum([item.rows for item in written]), written[0].lod)
 
 
 @operator("X -> Out", infer=one_number)

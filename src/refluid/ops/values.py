@@ -86,20 +86,20 @@ class TensorArray:
 
     def written(self, index: int, item: Ragged) -> "TensorArray":
         """This array with `item` at `index`."""
+        items = self._items
+        if index == self._length:
+            items.append(item)
+            # Comparing after the append, not before, makes this safe among threads.
+            if items[index] is item:
+                longer = TensorArray.__new__(TensorArray)
+                longer._declared, longer._items, longer._length = None, items, index + 1
+                return longer
+            items.pop()
         if index < 0:
             raise EnforceNotMet(f"cannot write item {index} of an array")
-        result = TensorArray()
-        result._length = max(self._length, index + 1)
-        if index == self._length:
-            self._items.append(item)
-            # Comparing after the append, not before, makes this safe among threads.
-            if self._items[index] is item:
-                result._items = self._items
-                return result
-            self._items.pop()
-        result._items = [*self, *[None] * (result._length - self._length)]
-        result._items[index] = item
-        return result
+        items = [*self, *[None] * (index + 1 - self._length)]
+        items[index] = item
+        return TensorArray(items)
 
 
 def describe(value: object, lod: LoD = NO_LOD) -> str:
