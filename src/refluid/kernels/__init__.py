@@ -12,6 +12,7 @@ from refluid.kernels.lstm_layers import Lstm, lstm, lstm_layer, lstmp
 from refluid.kernels.pooling import PoolType, segment_argmax, segment_pool
 from refluid.kernels.products import Packed, linear, pack
 from refluid.kernels.sparse import SparseRows
+from refluid.kernels.suppression import survivors
 from refluid.kernels.updates import adagrad, adam, momentum, sgd
 from refluid.kernels.window_maxima import window_maxima
 
@@ -38,6 +39,7 @@ __all__ = [
     "crf_loss",
     "segment_argmax",
     "segment_pool",
+    "survivors",
     "viterbi",
     "window_maxima",
     # Updates

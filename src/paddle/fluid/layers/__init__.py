@@ -7,6 +7,7 @@ from paddle.fluid.layers.control_flow import *
 from paddle.fluid.layers.convolution import *
 from paddle.fluid.layers.crf import *
 from paddle.fluid.layers.dense import *
+from paddle.fluid.layers.detection import *
 from paddle.fluid.layers.drawing import *
 from paddle.fluid.layers.encodings import *
 from paddle.fluid.layers.gathering import *

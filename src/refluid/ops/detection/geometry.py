@@ -1,0 +1,119 @@
+"""How much boxes overlap, and how one lies relative to another."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from refluid.errors import require
+from refluid.ir import VarSpec
+from refluid.kernels.checks import check_shape
+from refluid.ops.dtypes import floats
+from refluid.ops.registry import operator
+from refluid.ops.rules import require_shape
+from refluid.ops.values import Ragged
+
+CodeType = Literal["encode_center_size", "decode_center_size"]
+
+
+def overlaps(first: Tensor, second: Tensor, normalized: bool = True) -> Tensor:
+    """Intersection over union, with no gradient. Axis 0 holds the corners, and the rest broadcast.
+
+    Boxes that are not `normalized` count pixels, and include their last row and column.
+    """
+
+    def area(sides: Tensor) -> Tensor:
+        return sides[0] * sides[1]
+
+    def sides(low: Tensor, high: Tensor) -> Tensor:
+        return high - low if normalized else high - low + 1
+
+    low, high = torch.maximum(first[:2], second[:2]), torch.minimum(first[2:], second[2:])
+    shared = area(sides(low, high).clamp_min_(0))
+    union = area(sides(first[:2], first[2:])) + area(sides(second[:2], second[2:]))
+    return shared.div_(union.sub_(shared).add_(1e-10))
+
+
+def corners(centres: Tensor, sizes: Tensor, axis: int) -> Tensor:
+    """Boxes from their (x, y) and (width, height), which lie along `axis`."""
+    reach = sizes / 2
+    return torch.cat([centres - reach, centres + reach], axis)
+
+
+def _each_pair(x: VarSpec, y: VarSpec) -> VarSpec:
+    require_shape("X", x.shape, [-1, 4])
+    require_shape("Y", y.shape, [-1, 4])
+    return floats(x).with_shape(x.shape[0], y.shape[0])
+
+
+@operator("X, Y -> Out", infer=_each_pair, lod_from="X", no_grad=True)
+def iou_similarity(x: Tensor, y: Tensor, *, box_normalized: bool = True) -> Tensor:
+    """The intersection over union of each box of X with each box of Y."""
+    check_shape("X", x, len(x), 4)
+    check_shape("Y", y, len(y), 4)
+    return overlaps(x.t()[:, :, None], y.t().contiguous()[:, None], box_normalized)
+
+
+def _coded(
+    priors: VarSpec,
+    variances: VarSpec | None,
+    targets: VarSpec,
+    *,
+    code_type: CodeType,
+    axis: int,
+    variance: Sequence[float],
+) -> VarSpec:
+    require(len(variance) in (0, 4), f"variance must be four numbers, not {list(variance)}")
+    require(not (variance and variances), "give PriorBoxVar or the attribute variance, not both")
+    if code_type == "encode_center_size":
+        require_shape("TargetBox", targets.shape, [-1, 4])
+        return floats(targets).with_shape(targets.shape[0], priors.shape[0], 4)
+    require(axis in (0, 1), f"axis must be 0 or 1, not {axis}")
+    require_shape("TargetBox", targets.shape, [-1] * 3)
+    return VarSpec(targets.shape, floats(targets).dtype, (priors if axis else targets).lod_level)
+
+
+@operator("PriorBox, PriorBoxVar, TargetBox -> OutputBox", infer=_coded, no_grad=True)
+def box_coder(
+    priors: Ragged,
+    variances: Tensor | None,
+    targets: Ragged,
+    *,
+    code_type: CodeType = "encode_center_size",
+    box_normalized: bool = True,
+    axis: int = 0,
+    variance: Sequence[float] = (),
+) -> Ragged:
+    """Each target as a shift and a log scale of each prior, or boxes from such codes.
+
+    In decoding, the priors run along axis 1 of the codes, or along axis 0 if `axis` is 1.
+    """
+    count, extra = len(priors.rows), 0 if box_normalized else 1
+    check_shape("PriorBox", priors.rows, count, 4)
+    check_shape("PriorBoxVar", variances, count, 4)
+    if variances is None:
+        variances = priors.rows.new_tensor(variance or [1.0] * 4).expand(count, 4)
+    # Coordinates go first, so that the arithmetic runs along the many boxes.
+    low, high = priors.rows.t().contiguous().split(2)
+    sizes = high - low + extra
+    centres, spread = low + sizes / 2, variances.t().contiguous()
+    if code_type == "encode_center_size":
+        check_shape("TargetBox", targets.rows, len(targets.rows), 4)
+        codes = _encoded(targets.rows.t(), centres, sizes, spread, extra)
+        return Ragged(codes.permute(1, 2, 0), targets.lod)
+    require_shape("TargetBox", targets.rows.shape, [count, -1, 4] if axis else [-1, count, 4])
+    centres, sizes, spread = (each.unsqueeze(1 + axis) for each in (centres, sizes, spread))
+    shifts, scales = (targets.rows.permute(2, 0, 1).contiguous() * spread).split(2)
+    boxes = corners(shifts * sizes + centres, scales.exp() * sizes, 0)
+    boxes[2:] -= extra
+    return Ragged(boxes.permute(1, 2, 0).contiguous(), (priors if axis else targets).lod)
+
+
+def _encoded(boxes: Tensor, centres: Tensor, sizes: Tensor, spread: Tensor, extra: int) -> Tensor:
+    """[4, boxes, priors]. Taking logarithms first leaves a difference and a quotient a pair."""
+    low, high = boxes.split(2)
+    targets = torch.cat([(low + high) / 2, (high - low + extra).abs().log()])
+    origins = torch.cat([centres, sizes.abs().log()])
+    units = torch.cat([sizes * spread[:2], spread[2:]])
+    return (targets[:, :, None] - origins[:, None]).div_(units[:, None])

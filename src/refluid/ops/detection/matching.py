@@ -1,0 +1,183 @@
+"""Which true box each prior is trained towards, and which priors are trained as background."""
+
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from refluid import kernels
+from refluid.errors import EnforceNotMet, require
+from refluid.ir import Level, LoD, VarSpec, VarType
+from refluid.ir.lod import Indices
+from refluid.kernels.checks import check_shape, matrix_shape
+from refluid.ops.checks import check_indices
+from refluid.ops.detection.ranking import best_first, contenders, grouped, on_host
+from refluid.ops.dtypes import floats, whole_numbers
+from refluid.ops.registry import operator
+from refluid.ops.rules import require_shape
+from refluid.ops.values import Ragged
+
+MiningType = Literal["max_negative", "hard_example"]
+UNMATCHED = -1
+_LEAST_SIMILARITY = 1e-6
+
+
+def _rows_and_similarities(similarity: VarSpec) -> tuple[VarSpec, VarSpec]:
+    require_shape("DistMat", similarity.shape, [-1, -1])
+    return similarity.with_dtype(VarType.INT32), floats(similarity)
+
+
+@operator(
+    "DistMat -> ColToRowMatchIndices, ColToRowMatchDist", infer=_rows_and_similarities, no_grad=True
+)
+def bipartite_match(
+    similarity: Ragged,
+    *,
+    match_type: Literal["bipartite", "per_prediction"] = "bipartite",
+    dist_threshold: float = 0.5,
+) -> tuple[Tensor, Tensor]:
+    """For each sequence and column, the row that it is matched to or -1, and their similarity.
+
+    The most similar pairs are taken first, each row and column once. With "per_prediction", each
+    column that is left takes its most similar row, if that reaches `dist_threshold`.
+    """
+    rows, columns = matrix_shape("DistMat", similarity.rows)
+    level = similarity.sequences if similarity.lod else Level([0, rows])
+    matrix = similarity.rows.nan_to_num(0.0)
+    matches = matrix.new_full((level.count, columns), UNMATCHED, dtype=torch.int32)
+    strengths = matrix.new_zeros(matches.shape)
+    if not matrix.numel():
+        return matches, strengths
+    if match_type == "per_prediction":
+        best = kernels.segment_argmax(matrix, level)
+        peaks = matrix.gather(0, best.clamp(min=0))
+        close = (best >= 0) & (peaks >= max(dist_threshold, _LEAST_SIMILARITY))
+        matches = (best - best.new_tensor(level.offsets[:-1, None])).int().where(close, matches)
+        strengths = peaks.where(close, strengths)
+    row, column = _greedy_pairs(on_host(matrix), level)
+    matches[level.segment_ids[row], column] = matches.new_tensor(level.positions[row])
+    strengths[level.segment_ids[row], column] = similarity.rows[row, column]
+    return matches, strengths
+
+
+def _greedy_pairs(matrix: np.ndarray, level: Level) -> tuple[Indices, Indices]:
+    """The rows and columns of the greedy matching of every sequence. It overwrites `matrix`.
+
+    All rows claim their best column at once, and those that lose it to a stronger claim try their
+    next. That ends in the same pairs as taking the best one at a time, and in few rounds.
+    """
+    rows, claims = np.arange(len(matrix)), matrix.argmax(1)
+    while True:
+        rows = rows[matrix[rows, claims[rows]] >= _LEAST_SIMILARITY]
+        places = level.segment_ids[rows] * matrix.shape[1] + claims[rows]
+        order = best_first(places, matrix[rows, claims[rows]])
+        beaten = rows[order[1:][np.diff(places[order]) == 0]]
+        if not len(beaten):
+            return rows, claims[rows]
+        matrix[beaten, claims[beaten]] = 0
+        claims[beaten] = matrix[beaten].argmax(1)
+
+
+def _targets_and_weights(
+    x: VarSpec, matches: VarSpec, negatives: VarSpec | None
+) -> tuple[VarSpec, VarSpec]:
+    require_shape("X", x.shape, [-1] * 3)
+    require_shape("MatchIndices", whole_numbers(matches).shape, [-1, -1])
+    if negatives:
+        require_shape("NegIndices", whole_numbers(negatives).shape, [-1, 1])
+    return x.with_shape(*matches.shape, x.shape[2]), VarSpec((*matches.shape, 1))
+
+
+@operator("X, MatchIndices, NegIndices -> Out, OutWeight", infer=_targets_and_weights, no_grad=True)
+def target_assign(
+    x: Ragged, matches: Tensor, negatives: Ragged | None, *, mismatch_value: int = 0
+) -> tuple[Tensor, Tensor]:
+    """For each prior, the row of its image's sequence that it is matched to, with weight 1.
+
+    The other priors get `mismatch_value`, with weight 1 if they are negatives and otherwise 0.
+    """
+    level, (_, priors) = x.sequences, matrix_shape("MatchIndices", matches)
+    check_shape("MatchIndices", matches, level.count, priors)
+    matched = matches > UNMATCHED
+    image, prior = matched.nonzero().unbind(1)
+    offsets = image.new_tensor(level.offsets)
+    row = offsets[image] + matches[image, prior]
+    if (row >= offsets[image + 1]).any():
+        raise EnforceNotMet("MatchIndices names a row past the end of its image's sequence in X")
+    targets = x.rows.new_full((*matches.shape, x.rows.shape[2]), mismatch_value)
+    targets[image, prior] = x.rows[row, prior % x.rows.shape[1]]
+    if negatives is not None:
+        if negatives.sequences.count != level.count:
+            raise EnforceNotMet(f"NegIndices must have {level.count} sequences, as X does")
+        check_indices("negative index", negatives.rows, priors)
+        places = negatives.sequences.segment_ids, negatives.rows.reshape(-1)
+        targets[places], matched[places] = mismatch_value, True
+    return targets, matched[..., None].float()
+
+
+def _negatives_and_matches(
+    class_loss: VarSpec,
+    box_loss: VarSpec | None,
+    matches: VarSpec,
+    *,
+    neg_pos_ratio: float,
+    neg_dist_threshold: float,
+    sample_size: int,
+    mining_type: MiningType,
+) -> tuple[VarSpec, VarSpec]:
+    require_shape("ClsLoss", class_loss.shape, [-1, -1])
+    require_shape("MatchIndices", matches.shape, [-1, -1])
+    if mining_type == "hard_example":
+        require(sample_size > 0, f"sample_size must be positive, not {sample_size}")
+    else:
+        require(neg_pos_ratio > 0, f"neg_pos_ratio must be positive, not {neg_pos_ratio}")
+        require(0 < neg_dist_threshold < 1, "the negatives' overlap must be between 0 and 1")
+    return VarSpec((-1, 1), VarType.INT32), matches
+
+
+@operator(
+    "ClsLoss, LocLoss, MatchIndices, MatchDist -> NegIndices, UpdatedMatchIndices",
+    infer=_negatives_and_matches,
+    no_grad=True,
+)
+def mine_hard_examples(
+    class_loss: Tensor,
+    box_loss: Tensor | None,
+    matches: Tensor,
+    strengths: Tensor,
+    *,
+    neg_pos_ratio: float = 1.0,
+    neg_dist_threshold: float = 0.5,
+    sample_size: int = 0,
+    mining_type: MiningType = "max_negative",
+) -> tuple[Ragged, Tensor]:
+    """Each image's unmatched priors of greatest loss, `neg_pos_ratio` for each matched one.
+
+    "hard_example" takes the `sample_size` worst of all priors, and drops the other matches.
+    """
+    images, priors = matrix_shape("MatchIndices", matches)
+    for slot, each in {"ClsLoss": class_loss, "LocLoss": box_loss, "MatchDist": strengths}.items():
+        check_shape(slot, each, images, priors)
+    unmatched = on_host(matches) == UNMATCHED
+    if mining_type == "max_negative":
+        positives = np.count_nonzero(~unmatched, axis=1).astype(np.float32)
+        quotas = np.minimum(positives * neg_pos_ratio, priors).astype(np.int64)
+        chosen = _worst(class_loss, unmatched & (on_host(strengths) < neg_dist_threshold), quotas)
+    else:
+        loss = class_loss if box_loss is None else class_loss + box_loss
+        chosen = _worst(loss, np.ones_like(unmatched), np.full(images, sample_size))
+        matches = matches.where(torch.as_tensor(chosen, device=matches.device), UNMATCHED)
+    image, prior = np.divmod(np.flatnonzero(chosen & unmatched), priors)
+    negatives = matches.new_tensor(prior[:, None], dtype=torch.int32)
+    return Ragged(negatives, LoD([grouped(image, images)])), matches
+
+
+def _worst(loss: Tensor, eligible: np.ndarray, quotas: Indices) -> np.ndarray:
+    """Flags for the greatest eligible losses of each row, as many as its quota."""
+    losses = on_host(loss)
+    places = contenders(losses, eligible & (quotas[:, None] > 0), int(quotas.max(initial=0)))
+    rows = places // losses.shape[1]
+    chosen = np.zeros(losses.shape, bool)
+    chosen.put(places[best_first(rows, losses.take(places), quotas[rows])], True)
+    return chosen

@@ -1,0 +1,144 @@
+"""The mean average precision of detections."""
+
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from refluid import kernels
+from refluid.errors import EnforceNotMet, require
+from refluid.ir import Level, LoD, VarSpec, VarType
+from refluid.ir.lod import Indices
+from refluid.kernels.checks import check_shape, check_size
+from refluid.ops.checks import check_indices
+from refluid.ops.detection.geometry import overlaps
+from refluid.ops.detection.ranking import best_first, grouped, on_host
+from refluid.ops.registry import operator
+from refluid.ops.rules import require_shape
+from refluid.ops.sequence.rows import runs
+from refluid.ops.values import Ragged
+
+Averaging = Literal["integral", "11point"]
+_LABEL_COLUMNS = "a row of Label is a class, perhaps whether it is difficult, and four corners"
+
+
+def _tallies_and_score(found: VarSpec, truth: VarSpec, *, class_num: int) -> tuple[VarSpec, ...]:
+    require_shape("DetectRes", found.shape, [-1, 6])
+    require(truth.rank == 2 and truth.shape[1] in (-1, 5, 6), _LABEL_COLUMNS)
+    tally = VarSpec((-1, 2), found.dtype)
+    return VarSpec((class_num, 1), VarType.INT32), tally, tally, found.with_shape(1)
+
+
+@operator(
+    "DetectRes, Label, HasState, PosCount, TruePos, FalsePos"
+    " -> AccumPosCount, AccumTruePos, AccumFalsePos, MAP",
+    infer=_tallies_and_score,
+    no_grad=True,
+    refuses={"background_label": 0},
+)
+def detection_map(
+    found: Ragged,
+    truth: Ragged,
+    has_state: Tensor | None,
+    old_counts: Tensor | None,
+    old_hits: Ragged | None,
+    old_misses: Ragged | None,
+    *,
+    class_num: int,
+    overlap_threshold: float = 0.5,
+    evaluate_difficult: bool = True,
+    ap_type: Averaging = "integral",
+) -> tuple[Tensor, Ragged, Ragged, Tensor]:
+    """The mean, over the classes that have true boxes, of their average precision.
+
+    The other outputs can be fed back, to add a batch to those before it: each class's number of
+    true boxes, and two sequences a class of (score, flag), for its right and wrong detections.
+    """
+    images = truth.sequences
+    require(truth.rows.ndim == 2 and truth.rows.shape[1] in (5, 6), _LABEL_COLUMNS)
+    if found.rows.shape == (1, 1):  # what multiclass_nms gives when it finds nothing
+        found = Ragged(found.rows.new_empty(0, 6), LoD([Level([0] * (images.count + 1))]))
+    check_shape("DetectRes", found.rows, len(found.rows), 6)
+    if found.sequences.count != images.count:
+        raise EnforceNotMet(f"DetectRes must have {images.count} sequences, as Label does")
+
+    counted = np.ones(images.total, bool)
+    if truth.rows.shape[1] == 6 and not evaluate_difficult:
+        counted = np.abs(on_host(truth.rows[:, 1])) < 1e-6
+    counts = np.bincount(_classes(truth, class_num)[counted], minlength=class_num)
+    labels, hits, misses = _judged(found, truth, counted, class_num, overlap_threshold)
+    if has_state is not None and old_counts is not None and has_state.item():
+        if old_hits is None or old_misses is None or old_hits.lod != old_misses.lod:
+            raise EnforceNotMet("PosCount needs a TruePos and a FalsePos with the same sequences")
+        check_size("PosCount", old_counts, class_num)
+        counts = counts + on_host(old_counts).ravel()
+        labels = np.concatenate([old_hits.sequences.segment_ids, labels])
+        hits = np.concatenate([on_host(old_hits.rows), hits])
+        misses = np.concatenate([on_host(old_misses.rows), misses])
+
+    order, level = labels.argsort(kind="stable"), grouped(labels, class_num)
+    hits, misses = hits[order], misses[order]
+    tallies = zip(np.split(hits, level.offsets[1:-1]), np.split(misses, level.offsets[1:-1]))
+    scores = [_average_precision(*tally, n, ap_type) for tally, n in zip(tallies, counts) if n]
+    new = found.rows.new_tensor
+    return (
+        new(counts[:, None], dtype=torch.int32),
+        Ragged(new(hits), LoD([level])),
+        Ragged(new(misses), LoD([level])),
+        new([sum(scores) / max(len(scores), 1)]),
+    )
+
+
+def _classes(boxes: Ragged, class_num: int) -> Indices:
+    classes = boxes.rows[:, 0].long()
+    check_indices("class", classes, class_num)
+    return on_host(classes)
+
+
+def _judged(
+    found: Ragged, truth: Ragged, counted: np.ndarray, class_num: int, threshold: float
+) -> tuple[Indices, np.ndarray, np.ndarray]:
+    """The class, (score, is right) and (score, is wrong) of the detections that count.
+
+    A detection is right if it is the best-scored of those that cover a true box.
+    """
+    wanted, offered = (
+        each.sequences.segment_ids * class_num + _classes(each, class_num)
+        for each in (truth, found)
+    )
+    rows = on_host(found.rows)
+    order = best_first(offered, rows[:, 1])
+    rows, offered = rows[order], offered[order]
+    covered = _covered(rows[:, 2:].clip(0, 1), offered, on_host(truth.rows), wanted, threshold)
+    right = np.zeros(len(rows), bool)
+    right[np.unique(covered, return_index=True)[1]] = True
+    right &= covered >= 0
+    judged = np.append(counted, True)[covered]
+    hits, misses = (np.stack([rows[:, 1], flags], 1)[judged] for flags in (right, ~right))
+    return offered[judged] % class_num, hits, misses
+
+
+def _covered(
+    boxes: np.ndarray, groups: Indices, truth: np.ndarray, true_groups: Indices, threshold: float
+) -> Indices:
+    """For each box, the row of `truth` in its group that it overlaps most, if enough, or -1."""
+    order = true_groups.argsort(kind="stable")
+    starts, ends = (true_groups[order].searchsorted(groups + step) for step in (0, 1))
+    pairs = Level.from_lengths(ends - starts)
+    rivals = order[runs(starts, pairs)]
+    sides = boxes[pairs.segment_ids].T, truth[rivals, -4:].T
+    shared = overlaps(*map(torch.as_tensor, sides)).nan_to_num_(0.0)
+    best = kernels.segment_argmax(shared, pairs).numpy()
+    return np.append(np.where(shared.numpy() > threshold, rivals, -1), -1)[best]
+
+
+def _average_precision(hits: np.ndarray, misses: np.ndarray, count: int, how: Averaging) -> float:
+    right, wrong = (
+        each[np.argsort(-each[:, 0], kind="stable"), 1].cumsum() for each in (hits, misses)
+    )
+    # Recall is rounded to the detections' precision before it meets the tenths, as in Fluid.
+    precision, recall = right / (right + wrong), (right / int(count)).astype(np.float64)
+    if how == "integral":
+        return float((precision * np.diff(recall, prepend=0)).sum())
+    return sum(float(precision[recall >= tenth / 10].max(initial=0)) for tenth in range(11)) / 11

@@ -1,0 +1,86 @@
+"""Features of a fixed size from regions of any size."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from refluid.errors import EnforceNotMet, require
+from refluid.ir import Level, LoD, VarSpec
+from refluid.ir.lod import Indices
+from refluid.kernels.checks import check_shape
+from refluid.ops.detection.ranking import on_host
+from refluid.ops.registry import operator
+from refluid.ops.rules import require_shape
+from refluid.ops.values import Ragged
+
+
+def _a_grid_a_region(
+    x: VarSpec, regions: VarSpec, *, spatial_scale: float, pooled_height: int, pooled_width: int
+) -> VarSpec:
+    require_shape("X", x.shape, [-1] * 4)
+    require_shape("ROIs", regions.shape, [-1, 4])
+    require(
+        min(pooled_height, pooled_width, spatial_scale) > 0,
+        "pooled_height, pooled_width and spatial_scale must be positive",
+    )
+    return x.with_shape(regions.shape[0], x.shape[1], pooled_height, pooled_width)
+
+
+@operator(
+    "X, ROIs, RoisLod -> Out",
+    infer=_a_grid_a_region,
+    scratch=["Argmax"],
+    no_grad=["ROIs", "RoisLod"],
+)
+def roi_pool(
+    x: Tensor,
+    regions: Ragged,
+    offsets: Tensor | None,
+    *,
+    spatial_scale: float = 1.0,
+    pooled_height: int = 1,
+    pooled_width: int = 1,
+) -> Tensor:
+    """Cut each region into a grid of bins, and take each bin's maximum, or 0 outside the image."""
+    if offsets is not None:
+        regions = Ragged(regions.rows, LoD.from_offsets([offsets.tolist()]))
+    (images, channels, height, width), level = x.shape, regions.sequences
+    check_shape("ROIs", regions.rows, level.total, 4)
+    if level.count != images:
+        raise EnforceNotMet(f"there are {level.count} sequences of regions for {images} images")
+    scaled = on_host(regions.rows * spatial_scale).astype(np.float64)
+    require(np.isfinite(scaled).all(), "ROIs must be finite")
+    left, top, right, bottom = np.trunc(scaled + np.copysign(0.5, scaled)).T
+    first_row, rows = _bins(top, bottom, pooled_height, height)
+    first_column, columns = _bins(left, right, pooled_width, width)
+
+    # A bin is a sequence of pixels, numbered through the whole batch.
+    first_row += level.segment_ids[:, None] * height
+    starts = (first_row[:, :, None] * width + first_column[:, None]).ravel()
+    bins = Level.from_lengths((rows[:, :, None] * columns[:, None]).ravel())
+    widths = columns.repeat(pooled_height, 0).ravel()
+    down, across = np.divmod(bins.positions, widths[bins.segment_ids])
+    members = starts[bins.segment_ids] + down * width + across
+    peaks = _maxima(x.permute(0, 2, 3, 1).flatten(0, 2).contiguous(), members, bins)
+    return peaks.view(level.total, pooled_height, pooled_width, channels).permute(0, 3, 1, 2)
+
+
+def _bins(first: np.ndarray, last: np.ndarray, count: int, size: int) -> tuple[Indices, Indices]:
+    """Along one axis, where each region's bins start, and their lengths."""
+    # Single precision decides the edges, as it does in Fluid.
+    step = np.maximum(last - first + 1, 1).astype(np.float32) / np.float32(count)
+    edges = step[:, None] * np.arange(count + 1, dtype=np.float32)
+    starts = (np.floor(edges[:, :-1]) + first[:, None]).clip(0, size).astype(np.int64)
+    ends = (np.ceil(edges[:, 1:]) + first[:, None]).clip(0, size).astype(np.int64)
+    return starts, ends - starts
+
+
+def _maxima(pixels: Tensor, members: Indices, bins: Level) -> Tensor:
+    """`embedding_bag` finds each bin's first maximum without copying the bin's pixels."""
+    numbers, starts, empty = (
+        torch.as_tensor(each, device=pixels.device)
+        for each in (members, bins.offsets[:-1], bins.lengths[:, None] == 0)
+    )
+    table = pixels.detach() if pixels.is_floating_point() else pixels.double()
+    *_, best = torch.embedding_bag(table, numbers, starts, False, 2)  # mode 2 is "max"
+    return pixels.gather(0, best.masked_fill_(empty, 0)).masked_fill(empty, 0)

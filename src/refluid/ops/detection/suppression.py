@@ -1,0 +1,136 @@
+"""From a score for every box and class to a few detections an image."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from refluid import kernels
+from refluid.errors import Unsupported, require
+from refluid.ir import Level, LoD, VarSpec, VarType
+from refluid.ir.lod import Indices
+from refluid.kernels.checks import check_shape
+from refluid.ops.detection.ranking import best_first, contenders, grouped, on_host
+from refluid.ops.dtypes import floats
+from refluid.ops.registry import operator
+from refluid.ops.sequence.rows import take
+from refluid.ops.values import Ragged
+
+_POLYGON_SIZES = (8, 16, 24, 32)
+
+
+class _Candidates(NamedTuple):
+    image: Indices
+    label: Indices
+    box: Indices  # counted through the whole batch
+    score: np.ndarray
+
+    def at(self, places: np.ndarray) -> "_Candidates":
+        return _Candidates(*(column[places] for column in self))
+
+
+def _refuse_polygons(size: int) -> None:
+    if size in _POLYGON_SIZES:
+        raise Unsupported(f"BBoxes holds polygons of {size // 2} points. Only boxes are supported")
+
+
+def _detections(boxes: VarSpec, scores: VarSpec) -> VarSpec:
+    _refuse_polygons(boxes.shape[2])
+    rows = boxes.shape[1] if scores.rank == 3 else -1
+    return VarSpec((rows, boxes.shape[2] + 2), floats(boxes).dtype, max(boxes.lod_level, 1))
+
+
+def _detections_and_boxes(boxes: VarSpec, scores: VarSpec) -> tuple[VarSpec, VarSpec]:
+    found = _detections(boxes, scores)
+    return found, found.with_shape(found.shape[0], 1).with_dtype(VarType.INT32)
+
+
+def _of_shared_boxes(scores: np.ndarray, threshold: float, ignored: int, limit: int) -> _Candidates:
+    """`scores` is [images, classes, boxes]."""
+    eligible = (scores > threshold) & (np.arange(scores.shape[1]) != ignored)[:, None]
+    image, label, box = np.unravel_index(contenders(scores, eligible, limit), scores.shape)
+    return _Candidates(image, label, image * scores.shape[2] + box, scores[image, label, box])
+
+
+def _of_own_boxes(scores: np.ndarray, threshold: float, ignored: int, images: Level) -> _Candidates:
+    """`scores` is [regions, classes], and a region has a box for each class."""
+    box = np.flatnonzero((scores > threshold) & (np.arange(scores.shape[1]) != ignored))
+    region, label = np.divmod(box, scores.shape[1])
+    return _Candidates(images.segment_ids[region], label, box, scores[region, label])
+
+
+@operator("BBoxes, Scores -> Out, Index", infer=_detections_and_boxes, no_grad=True)
+def multiclass_nms2(
+    boxes: Ragged,
+    scores: Tensor,
+    *,
+    background_label: int = 0,
+    score_threshold: float,
+    nms_top_k: int,
+    nms_threshold: float = 0.3,
+    nms_eta: float = 1.0,
+    keep_top_k: int,
+    normalized: bool = True,
+) -> tuple[Ragged, Ragged]:
+    """Each image's best boxes that overlap no better one of their class, and their places.
+
+    A row is a class, a score and four corners.
+    """
+    require(scores.ndim in (2, 3), "Scores must have two or three axes")
+    _refuse_polygons(boxes.rows.shape[-1])
+    shared, classes = scores.ndim == 3, scores.shape[1]
+    if shared:
+        check_shape("BBoxes", boxes.rows, len(scores), scores.shape[2], 4)
+        images = len(scores)
+        found = _of_shared_boxes(on_host(scores), score_threshold, background_label, nms_top_k)
+    else:
+        check_shape("BBoxes", boxes.rows, *scores.shape, 4)
+        images = boxes.sequences.count
+        found = _of_own_boxes(on_host(scores), score_threshold, background_label, boxes.sequences)
+
+    def in_order(found: _Candidates) -> _Candidates:
+        last = -found.score if shared else found.box
+        return found.at(np.lexsort((last, found.label, found.image)))
+
+    corners = boxes.rows.flatten(0, 1)
+    found = found.at(best_first(found.image * classes + found.label, found.score, nms_top_k))
+    rivals = grouped(found.image * classes + found.label, 0)
+    contested = take(corners, found.box).cpu()
+    kept = kernels.survivors(contested, rivals, nms_threshold, nms_eta, normalized)
+    found = found.at(kept.numpy())
+    found = found if shared else in_order(found)
+    found = in_order(found.at(best_first(found.image, found.score, keep_top_k)))
+
+    lod = LoD([grouped(found.image, images)])
+    verdicts = corners.new_tensor(np.stack([found.label, found.score], 1))
+    rows = torch.cat([verdicts, take(corners, found.box)], 1)
+    return Ragged(rows, lod), Ragged(corners.new_tensor(found.box[:, None], dtype=torch.int32), lod)
+
+
+@operator("BBoxes, Scores -> Out", infer=_detections, no_grad=True)
+def multiclass_nms(
+    boxes: Ragged,
+    scores: Tensor,
+    *,
+    background_label: int = 0,
+    score_threshold: float,
+    nms_top_k: int,
+    nms_threshold: float = 0.3,
+    nms_eta: float = 1.0,
+    keep_top_k: int,
+    normalized: bool = True,
+) -> Ragged:
+    """The detections of `multiclass_nms2`, or [[-1]] if the whole batch has none."""
+    found, _ = multiclass_nms2(
+        boxes,
+        scores,
+        background_label=background_label,
+        score_threshold=score_threshold,
+        nms_top_k=nms_top_k,
+        nms_threshold=nms_threshold,
+        nms_eta=nms_eta,
+        keep_top_k=keep_top_k,
+        normalized=normalized,
+    )
+    return found if len(found.rows) else Ragged(found.rows.new_tensor([[-1]]), LoD([Level([0, 1])]))
