@@ -5,12 +5,15 @@ arithmetic in torch calls, for any device and dtype, which can be differentiated
 """
 
 from refluid.kernels.activations import ACTIVATIONS, Activation
+from refluid.kernels.convolution import PackedFilter, Placement, channels_last, convolve
 from refluid.kernels.crf import crf_loss, viterbi
 from refluid.kernels.dispatch import plain_twins
 from refluid.kernels.gru_layers import Gru, PackedGru, gru, gru_layer, pack_gru
 from refluid.kernels.lstm_layers import Lstm, lstm, lstm_layer, lstmp
+from refluid.kernels.normalization import batch_norm, plain_batch_norm
 from refluid.kernels.pooling import PoolType, segment_argmax, segment_pool
 from refluid.kernels.products import Packed, linear, pack
+from refluid.kernels.rectifiers import IDENTITY, Rectifier
 from refluid.kernels.sparse import SparseRows
 from refluid.kernels.suppression import survivors
 from refluid.kernels.updates import adagrad, adam, momentum, sgd
@@ -24,6 +27,15 @@ __all__ = [
     "Packed",
     "linear",
     "pack",
+    # Images
+    "IDENTITY",
+    "PackedFilter",
+    "Placement",
+    "Rectifier",
+    "batch_norm",
+    "channels_last",
+    "convolve",
+    "plain_batch_norm",
     # Recurrences
     "Gru",
     "Lstm",

@@ -3,8 +3,12 @@
 from collections.abc import Callable
 
 from refluid.compiler.graph import Graph
+from refluid.compiler.passes.batch_norms import fuse_batch_norms
 from refluid.compiler.passes.constants import hoist_constants
+from refluid.compiler.passes.convolutions import fuse_convolutions
 from refluid.compiler.passes.counters import keep_counters_on_host
+from refluid.compiler.passes.folding import fold_batch_norms
+from refluid.compiler.passes.layout import put_channels_last
 from refluid.compiler.passes.linear import fuse_linear
 from refluid.compiler.passes.loops import hoist_from_loops
 from refluid.compiler.passes.losses import fuse_softmax_loss
@@ -17,6 +21,10 @@ Pass = Callable[[Graph], None]
 
 # The passes that only make a plan faster, in the order that they run. Any can be switched off.
 REWRITES: list[Pass] = [
+    fold_batch_norms,
+    fuse_convolutions,
+    fuse_batch_norms,
+    put_channels_last,
     fuse_linear,
     fuse_recurrences,
     fuse_max_pooling,

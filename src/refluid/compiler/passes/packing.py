@@ -7,6 +7,7 @@ from refluid.compiler.graph import Graph, Node, Value, make_node, mapped
 # For each operator: the inputs that hold weights, and the operator that packs each.
 PACKERS: dict[str, dict[str, str]] = {
     "fc": {"W": "pack_weight"},
+    "fused_conv2d": {"Filter": "pack_filter"},
     "gru_layer": {"Weight": "pack_gru_weight", "InputWeight": "pack_weight"},
     "lstm_layer": {"Weight": "pack_weight", "InputWeight": "pack_weight"},
     "sequence_conv_max": {"Filter": "pack_weight"},
@@ -16,6 +17,7 @@ PACKERS: dict[str, dict[str, str]] = {
 def pack_weights(graph: Graph) -> None:
     """Pack the weights that the plan only reads. `hoist_constants` then keeps the results."""
     constant = graph.constant_state()
+    constant.update(node.output for node in graph.walk() if node.type == "fold_into_filter")
     packings: dict[tuple[Value, str], Node] = {}
 
     def packed(reader: Node, packer: str, weight: Value) -> Value:
@@ -28,4 +30,7 @@ def pack_weights(graph: Graph) -> None:
         for slot, packer in PACKERS.get(node.type, {}).items():
             index = node.op.input_index(slot)
             node.inputs[index] = mapped(node.inputs[index], partial(packed, node, packer))
-    graph.nodes[:0] = packings.values()
+    after: dict[Value, list[Node]] = {}
+    for (weight, _), packing in packings.items():
+        after.setdefault(weight, []).append(packing)
+    graph.insert_after(after)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from refluid.errors import require
 from refluid.ir import VarSpec
+from refluid.kernels import plain_batch_norm
 from refluid.ops.registry import operator
 from refluid.ops.rules import product, require_shape
 from refluid.ops.vision.layouts import (
@@ -76,15 +77,9 @@ def batch_norm(
     if uses_running_statistics(is_test, use_global_stats, trainable_statistics):
         y = torch.batch_norm(image, scale, bias, mean, variance, False, 0.0, epsilon, True)
         return in_layout(y, data_layout), mean, variance
-    count = image.numel() // image.shape[1]
-    if count <= 1:
-        return x, mean, variance
-    step = 1 - (momentum if momentum_tensor is None else momentum_tensor.item())
-    # Torch updates these two in place, and with the unbiased variance.
-    unbiasing = count / (count - 1)
-    mean, unbiased = mean.clone(), variance * unbiasing
-    y = torch.batch_norm(image, scale, bias, mean, unbiased, True, step, epsilon, True)
-    return in_layout(y, data_layout), mean, unbiased / unbiasing
+    momentum = momentum if momentum_tensor is None else momentum_tensor.item()
+    y, mean, variance = plain_batch_norm(image, scale, bias, mean, variance, momentum, epsilon)
+    return in_layout(y, data_layout), mean, variance
 
 
 def _scaled(x: VarSpec, scale: VarSpec, bias: VarSpec, *, data_layout: Layout = "NCHW") -> VarSpec:

@@ -1,0 +1,141 @@
+"""Batch normalisation in training, with a residual and an activation."""
+
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from refluid.kernels.convolution import channels_last
+from refluid.kernels.dispatch import tunable
+from refluid.kernels.launch import Routine, address, launch, threads_for
+from refluid.kernels.rectifiers import IDENTITY, Rectifier
+
+MOMENTS, MERGE, NORMALISE, GRADIENT_SUMS, INPUT_GRADIENT = (
+    Routine(f"normalization.{name}")
+    for name in ("moments", "merge", "normalise", "gradient_sums", "input_gradient")
+)
+# Fewer values than these are done before a native call has started. Fewer channels waste lanes.
+_SMALLEST, _FEWEST_CHANNELS = 16_384, 8
+
+Step = tuple[Tensor, Tensor, Tensor]
+
+
+def plain_batch_norm(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    momentum: float,
+    epsilon: float,
+) -> Step:
+    """The standardised channels (axis 1), and the next running mean and biased variance.
+
+    With one value for each channel there are no statistics, and nothing changes.
+    """
+    count = x.numel() // x.shape[1]
+    if count <= 1:
+        return x.clone(), mean, variance
+    # Torch updates these two in place, and with the unbiased variance.
+    unbiasing = count / (count - 1)
+    mean, unbiased = mean.clone(), variance * unbiasing
+    y = torch.batch_norm(x, scale, bias, mean, unbiased, True, 1 - momentum, epsilon, True)
+    return y, mean, unbiased / unbiasing
+
+
+def batch_norm(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    momentum: float,
+    epsilon: float,
+    residual: Tensor | None = None,
+    rectifier: Rectifier = IDENTITY,
+) -> Step:
+    """`plain_batch_norm`, then the residual and the rectifier."""
+    vectors = scale, bias, mean, variance
+    if tunable(x, residual, *vectors) and _suits_native(x, residual, vectors):
+        residual = None if residual is None else channels_last(residual)
+        scale, bias, mean, variance = (vector.contiguous() for vector in vectors)
+        settings = momentum, epsilon, rectifier
+        return _BatchNorm.apply(x, scale, bias, residual, mean, variance, *settings)
+    y, mean, variance = plain_batch_norm(x, *vectors, momentum, epsilon)
+    return rectifier.finish(y, residual), mean, variance
+
+
+def _suits_native(x: Tensor, residual: Tensor | None, vectors: tuple[Tensor, ...]) -> bool:
+    return (
+        x.dim() == 4
+        and x.is_contiguous(memory_format=torch.channels_last)
+        and x.numel() > max(_SMALLEST, x.shape[1])
+        and x.shape[1] >= _FEWEST_CHANNELS
+        and all(vector.shape == x.shape[1:2] for vector in vectors)
+        and (residual is None or residual.shape == x.shape)
+    )
+
+
+def _spans(x: Tensor) -> list[tuple[int, int, int]]:
+    """The first and last pixel of each thread, and the number of channels."""
+    channels = x.shape[1]
+    pixels = x.numel() // channels
+    parts = min(threads_for(8 * x.numel()), pixels)
+    cuts = (pixels * part // parts for part in range(parts + 1))
+    return [(first, last, channels) for first, last in pairwise(cuts)]
+
+
+def _reduce(routine: Routine, x: Tensor, *arguments: float) -> Tensor:
+    """Run a routine that leaves two vectors for each thread."""
+    spans = _spans(x)
+    partial = x.new_zeros(len(spans), 2, x.shape[1])
+    starts = (address(partial, 2 * x.shape[1] * part) for part in range(len(spans)))
+    launch([routine.call(*span, at, x.data_ptr(), *arguments) for span, at in zip(spans, starts)])
+    return partial
+
+
+class _BatchNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        scale: Tensor,
+        bias: Tensor,
+        residual: Tensor | None,
+        mean: Tensor,
+        variance: Tensor,
+        momentum: float,
+        epsilon: float,
+        rectifier: Rectifier,
+    ) -> Step:
+        channels = x.shape[1]
+        partial = _reduce(MOMENTS, x)
+        saved, mean, variance = x.new_empty(2, channels), mean.clone(), variance.clone()
+        sizes = len(partial), x.numel() // channels, channels
+        addresses = map(address, (partial, saved, mean, variance))
+        launch([MERGE.call(*sizes, *addresses, momentum, epsilon)])
+        y = torch.empty_like(x)
+        operands = [address(each) for each in (x, y, saved, scale, bias, residual)]
+        launch([NORMALISE.call(*span, *operands, *rectifier) for span in _spans(x)])
+        ctx.rectifier, ctx.has_residual = rectifier, residual is not None
+        ctx.save_for_backward(x, None if rectifier == IDENTITY else y, scale, saved)
+        ctx.mark_non_differentiable(mean, variance)
+        ctx.set_materialize_grads(False)
+        return y, mean, variance
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor | None, *_statistics: None) -> tuple[Tensor | None, ...]:
+        if grad is None:
+            return (None,) * 9
+        x, y, scale, saved = ctx.saved_tensors
+        grad, x_grad = grad.contiguous(memory_format=torch.channels_last), torch.empty_like(x)
+        # The gradient before the rectifier is also the residual's.
+        inner = grad if y is None else torch.empty_like(x) if ctx.has_residual else x_grad
+        operands = map(address, (y, grad, inner, saved))
+        bias_grad, scale_grad = sums = _reduce(GRADIENT_SUMS, x, *operands, *ctx.rectifier).sum(0)
+        rest = *map(address, (x, inner, x_grad, saved, scale, sums)), x.numel() // x.shape[1]
+        launch([INPUT_GRADIENT.call(*span, *rest) for span in _spans(x)], 3 * x.shape[1])
+        return x_grad, scale_grad, bias_grad, inner if ctx.has_residual else None, *[None] * 5
