@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from paddle.fluid.metrics import number, numbers
+from paddle.fluid.scoring import number, numbers
 
 __all__ = ["WeightedAverage"]
 

@@ -5,54 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from paddle.fluid import layers, metrics, unique_name
+from paddle.fluid import layers, metrics
+from paddle.fluid.detection_score import DetectionMAP
 from paddle.fluid.executor import Executor
-from paddle.fluid.framework import Program, Variable, program_guard
-from paddle.fluid.initializer import Constant
-from paddle.fluid.layer_helper import LayerHelper
+from paddle.fluid.framework import Program, Variable
+from paddle.fluid.scoring import Evaluator
 from refluid.runtime import as_fetched
 
-__all__ = ["ChunkEvaluator", "EditDistance"]
-
-
-class Evaluator:
-    """Each run adds to the variables in `states`, and gives the batch's own `metrics`."""
-
-    def __init__(self, name: str, **kwargs: Any) -> None:
-        self.states: list[Variable] = []
-        self.metrics: list[Variable] = []
-        self.helper = LayerHelper(name, **kwargs)
-        if self.helper.main_program.current_block().idx != 0:
-            raise ValueError("an evaluator cannot be made inside a loop or a branch")
-
-    def reset(self, executor: Executor, reset_program: Program | None = None) -> None:
-        """Set the states to zero."""
-        program = reset_program or Program()
-        with program_guard(program):
-            for state in self.states:
-                twin = program.current_block()._clone_variable(state)
-                layers.fill_constant(state.shape, state.dtype, 0, out=twin)
-        executor.run(program)
-
-    def eval(self, executor: Executor, eval_program: Program | None = None) -> Any:
-        """The score of all the batches since `reset`."""
-        raise NotImplementedError(f"{type(self).__name__} must define eval")
-
-    def _create_state(self, suffix: str, dtype: Any, shape: Sequence[int]) -> Variable:
-        name = f"{unique_name.generate(self.helper.name)}_{suffix}"
-        state = self.helper.create_variable(name=name, persistable=True, dtype=dtype, shape=shape)
-        self.states.append(state)
-        return state
-
-    def _running_total(self, suffix: str, term: Variable) -> Variable:
-        state = self._create_state(suffix, term.dtype, [1])
-        self.helper.set_variable_initializer(state, Constant(0.0))
-        return layers.sums([state, term], out=state)
-
-    def _fetch_states(self, executor: Executor, program: Program | None) -> list[Any]:
-        program = program or Program()
-        twins = [program.current_block()._clone_variable(state) for state in self.states]
-        return executor.run(program, fetch_list=twins)
+__all__ = ["ChunkEvaluator", "DetectionMAP", "EditDistance"]
 
 
 class ChunkEvaluator(Evaluator):

@@ -1,57 +1,26 @@
 """Scores that are gathered in Python, from the values that batches fetch."""
 
-import copy
-from numbers import Real
 from typing import Any
 
 import numpy as np
 import torch
 
+from paddle.fluid.detection_score import DetectionMAP
+from paddle.fluid.scoring import MetricBase, number, numbers
 from refluid.errors import Unsupported
 from refluid.ops.metrics import roc_area
-from refluid.runtime import as_fetched
 
 __all__ = [
     "Accuracy",
     "Auc",
     "ChunkEvaluator",
     "CompositeMetric",
+    "DetectionMAP",
     "EditDistance",
     "MetricBase",
     "Precision",
     "Recall",
 ]
-
-
-class MetricBase:
-    """Call `update` for each batch and `eval` for the score. The state is the public attributes."""
-
-    def __init__(self, name: str | None) -> None:
-        self._name = type(self).__name__ if name is None else str(name)
-
-    def __str__(self) -> str:
-        return self._name
-
-    def _public_state(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
-
-    def reset(self) -> None:
-        """Set the state's numbers and arrays to zero, and anything else to None."""
-        for name, value in self._public_state().items():
-            if isinstance(value, np.ndarray):
-                setattr(self, name, np.zeros_like(value))
-            else:
-                setattr(self, name, type(value)() if isinstance(value, Real) else None)
-
-    def get_config(self) -> dict[str, Any]:
-        """The name, and a copy of the state."""
-        return {"name": self._name, "states": copy.deepcopy(self._public_state())}
-
-    def update(self, preds: Any, labels: Any) -> None:
-        raise NotImplementedError(f"{type(self).__name__} must define update")
-
-    def eval(self) -> Any:
-        raise NotImplementedError(f"{type(self).__name__} must define eval")
 
 
 class CompositeMetric(MetricBase):
@@ -200,20 +169,6 @@ class Auc(MetricBase):
 
     def eval(self) -> float:
         return float(roc_area(torch.as_tensor(self._stat_pos), torch.as_tensor(self._stat_neg)))
-
-
-def numbers(name: str, value: Any) -> Any:
-    """Check a number or an array. An array of one element then also works as a number."""
-    if not isinstance(value, Real | np.ndarray):
-        raise ValueError(f"{name} must be a number or an array, not {type(value).__name__}")
-    return as_fetched(value) if isinstance(value, np.ndarray) else value
-
-
-def number(name: str, value: Any) -> Any:
-    """Check a number, or an array that holds one."""
-    if np.size(numbers(name, value)) != 1:
-        raise ValueError(f"{name} must be one number, not an array of shape {value.shape}")
-    return numbers(name, value)
 
 
 def _array(name: str, value: Any) -> np.ndarray:

@@ -14,7 +14,7 @@ def prior_box(
     image: Variable,
     min_sizes: Sizes,
     max_sizes: Sizes | None = None,
-    aspect_ratios: Sizes = [1.0],
+    aspect_ratios: Sizes = [1.0],  # noqa: B006
     variance: Sequence[float] = [0.1, 0.1, 0.2, 0.2],
     flip: bool = False,
     clip: bool = False,
@@ -118,7 +118,7 @@ def roi_pool(
     spatial_scale: float = 1.0,
     rois_lod: Variable | None = None,
 ) -> Variable:
-    """Max-pool each region to a fixed grid. `rois` has a sequence an image, or `rois_lod` offsets."""
+    """Max-pool each region to a grid. The LoD of `rois`, or `rois_lod`, gives their images."""
     grid = {"pooled_height": pooled_height, "pooled_width": pooled_width}
     return emit(
         "roi_pool", X=input, ROIs=rois, RoisLod=rois_lod, spatial_scale=spatial_scale, **grid
