@@ -154,6 +154,30 @@ def test_a_layer_puts_projected_ways_of_any_size_side_by_side():
     assert_values(kernels.gru_layer(x, ways, RECORDED), torch.cat(apart, dim=1))
 
 
+def test_a_packed_layer_follows_every_change_between_calls():
+    way = Gru(kernels.pack_gru(wave(2, 6)), wave(6), None, kernels.pack(wave(4, 6)))
+
+    def check(ways, level=RECORDED):
+        x = wave(level.total, 4)
+        with kernels.plain_twins():
+            expected = kernels.gru_layer(x, ways, level)
+        for _ in range(2):
+            assert_values(kernels.gru_layer(x, ways, level), expected)
+
+    check([way])
+    check([way], Level.from_lengths([7, 0, 1]))
+    way.bias.add_(1)
+    check([way])
+    for change in {"reverse": True}, {"bias": -wave(6)}, {"h0": wave(2, 2)}, {"activation": "relu"}:
+        check([way._replace(**change)])
+        check([way, way._replace(**change)])
+        check([way])
+    with pytest.raises(EnforceNotMet, match="cover 5 rows, but there are 4"):
+        kernels.gru_layer(wave(4, 4), [way], RECORDED)
+    way.bias.requires_grad_()
+    assert kernels.gru_layer(wave(5, 4), [way], RECORDED).requires_grad
+
+
 @pytest.mark.parametrize("lengths", [[], [0, 0]])
 def test_an_empty_batch_has_no_rows_and_zero_gradients(lengths):
     level, weight = Level.from_lengths(lengths), wave(2, 6).requires_grad_()

@@ -46,7 +46,7 @@ class Routine:
 
 
 class Buffer(threading.local):
-    """Memory that each calling thread keeps from one launch to the next, so that it stays cached."""
+    """Memory that each calling thread keeps between launches, so that it stays in the cache."""
 
     floats = start = 0
 
@@ -98,7 +98,10 @@ def _runner() -> Callable[[int, int], None]:
 
 def threads_for(work: int) -> int:
     """How many threads to share this many multiply-adds among. Each costs time to set up."""
-    return min(torch.get_num_threads(), math.isqrt(2 * work // _WORK_PER_THREAD) or 1)
+    threads = torch.get_num_threads()
+    if 2 * work >= threads * threads * _WORK_PER_THREAD:
+        return threads
+    return math.isqrt(2 * work // _WORK_PER_THREAD) or 1
 
 
 def share_sequences(level: Level, parts: int) -> list[tuple[int, int]]:

@@ -30,7 +30,7 @@ _SLOPES = {
     "sigmoid": torch.ops.aten.sigmoid_backward.default,
 }
 # With fewer multiply-adds than these, torch has finished before a native call has started.
-_SMALLEST, _SMALLEST_ON_TAPE = 200_000, 2_000_000
+_SMALLEST, _SMALLEST_ON_TAPE = 100_000, 2_000_000
 
 
 class Packed:
@@ -69,7 +69,8 @@ def linear(
     rows, depth, width = product_shape(x, matrix, bias)
     activate = activation_named(activation)
     work = rows * depth * width
-    if work > _SMALLEST and tunable(x, matrix, bias):
+    # A single column would leave all but one lane of each vector idle.
+    if work > _SMALLEST and width > 1 and tunable(x, matrix, bias):
         if not on_tape(x, matrix, bias):
             return multiply(x, weight, bias, activation)
         if work > _SMALLEST_ON_TAPE:

@@ -102,12 +102,12 @@ def recur(
 
     `given` is the ways as the caller wrote them, by which `recur_again` will know them.
     """
-    tensors = [tensor for way in ways for tensor in way[:WAY_TENSORS] if tensor is not None]
+    slots: list[Any] = [tensor for way in ways for tensor in way[:WAY_TENSORS]]
+    tensors = [tensor for tensor in slots if tensor is not None]
     shapes = {way.weight.shape for way in ways}
     if len(shapes) != 1 or not (x.numel() and ways[0].weight.numel() and tunable(x, *tensors)):
         return None
     if on_tape(x, *tensors):
-        slots = [tensor for way in ways for tensor in way[:WAY_TENSORS]]
         return _Recurrence.apply(cell, ways, level, x, *slots)
     layer = _Layer(cell, ways)
     if all(_is_frozen(cell, way) for way in ways):

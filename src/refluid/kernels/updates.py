@@ -120,9 +120,9 @@ def _check(target: _Target) -> bool:
     shape = state[0].shape
     if isinstance(grad, SparseRows):
         grad.check()
-        grad, given = grad.values, torch.Size([grad.height, *grad.values.shape[1:]])
+        values, given = grad.values, torch.Size([grad.height, *grad.values.shape[1:]])
     else:
-        given = grad.shape
+        values, given = grad, grad.shape
     for other in given, *(moment.shape for moment in state[1:]):
         if other != shape:
             raise EnforceNotMet(
@@ -130,7 +130,7 @@ def _check(target: _Target) -> bool:
             )
     for scalar in rate, *powers:
         check_size("a learning rate or a power of beta", scalar, 1)
-    return tunable(grad, *state, *powers) and all(map(Tensor.is_contiguous, state))
+    return tunable(values, *state, *powers) and all(map(Tensor.is_contiguous, state))
 
 
 class _Batch:

@@ -26,8 +26,10 @@ def _exp_parts(x: Vector) -> tuple[Vector, Vector]:
     x = where(full(-87.0) > x, -87.0, x)
     rounded = x * (1 / _LN2) + _ROUNDER
     r = x - (rounded - _ROUNDER) * _LN2
-    series = 1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720 + r * (1 / 5040)))))
-    return low_bits_as_exponent(rounded), r + r * r * series
+    square = r * r
+    # Taylor's series, in pairs of terms that the processor can work on at once.
+    tail = (1 / 24 + r * (1 / 120)) + square * (1 / 720 + r * (1 / 5040))
+    return low_bits_as_exponent(rounded), r + square * ((1 / 2 + r * (1 / 6)) + square * tail)
 
 
 @helper

@@ -43,8 +43,9 @@ def forward(
     """Fill `hidden`, and `gates` unless it is null. It may be the same memory as `x`."""
     lanes, states = strip_memory(scratch)
     span = padded(size)
-    stride = 5 * span
-    resets, sums, candidates = states + span, states + 2 * span, states + 4 * span
+    stride = 6 * span
+    resets, updates = states + span, states + 2 * span
+    candidates, sums = states + 3 * span, states + 4 * span
     candidate_panels = panels + size * padded(2 * size)
     candidate_bias = bias + 2 * size if bias else bias
     for start in range(first, last, STRIP):
@@ -58,11 +59,14 @@ def forward(
                 row = row_of(lanes, lane, time)
                 ahead = x + row_of(lanes, lane, time + 1) * 3 * size
                 for j in range(0, size, LANES):
-                    n, own, at = size - j, lane * stride + j, row * 3 * size + size + j
-                    reset = sigmoid(load(sums + (own + size), n) + load(x + at, n))
+                    n, own, at = size - j, lane * stride + j, row * 3 * size + j
+                    update = load(sums + own, n) + load(x + at, n)
+                    reset = load(sums + (own + size), n) + load(x + (at + size), n)
+                    update, reset = sigmoid(update), sigmoid(reset)
+                    store(updates + own, update, LANES)
                     store(resets + own, reset * load(states + own, LANES), LANES)
                     if gates:
-                        store(gates + at, reset, n)
+                        store(gates + (at + size), reset, n)
                     prefetch(ahead + j)
                     prefetch(ahead + (size + j))
                     prefetch(ahead + (2 * size + j))
@@ -82,7 +86,7 @@ def forward(
                 row = row_of(lanes, lane, time)
                 for j in range(0, size, LANES):
                     n, own, at = size - j, lane * stride + j, row * 3 * size + j
-                    update = sigmoid(load(sums + own, n) + load(x + at, n))
+                    update = load(updates + own, LANES)
                     candidate = tanh(load(candidates + own, n) + load(x + (at + 2 * size), n))
                     state = load(states + own, n)
                     if origin_mode:

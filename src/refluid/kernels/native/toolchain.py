@@ -6,7 +6,7 @@ Numba infers the types and lowers each function. LLVM then optimises a whole rou
 import inspect
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, TypeAlias, get_args
 
 import llvmlite.binding as llvm
 from llvmlite import ir
@@ -19,7 +19,7 @@ from numba.extending import intrinsic, register_model
 from refluid.kernels.loading import SYMBOL_PREFIX, Build, target_machine
 
 WORD = ir.IntType(64)
-Builder = ir.IRBuilder
+Builder: TypeAlias = ir.IRBuilder
 
 
 class Pointer(types.CPointer):

@@ -1,0 +1,104 @@
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import refluid
+from refluid.kernels import loading
+
+ROUTINE = "updates.scale"  # the quickest to compile
+
+WARM_START = """
+import sys, torch
+from refluid import kernels
+assert "llvmlite" not in sys.modules
+param = torch.ones(3)
+kernels.sgd([param], [torch.ones(3)], [torch.ones(1)])
+assert not param.any() and "numba" not in sys.modules
+"""
+
+OTHER_PROCESSOR = """
+import sys, torch
+from kernels.oracle import Draw, assert_matches_twin
+from refluid import kernels
+from refluid.kernels.native.vectors import LANES
+assert LANES == int(sys.argv[1]), LANES
+draw = Draw(0)
+level = draw.level()
+assert_matches_twin(
+    draw,
+    lambda x, *way: [kernels.gru_layer(x, [kernels.Gru(*way)], level)],
+    *(draw.tensor(level.total, 300) / 9, draw.tensor(21, 63) / 4, None, None, draw.tensor(300, 63)),
+)
+"""
+
+
+def _python(code, *arguments, **environment):
+    path = os.pathsep.join(sys.path)
+    result = subprocess.run(
+        [sys.executable, "-c", code, *arguments],
+        env=os.environ | environment | {"PYTHONPATH": path},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+@pytest.fixture
+def compiled(monkeypatch, tmp_path):
+    """Loads a routine as a new process would, and tells whether it had to be compiled."""
+    monkeypatch.setattr(loading, "cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr(loading, "_link", lambda _name, build: build)
+    announced = []
+    monkeypatch.setattr(loading, "_announce", lambda: announced.append(True))
+
+    def load():
+        announced.clear()
+        monkeypatch.setattr(loading, "_loaded", {})
+        assert loading.load(ROUTINE).code
+        return bool(announced)
+
+    return load
+
+
+def test_a_routine_is_compiled_once_and_again_if_its_file_is_damaged(compiled):
+    assert [compiled(), compiled()] == [True, False]
+    (path,) = loading.cache_folder().iterdir()
+    path.write_bytes(path.read_bytes()[:-9])
+    assert [compiled(), compiled()] == [True, False]
+
+
+def test_a_cache_that_cannot_be_written_is_done_without(compiled):
+    loading.cache_folder().write_text("a file in the folder's place")
+    assert [compiled(), compiled()] == [True, True]
+
+
+def test_a_warm_start_is_silent_and_needs_no_numba():
+    loading.load("jobs.work")
+    loading.load("updates.dense")
+    if not (loading.cache_folder() / "updates.dense.bin").exists():
+        pytest.skip("the cache cannot be written")
+    assert _python(WARM_START).stderr == ""
+
+
+def test_an_edit_to_any_helper_changes_the_cache(monkeypatch, tmp_path):
+    copy = shutil.copytree(Path(refluid.__file__).parent / "kernels", tmp_path / "kernels")
+    monkeypatch.setattr(loading, "__file__", str(copy / "loading.py"))
+    folder = loading.cache_folder.__wrapped__
+    before = folder()
+    assert folder() == before
+    with (copy / "native" / "functions.py").open("a") as source:
+        source.write("\n")
+    assert folder() != before
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the names are of x86 processors")
+@pytest.mark.parametrize(("name", "lanes"), [("haswell", "8"), ("generic", "4")])
+def test_other_processors_get_their_own_code(name, lanes):
+    result = _python(OTHER_PROCESSOR, lanes, NUMBA_CPU_NAME=name)
+    assert len(result.stderr.splitlines()) <= 1
