@@ -14,6 +14,7 @@ from refluid.ops import Ragged, TensorArray
 from refluid.runtime import settings
 from refluid.runtime.feeds import fed_value
 from refluid.runtime.lod_tensor import LoDTensor
+from refluid.runtime.memory import keep_freed_memory
 from refluid.runtime.scope import Scope
 
 PLANS_A_PROGRAM = 16
@@ -26,6 +27,7 @@ class Runner:
     def __init__(
         self, program: ProgramDesc, feeds: Sequence[str], fetches: Sequence[str], options: Options
     ) -> None:
+        keep_freed_memory()
         self.plan = Plan(program, feeds, fetches, options)
         self._device = options.device
         self._feed_vars = [program.blocks[0].vars[name] for name in feeds]
