@@ -3,7 +3,7 @@ import torch
 
 from kernels.oracle import Draw, assert_matches_twin, assert_twin_gradients
 from refluid import kernels
-from refluid.kernels import IDENTITY, PackedFilter, Placement, Rectifier, normalization
+from refluid.kernels import IDENTITY, PackedFilter, Placement, Rectifier, convolution, normalization
 
 RECTIFIERS = [IDENTITY, Rectifier(0.0), Rectifier(0.2), Rectifier(0.0, 1.5)]
 PADDED = Placement((1, 1), (1, 1), (1, 1), 1)
@@ -21,8 +21,10 @@ def assert_convolves_like_twin(draw, x, weight, placement):
 
 
 @pytest.mark.parametrize("seed", range(25))
-def test_three_by_three_filters_match_their_twin(seed):
+def test_three_by_three_filters_match_their_twin(seed, monkeypatch):
     draw = Draw(seed)
+    monkeypatch.setattr(convolution, "_FEWEST_TILES_UNPACKED", 1)
+    monkeypatch.setattr(convolution, "_LARGEST_SUMMED_FILTERS", 70 * 70 * 9)
     inputs, outputs = draw.choice(8, 16, 19, 70), draw.choice(8, 21, 32, 80)
     x = draw.tensor(draw.choice(1, 2, 5), inputs, draw.choice(3, 8, 13), draw.choice(7, 10, 17))
     placement = PADDED._replace(padding=(draw.choice(0, 1, 3), draw.choice(0, 1, 2)))
@@ -47,6 +49,14 @@ def test_packed_filters_serve_any_image_size():
         x = draw.tensor(count, 16, size, size)
         expected = torch.conv2d(x, weight, padding=1)
         torch.testing.assert_close(kernels.convolve(x, packed, PADDED), expected)
+
+
+def test_a_blank_region_passes_no_gradient_through_a_relu():
+    draw = Draw(0)
+    x, bias = draw.tensor(16, 8, 16, 16), torch.zeros(8, requires_grad=True)
+    x[..., 5:] = 0
+    out = kernels.convolve(x, draw.tensor(8, 8, 3, 3), PADDED, bias, None, Rectifier(0.0))
+    assert not torch.autograd.grad(out[..., 6:].sum(), bias)[0].any()
 
 
 def test_filters_for_other_channels_are_refused():

@@ -3,23 +3,22 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
+from refluid.kernels import winograd
 from refluid.kernels.dispatch import on_tape, tunable
-from refluid.kernels.launch import Routine, address, contiguous, launch, threads_for
-from refluid.kernels.products import pack_matrices
+from refluid.kernels.launch import contiguous
 from refluid.kernels.rectifiers import IDENTITY, RELU, Rectifier
-
-WINOGRAD = Routine("winograd.convolve")
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available()
 # Winograd's transforms are not repaid by fewer channels, nor its larger filters by fewer tiles.
-_FEWEST_CHANNELS, _FEWEST_TILES = 8, 4
-_TILES_AT_ONCE = 24
+_FEWEST_CHANNELS, _FEWEST_TILES, _FEWEST_TILES_UNPACKED = 8, 4, 192
+# Each thread sums four times the filters' size, which for more would not stay in its cache.
+_LARGEST_SUMMED_FILTERS = 128 * 128 * 9
 
 
 class Placement(NamedTuple):
@@ -46,18 +45,7 @@ class PackedFilter:
 
     @cached_property
     def transformed(self) -> Tensor:
-        """Each 3 by 3 filter evaluated at the 6 by 6 points of `native/winograd.py`."""
-        near, far = math.sqrt(0.5), math.sqrt(2)
-        points = 0.0, near, -near, far, -far
-        rows = [
-            [p**power / math.prod(p - q for q in points if q != p) for power in range(3)]
-            for p in points
-        ]
-        along = torch.tensor([*rows, [0, 0, 1]], dtype=torch.float64)
-        values = (
-            torch.kron(along, along) @ self.original.permute(2, 3, 1, 0).reshape(9, -1).double()
-        )
-        return pack_matrices(list(values.float().reshape(36, -1, len(self.original))))
+        return winograd.transform(self.original)
 
 
 def channels_last(images: Tensor) -> Tensor:
@@ -78,16 +66,24 @@ def convolve(
     """`rectifier(conv2d(x, weight) + bias + residual)`, for `x` of shape [N, C, H, W]."""
     filters = weight.original if isinstance(weight, PackedFilter) else weight
     tensors = x, filters, bias, residual
-    if isinstance(weight, PackedFilter) and tunable(*tensors) and not on_tape(*tensors):
-        shape = _result_shape(x, filters, placement)
-        # Whatever does not fit is left for torch to broadcast or to refuse.
-        fits = shape and (bias is None or bias.shape == shape[1:2])
-        if shape and fits and (residual is None or residual.shape == shape):
+    shape = tunable(*tensors) and _result_shape(x, filters, placement)
+    # Whatever does not fit is left for torch to broadcast or to refuse.
+    if shape and (bias is None or bias.shape == shape[1:2]):
+        padding, bias = placement.padding, contiguous(bias)
+        fixed = not on_tape(*tensors) and (residual is None or residual.shape == shape)
+        if isinstance(weight, PackedFilter) and fixed:
             x, residual = channels_last(x), None if residual is None else channels_last(residual)
-            if _suits_winograd(filters, placement, shape):
-                return _winograd(x, weight, placement, contiguous(bias), residual, rectifier, shape)
+            ending = bias, residual, rectifier
+            if _suits_winograd(filters, placement, shape, _FEWEST_TILES):
+                return winograd.convolve(x, weight.transformed, padding, shape, *ending)
             if _HAS_ONEDNN:
-                return _onednn(x, weight, placement, contiguous(bias), residual, rectifier)
+                return _onednn(x, weight, placement, *ending)
+        elif _suits_winograd(filters, placement, shape, _FEWEST_TILES_UNPACKED):
+            # Winograd turns the zeros of a blank region into rounding noise, which would let
+            # gradients through a relu. A bare convolution is one that a batch norm follows.
+            keep_zeros = bias is not None or rectifier != IDENTITY
+            out = _Winograd.apply(channels_last(x), filters, bias, padding, shape, keep_zeros)
+            return rectifier.finish(out, residual)
     padding, strides, dilations, groups = placement
     out = torch.conv2d(x, filters, bias, strides, padding, dilations, groups)
     return rectifier.finish(out, residual)
@@ -129,36 +125,52 @@ def _onednn(
     return fused.default(x, *arguments, "relu" if rectifier == RELU else "none", [], "")
 
 
-def _tile_count(shape: Sequence[int]) -> int:
-    return shape[0] * math.ceil(shape[2] / 4) * math.ceil(shape[3] / 4)
-
-
-def _suits_winograd(filters: Tensor, placement: Placement, shape: Sequence[int]) -> bool:
+def _suits_winograd(
+    filters: Tensor, placement: Placement, shape: Sequence[int], least: int
+) -> bool:
+    """Whether it applies, to `least` tiles or more that are at least half full."""
     outputs, inputs, *window = filters.shape
-    plain = (
-        window == [3, 3] and max(*placement.strides, *placement.dilations, placement.groups) == 1
-    )
+    if window != [3, 3] or max(*placement.strides, *placement.dilations, placement.groups) > 1:
+        return False
+    pixels = math.prod(shape) // outputs
     return (
-        plain and min(outputs, inputs) >= _FEWEST_CHANNELS and _tile_count(shape) >= _FEWEST_TILES
+        min(outputs, inputs) >= _FEWEST_CHANNELS
+        and least <= winograd.tile_count(shape) <= pixels / 8
     )
 
 
-def _winograd(
-    x: Tensor,
-    weight: PackedFilter,
-    placement: Placement,
-    bias: Tensor | None,
-    residual: Tensor | None,
-    rectifier: Rectifier,
-    shape: Sequence[int],
-) -> Tensor:
-    out = torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=torch.channels_last)
-    inputs, outputs, tiles = x.shape[1], shape[1], _tile_count(shape)
-    source = x.data_ptr(), *x.shape[1:], *placement.padding
-    target = out.data_ptr(), *shape[1:], address(bias), address(residual), *rectifier
-    rest = _TILES_AT_ONCE, weight.transformed.data_ptr(), *source, *target
-    parts = min(threads_for(36 * tiles * inputs * outputs), math.ceil(tiles / 6))
-    spans = pairwise(tiles * part // parts for part in range(parts + 1))
-    scratch = 37 * _TILES_AT_ONCE * (inputs + outputs + 32) + outputs + 16
-    launch([WINOGRAD.call(*span, *rest) for span in spans], scratch)
-    return out
+class _Winograd(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        filters: Tensor,
+        bias: Tensor | None,
+        padding: Sequence[int],
+        shape: Sequence[int],
+        keep_zeros: bool,
+    ) -> Tensor:
+        ctx.padding = padding
+        ctx.save_for_backward(x, filters)
+        if keep_zeros:
+            return torch.conv2d(x, filters, bias, 1, padding)
+        return winograd.convolve(x, winograd.transform(filters), padding, shape, bias)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, filters = ctx.saved_tensors
+        grad = grad.contiguous(memory_format=torch.channels_last)
+        for_x, for_filters, for_bias = ctx.needs_input_grad[:3]
+        return (
+            winograd.input_gradient(x, filters, ctx.padding, grad) if for_x else None,
+            _filter_gradient(x, filters, ctx.padding, grad) if for_filters else None,
+            grad.sum((0, 2, 3)) if for_bias else None,
+            *[None] * 3,
+        )
+
+
+def _filter_gradient(x: Tensor, filters: Tensor, padding: Sequence[int], grad: Tensor) -> Tensor:
+    if filters.numel() <= _LARGEST_SUMMED_FILTERS:
+        return winograd.filter_gradient(x, padding, grad)
+    return torch.nn.grad.conv2d_weight(x, filters.shape, grad, padding=padding)

@@ -104,6 +104,11 @@ def threads_for(work: int) -> int:
     return math.isqrt(2 * work // _WORK_PER_THREAD) or 1
 
 
+def even_spans(count: int, parts: int) -> list[tuple[int, int]]:
+    """Ranges of about the same length that cover `count` items."""
+    return list(pairwise(count * part // parts for part in range(parts + 1)))
+
+
 def share_sequences(level: Level, parts: int) -> list[tuple[int, int]]:
     """At most `parts` ranges of sequences, with about the same number of rows in each."""
     if parts == 1 or level.count == 1:

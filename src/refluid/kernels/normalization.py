@@ -1,6 +1,5 @@
 """Batch normalisation in training, with a residual and an activation."""
 
-from itertools import pairwise
 from typing import Any
 
 import torch
@@ -9,7 +8,7 @@ from torch.autograd.function import once_differentiable
 
 from refluid.kernels.convolution import channels_last
 from refluid.kernels.dispatch import tunable
-from refluid.kernels.launch import Routine, address, launch, threads_for
+from refluid.kernels.launch import Routine, address, even_spans, launch, threads_for
 from refluid.kernels.rectifiers import IDENTITY, Rectifier
 
 MOMENTS, MERGE, NORMALISE, GRADIENT_SUMS, INPUT_GRADIENT = (
@@ -83,8 +82,7 @@ def _spans(x: Tensor) -> list[tuple[int, int, int]]:
     channels = x.shape[1]
     pixels = x.numel() // channels
     parts = min(threads_for(8 * x.numel()), pixels)
-    cuts = (pixels * part // parts for part in range(parts + 1))
-    return [(first, last, channels) for first, last in pairwise(cuts)]
+    return [(*span, channels) for span in even_spans(pixels, parts)]
 
 
 def _reduce(routine: Routine, x: Tensor, *arguments: float) -> Tensor:

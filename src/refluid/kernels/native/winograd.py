@@ -10,6 +10,7 @@ import math
 from refluid.kernels.launch import ALIGNMENT, PRODUCT_SCRATCH
 from refluid.kernels.native.functions import clear, rectify
 from refluid.kernels.native.products import multiply_block
+from refluid.kernels.native.tiles import PANEL
 from refluid.kernels.native.toolchain import Floats, helper, routine
 from refluid.kernels.native.vectors import LANES, Vector, full, load, store
 
@@ -40,7 +41,7 @@ def convolve(
 ) -> None:
     """Tiles `first` to `last`, counted along rows. `bias` and `residual` may be null."""
     across, down = (width + 3) // 4, (height + 3) // 4
-    # The strides between places and between tiles. A spare place spreads tiles over the cache.
+    # The strides between places and between tiles. A spare vector spreads tiles over the cache.
     patch_step, sum_step = _round_up(inputs, LANES), _round_up(outputs, LANES)
     patch_row, sum_row = 36 * patch_step + LANES, 36 * sum_step + LANES
     zeros = scratch + PRODUCT_SCRATCH
@@ -51,15 +52,9 @@ def convolve(
         count = min(at_once, last - start)
         for index in range(count):
             image, top, left = _corner(start + index, across, down)
+            patch, source = patches + index * patch_row, x + image * x_height * x_width * inputs
             _transform_patch(
-                patches + index * patch_row,
-                patch_step,
-                x + image * x_height * x_width * inputs,
-                inputs,
-                x_height,
-                x_width,
-                top - pad_top,
-                left - pad_left,
+                patch, patch_step, source, inputs, x_height, x_width, top - pad_top, left - pad_left
             )
         for place in range(36):
             c, a = sums + place * sum_step, patches + place * patch_step
@@ -82,6 +77,65 @@ def convolve(
                         if residual:
                             value = value + load(residual + at, lanes)
                         store(out + at, rectify(value, slope, cap), lanes)
+
+
+@routine
+def correlate(
+    scratch: Floats,
+    first: int,
+    last: int,
+    at_once: int,
+    sums: Floats,
+    x: Floats,
+    inputs: int,
+    x_height: int,
+    x_width: int,
+    pad_top: int,
+    pad_left: int,
+    grad: Floats,
+    outputs: int,
+    height: int,
+    width: int,
+) -> None:
+    """Add these tiles' share of the transformed filters' gradient to `sums`."""
+    across, down = (width + 3) // 4, (height + 3) // 4
+    patch_step, panel_step = _round_up(inputs, LANES), at_once * _round_up(outputs, PANEL) + LANES
+    patch_row = 36 * patch_step + LANES
+    patches = scratch + PRODUCT_SCRATCH
+    panels = patches + at_once * patch_row
+    for start in range(first, last, at_once):
+        count = min(at_once, last - start)
+        for index in range(count):
+            image, top, left = _corner(start + index, across, down)
+            patch, source = patches + index * patch_row, x + image * x_height * x_width * inputs
+            _transform_patch(
+                patch, patch_step, source, inputs, x_height, x_width, top - pad_top, left - pad_left
+            )
+            corner = grad + ((image * height + top) * width + left) * outputs
+            for channel in range(0, outputs, LANES):
+                column = channel % PANEL
+                tile = panels + ((channel - column) * at_once + index * PANEL + column)
+                for row in range(4):
+                    line = corner + (row * width * outputs + channel)
+                    lanes = outputs - channel if top + row < height else 0
+                    _spread(
+                        tile + 6 * row * panel_step,
+                        panel_step,
+                        _pixel(line, 0, width - left, outputs, lanes),
+                        _pixel(line, 1, width - left, outputs, lanes),
+                        _pixel(line, 2, width - left, outputs, lanes),
+                        _pixel(line, 3, width - left, outputs, lanes),
+                    )
+                for column in range(6):
+                    line = tile + column * panel_step
+                    g0, g1, g2, g3, _, _ = _six(line, 6 * panel_step)
+                    _spread(line, 6 * panel_step, g0, g1, g2, g3)
+        for place in range(36):
+            c, a = sums + place * inputs * outputs, patches + place * patch_step
+            b = panels + place * panel_step
+            multiply_block(
+                scratch, c, outputs, a, 1, patch_row, b, at_once, c, outputs, inputs, count, outputs
+            )
 
 
 @helper
@@ -153,12 +207,8 @@ def _expand(
     """Write the transform of six pixels in a line."""
     near_even, near_odd = d4 - 2.0 * d2, (d3 - 2.0 * d1) * _NEAR
     far_even, far_odd = d4 - 0.5 * d2, (d3 - 0.5 * d1) * _FAR
-    store(line, d0 + d4 - 2.5 * d2, LANES)
-    store(line + step, near_even + near_odd, LANES)
-    store(line + 2 * step, near_even - near_odd, LANES)
-    store(line + 3 * step, far_even + far_odd, LANES)
-    store(line + 4 * step, far_even - far_odd, LANES)
-    store(line + 5 * step, d1 + d5 - 2.5 * d3, LANES)
+    at_zero, at_infinity = d0 + d4 - 2.5 * d2, d1 + d5 - 2.5 * d3
+    _write_six(line, step, at_zero, near_even, near_odd, far_even, far_odd, at_infinity)
 
 
 @helper
@@ -173,6 +223,33 @@ def _collapse(line: Floats, step: int) -> tuple[Vector, ...]:
         0.5 * near_even + 2.0 * far_even,
         m5 + 0.5 * near_odd + 2.0 * far_odd,
     )
+
+
+@helper
+def _spread(line: Floats, step: int, g0: Vector, g1: Vector, g2: Vector, g3: Vector) -> None:
+    """The transpose of `_collapse`."""
+    near_even, near_odd = g0 + 0.5 * g2, (g1 + 0.5 * g3) * _NEAR
+    far_even, far_odd = g0 + 2.0 * g2, (g1 + 2.0 * g3) * _FAR
+    _write_six(line, step, g0, near_even, near_odd, far_even, far_odd, g3)
+
+
+@helper
+def _write_six(
+    line: Floats,
+    step: int,
+    at_zero: Vector,
+    near_even: Vector,
+    near_odd: Vector,
+    far_even: Vector,
+    far_odd: Vector,
+    at_infinity: Vector,
+) -> None:
+    store(line, at_zero, LANES)
+    store(line + step, near_even + near_odd, LANES)
+    store(line + 2 * step, near_even - near_odd, LANES)
+    store(line + 3 * step, far_even + far_odd, LANES)
+    store(line + 4 * step, far_even - far_odd, LANES)
+    store(line + 5 * step, at_infinity, LANES)
 
 
 @helper
