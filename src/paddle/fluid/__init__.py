@@ -5,6 +5,8 @@ from paddle.fluid import (
     backward,
     clip,
     core,
+    data_feeder,
+    dataloader,
     evaluator,
     executor,
     framework,
@@ -17,6 +19,7 @@ from paddle.fluid import (
     optimizer,
     param_attr,
     profiler,
+    reader,
     regularizer,
     unique_name,
 )
@@ -30,6 +33,7 @@ from paddle.fluid.core import (
     Scope,
     Tensor,
 )
+from paddle.fluid.data_feeder import DataFeeder
 from paddle.fluid.executor import Executor, global_scope, scope_guard
 from paddle.fluid.flags import get_flags, set_flags
 from paddle.fluid.framework import (

@@ -1,6 +1,5 @@
 """Runs programs."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 
 from paddle.fluid.framework import Operator, Program, as_list, default_main_program, name_of
 from paddle.fluid.places import AnyPlace, CPUPlace, CUDAPlace, is_compiled_with_cuda
-from refluid.errors import near_match
+from paddle.fluid.program_feeds import known_feeds, reads_of, with_batches
 from refluid.runtime import Scope, as_fetched, fetched_array, fetched_tensor, run_program
 
 _scope = Scope()
@@ -79,9 +78,11 @@ class Executor:
         if not isinstance(program, Program):
             raise TypeError(f"Executor.run takes a Program, not {type(program).__name__}")
         fetches, target_ops = _fetches(fetch_list)
-        feed = _known_feeds(program, feed)
+        feed = known_feeds(program, feed)
         if use_prune:
             program = program._prune_with_input(list(feed), [*fetches, *target_ops])
+        if reads := reads_of(program.ir):
+            (feed,) = with_batches([feed], reads)
         results = run_program(program.ir, scope or _scope, feed, fetches, self.place.device)
         convert = fetched_array if return_numpy else fetched_tensor
         return [convert(value, lod) for value, lod in results]
@@ -99,18 +100,3 @@ def _fetches(fetch_list: Any) -> tuple[list[str], list[Operator]]:
             else:
                 names.append(name_of(each))
     return names, ops
-
-
-def _known_feeds(program: Program, feed: Any) -> dict[str, Any]:
-    if isinstance(feed, list | tuple) and len(feed) == 1:
-        (feed,) = feed
-    if not isinstance(feed, dict | None):
-        raise TypeError(f"feed must be a dict from names to arrays, not {type(feed).__name__}")
-    declared = program.global_block().vars
-    if not feed or feed.keys() <= declared.keys():
-        return feed or {}
-    named = {name_of(key): value for key, value in feed.items()}
-    for name in named.keys() - declared.keys():
-        hint = near_match(name, declared)
-        warnings.warn(f"the feed {name!r} is not in the program.{hint}", stacklevel=3)
-    return {name: value for name, value in named.items() if name in declared}

@@ -41,9 +41,10 @@ class Prefetcher(Iterator[Item]):
         self._buffer = _Buffer(size)
         # The thread knows only the buffer, so that it does not keep this object alive.
         weakref.finalize(self, self._buffer.close)
-        threading.Thread(
+        self._thread = threading.Thread(
             target=self._buffer.fill, args=(source,), name="refluid-prefetch", daemon=True
-        ).start()
+        )
+        self._thread.start()
 
     def __next__(self) -> Item:
         item = self._buffer.take()
@@ -54,6 +55,15 @@ class Prefetcher(Iterator[Item]):
     def close(self) -> None:
         """Stop reading and end the iteration. Any thread may call this."""
         self._buffer.close()
+
+    def join(self) -> None:
+        """After `close`, wait until the source is no longer in use."""
+        self._thread.join()
+
+    @property
+    def ready(self) -> int:
+        """About how many items are waiting."""
+        return self._buffer.waiting()
 
     def __enter__(self) -> Self:
         return self
@@ -86,6 +96,9 @@ class _Buffer:
         except BaseException as error:
             self._items.put(Failure(error))
         self._items.put(_END)
+
+    def waiting(self) -> int:
+        return 0 if self._closed else self._items.qsize()
 
     def take(self) -> Any:
         item = _END if self._closed else self._items.get()

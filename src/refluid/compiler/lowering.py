@@ -104,7 +104,8 @@ class Lowering:
     def lower_block(self, block_idx: int) -> None:
         outer, self.block_idx = self.block_idx, block_idx
         for op in self.program.blocks[block_idx].ops:
-            if op.type in ("feed", "fetch"):
+            # What a read gives comes in with the feeds.
+            if op.type in ("feed", "fetch", "read"):
                 continue
             try:
                 SPECIAL_FORMS.get(op.type, Lowering.lower_op)(self, op)

@@ -55,6 +55,8 @@ class VarDesc:
     need_check_feed: bool = False
     # What each read of a READER variable gives.
     reads: tuple[VarSpec, ...] = ()
+    # Where its batches come from. A file cannot name a source, so it cannot reach one.
+    source: Any = None
 
 
 @dataclass(eq=False, slots=True)

@@ -1,5 +1,7 @@
 """Where persistable variables live between runs."""
 
+from typing import Any
+
 from refluid.runtime.lod_tensor import LoDTensor
 
 
@@ -11,6 +13,10 @@ class ScopeVariable:
 
     def get_tensor(self) -> LoDTensor:
         return self._cell
+
+    def get_reader(self) -> Any:
+        """The source of a reader variable, which can be started and reset."""
+        return self._cell.held[0]
 
     def is_initialized(self) -> bool:
         return self._cell._is_initialized()

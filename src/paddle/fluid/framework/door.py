@@ -42,7 +42,7 @@ def describe_op(
     with _blaming(op, read):
         read.update(_variables(block, inputs))
         written = _variables(block, outputs)
-        if op_type not in ("feed", "fetch"):
+        if op_type not in ("feed", "fetch", "read"):
             definition = lookup(op_type)
             definition.check_input_slots(list(read))
             specs = _infer(definition, read, written, definition.decode_attrs(_given(attrs)))

@@ -1,5 +1,6 @@
 """Saving and loading."""
 
+from paddle.batch import batch
 from paddle.fluid.io.models import load_inference_model, save_inference_model
 from paddle.fluid.io.state import load, load_program_state, save, set_program_state
 from paddle.fluid.io.variables import (
@@ -15,3 +16,5 @@ from paddle.fluid.io.variables import (
     save_persistables,
     save_vars,
 )
+from paddle.fluid.reader import BatchSampler, DataLoader, Dataset, PyReader, default_collate_fn
+from paddle.reader import *

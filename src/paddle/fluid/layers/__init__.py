@@ -22,6 +22,7 @@ from paddle.fluid.layers.metrics import *
 from paddle.fluid.layers.norms import *
 from paddle.fluid.layers.pooling import *
 from paddle.fluid.layers.products import *
+from paddle.fluid.layers.readers import *
 from paddle.fluid.layers.recurrent import *
 from paddle.fluid.layers.recurrent_units import *
 from paddle.fluid.layers.reductions import *
