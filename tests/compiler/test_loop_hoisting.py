@@ -54,3 +54,22 @@ def test_a_softmax_across_the_rows_of_a_step_stays():
     out = decoder(lambda state, word, label: layers.softmax(state, axis=0))
     assert "softmax" in types_in_the_loop([out])
     check(out, [2, 3, 1])
+
+
+def test_a_weight_that_each_step_uses_is_packed_once_and_gets_one_gradient():
+    size = 180
+    ids = fluid.data("ids", [None, 1], "int64", lod_level=1)
+    rnn = layers.DynamicRNN()
+    with rnn.block():
+        word = layers.embedding(rnn.step_input(ids), [5, size])
+        state = rnn.memory(shape=[size])
+        gates = layers.fc([word, layers.fc(state, size, act="tanh")], 3 * size)
+        new_state, _, _ = layers.gru_unit(gates, state, 3 * size)
+        rnn.update_memory(state, new_state)
+        rnn.output(new_state)
+    loss = layers.reduce_sum(rnn() * rnn())
+    fluid.optimizer.SGD(0.1).minimize(loss)
+    ahead = [node.type for node in planned([loss], ["ids"]).nodes]
+    assert (ahead.count("pack_weight"), ahead.count("pack_gru_unit_weight")) == (2, 1)
+    feed = {"ids": sequences(np.int64(sample(7, 1, low=0, high=5)), [2, 0, 4, 1])}
+    assert_pass_changes_nothing("share_loop_weights", [loss], feed)

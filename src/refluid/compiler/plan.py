@@ -59,7 +59,7 @@ def optimised_graph(
     return graph
 
 
-_FROZEN_STATE = {"pack_weights", "hoist_constants"}
+_FROZEN_STATE = {"pack_weights", "share_loop_weights", "hoist_constants"}
 
 
 class Plan:

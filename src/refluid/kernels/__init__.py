@@ -11,6 +11,7 @@ from refluid.kernels.dispatch import plain_twins
 from refluid.kernels.gru_layers import Gru, PackedGru, gru, gru_layer, pack_gru
 from refluid.kernels.lstm_layers import Lstm, lstm, lstm_layer, lstmp
 from refluid.kernels.normalization import batch_norm, plain_batch_norm
+from refluid.kernels.pointwise import tanh
 from refluid.kernels.pooling import PoolType, segment_argmax, segment_pool
 from refluid.kernels.products import Packed, linear, pack
 from refluid.kernels.rectifiers import IDENTITY, Rectifier
@@ -27,6 +28,7 @@ __all__ = [
     "Packed",
     "linear",
     "pack",
+    "tanh",
     # Images
     "IDENTITY",
     "PackedFilter",

@@ -31,6 +31,7 @@ _SLOPES = {
 }
 # With fewer multiply-adds than these, torch has finished before a native call has started.
 _SMALLEST, _SMALLEST_ON_TAPE = 100_000, 2_000_000
+_SMALLEST_REPEATED = 30_000  # values in the weight
 
 
 class Packed:
@@ -45,12 +46,27 @@ class Packed:
         return pack_matrices([self.original])
 
 
+class Repeated(Packed):
+    """A weight in training that a loop multiplies by at every step, for one backward pass.
+
+    It is laid out once for each direction, and its gradient is one product over all the steps.
+    """
+
+    def __init__(self, original: Tensor) -> None:
+        super().__init__(original)
+        self.forward, self.backward = Packed(original.detach()), Packed(original.detach().t())
+        # Each step's input and output gradient. The token makes autograd wait for them all.
+        self.steps: list[tuple[Tensor, Tensor]] = []
+        self.token = _WeightGradient.apply(original, self.steps)
+
+
 Weight = Tensor | Packed
 
 
 def pack(weight: Tensor) -> Packed:
     """Lay out a [K, N] weight once, for many products."""
-    return Packed(weight)
+    repays = on_tape(weight) and tunable(weight) and weight.numel() >= _SMALLEST_REPEATED
+    return Repeated(weight) if repays else Packed(weight)
 
 
 @overload
@@ -70,6 +86,8 @@ def linear(
     activate = activation_named(activation)
     work = rows * depth * width
     # A single column would leave all but one lane of each vector idle.
+    if type(weight) is Repeated and work and tunable(x, bias):
+        return _Step.apply(x, weight.token, bias, weight, activation)
     if work > _SMALLEST and width > 1 and tunable(x, matrix, bias):
         if not on_tape(x, matrix, bias):
             return multiply(x, weight, bias, activation)
@@ -114,6 +132,46 @@ class _Linear(torch.autograd.Function):
             None,
             None,
         )
+
+
+class _Step(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, token: Tensor, bias: Tensor | None, weight: Repeated, activation: str
+    ) -> Tensor:
+        out = multiply(x, weight.forward, bias, activation)
+        ctx.slope, ctx.weight = _SLOPES.get(activation), weight
+        ctx.bias_shape = None if bias is None else bias.shape
+        ctx.save_for_backward(x, out if ctx.slope else None)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, out = ctx.saved_tensors
+        if ctx.slope:
+            grad = ctx.slope(grad, out)
+        ctx.weight.steps.append((x.detach(), grad))
+        for_x, _, for_bias = ctx.needs_input_grad[:3]
+        return (
+            multiply(grad, ctx.weight.backward) if for_x else None,
+            None,
+            grad.sum(0).view(ctx.bias_shape) if for_bias else None,
+            None,
+            None,
+        )
+
+
+class _WeightGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, steps: list[tuple[Tensor, Tensor]]) -> Tensor:
+        ctx.steps = steps
+        return weight.new_empty(0)
+
+    @staticmethod
+    def backward(ctx: Any, _: Tensor) -> tuple[Tensor, None]:
+        inputs, grads = map(torch.cat, zip(*ctx.steps))
+        ctx.steps.clear()
+        return multiply(inputs.t(), grads), None
 
 
 def multiply(

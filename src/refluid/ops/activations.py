@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from refluid import kernels
 from refluid.errors import require
 from refluid.ir import VarSpec
 from refluid.ops.dtypes import floats, numbers
@@ -44,7 +45,7 @@ _as_in_torch("sin", torch.sin)
 _as_in_torch("softplus", F.softplus)
 _as_in_torch("softsign", F.softsign)
 _as_in_torch("sqrt", torch.sqrt)
-_as_in_torch("tanh", torch.tanh)
+_as_in_torch("tanh", kernels.tanh)
 _as_in_torch("tanh_shrink", F.tanhshrink)
 
 

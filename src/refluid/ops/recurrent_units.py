@@ -8,7 +8,7 @@ from torch import Tensor
 from refluid import kernels
 from refluid.errors import require
 from refluid.ir import VarSpec
-from refluid.kernels import ACTIVATIONS, Activation
+from refluid.kernels import ACTIVATIONS, Activation, Packed
 from refluid.kernels.checks import check_shape
 from refluid.ops.dtypes import floats
 from refluid.ops.registry import operator
@@ -17,6 +17,22 @@ from refluid.ops.values import Ragged
 
 ActivationCode = Literal[0, 1, 2, 3]
 _BY_CODE = [ACTIVATIONS[name] for name in ("identity", "sigmoid", "tanh", "relu")]
+
+
+GruMatrices = tuple[Tensor | Packed, Tensor | Packed]
+
+
+def _matrices(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Weight holds a [size, 2 * size] matrix and then a [size, size] one, whatever its shape."""
+    size = weight.shape[0]
+    gates, candidate = weight.reshape(3 * size, size).split_with_sizes((2 * size, size))
+    return gates.view(size, 2 * size), candidate
+
+
+@operator("Weight -> Out", internal=True)
+def pack_gru_unit_weight(weight: Tensor) -> GruMatrices:
+    gates, candidate = _matrices(weight)
+    return kernels.pack(gates), kernels.pack(candidate)
 
 
 def _gru_step(
@@ -37,7 +53,7 @@ def _gru_step(
 def gru_unit(
     x: Tensor,
     hidden: Tensor,
-    weight: Tensor,
+    weight: Tensor | GruMatrices,
     bias: Tensor | None,
     *,
     activation: ActivationCode = 2,
@@ -45,17 +61,14 @@ def gru_unit(
     origin_mode: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """One step of a GRU. A row of Input holds the update, reset and candidate inputs."""
-    size = weight.shape[0]
+    size = x.shape[1] // 3
     check_shape("HiddenPrev", hidden, x.shape[0], size)
-    # Weight holds a [size, 2 * size] matrix and then a [size, size] one, whatever its shape says.
-    gate_weight, candidate_weight = weight.reshape(3 * size, size).split_with_sizes(
-        (2 * size, size)
-    )
+    gate_weight, candidate_weight = _matrices(weight) if isinstance(weight, Tensor) else weight
     gates, candidate = (x if bias is None else x + bias).split_with_sizes((2 * size, size), 1)
-    gates = _BY_CODE[gate_activation](gates.addmm(hidden, gate_weight.view(size, 2 * size)))
+    gates = _BY_CODE[gate_activation](gates + kernels.linear(hidden, gate_weight))
     update, reset = gates.chunk(2, 1)
     remembered = reset * hidden
-    candidate = _BY_CODE[activation](candidate.addmm(remembered, candidate_weight))
+    candidate = _BY_CODE[activation](candidate + kernels.linear(remembered, candidate_weight))
     new = candidate.lerp(hidden, update) if origin_mode else hidden.lerp(candidate, update)
     return torch.cat([gates, candidate], 1), remembered, new
 

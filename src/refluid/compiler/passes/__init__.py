@@ -10,6 +10,7 @@ from refluid.compiler.passes.counters import keep_counters_on_host
 from refluid.compiler.passes.folding import fold_batch_norms
 from refluid.compiler.passes.layout import put_channels_last
 from refluid.compiler.passes.linear import fuse_linear
+from refluid.compiler.passes.loop_weights import share_loop_weights
 from refluid.compiler.passes.loops import hoist_from_loops
 from refluid.compiler.passes.losses import fuse_softmax_loss
 from refluid.compiler.passes.packing import pack_weights
@@ -32,6 +33,7 @@ REWRITES: list[Pass] = [
     fuse_softmax_loss,
     merge_updates,
     pack_weights,
+    share_loop_weights,
     keep_counters_on_host,
 ]
 PASS_NAMES = frozenset(each.__name__ for each in [*REWRITES, hoist_constants])

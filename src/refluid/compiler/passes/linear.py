@@ -5,16 +5,21 @@ from refluid.compiler.rewriting import Producers, rewrite
 
 
 def fuse_linear(graph: Graph) -> None:
-    """mul, elementwise_add and relu, tanh or sigmoid become one fc."""
+    """mul or matmul, elementwise_add and relu, tanh or sigmoid become one fc."""
     rewrite(graph, _product)
     rewrite(graph, _bias)
     rewrite(graph, _activation)
 
 
 def _product(node: Node, producers: Producers) -> list[Node] | None:
-    if node.type != "mul" or node.attrs["y_num_col_dims"] != 1 or node.inputs[1].spec.rank != 2:
+    if node.type == "mul" and node.attrs["y_num_col_dims"] == 1:
+        rows = node.attrs["x_num_col_dims"]
+    elif node.type == "matmul" and node.attrs == node.op.defaults:
+        rows = -1
+    else:
         return None
-    rows = node.attrs["x_num_col_dims"]
+    if node.inputs[1].spec.rank != 2:
+        return None
     return [make_node("fc", node.inputs, node.outputs, node.source, in_num_col_dims=rows)]
 
 

@@ -9,6 +9,7 @@ PACKERS: dict[str, dict[str, str]] = {
     "fc": {"W": "pack_weight"},
     "fused_conv2d": {"Filter": "pack_filter"},
     "gru_layer": {"Weight": "pack_gru_weight", "InputWeight": "pack_weight"},
+    "gru_unit": {"Weight": "pack_gru_unit_weight"},
     "lstm_layer": {"Weight": "pack_weight", "InputWeight": "pack_weight"},
     "sequence_conv_max": {"Filter": "pack_weight"},
 }
