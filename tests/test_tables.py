@@ -48,11 +48,11 @@ def test_plain_twins_without_passes_after_a_save_and_load(case):
 def test_declared_shape_and_type_fit_the_result(case):
     for free_batch in (False, True) if case.op else (False,):
         built = Built(case, free_batch=free_batch)
-        for name, (array, _) in flat(case.outputs).items():
+        for name, (array, lengths) in flat(case.outputs).items():
             declared = built.outputs[name]
             assert declared.dtype.numpy == array.dtype, name
             # Like the original, some operators declare the rows of their input for ragged results.
-            first = int(any(fed.lengths for fed in built.feeds.values()))
+            first = int(any([lengths, *(fed.lengths for fed in built.feeds.values())]))
             assert shapes_fit(declared.shape[first:], array.shape[first:]), (name, declared.shape)
 
 

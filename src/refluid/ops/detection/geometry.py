@@ -23,15 +23,20 @@ def overlaps(first: Tensor, second: Tensor, normalized: bool = True) -> Tensor:
     Boxes that are not `normalized` count pixels, and include their last row and column.
     """
 
-    def area(sides: Tensor) -> Tensor:
-        return sides[0] * sides[1]
-
-    def sides(low: Tensor, high: Tensor) -> Tensor:
+    def side(low: Tensor, high: Tensor) -> Tensor:
         return high - low if normalized else high - low + 1
 
-    low, high = torch.maximum(first[:2], second[:2]), torch.minimum(first[2:], second[2:])
-    shared = area(sides(low, high).clamp_min_(0))
-    union = area(sides(first[:2], first[2:])) + area(sides(second[:2], second[2:]))
+    def area(boxes: Tensor) -> Tensor:
+        return side(boxes[0], boxes[2]) * side(boxes[1], boxes[3])
+
+    def common(axis: int) -> Tensor:
+        # In place, because there is a value for every pair.
+        length = torch.minimum(first[axis + 2], second[axis + 2])
+        length -= torch.maximum(first[axis], second[axis])
+        return (length if normalized else length.add_(1)).clamp_min_(0)
+
+    shared = common(0).mul_(common(1))
+    union = area(first) + area(second)
     return shared.div_(union.sub_(shared).add_(1e-10))
 
 

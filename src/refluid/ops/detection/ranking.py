@@ -29,12 +29,9 @@ def best_first(groups: Indices, scores: np.ndarray, limit: int | Indices = -1) -
 
 
 def contenders(scores: np.ndarray, eligible: NDArray[np.bool_], limit: int) -> Indices:
-    """The flat places of eligible scores, less those that `limit` others on their last axis beat.
-
-    This takes linear time, and leaves little to sort.
-    """
+    """The flat places of eligible scores, less those that `limit` others in their row beat."""
     if 0 < limit < np.count_nonzero(eligible, axis=-1).max(initial=0):
         ranked = np.where(eligible, scores, -np.inf)
-        ranked.partition(-limit)
+        ranked.sort()  # `partition` takes many times longer when most values are equal.
         eligible = eligible & ~(scores < ranked[..., -limit, None])
     return np.flatnonzero(eligible)

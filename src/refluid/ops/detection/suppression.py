@@ -48,6 +48,7 @@ def _detections_and_boxes(boxes: VarSpec, scores: VarSpec) -> tuple[VarSpec, Var
 
 def _of_shared_boxes(scores: np.ndarray, threshold: float, ignored: int, limit: int) -> _Candidates:
     """`scores` is [images, classes, boxes]."""
+    scores = np.ascontiguousarray(scores)
     eligible = (scores > threshold) & (np.arange(scores.shape[1]) != ignored)[:, None]
     image, label, box = np.unravel_index(contenders(scores, eligible, limit), scores.shape)
     return _Candidates(image, label, image * scores.shape[2] + box, scores[image, label, box])
