@@ -4,6 +4,7 @@ Numba infers the types and lowers each function. LLVM then optimises a whole rou
 """
 
 import inspect
+import operator
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Annotated, Any, TypeAlias, get_args
@@ -14,7 +15,7 @@ from numba import types
 from numba.core import cgutils, codegen, compiler, datamodel
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
-from numba.extending import intrinsic, register_model
+from numba.extending import intrinsic, lower_builtin, register_model, type_callable
 
 from refluid.kernels.loading import SYMBOL_PREFIX, Build, target_machine
 
@@ -32,6 +33,20 @@ class Pointer(types.CPointer):
 
 register_model(Pointer)(datamodel.models.PointerModel)
 floats, words = Pointer(types.float32), Pointer(types.int64)
+
+type_callable(operator.add)(lambda _typing: lambda a, b: a if isinstance(a, Pointer) else None)
+type_callable(bool)(lambda _typing: lambda a: types.boolean if isinstance(a, Pointer) else None)
+
+
+@lower_builtin(operator.add, Pointer, types.Integer)
+def _advance(context: Any, builder: Builder, signature: Any, values: Any) -> ir.Value:
+    return builder.gep(values[0], [values[1]])
+
+
+@lower_builtin(bool, Pointer)
+def _is_not_null(context: Any, builder: Builder, signature: Any, values: Any) -> ir.Value:
+    return builder.icmp_unsigned("!=", values[0], values[0].type(None))
+
 
 # Annotations for the parameters of a routine, which may also be `int` or `float`.
 Floats = Annotated[Any, floats]

@@ -1,4 +1,4 @@
-"""A register of floats as a Numba type, and arithmetic on pointers.
+"""A register of floats as a Numba type.
 
 Vectors take `+ - * /` and `>`, with each other or with a number.
 """
@@ -14,7 +14,7 @@ from numba.core import datamodel
 from numba.extending import lower_builtin, register_model, type_callable
 
 from refluid.kernels.loading import target_machine
-from refluid.kernels.native.toolchain import WORD, Builder, Pointer, builtin, floats, invoke, words
+from refluid.kernels.native.toolchain import WORD, Builder, builtin, floats, invoke, words
 
 
 def _widest_register() -> int:
@@ -98,19 +98,6 @@ _define_operator(operator.sub, vector, _fusable("fsub"))
 _define_operator(operator.mul, vector, _fusable("fmul"))
 _define_operator(operator.truediv, vector, _fusable("fdiv"))
 _define_operator(operator.gt, mask, lambda builder, a, b: builder.fcmp_ordered(">", a, b))
-
-type_callable(operator.add)(lambda _typing: lambda a, b: a if isinstance(a, Pointer) else None)
-type_callable(bool)(lambda _typing: lambda a: types.boolean if isinstance(a, Pointer) else None)
-
-
-@lower_builtin(operator.add, Pointer, types.Integer)
-def _advance(context: Any, builder: Builder, signature: Any, values: Any) -> ir.Value:
-    return builder.gep(values[0], [values[1]])
-
-
-@lower_builtin(bool, Pointer)
-def _is_not_null(context: Any, builder: Builder, signature: Any, values: Any) -> ir.Value:
-    return builder.icmp_unsigned("!=", values[0], values[0].type(None))
 
 
 def emit_load(builder: Builder, address: ir.Value, count: ir.Value | None = None) -> ir.Value:
