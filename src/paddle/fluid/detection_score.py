@@ -76,7 +76,7 @@ class MeanOfBatches(MetricBase):
         super().__init__(name)
         self.value = self.weight = 0.0
 
-    def update(self, value: Any, weight: Any) -> None:  # type: ignore[override]
+    def update(self, value: Any, weight: Any) -> None:
         value, weight = numbers("value", value), number("weight", weight)
         self.value, self.weight = self.value + value, self.weight + weight
 

@@ -127,8 +127,8 @@ def _covered(
     starts, ends = (true_groups[order].searchsorted(groups + step) for step in (0, 1))
     pairs = Level.from_lengths(ends - starts)
     rivals = order[runs(starts, pairs)]
-    sides = boxes[pairs.segment_ids].T, truth[rivals, -4:].T
-    shared = overlaps(*map(torch.as_tensor, sides)).nan_to_num_(0.0)
+    ours, theirs = torch.as_tensor(boxes[pairs.segment_ids]), torch.as_tensor(truth[rivals, -4:])
+    shared = overlaps(ours.t(), theirs.t()).nan_to_num_(0.0)
     best = kernels.segment_argmax(shared, pairs).numpy()
     return np.append(np.where(shared.numpy() > threshold, rivals, -1), -1)[best]
 

@@ -121,5 +121,5 @@ def roi_pool(
     """Max-pool each region to a grid. The LoD of `rois`, or `rois_lod`, gives their images."""
     grid = {"pooled_height": pooled_height, "pooled_width": pooled_width}
     return emit(
-        "roi_pool", X=input, ROIs=rois, RoisLod=rois_lod, spatial_scale=spatial_scale, **grid
+        "roi_pool", None, X=input, ROIs=rois, RoisLod=rois_lod, spatial_scale=spatial_scale, **grid
     )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from paddle.fluid.framework import Variable
 from paddle.fluid.layer_helper import LayerHelper
@@ -69,9 +70,21 @@ def multi_box_head(
 
     codes, logits, priors = [], [], []
     for index, features in enumerate(inputs):
-        shapes = min_sizes[index], max_sizes[index], aspect_ratios[index] if aspect_ratios else []
-        layout = flip, clip, cell_sizes[index], offset, None, min_max_aspect_ratios_order
-        priors.append(prior_box(features, image, *shapes, variance, *layout))
+        priors.append(
+            prior_box(
+                features,
+                image,
+                min_sizes[index],
+                max_sizes[index],
+                aspect_ratios[index] if aspect_ratios else [],
+                variance,
+                flip,
+                clip,
+                cell_sizes[index],
+                offset,
+                min_max_aspect_ratios_order=min_max_aspect_ratios_order,
+            )
+        )
         per_cell = priors[-1][0].shape[2]
         codes.append(predict(features, per_cell * 4))
         logits.append(predict(features, per_cell * num_classes))
@@ -130,9 +143,9 @@ def ssd_loss(
     labels = _constant(reshape(gt_label, [*[0] * (len(gt_label.shape) - 1), -1, 1]))
     logits = flatten(confidence, 2)
 
-    def class_losses(negatives: Variable | None) -> tuple[Variable, Variable]:
+    def class_losses(negatives: Variable | None) -> tuple[Any, Variable]:
         classes, weights = target_assign(labels, matches, negatives, background_label)
-        return softmax_with_cross_entropy(logits, cast(_rows(classes), "int64")), weights  # type: ignore[return-value]
+        return softmax_with_cross_entropy(logits, cast(_rows(classes), "int64")), weights
 
     negatives, matches = layer.emit(
         "mine_hard_examples",
