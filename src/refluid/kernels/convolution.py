@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
+from torch.nn.grad import conv2d_weight
 
 from refluid.kernels import winograd
 from refluid.kernels.dispatch import on_tape, tunable
@@ -173,4 +174,4 @@ class _Winograd(torch.autograd.Function):
 def _filter_gradient(x: Tensor, filters: Tensor, padding: Sequence[int], grad: Tensor) -> Tensor:
     if filters.numel() <= _LARGEST_SUMMED_FILTERS:
         return winograd.filter_gradient(x, padding, grad)
-    return torch.nn.grad.conv2d_weight(x, filters.shape, grad, padding=padding)
+    return conv2d_weight(x, filters.shape, grad, padding=padding)
