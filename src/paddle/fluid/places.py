@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import torch
 
 from refluid.errors import EnforceNotMet
+from refluid.runtime import LoDTensor
 
 
 class _Place:
@@ -72,6 +73,13 @@ class Place(_Place):
 
 
 AnyPlace = CPUPlace | CUDAPinnedPlace | CUDAPlace | Place
+
+
+def place_of(tensor: LoDTensor) -> Place:
+    """Where a tensor's numbers are."""
+    place = Place()
+    place.device = tensor._tensor().device
+    return place
 
 
 def get_cuda_device_count() -> int:

@@ -50,6 +50,11 @@ def encode_program(program: ProgramDesc) -> bytes:
     return _to_message(program).SerializeToString()
 
 
+def encode_part(desc: BlockDesc | OpDesc | VarDesc) -> bytes:
+    """The bytes of the message for one part of a program."""
+    return _to_message(desc).SerializeToString()
+
+
 def decode_program(data: bytes, source: str = "the program") -> ProgramDesc:
     """Read a program and check its structure. `source` names the file in errors."""
     if len(data) > limits.MAX_PROGRAM_BYTES:

@@ -72,8 +72,8 @@ class Arithmetic:
     __ge__ = _method("greater_equal")
     __hash__ = object.__hash__
 
-    def __neg__(self: Any) -> Variable:
-        return _emit(self, "scale", X=self, scale=-1.0, bias=0.0)
+    def __neg__(var: Any) -> Variable:
+        return _emit(var, "scale", X=var, scale=-1.0, bias=0.0)
 
     def astype(self: Any, dtype: Any) -> Variable:
         """This variable, cast to another type."""

@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from paddle.fluid import core
 from paddle.fluid.framework import door
 from paddle.fluid.framework.operator import Operator
 from paddle.fluid.framework.variable import Parameter, Variable
@@ -27,12 +28,16 @@ class Block:
 
     def _sync_with_cpp(self) -> None:
         """Catch up with edits made to the description."""
-        self.vars = {name: var for name, var in self.vars.items() if name in self.ir.vars}
+        self.vars = {v.name: v for v in self.vars.values() if self.ir.vars.get(v.name) is v.ir}
         for name, var in self.ir.vars.items():
             if name not in self.vars:
                 Variable(self, var.spec.kind, name)
         known = {op.ir: op for op in self.ops}
         self.ops = [known.get(op) or Operator(self, op) for op in self.ir.ops]
+
+    @property
+    def desc(self) -> core.BlockDesc:
+        return core.BlockDesc(self.program.ir, self.ir)
 
     @property
     def idx(self) -> int:
@@ -92,6 +97,12 @@ class Block:
         clone.persistable = persistable
         return clone
 
+    def _rename_var(self, name: str, new_name: str) -> Variable:
+        """Rename a variable, and its uses here and in the blocks inside."""
+        self.desc._rename_var(name, new_name)
+        self.program._sync_with_cpp()
+        return self.var(new_name)
+
     def _remove_var(self, name: str) -> None:
         del self.vars[name], self.ir.vars[name]
         self.program.ir.touch()
@@ -110,7 +121,7 @@ class Block:
         inputs = {slot: arguments.pop(slot, None) for slot in (*input_slots, *definition.unread)}
         outputs = {slot: arguments.pop(slot, None) for slot in output_slots}
         desc = door.describe_op(self, op_type, inputs, outputs, arguments, name_outputs=prefix)
-        self._place(len(self.ops), Operator(self, desc))
+        self._place(len(self.ir.ops), Operator(self, desc))
         results: list[Any] = []
         for slot in definition.outputs:
             group = [self._var_recursive(name) for name in desc.outputs.get(slot.name, ())]
@@ -121,7 +132,7 @@ class Block:
 
     def append_op(self, *args: Any, **kwargs: Any) -> Operator:
         """Append an operator, given its `type`, `inputs`, `outputs` and `attrs`."""
-        return self._insert_op(len(self.ops), *args, **kwargs)
+        return self._insert_op(len(self.ir.ops), *args, **kwargs)
 
     def _prepend_op(self, *args: Any, **kwargs: Any) -> Operator:
         return self._insert_op(0, *args, **kwargs)

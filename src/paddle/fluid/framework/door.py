@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import refluid
 from paddle.fluid import unique_name
+from paddle.fluid.core.op_description import set_attrs
 from paddle.fluid.framework.variable import Variable, as_list
 from refluid.errors import EnforceNotMet
-from refluid.ir import AttrType, OpDesc, Role, VarSpec
-from refluid.ops import REGISTRY, OpDef, lookup
-from refluid.ops.attributes import plain
+from refluid.ir import OpDesc, VarSpec
+from refluid.ops import OpDef, lookup
 
 if TYPE_CHECKING:
     from paddle.fluid.framework.block import Block
@@ -55,25 +55,6 @@ def describe_op(
     return op
 
 
-def set_attrs(op: OpDesc, attrs: Mapping[str, Any]) -> None:
-    """Store attributes as plain data, with the types that the original expects in a file."""
-    definition = REGISTRY.get(op.type)
-    for name, value in attrs.items():
-        attribute = definition.attribute(name) if definition else None
-        if name == "op_role":
-            op.role = Role(int(value))
-        elif name == "sub_block":
-            op.attrs[name], op.attr_types[name] = getattr(value, "idx", value), AttrType.BLOCK
-        elif attribute:
-            op.attrs[name] = plain(attribute.decode(value))
-            if op.attrs[name] == []:
-                op.attr_types[name] = attribute.saved_type
-            else:
-                op.attr_types.pop(name, None)
-        else:
-            op.attrs[name] = plain(value)
-
-
 def users_line() -> str:
     """The innermost call on the stack that is not ours."""
     frame = sys._getframe(1)
@@ -112,7 +93,7 @@ def _infer(op: OpDef, read: Slots, written: Slots, attrs: Mapping[str, Any]) -> 
     try:
         return dict(zip((slot.name for slot in op.outputs), op.output_specs(arguments, attrs)))
     except (EnforceNotMet, IndexError, ValueError) as error:
-        if any(not var.shape for group in read.values() for var in group):
+        if any(not var.shape for slot in op.inputs for var in read.get(slot.name, ())):
             return {}  # An input has no declared shape, so the checks wait for the run.
         if isinstance(error, EnforceNotMet):
             raise

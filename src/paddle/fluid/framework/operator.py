@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from paddle.fluid import core
 from paddle.fluid.framework import door
-from refluid.errors import EnforceNotMet
 from refluid.formats.program import program_text
 from refluid.ir import AttrType, OpDesc, Role
-from refluid.ops import REGISTRY
-from refluid.ops.attributes import plain
 
 if TYPE_CHECKING:
     from paddle.fluid.framework.block import Block
@@ -44,72 +42,63 @@ class Operator:
         return self.block.ops.index(self)
 
     @property
+    def desc(self) -> core.OpDesc:
+        return core.OpDesc(self.block.desc, self.ir)
+
+    @property
     def input_names(self) -> list[str]:
-        return sorted(self.ir.inputs)
+        return self.desc.input_names()
 
     @property
     def output_names(self) -> list[str]:
-        return sorted(self.ir.outputs)
+        return self.desc.output_names()
 
     @property
     def input_arg_names(self) -> list[str]:
-        return [name for slot in self.input_names for name in self.input(slot)]
+        return self.desc.input_arg_names()
 
     @property
     def output_arg_names(self) -> list[str]:
-        return [name for slot in self.output_names for name in self.output(slot)]
+        return self.desc.output_arg_names()
+
+    @property
+    def attr_names(self) -> list[str]:
+        return self.desc.attr_names()
 
     def input(self, name: str) -> list[str]:
-        return list(self.ir.inputs.get(name, ()))
+        return self.desc.input(name)
 
     def output(self, name: str) -> list[str]:
-        return list(self.ir.outputs.get(name, ()))
+        return self.desc.output(name)
 
     def all_attrs(self) -> dict[str, Any]:
         return {name: self.attr(name) for name in self.attr_names}
 
-    @property
-    def attr_names(self) -> list[str]:
-        return [*self.ir.attrs, "op_role"]
-
     def has_attr(self, name: str) -> bool:
-        definition = REGISTRY.get(self.type)
-        return name in self.attr_names or bool(definition and definition.attribute(name))
+        return self.desc.has_attr(name)
 
     def attr(self, name: str) -> Any:
         """An attribute's value, or its default."""
-        if name == "op_role":
-            return int(self.ir.role)
-        if name == "sub_block" and self.ir.sub_block is not None:
-            return self.block.program.block(self.ir.sub_block)
-        if name in self.ir.attrs:
-            return self.ir.attrs[name]
-        attribute = REGISTRY[self.type].attribute(name) if self.has_attr(name) else None
-        if attribute is None or attribute.required:
-            raise EnforceNotMet(f"the operator {self.type} has no attribute {name!r}")
-        return plain(attribute.default)
+        value = self.desc.attr(name)
+        return self.block.program.block(value.id) if isinstance(value, core.BlockDesc) else value
 
     def attr_type(self, name: str) -> AttrType:
-        return self.ir.attr_type(name) if name in self.ir.attrs else AttrType.of(self.attr(name))
+        return self.desc.attr_type(name)
+
+    def _block_attr_id(self, name: str) -> int:
+        return self.desc._block_attr_id(name)
 
     def _set_attr(self, name: str, val: Any) -> None:
-        door.set_attrs(self.ir, {name: val})
-        self.block.program.ir.touch()
+        self.desc._set_attr(name, val)
 
     def _remove_attr(self, name: str) -> None:
-        self.ir.attrs.pop(name, None)
-        self.block.program.ir.touch()
+        self.desc.remove_attr(name)
 
     def _rename_input(self, old_name: str, new_name: str) -> None:
-        self._rename(self.ir.inputs, old_name, new_name)
+        self.desc._rename_input(old_name, new_name)
 
     def _rename_output(self, old_name: str, new_name: str) -> None:
-        self._rename(self.ir.outputs, old_name, new_name)
-
-    def _rename(self, slots: dict[str, list[str]], old_name: str, new_name: str) -> None:
-        for names in slots.values():
-            names[:] = [new_name if name == old_name else name for name in names]
-        self.block.program.ir.touch()
+        self.desc._rename_output(old_name, new_name)
 
     def _is_optimize_op(self) -> bool:
         return Role.Optimize in self.ir.role

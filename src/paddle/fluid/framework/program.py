@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
+from paddle.fluid import core
 from paddle.fluid.framework.block import Block
 from paddle.fluid.framework.operator import Operator
 from paddle.fluid.framework.variable import Parameter, Variable, as_list, name_of
@@ -41,8 +42,23 @@ class Program:
                     twin.block, twin.ir, twin.op = var.block, var.ir, None
         return program
 
+    @staticmethod
+    def _construct_from_desc(desc: core.ProgramDesc) -> Program:
+        return Program.wrapping(desc.ir)
+
+    @property
+    def desc(self) -> core.ProgramDesc:
+        return core.ProgramDesc.viewing(self.ir)
+
+    @desc.setter
+    def desc(self, desc: core.ProgramDesc) -> None:
+        self.ir, self.blocks, self.current_block_idx = desc.ir, [], 0
+        self._sync_with_cpp()
+
     def _sync_with_cpp(self) -> None:
         """Catch up with edits made to the description."""
+        current = set(self.ir.blocks)
+        self.blocks = [block for block in self.blocks if block.ir in current]
         for block in self.blocks:
             block._sync_with_cpp()
         self.blocks += (Block(self, idx) for idx in range(len(self.blocks), len(self.ir.blocks)))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from paddle.fluid import unique_name
+from paddle.fluid import core, unique_name
 from paddle.fluid.framework.arithmetic import Arithmetic
 from refluid.formats.program import program_text
 from refluid.ir import VarDesc, VarSpec, VarType, grad_name
@@ -63,6 +63,16 @@ class Variable(Arithmetic):
     @property
     def name(self) -> str:
         return self.ir.name
+
+    @name.setter
+    def name(self, new_name: str) -> None:
+        # As in 1.8.5, operators keep the old name. `Block._rename_var` changes them too.
+        self.desc.set_name(new_name)
+        self.block._sync_with_cpp()
+
+    @property
+    def desc(self) -> core.VarDesc:
+        return core.VarDesc(self.block.desc, self.ir)
 
     @property
     def grad_name(self) -> str:
