@@ -67,11 +67,11 @@ def while_loop(
                 f"while_loop: body must return the like of loop_vars: {error}"
             ) from None
         still_running = cond(*results)
-        _assign_together([*flatten(results), still_running], [*flatten(loop_vars), running])
+        assign_together([*flatten(results), still_running], [*flatten(loop_vars), running])
     return loop_vars
 
 
-def _assign_together(values: list[Any], targets: list[Variable]) -> None:
+def assign_together(values: list[Any], targets: list[Variable]) -> None:
     """Assign as if all at once, so that a body can swap its variables."""
     overwritten: set[Variable] = set()
     sources = []
