@@ -41,12 +41,15 @@ from paddle.fluid.framework import (
     Variable,
     default_main_program,
     default_startup_program,
+    device_guard,
     in_dygraph_mode,
     name_scope,
     program_guard,
+    require_version,
 )
 from paddle.fluid.input import data, embedding, one_hot
 from paddle.fluid.io import load, load_program_state, save, set_program_state
 from paddle.fluid.lod_tensor import create_lod_tensor, create_random_int_lodtensor
 from paddle.fluid.param_attr import ParamAttr, WeightNormParamAttr
 from paddle.fluid.places import cpu_places, cuda_places, is_compiled_with_cuda
+from paddle.fluid.transpiler import memory_optimize, release_memory

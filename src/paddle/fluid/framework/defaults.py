@@ -52,6 +52,14 @@ def name_scope(prefix: str | None = None) -> Iterator[None]:
     yield
 
 
+@contextmanager
+def device_guard(device: str | None = None) -> Iterator[None]:
+    """Accept a hint of where layers should run. They all run on the executor's place."""
+    if device not in ("cpu", "gpu", "", None):
+        raise ValueError(f"device must be 'cpu', 'gpu' or None, not {device!r}")
+    yield
+
+
 def in_dygraph_mode() -> bool:
     return False
 

@@ -3,9 +3,11 @@
 from paddle.fluid.layers.activations import *
 from paddle.fluid.layers.alignment import *
 from paddle.fluid.layers.arithmetic import *
+from paddle.fluid.layers.cells import *
 from paddle.fluid.layers.control_flow import *
 from paddle.fluid.layers.convolution import *
 from paddle.fluid.layers.crf import *
+from paddle.fluid.layers.decoding import *
 from paddle.fluid.layers.dense import *
 from paddle.fluid.layers.detection import *
 from paddle.fluid.layers.drawing import *
@@ -29,4 +31,12 @@ from paddle.fluid.layers.reductions import *
 from paddle.fluid.layers.sequence import *
 from paddle.fluid.layers.shaping import *
 from paddle.fluid.layers.slicing import *
+from paddle.fluid.layers.stacked_lstm import *
 from paddle.fluid.layers.variables import *
+
+# isort: split
+# Loading the module `rnn` hides the function of that name, which this brings back for good.
+from paddle.fluid.layers.rnn import rnn
+
+# Without this list, `import *` would also bring modules with names such as `io`.
+__all__ = [name for name, value in globals().items() if callable(value) and name[0] != "_"]

@@ -1,0 +1,6 @@
+"""What Fluid offered outside its stable interface."""
+
+from paddle.fluid.contrib import layers, reader
+from paddle.fluid.contrib.layers import *
+from paddle.fluid.contrib.memory_usage_calc import memory_usage
+from paddle.fluid.contrib.reader import distributed_batch_reader

@@ -1,0 +1,30 @@
+"""The layers that 1.8.5 kept in `layers.ops`."""
+
+from paddle.fluid.layers.activations import (
+    abs,
+    acos,
+    asin,
+    atan,
+    ceil,
+    cos,
+    erf,
+    exp,
+    floor,
+    gelu,
+    hard_shrink,
+    logsigmoid,
+    reciprocal,
+    round,
+    rsqrt,
+    sigmoid,
+    sin,
+    softplus,
+    softshrink,
+    softsign,
+    sqrt,
+    square,
+    tanh,
+    tanh_shrink,
+    thresholded_relu,
+)
+from paddle.fluid.layers.reductions import cumsum
