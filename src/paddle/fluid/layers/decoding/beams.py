@@ -18,7 +18,6 @@ from paddle.fluid.layers.logic import equal, logical_not, logical_or
 from paddle.fluid.layers.reductions import topk
 from paddle.fluid.layers.shaping import reshape, shape, transpose, unsqueeze
 from paddle.fluid.layers.utils import flatten, map_structure
-from refluid.ir import VarType
 from paddle.fluid.layers.variables import (
     assign,
     cast,
@@ -27,6 +26,7 @@ from paddle.fluid.layers.variables import (
     zeros_like,
 )
 from paddle.fluid.layers.variables import range as arange
+from refluid.ir import VarType
 
 
 class BeamSearchDecoder(Decoder):
