@@ -81,7 +81,7 @@ def test_a_yolo_box_may_be_centred_on_the_edge_but_not_beyond():
 def test_a_batch_without_detections():
     def layer(boxes, scores, labels):
         found = layers.multiclass_nms(boxes, scores, 0.95, -1, -1)
-        rows = layers.detection.results.multiclass_nms2(boxes, scores, 0.95, -1, -1)
+        rows = fluid.contrib.multiclass_nms2(boxes, scores, 0.95, -1, -1)
         return found, rows, layers.detection.detection_map(found, labels, 3)
 
     found, rows, score = run(layer, 3, boxes=CROWD * 2, scores=VOTES * 2, labels=LABELS)
