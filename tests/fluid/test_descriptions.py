@@ -54,6 +54,13 @@ def test_an_operator_is_copied_and_rewired(doubled):
     assert block.ops == [doubled.op]
 
 
+def test_an_operator_fills_in_a_blank_description(doubled):
+    block = doubled.block
+    out = block.create_var()
+    fluid.framework.Operator(block, block.desc.append_op(), "square", {"X": doubled}, {"Out": out})
+    assert run(layers.scale(out, -1.0), x=X).tolist() == [[-4, -16]]
+
+
 def test_bytes_and_copies_are_independent_programs(doubled):
     original = fluid.default_main_program().desc
     for source in (original, original.serialize_to_string()):

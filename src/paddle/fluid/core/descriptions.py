@@ -17,6 +17,9 @@ from refluid.formats.program import VERSION, decode_program, encode_part, encode
 from refluid.ir import VarSpec, VarType
 from refluid.ir.renaming import rename_declaration, rename_everywhere
 
+# Inside `VarDesc`, the name VarType means its attribute.
+_Code = VarType
+
 
 class ProgramDesc:
     """An empty program, one read from bytes, or a copy of another."""
@@ -184,7 +187,7 @@ class VarDesc:
     def set_shape(self, shape: Iterable[int]) -> None:
         self._redeclare(shape=tuple(map(int, shape)))
 
-    def dtype(self) -> ir.VarType:
+    def dtype(self) -> _Code:
         return self.ir.spec.dtype
 
     def set_dtype(self, dtype: Any) -> None:
@@ -196,10 +199,10 @@ class VarDesc:
     def set_lod_level(self, lod_level: int) -> None:
         self._redeclare(lod_level=int(lod_level))
 
-    def type(self) -> ir.VarType:
+    def type(self) -> _Code:
         return self.ir.spec.kind
 
-    def set_type(self, kind: ir.VarType) -> None:
+    def set_type(self, kind: _Code) -> None:
         self._redeclare(kind=VarType(kind))
 
     def persistable(self) -> bool:
@@ -222,7 +225,7 @@ class VarDesc:
     def set_shapes(self, shapes: Sequence[Iterable[int]]) -> None:
         self._set_reads("shape", [tuple(map(int, shape)) for shape in shapes])
 
-    def dtypes(self) -> list[ir.VarType]:
+    def dtypes(self) -> list[_Code]:
         return [spec.dtype for spec in self.ir.reads]
 
     def set_dtypes(self, dtypes: Sequence[Any]) -> None:

@@ -20,18 +20,22 @@ class Operator:
     def __init__(
         self,
         block: Block,
-        desc: OpDesc | None,
+        desc: OpDesc | core.OpDesc | None,
         type: str | None = None,
         inputs: Mapping[str, Any] | None = None,
         outputs: Mapping[str, Any] | None = None,
         attrs: Mapping[str, Any] | None = None,
     ) -> None:
         if type is not None:
-            desc = door.describe_op(block, type, inputs or {}, outputs or {}, attrs or {})
+            built = door.describe_op(block, type, inputs or {}, outputs or {}, attrs or {})
+            if isinstance(desc, core.OpDesc):
+                desc.copy_from(core.OpDesc(op=built))
+            else:
+                desc = built
         if desc is None:
             raise ValueError("an operator needs a type")
         self.block = block
-        self.ir = desc
+        self.ir = desc.ir if isinstance(desc, core.OpDesc) else desc
 
     @property
     def type(self) -> str:

@@ -39,6 +39,9 @@ from paddle.fluid.layers.logic import (
     greater_than,
     less_equal,
     less_than,
+    logical_and,
+    logical_not,
+    logical_or,
     not_equal,
 )
 
