@@ -3,13 +3,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/installed
 
-.PHONY: demo test lint
+.PHONY: demo test bench lint
 
 demo: $(READY)
 	$(BIN)/refluid run examples/tagger.py
 
 test: $(READY)
 	$(BIN)/pytest -q
+
+# Set ORIGINAL to a Python that has paddlepaddle==1.8.5, to time that too.
+bench: $(READY)
+	$(BIN)/python bench/compare.py $(if $(ORIGINAL),--original $(ORIGINAL))
+	$(BIN)/python bench/scaling.py
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -160,11 +160,11 @@ def sampling_id(x: Tensor, *, min: float = 0.0, max: float = 1.0, seed: int = 0)
     return (x[:, :-1].cumsum(1) <= marks).sum(1)
 
 
-def _seeded(seed: Tensor | None, startup_seed: int) -> np.random.Generator:
+def _seeded(seed: Tensor | None, startup_seed: int) -> "np.random.Generator":
     return np.random.default_rng((startup_seed if seed is None else int(seed)) % 2**64)
 
 
-def _next_seed(generator: np.random.Generator, like: Tensor) -> Tensor:
+def _next_seed(generator: "np.random.Generator", like: Tensor) -> Tensor:
     return like.new_full([1], int(generator.integers(2**31)), dtype=torch.int64)
 
 

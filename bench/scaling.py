@@ -1,0 +1,153 @@
+"""Measure the fixed costs, and how time and memory grow with the size of the work.
+
+Each measurement runs in a process of its own. `scaling.py one_operator 0` runs on Fluid 1.8.5 too.
+"""
+
+import json
+import resource
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+import paddle.fluid as fluid
+from paddle.fluid import layers
+
+PLACE = fluid.CPUPlace()
+WIDTH = 64
+
+
+def resident_mb():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
+
+
+def words(lengths, vocabulary=1000):
+    ids = np.random.randint(vocabulary, size=(sum(lengths), 1), dtype="int64")
+    return {"words": fluid.create_lod_tensor(ids, [list(lengths)], PLACE)}
+
+
+def embedded(vocabulary=1000):
+    ids = fluid.data("words", [None, 1], "int64", lod_level=1)
+    return layers.embedding(ids, [vocabulary, WIDTH], is_sparse=True)
+
+
+def trainer(output, optimizer=fluid.optimizer.SGD):
+    loss = layers.mean(output)
+    optimizer(0.01).minimize(loss)
+    executor = fluid.Executor(PLACE)
+    executor.run(fluid.default_startup_program())
+    return lambda feed: executor.run(feed=feed, fetch_list=[loss], use_program_cache=True)
+
+
+def recurrent_trainer():
+    states = layers.dynamic_gru(layers.fc(embedded(), 3 * WIDTH), WIDTH)
+    return trainer(layers.sequence_pool(states, "max"))
+
+
+# Each takes a size, and gives a step with the feed to time it on.
+
+
+def rows(size):
+    return recurrent_trainer(), words([20] * (size // 20))
+
+
+def sequence_length(size):
+    return recurrent_trainer(), words([size] + [2] * 15)
+
+
+def loop_steps(size):
+    rnn, x = layers.DynamicRNN(), embedded()
+    with rnn.block():
+        word, state = rnn.step_input(x), rnn.memory(shape=[WIDTH])
+        new_state = layers.fc([word, state], WIDTH, act="tanh")
+        rnn.update_memory(state, new_state)
+        rnn.output(new_state)
+    return trainer(rnn()), words([size] * 8)
+
+
+def operators(size):
+    """Building and compiling are timed too."""
+
+    def step(feed):
+        with fluid.program_guard(fluid.Program(), fluid.Program()):
+            x = embedded()
+            for _ in range(size // 4):
+                x = x + layers.fc(x, WIDTH, act="tanh")
+            trainer(x)(feed)
+
+    return step, words([8])
+
+
+def vocabulary_with_sgd(size):
+    return trainer(embedded(size)), words([2000], size)
+
+
+def vocabulary_with_adagrad(size):
+    return trainer(embedded(size), fluid.optimizer.Adagrad), words([2000], size)
+
+
+def one_operator(_):
+    out, executor = layers.relu(fluid.data("x", [1])), fluid.Executor(PLACE)
+    feed = {"x": np.ones(1, "float32")}
+    return lambda feed: executor.run(feed=feed, fetch_list=[out], use_program_cache=True), feed
+
+
+GROWTH = {
+    rows: 5_000,
+    sequence_length: 2_000,
+    loop_steps: 200,
+    operators: 400,
+    vocabulary_with_sgd: 100_000,
+    vocabulary_with_adagrad: 100_000,
+}
+
+
+def measure(step, feed):
+    """The best time of a step in two seconds, and how far the steps raise resident memory."""
+    before, times = resident_mb(), []
+    while sum(times) < 2 or len(times) < 4:
+        start = time.perf_counter()
+        step(feed)
+        times.append(time.perf_counter() - start)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return {"ms": 1000 * min(times), "mb": peak - before}
+
+
+def in_own_process(build, size):
+    return json.loads(
+        subprocess.check_output([sys.executable, __file__, build.__name__, str(size)])
+    )
+
+
+def import_seconds(module):
+    code = f"import time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
+    return min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(5))
+
+
+def main():
+    print("| ten times the | from | time | memory |\n| --- | ---: | ---: | ---: |")
+    for build, size in GROWTH.items():
+        small, large = in_own_process(build, size), in_own_process(build, 10 * size)
+        ratios = " | ".join(f"{large[unit] / small[unit]:.1f}x" for unit in ("ms", "mb"))
+        print(f"| {build.__name__.replace('_', ' ')} | {size:,} | {ratios} |", flush=True)
+    print(f"\none operator: {1000 * in_own_process(one_operator, 0)['ms']:.1f} µs a run")
+    print(f"import: {import_seconds('paddle.fluid') / import_seconds('torch'):.2f} times torch's")
+
+    step, marks = recurrent_trainer(), []
+    for count in (200, 2000):
+        for _ in range(count):
+            step(words(np.random.randint(1, 100, np.random.randint(1, 33)).tolist()))
+        marks.append(resident_mb())
+    step(words([100] * 5000))
+    step(words([10]))
+    print(f"2,000 steps of changing lengths add {marks[1] - marks[0]:.0f} MB")
+    print(f"a batch of 500,000 rows leaves {resident_mb() - marks[1]:.0f} MB behind")
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        print(json.dumps(measure(*globals()[sys.argv[1]](int(sys.argv[2])))))
+    else:
+        main()
