@@ -16,6 +16,7 @@ from formats import samples
 from refluid.errors import FormatError
 from refluid.formats import (
     folder,
+    multi_slot,
     paths,
     pickles,
     program,
@@ -25,6 +26,7 @@ from refluid.formats import (
     unpickler,
     v2_tar,
 )
+from refluid.ir import VarType
 
 
 @contextlib.contextmanager
@@ -87,6 +89,14 @@ def parse_tar(data):
     for content in (data, bytes(mended)):
         with may_refuse():
             v2_tar.read_tar(io.BytesIO(content), "file")
+
+
+def parse_multi_slot(data):
+    slots = [multi_slot.Slot("ids", VarType.INT64), multi_slot.Slot("weights", VarType.FP32)]
+    with may_refuse():
+        for ids, weights in multi_slot.read_columns(io.BytesIO(data), "file", slots):
+            assert ids.samples.count == weights.samples.count
+            assert len(ids.values) == ids.samples.total and ids.samples.lengths.all()
 
 
 PARTS = [folder.MARKER, "a", "b", "", ".refluid-stage-0", "c\\", "\udcff", folder.MARKER]
@@ -153,5 +163,6 @@ TARGETS = {
     "recordio": (parse_recordio, _seeds("recordio")),
     "v2_recordio": (parse_v2_recordio, _v2_recordio_seeds()),
     "tar": (parse_tar, _tar_seeds()),
+    "multi_slot": (parse_multi_slot, [b"2 7 18446744073709551615 1 0.5\r\n\n1 -3 2 1e3 nan\n"]),
     "marker": (recover_marker, [bytes([5, 0, 1, 3, 5, 0, 2, 1, 6, 4, 3, 3, 5, 2, 1, 3])]),
 }

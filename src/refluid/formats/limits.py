@@ -14,6 +14,8 @@ MAX_LOD_LEVELS = 16
 MAX_FOLDER_NESTING = 64
 MAX_PICKLE_NESTING = 64
 MAX_GZIP_CHUNK_BYTES = 2**28
+# Characters in one line of MultiSlot text.
+MAX_MULTI_SLOT_LINE = 1 << 24
 
 
 def check_shape(shape: Sequence[int], subject: str) -> None:
