@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from refluid.ir import LoD
+from refluid.kernels import SparseRows
 from refluid.ops import TensorArray
 from refluid.runtime.lod_tensor import LoDTensor, LoDTensorArray
 
@@ -40,10 +41,15 @@ def as_fetched(array: np.ndarray) -> np.ndarray:
     return array.view(OneNumber) if array.size == 1 else array
 
 
+def densified(value: Any) -> Any:
+    return value.dense() if isinstance(value, SparseRows) else value
+
+
 def fetched_array(value: Any, lod: LoD) -> Any:
     """A copy of a tensor as an array, or of a tensor array as a list of them."""
     if isinstance(value, TensorArray):
         return [item and fetched_array(*item) for item in value]
+    value = densified(value)
     return as_fetched(value.numpy(force=True).copy()) if isinstance(value, torch.Tensor) else None
 
 
@@ -51,7 +57,7 @@ def fetched_tensor(value: Any, lod: LoD) -> LoDTensor | LoDTensorArray:
     """A copy of a tensor with its LoD."""
     if isinstance(value, TensorArray):
         return LoDTensorArray(_copied(*item) if item else LoDTensor() for item in value)
-    return _copied(value, lod)
+    return _copied(densified(value), lod)
 
 
 def _copied(value: Any, lod: LoD) -> LoDTensor:

@@ -6,7 +6,8 @@ from refluid.ir import VarType
 
 def densify_where_needed(graph: Graph) -> None:
     """Give a dense copy to each reader that is not declared to take SparseRows."""
-    sparse = {value for value in graph.state.values() if value.spec.kind is VarType.SELECTED_ROWS}
+    given = (*graph.state.values(), *graph.feeds.values())
+    sparse = {value for value in given if value.spec.kind is VarType.SELECTED_ROWS}
     conversions: dict[Value, list[Node]] = {}
 
     def dense(value: Value) -> Value:
@@ -27,5 +28,4 @@ def densify_where_needed(graph: Graph) -> None:
     for node in graph.walk():
         for carry in node.carries:
             carry.initial, carry.final = dense(carry.initial), dense(carry.final)
-    graph.fetches = list(map(dense, graph.fetches))
     graph.insert_after(conversions)
