@@ -95,11 +95,11 @@ def test_a_failed_step_changes_no_variable():
     assert stored("counter") == 0
 
 
-def test_fetching_does_not_prune_but_use_prune_does():
+def test_optimizers_run_with_and_without_use_prune():
     loss = layers.mean(layers.fc(fluid.data("x", [None, 1]), 1, bias_attr="b"))
     step = fluid.optimizer.SGD(1.0).minimize(loss)
     executor, feed = start(), {"x": np.float32([[1]])}
-    for fetches, use_prune, bias in (([], False, -1), ([loss], True, -1), ([loss, step], True, -2)):
+    for fetches, use_prune, bias in (([], False, -1), ([loss], True, -2), ([loss, step], True, -3)):
         executor.run(feed=feed, fetch_list=fetches, use_prune=use_prune)
         assert stored("b") == bias
 

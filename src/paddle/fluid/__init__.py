@@ -4,9 +4,11 @@ from paddle.fluid import (
     average,
     backward,
     clip,
+    compiler,
     core,
     data_feeder,
     dataloader,
+    dataset,
     evaluator,
     executor,
     framework,
@@ -17,6 +19,7 @@ from paddle.fluid import (
     metrics,
     nets,
     optimizer,
+    parallel_executor,
     param_attr,
     profiler,
     reader,
@@ -24,6 +27,7 @@ from paddle.fluid import (
     unique_name,
 )
 from paddle.fluid.backward import gradients
+from paddle.fluid.compiler import BuildStrategy, CompiledProgram, ExecutionStrategy
 from paddle.fluid.core import (
     CPUPlace,
     CUDAPinnedPlace,
@@ -34,6 +38,7 @@ from paddle.fluid.core import (
     Tensor,
 )
 from paddle.fluid.data_feeder import DataFeeder
+from paddle.fluid.dataset import DatasetFactory, InMemoryDataset, QueueDataset
 from paddle.fluid.executor import Executor, global_scope, scope_guard
 from paddle.fluid.flags import get_flags, set_flags
 from paddle.fluid.framework import (
@@ -50,6 +55,7 @@ from paddle.fluid.framework import (
 from paddle.fluid.input import data, embedding, one_hot
 from paddle.fluid.io import load, load_program_state, save, set_program_state
 from paddle.fluid.lod_tensor import create_lod_tensor, create_random_int_lodtensor
+from paddle.fluid.parallel_executor import ParallelExecutor
 from paddle.fluid.param_attr import ParamAttr, WeightNormParamAttr
 from paddle.fluid.places import cpu_places, cuda_places, is_compiled_with_cuda
 from paddle.fluid.transpiler import memory_optimize, release_memory

@@ -1,15 +1,23 @@
 """Runs programs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from paddle.fluid.compiler import CompiledProgram
+from paddle.fluid.dataset import DatasetBase
+from paddle.fluid.dataset.passes import FetchHandler, run_pass
 from paddle.fluid.framework import Operator, Program, as_list, default_main_program, name_of
 from paddle.fluid.places import AnyPlace, CPUPlace, CUDAPlace, is_compiled_with_cuda
 from paddle.fluid.program_feeds import known_feeds, reads_of, with_batches
+from paddle.fluid.pruned_programs import pruned
+from refluid.compiler import Held
 from refluid.runtime import Scope, as_fetched, fetched_array, fetched_tensor, run_program
+from refluid.runtime.data_parallel import Places
+from refluid.runtime.shares import merged, split_feed
 
 _scope = Scope()
 
@@ -67,25 +75,80 @@ class Executor:
         return_merged: bool = True,
         use_prune: bool = False,
     ) -> list[Any]:
-        """Run a program and return the fetched variables.
+        """Run a program, or a CompiledProgram, and return the fetched variables.
 
-        Plans are always cached. With `use_prune`, only what the fetches need runs: list an
-        optimizer's operators among them to train.
+        Plans are always cached. With `use_prune`, only what the fetches and the optimizers need
+        runs. To run just one optimizer, list what its `minimize` returned among the fetches.
         """
         if self._closed:
             raise RuntimeError("this Executor was closed")
         program = default_main_program() if program is None else program
-        if not isinstance(program, Program):
-            raise TypeError(f"Executor.run takes a Program, not {type(program).__name__}")
         fetches, target_ops = _fetches(fetch_list)
-        feed = known_feeds(program, feed)
-        if use_prune:
-            program = program._prune_with_input(list(feed), [*fetches, *target_ops])
-        if reads := reads_of(program.ir):
-            (feed,) = with_batches([feed], reads)
-        results = run_program(program.ir, scope or _scope, feed, fetches, self.place.device)
         convert = fetched_array if return_numpy else fetched_tensor
-        return [convert(value, lod) for value, lod in results]
+        scope, device = scope or _scope, self.place.device
+        prune_to = [*fetches, *target_ops] if use_prune or target_ops else None
+        if isinstance(program, CompiledProgram):
+            places = program._bind(scope, self.place)
+            if len(places.devices) > 1:
+                shares = _run_on_places(program, places, feed, fetches, prune_to)
+                if return_merged:
+                    return [convert(*merged(name, each)) for name, each in zip(fetches, shares)]
+                return [[convert(*held) for held in each] for each in shares]
+            ir, scope, device = program._description(), places.scope, places.devices[0]
+            program = program._program
+        elif isinstance(program, Program):
+            ir, return_merged = program.ir, True
+        else:
+            raise TypeError(f"Executor.run takes a Program, not {type(program).__name__}")
+        feed = known_feeds(program, feed)
+        if prune_to is not None:
+            ir, (feed,) = pruned(ir, [feed], prune_to)
+        if reads := reads_of(ir):
+            (feed,) = with_batches([feed], reads)
+        results = [convert(*held) for held in run_program(ir, scope, feed, fetches, device)]
+        return results if return_merged else [[each] for each in results]
+
+    def train_from_dataset(
+        self,
+        program: Any = None,
+        dataset: DatasetBase | None = None,
+        scope: Scope | None = None,
+        thread: int = 0,
+        debug: bool = False,
+        fetch_list: Any = None,
+        fetch_info: Sequence[str] | None = None,
+        print_period: int = 100,
+        fetch_handler: FetchHandler | None = None,
+    ) -> None:
+        """Run a program once for each batch of a data set, in order, whatever `thread` says.
+
+        Every `print_period` batches, the fetches are printed after their labels in `fetch_info`.
+        """
+        if dataset is None:
+            raise RuntimeError("train_from_dataset and infer_from_dataset need a dataset")
+        labels, fetches = as_list(fetch_info), as_list(fetch_list)
+        if len(labels) != len(fetches):
+            raise AssertionError("fetch_info must have a label for each variable in fetch_list")
+        program = getattr(program, "_program", program) or default_main_program()
+        run = partial(self.run, program, scope=scope)
+        run_pass(run, program, dataset, list(zip(labels, fetches)), print_period, fetch_handler)
+
+    # The two differed only in what they sent to parameter servers.
+    infer_from_dataset = train_from_dataset
+
+
+def _run_on_places(
+    compiled: CompiledProgram, places: Places, feed: Any, fetches: list[str], prune_to: Any
+) -> list[list[Held]]:
+    program, ir = compiled._program, compiled._description()
+    if isinstance(feed, list | tuple):
+        feeds = [known_feeds(program, each) for each in feed if each]
+    else:
+        feeds = split_feed(ir, known_feeds(program, feed), len(places.devices))
+    feeds = feeds or [{}] * len(places.devices)
+    if prune_to is not None:
+        ir, feeds = pruned(ir, feeds, prune_to)
+    return places.run(ir, with_batches(feeds, reads_of(ir)), fetches, compiled._averages)
 
 
 def _fetches(fetch_list: Any) -> tuple[list[str], list[Operator]]:

@@ -39,8 +39,12 @@ class Runner:
 
         Variables are rebound only once the whole plan has run.
         """
-        plan = self.plan
         fed = [fed_value(var, given, self._device) for var, given in zip(self._feed_vars, feeds)]
+        return self.run_on(scope, fed)
+
+    def run_on(self, scope: Scope, fed: Sequence[Held]) -> list[Held]:
+        """`run`, on feeds that are already run-time values."""
+        plan = self.plan
         constants = self._current_constants(scope)
         state = self._values(plan.state, [scope.find_cell(n) or _NO_CELL for n in plan.state])
         try:
@@ -49,8 +53,8 @@ class Runner:
             for name in plan.updated:
                 scope.cell(name).touch()
         if plan.written:
-            owned = [(_owned(value), lod) for value, lod in results[self._fetch_count :]]
-            for name, held in zip(plan.written, owned):
+            kept = [(owned(value), lod) for value, lod in results[self._fetch_count :]]
+            for name, held in zip(plan.written, kept):
                 scope.cell(name).hold(*held)
         return results[: self._fetch_count]
 
@@ -81,12 +85,12 @@ class Runner:
         return None, NO_LOD
 
 
-def _owned(value: Any) -> Any:
+def owned(value: Any) -> Any:
     """A value for a cell, which optimizers may then overwrite."""
     if isinstance(value, torch.Tensor):
         return value.detach().clone(memory_format=torch.contiguous_format)
     if isinstance(value, TensorArray):
-        return TensorArray(item and Ragged(_owned(item.rows), item.lod) for item in value)
+        return TensorArray(item and Ragged(owned(item.rows), item.lod) for item in value)
     return value
 
 

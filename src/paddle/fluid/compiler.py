@@ -1,0 +1,96 @@
+"""A program with the places that it runs on."""
+
+from typing import Any, Self
+
+from paddle.fluid.framework import Program, as_list
+from paddle.fluid.places import AnyPlace, cpu_places, cuda_places
+from paddle.fluid.strategies import BuildStrategy, ExecutionStrategy
+from refluid.errors import Unsupported
+from refluid.ir import ProgramDesc
+from refluid.runtime import Scope
+from refluid.runtime.data_parallel import Places
+from refluid.runtime.stages import with_operators
+
+__all__ = ["BuildStrategy", "CompiledProgram", "ExecutionStrategy"]
+
+
+class CompiledProgram:
+    """A program as it is now. Every program is compiled, so this matters for several places."""
+
+    def __init__(
+        self, program_or_graph: Program, build_strategy: BuildStrategy | None = None
+    ) -> None:
+        if not isinstance(program_or_graph, Program):
+            raise TypeError(f"CompiledProgram takes a Program, not {type(program_or_graph)}")
+        self._program = program_or_graph
+        self._build_strategy = build_strategy or BuildStrategy()
+        self._exec_strategy: ExecutionStrategy | None = None
+        self._is_data_parallel = False
+        self._loss_name: str | None = None
+        self._share_vars_from: CompiledProgram | None = None
+        self._places: list[AnyPlace] | None = None
+        self._bound: Places | None = None
+        self._ir = self._program.ir
+        self._ops = list(self._ir.blocks[0].ops)
+
+    def with_data_parallel(
+        self,
+        loss_name: str | None = None,
+        build_strategy: BuildStrategy | None = None,
+        exec_strategy: ExecutionStrategy | None = None,
+        share_vars_from: "CompiledProgram | None" = None,
+        places: Any = None,
+    ) -> Self:
+        """Give each place a share of every batch. By default, all places of the executor's kind."""
+        if self._is_data_parallel:
+            raise AssertionError("with_data_parallel was already called on this program")
+        if loss_name is None and any(op.type == "backward" for op in self._ops):
+            raise AssertionError("with_data_parallel needs the loss_name of a program that trains")
+        if places is not None and not as_list(places):
+            raise AssertionError("with_data_parallel needs at least one place")
+        self._is_data_parallel = True
+        self._loss_name = loss_name
+        self._build_strategy = build_strategy or self._build_strategy
+        self._exec_strategy = exec_strategy
+        self._share_vars_from = share_vars_from
+        self._places = as_list(places) or None
+        return self
+
+    @property
+    def _averages(self) -> bool:
+        scale = self._build_strategy.gradient_scale_strategy
+        return scale == BuildStrategy.GradientScaleStrategy.CoeffNumDevice
+
+    def _description(self) -> ProgramDesc:
+        """The program, without the operators that were added after this was made."""
+        if len(self._ir.blocks[0].ops) != len(self._ops):
+            self._ir = with_operators(self._ir, self._ops)
+        return self._ir
+
+    def _bind(self, scope: Scope, place: AnyPlace) -> Places:
+        """The places and their state, which are settled by the first run in a scope."""
+        lender = self._share_vars_from and self._share_vars_from._bound
+        scope = lender.scope if lender else scope
+        if self._bound is None or self._bound.scope is not scope:
+            self._places = self._places or self._default_places(place)
+            devices = [each.device for each in self._places]
+            if any(device.type != place.device.type for device in devices):
+                raise AssertionError(f"an executor on {place} cannot run on {self._places}")
+            self._refuse_options(len(devices))
+            self._bound = lender if lender and lender.devices == devices else Places(scope, devices)
+        return self._bound
+
+    def _default_places(self, place: AnyPlace) -> list[Any]:
+        if not self._is_data_parallel:
+            return [place]
+        return cuda_places() if place.device.type == "cuda" else cpu_places()
+
+    def _refuse_options(self, place_count: int) -> None:
+        options = self._build_strategy
+        if options.num_trainers > 1:
+            raise Unsupported(f"num_trainers={options.num_trainers}: refluid trains in one process")
+        if place_count > 1 and options.async_mode:
+            raise Unsupported("async_mode: the places always take each step together")
+        learns = any(op.type == "batch_norm" and not op.attrs.get("is_test") for op in self._ops)
+        if place_count > 1 and options.sync_batch_norm and learns:
+            raise Unsupported("sync_batch_norm: each place normalises its own share of a batch")

@@ -1,0 +1,156 @@
+"""Runs one program on several places, each with its share of a batch, and updates once."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+
+from refluid.compiler import Held
+from refluid.errors import FeedError
+from refluid.ir import NO_LOD, ProgramDesc, grad_name
+from refluid.runtime.feeds import fed_value
+from refluid.runtime.runner import Runner, owned, runner_for
+from refluid.runtime.scope import Scope
+from refluid.runtime.shares import summed
+from refluid.runtime.stages import Stage, Stages, cut
+
+# What one place knows during a run, besides its state.
+Values = dict[str, Held]
+
+_cuts: WeakKeyDictionary[ProgramDesc, tuple[int, Stages]] = WeakKeyDictionary()
+
+
+class Replica:
+    """The state of a place other than the first, whose state is the `main` scope.
+
+    It has its own copy of what it writes, such as running statistics, and on another device of
+    what it reads too. A copy is renewed when anything but the same step changes the original.
+    """
+
+    def __init__(self, main: Scope, device: torch.device, shares_memory: bool) -> None:
+        self.scope = main.new_scope()
+        self._main = main
+        self._device = device
+        self._shares_memory = shares_memory
+        self._stamps: dict[str, int] = {}
+
+    def prepare(self, runner: Runner) -> None:
+        plan = runner.plan
+        read = [] if self._shares_memory else [*plan.state, *plan.prelude_state]
+        for name in {*self._stamps, *plan.updated, *plan.written, *read}:
+            original = self._main.cell(name)
+            if self._stamps.get(name) != original.stamp:
+                value, lod = original.held
+                value = owned(value.to(self._device) if isinstance(value, torch.Tensor) else value)
+                self.scope.var(name).get_tensor().hold(value, lod)
+                self._stamps[name] = original.stamp
+
+    def keep_own(self, runner: Runner) -> None:
+        """Note that the first place has just made the same writes as this one."""
+        for name in (*runner.plan.updated, *runner.plan.written):
+            self._stamps[name] = self._main.cell(name).stamp
+
+
+class Places:
+    """Several devices, with their state. Programs that share variables share one of these."""
+
+    def __init__(self, scope: Scope, devices: Sequence[torch.device]) -> None:
+        self.scope = scope
+        self.devices = list(devices)
+        self._replicas = [Replica(scope, each, each == devices[0]) for each in devices[1:]]
+
+    def run(
+        self,
+        program: ProgramDesc,
+        feeds: Sequence[Mapping[str, Any]],
+        fetches: Sequence[str],
+        average: bool = True,
+    ) -> list[list[Held]]:
+        """Each fetch's value on each place that has a feed. Training needs a feed for all.
+
+        The places' gradients are averaged, or else summed.
+        """
+        stages = _stages(program)
+        self._check_feeds(feeds, training=bool(stages.losses))
+        places = [self._fed(program, feed, device) for feed, device in zip(feeds, self.devices)]
+        if average:
+            self._seed(program, stages.losses, places)
+        update, rest = stages.update, stages.rest
+        from_rest = rest.writes.intersection(fetches)
+        remaining = {*fetches} - from_rest | rest.needs
+        from_update = remaining & (update.writes | stages.summed)
+        needed = update.needs | remaining & stages.summed | remaining - from_update
+        self._run_on_each(stages.gradients, places, tuple(places[0]), needed, stages.summed)
+        if stages.losses:
+            self._update(stages, places, sorted(from_update))
+        if rest.writes:
+            self._run_on_each(rest, places, tuple(sorted(rest.needs)), from_rest)
+        return [[values[name] for values in places] for name in fetches]
+
+    def _check_feeds(self, feeds: Sequence[Mapping[str, Any]], training: bool) -> None:
+        count = len(self.devices)
+        if not (count if training else 1) <= len(feeds) <= count:
+            raise FeedError(
+                f"there is data for {len(feeds)} places, but the program runs on {count}. "
+                "In training, every place needs some: drop the last batch, or use fewer places."
+            )
+        if any(feed.keys() != feeds[0].keys() for feed in feeds):
+            raise FeedError("every place must be fed the same variables")
+
+    @staticmethod
+    def _fed(program: ProgramDesc, feed: Mapping[str, Any], device: torch.device) -> Values:
+        declared = program.blocks[0].vars
+        return {name: fed_value(declared[name], feed[name], device) for name in sorted(feed)}
+
+    def _seed(self, program: ProgramDesc, losses: Sequence[str], places: list[Values]) -> None:
+        for name in map(grad_name, losses):
+            var = program.blocks[0].vars[name]
+            for values, device in zip(places, self.devices):
+                values[name] = fed_value(var, [1 / len(places)], device)
+
+    def _run_on_each(
+        self,
+        stage: Stage,
+        places: list[Values],
+        given: tuple[str, ...],
+        names: Collection[str],
+        fresh: Collection[str] = (),
+    ) -> None:
+        """Run a stage on each place's `given` values, and add those that are named to them."""
+        wanted = tuple(sorted(names))
+        runners = [runner_for(stage.program, given, wanted, device) for device in self.devices]
+        for replica, runner in zip(self._replicas, runners[1:]):
+            replica.prepare(runner)
+        scopes = [self.scope, *(replica.scope for replica in self._replicas)]
+        for values, runner, scope, device in zip(places, runners, scopes, self.devices):
+            results = runner.run_on(scope, [_moved(values[name], device) for name in given])
+            # A result may view a parameter, which is about to change.
+            for name, (value, lod) in zip(wanted, results):
+                values[name] = (value if name in fresh else owned(value)), lod
+        for replica in self._replicas:
+            replica.keep_own(runners[0])
+
+    def _update(self, stages: Stages, places: list[Values], wanted: list[str]) -> None:
+        """Whatever it reads besides gradients, such as a learning rate, is the first place's."""
+        device, program = self.devices[0], stages.update.program
+        values = dict(places[0])
+        for name in stages.summed.intersection(values):
+            values[name] = summed([each[name][0] for each in places], device), NO_LOD
+        given = tuple(sorted(stages.update.needs | stages.summed.intersection(wanted)))
+        runner = runner_for(program, given, tuple(wanted), device)
+        results = runner.run_on(self.scope, [values[name] for name in given])
+        for each in places:
+            each.update(zip(wanted, results))
+
+
+def _stages(program: ProgramDesc) -> Stages:
+    known = _cuts.get(program)
+    if not known or known[0] != program.revision:
+        known = _cuts[program] = program.revision, cut(program)
+    return known[1]
+
+
+def _moved(held: Held, device: torch.device) -> Held:
+    value, lod = held
+    return (value.to(device), lod) if isinstance(value, torch.Tensor) else held

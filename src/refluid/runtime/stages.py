@@ -1,0 +1,102 @@
+"""Cuts a training program into what each place runs and what runs once for all of them."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from refluid.errors import Unsupported
+from refluid.ir import OpDesc, ProgramDesc, Role
+
+
+@dataclass(frozen=True)
+class Stage:
+    program: ProgramDesc
+    # The variables, other than state, that it reads before it writes them.
+    needs: frozenset[str]
+    writes: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Stages:
+    """Each place runs `gradients`, `update` runs once on their sum, and each place runs `rest`."""
+
+    gradients: Stage
+    update: Stage
+    rest: Stage
+    losses: tuple[str, ...]
+    # The gradients of parameters.
+    summed: frozenset[str]
+
+
+def cut(program: ProgramDesc) -> Stages:
+    """An operator is in the first stage unless it is, or must follow, a use of the gradients."""
+    early: list[OpDesc] = []
+    late: list[OpDesc] = []
+    losses: list[str] = []
+    summed: set[str] = set()
+    late_reads: set[str] = set()
+    late_writes: set[str] = set()
+    update_count = 0
+    for op in program.blocks[0].ops:
+        inner = _with_body(program, op)
+        reads, writes = _names(inner)
+        updates = bool(summed) and any(each.is_update for each in inner)
+        follows = reads & summed or reads & late_writes or writes & late_reads
+        if updates or follows or writes & late_writes:
+            late.append(op)
+            late_reads |= reads
+            late_writes |= writes
+            update_count = len(late) if updates else update_count
+        else:
+            early.append(op)
+        if any(map(_trains, inner)):
+            if op.sub_block is not None or op in late:
+                raise Unsupported(
+                    "several places cannot train a program that takes gradients inside a branch "
+                    "or after an update: give it one place"
+                )
+            losses += op.inputs["Targets"]
+            pairs = zip(op.inputs["Sources"], op.outputs["Grads"])
+            summed.update(grad for name, grad in pairs if _is_state(program, name))
+    gradients = _stage(program, early, frozenset())
+    update = _stage(program, late[:update_count], gradients.writes)
+    rest = _stage(program, late[update_count:], gradients.writes | update.writes)
+    return Stages(gradients, update, rest, tuple(losses), frozenset(summed))
+
+
+def _is_state(program: ProgramDesc, name: str) -> bool:
+    var = program.find_var(name)
+    return var is not None and var.persistable
+
+
+def with_operators(program: ProgramDesc, ops: Sequence[OpDesc]) -> ProgramDesc:
+    """A view of the program whose outermost block has only these operators."""
+    return ProgramDesc([replace(program.blocks[0], ops=list(ops)), *program.blocks[1:]])
+
+
+def _stage(program: ProgramDesc, ops: Sequence[OpDesc], earlier: frozenset[str]) -> Stage:
+    needs: set[str] = set()
+    writes: set[str] = set()
+    for op in ops:
+        for each in _with_body(program, op):
+            needs.update(name for name in each.input_names if name not in writes)
+            writes.update(each.output_names)
+    # A branch or an array write may leave part of an earlier value in place.
+    needs |= writes & earlier
+    declared = program.blocks[0].vars
+    needs = {name for name in needs if name in declared and not declared[name].persistable}
+    return Stage(with_operators(program, ops), frozenset(needs), frozenset(writes))
+
+
+def _trains(op: OpDesc) -> bool:
+    return op.type == "backward" and Role.Loss in op.role
+
+
+def _with_body(program: ProgramDesc, op: OpDesc) -> list[OpDesc]:
+    return [op] if op.sub_block is None else [op, *(each for _, each in program.walk(op.sub_block))]
+
+
+def _names(ops: Collection[OpDesc]) -> tuple[frozenset[str], frozenset[str]]:
+    return (
+        frozenset(name for op in ops for name in op.input_names),
+        frozenset(name for op in ops for name in op.output_names),
+    )
