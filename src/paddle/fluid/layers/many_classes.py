@@ -39,7 +39,7 @@ def nce(
     weight, bias = _class_weights(layer, num_total_classes, param_attr, bias_attr)
     tables = {}
     if sampler == "custom_dist":
-        for slot, table in _alias_tables(custom_dist, num_total_classes).items():
+        for slot, table in alias_tables(custom_dist, num_total_classes).items():
             attr = ParamAttr(initializer=NumpyArrayInitializer(table), trainable=False)
             tables[slot] = layer.create_parameter(attr, table.shape, table.dtype)
     noise = 10 if num_neg_samples is None else int(num_neg_samples)
@@ -68,7 +68,7 @@ def _class_weights(
     return weight, layer.create_parameter(bias_attr, [rows, 1], x.dtype, is_bias=True)
 
 
-def _alias_tables(distribution: Sequence[float] | None, classes: int) -> dict[str, np.ndarray]:
+def alias_tables(distribution: Sequence[float] | None, classes: int) -> dict[str, np.ndarray]:
     """Walker's tables: each rare class shares its slot with one common class, its alias."""
     chances = np.asarray(() if distribution is None else distribution, dtype=np.float64)
     if chances.shape != (classes,) or not (chances >= 0).all():
