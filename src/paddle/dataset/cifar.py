@@ -47,6 +47,14 @@ def fetch() -> None:
     _cifar100()
 
 
+def convert(path: str) -> None:
+    """Write the samples into a folder, for `reader.creator.recordio`."""
+    common.convert(path, train100(), 1000, "cifar_train100")
+    common.convert(path, test100(), 1000, "cifar_test100")
+    common.convert(path, train10(), 1000, "cifar_train10")
+    common.convert(path, test10(), 1000, "cifar_test10")
+
+
 def reader_creator(filename: str, sub_name: str, cycle: bool = False) -> Reader:
     """Read the archive's pickled batches that have `sub_name` in their names."""
 

@@ -69,6 +69,15 @@ def fetch_all() -> None:
             fetch()
 
 
+def fetch_all_recordio(path: str) -> None:
+    """Convert, each into a folder of its name, the data sets that need no arguments for that."""
+    package = importlib.import_module("paddle.dataset")
+    for name in package.__all__:
+        if name != "wmt16" and (write := getattr(getattr(package, name), "convert", None)):
+            must_mkdirs(folder := os.path.join(path, name))
+            write(folder)
+
+
 def split(
     reader: Reader,
     line_count: int,

@@ -56,6 +56,12 @@ def fetch() -> None:
     get_embedding()
 
 
+def convert(path: str) -> None:
+    """Write files for `reader.creator.recordio`, under the misspelt names that v2 gave them."""
+    common.convert(path, test(), 1000, "conl105_train")
+    common.convert(path, test(), 1000, "conl105_test")
+
+
 def _dictionary_files() -> list[str]:
     sources = (WORDDICT_URL, WORDDICT_MD5), (VERBDICT_URL, VERBDICT_MD5), (TRGDICT_URL, TRGDICT_MD5)
     return [common.download(url, "conll05st", md5) for url, md5 in sources]

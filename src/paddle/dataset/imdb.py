@@ -40,6 +40,13 @@ def fetch() -> str:
     return common.download(URL, "imdb", MD5)
 
 
+def convert(path: str) -> None:
+    """Write the samples into a folder, for `reader.creator.recordio`."""
+    words = word_dict()
+    common.convert(path, train(words), 1000, "imdb_train")
+    common.convert(path, test(words), 1000, "imdb_test")
+
+
 def build_dict(pattern: re.Pattern[str], cutoff: int) -> WordIds:
     """Like `word_dict`, for the files whose names match `pattern`."""
     return frequent_words(Counter(itertools.chain.from_iterable(tokenize(pattern))), cutoff)

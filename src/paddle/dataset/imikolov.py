@@ -51,6 +51,13 @@ def fetch() -> str:
     return common.download(URL, "imikolov", MD5)
 
 
+def convert(path: str) -> None:
+    """Write the samples into a folder, for `reader.creator.recordio`."""
+    words = build_dict()
+    common.convert(path, train(words, 5), 1000, "imikolov_train")
+    common.convert(path, test(words, 5), 1000, "imikolov_test")
+
+
 def word_count(
     f: Iterable[str | bytes], word_freq: MutableMapping[str, int] | None = None
 ) -> MutableMapping[str, int]:

@@ -42,6 +42,12 @@ def fetch() -> None:
     test()
 
 
+def convert(path: str) -> None:
+    """Write files for `reader.creator.recordio`, under the misspelt names that v2 gave them."""
+    common.convert(path, train(), 1000, "minist_train")
+    common.convert(path, test(), 1000, "minist_test")
+
+
 def reader_creator(image_filename: str, label_filename: str, buffer_size: int) -> Reader:
     """Read a pair of gzipped IDX files, scaling `buffer_size` images at a time."""
     if buffer_size < 1:

@@ -125,6 +125,12 @@ def fetch() -> str:
     return common.download(URL, "movielens", MD5)
 
 
+def convert(path: str) -> None:
+    """Write the samples into a folder, for `reader.creator.recordio`."""
+    common.convert(path, train(), 1000, "movielens_train")
+    common.convert(path, test(), 1000, "movielens_test")
+
+
 def unittest() -> None:
     """Read everything, and print the index of the last training and test sample."""
     print(*(sum(1 for _ in reader()) - 1 for reader in (train(), test())))

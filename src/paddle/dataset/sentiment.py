@@ -43,6 +43,12 @@ def fetch() -> str:
     return common.download(URL, "corpora", MD5, "movie_reviews.zip")
 
 
+def convert(path: str) -> None:
+    """Write the samples into a folder, for `reader.creator.recordio`."""
+    common.convert(path, train, 1000, "sentiment_train")
+    common.convert(path, test, 1000, "sentiment_test")
+
+
 download_data_if_not_yet = fetch
 
 

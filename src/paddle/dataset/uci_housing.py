@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,8 @@ __all__ = ["test", "train"]
 
 URL = "http://paddlemodels.bj.bcebos.com/uci_housing/housing.data"
 MD5 = "d4accdce7a25600298819f8e28e8d593"
+URL_V2_MODEL = "https://github.com/PaddlePaddle/book/raw/develop/01.fit_a_line/fit_a_line.tar"
+MD5_V2_MODEL = "52fc3da8ef3937822fcdd87ee05c0c9b"
 FLUID_URL_MODEL = (
     "https://github.com/PaddlePaddle/book/raw/develop/01.fit_a_line/fluid/fit_a_line.fluid.tar"
 )
@@ -46,6 +49,20 @@ def predict_reader() -> tuple[np.ndarray]:
 def fetch() -> str:
     """Download the table."""
     return common.download(URL, "uci_housing", MD5)
+
+
+def convert(path: str) -> None:
+    """Write files for `reader.creator.recordio`, under the misspelt names that v2 gave them."""
+    common.convert(path, train(), 1000, "uci_housing_train")
+    common.convert(path, test(), 1000, "uci_houseing_test")
+
+
+def model() -> Any:
+    """The `paddle.v2` parameters of a trained linear model."""
+    from paddle.v2.parameters import Parameters
+
+    with open(common.download(URL_V2_MODEL, "fit_a_line.tar", MD5_V2_MODEL), "rb") as file:
+        return Parameters.from_tar(file)
 
 
 def fluid_model() -> str:

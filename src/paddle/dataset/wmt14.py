@@ -3,6 +3,7 @@
 A sample is the ids of (`<s>` source `<e>`, `<s>` target, target `<e>`).
 """
 
+import gzip
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,6 +18,7 @@ URL_TRAIN = "http://paddlemodels.bj.bcebos.com/wmt/wmt14.tgz"
 MD5_TRAIN = "0791583d57d5beb693b9414c5b36798c"
 URL_MODEL = "http://paddlemodels.bj.bcebos.com/wmt%2Fwmt14.tgz"
 MD5_MODEL = "0cb4a5366189b6acba876491c8724fa3"
+URL_V2_MODEL = "http://paddlepaddle.bj.bcebos.com/demo/wmt_14/wmt14_model.tar.gz"
 
 START, END, UNK = "<s>", "<e>", "<unk>"
 UNK_IDX = 2
@@ -49,6 +51,20 @@ def fetch() -> None:
     """Download the sentences, and a model that `paddle.v2` trained on them."""
     _archive()
     common.download(URL_MODEL, "wmt14", MD5_MODEL)
+
+
+def convert(path: str) -> None:
+    """Write the samples into a folder, for `reader.creator.recordio`."""
+    common.convert(path, train(30000), 1000, "wmt14_train")
+    common.convert(path, test(30000), 1000, "wmt14_test")
+
+
+def model() -> Any:
+    """The `paddle.v2` parameters of a trained translator."""
+    from paddle.v2.parameters import Parameters
+
+    with gzip.open(common.download(URL_V2_MODEL, "wmt14", MD5_MODEL)) as file:
+        return Parameters.from_tar(file)
 
 
 def reader_creator(tar_file: str, file_name: str, dict_size: int) -> Reader:

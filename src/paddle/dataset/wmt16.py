@@ -52,6 +52,14 @@ def fetch() -> str:
     return common.download(DATA_URL, "wmt16", DATA_MD5, "wmt16.tar.gz")
 
 
+def convert(path: str, src_dict_size: int, trg_dict_size: int, src_lang: str) -> None:
+    """Write the samples into a folder, for `reader.creator.recordio`."""
+    sizes = src_dict_size, trg_dict_size, src_lang
+    common.convert(path, train(*sizes), 1000, "wmt16_train")
+    common.convert(path, test(*sizes), 1000, "wmt16_test")
+    common.convert(path, validation(*sizes), 1000, "wmt16_validation")
+
+
 def reader_creator(
     tar_file: str, file_name: str, src_dict_size: int, trg_dict_size: int, src_lang: str
 ) -> Reader:
