@@ -1,0 +1,49 @@
+"""The layer and trainer API that came before Fluid. Its networks run as Fluid programs."""
+
+import importlib
+import sys
+from types import ModuleType
+
+from paddle import dataset, reader
+from paddle.batch import batch
+from paddle.dataset import image
+from paddle.v2 import (
+    activation,
+    attr,
+    config_base,
+    data_feeder,
+    data_type,
+    evaluator,
+    event,
+    inference,
+    layer,
+    minibatch,
+    networks,
+    op,
+    optimizer,
+    parameters,
+    plot,
+    pooling,
+    topology,
+    trainer,
+)
+from paddle.v2.inference import infer
+from paddle.v2.settings import init
+
+
+def _share(alias: str, module: ModuleType) -> None:
+    """Let `import paddle.v2.alias` find a module of Fluid's, and the modules inside it."""
+    for name, loaded in list(sys.modules.items()):
+        if f"{name}.".startswith(f"{module.__name__}."):
+            sys.modules[f"{__name__}.{alias}{name.removeprefix(module.__name__)}"] = loaded
+
+
+_share("dataset", dataset)
+_share("image", image)
+_share("reader", reader)
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "fluid":
+        return importlib.import_module(f"{__name__}.fluid")
+    raise AttributeError(f"refluid does not offer paddle.v2.{name}")

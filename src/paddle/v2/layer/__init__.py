@@ -1,0 +1,17 @@
+"""The layers. Each call adds a node to the graph, and returns it for other layers to take."""
+
+from paddle.v2.absent import not_offered
+from paddle.v2.config_base import LayerOutput
+from paddle.v2.layer.arithmetic import *
+from paddle.v2.layer.basic import *
+from paddle.v2.layer.costs import *
+from paddle.v2.layer.detection import *
+from paddle.v2.layer.generation import *
+from paddle.v2.layer.groups import *
+from paddle.v2.layer.images import *
+from paddle.v2.layer.projections import *
+from paddle.v2.layer.recurrences import *
+from paddle.v2.layer.sequences import *
+from paddle.v2.layer.structured import *
+
+__getattr__ = not_offered(__name__)

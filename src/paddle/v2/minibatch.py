@@ -1,0 +1,5 @@
+"""Grouping a reader's samples into batches."""
+
+from paddle.batch import batch
+
+__all__ = ["batch"]

@@ -1,0 +1,5 @@
+"""Curves of costs."""
+
+from paddle.utils.plot import Ploter
+
+__all__ = ["Ploter"]
