@@ -4,7 +4,6 @@ Each measurement runs in a process of its own. `scaling.py one_operator 0` runs 
 """
 
 import json
-import resource
 import subprocess
 import sys
 import time
@@ -19,8 +18,8 @@ PLACE = fluid.CPUPlace()
 WIDTH = 64
 
 
-def resident_mb():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
+def resident_mb(field="VmRSS"):
+    return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
 
 
 def words(lengths, vocabulary=1000):
@@ -106,13 +105,13 @@ GROWTH = {
 
 def measure(step, feed):
     """The best time of a step in two seconds, and how far the steps raise resident memory."""
+    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
     before, times = resident_mb(), []
     while sum(times) < 2 or len(times) < 4:
         start = time.perf_counter()
         step(feed)
         times.append(time.perf_counter() - start)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    return {"ms": 1000 * min(times), "mb": peak - before}
+    return {"ms": 1000 * min(times), "mb": resident_mb("VmHWM") - before}
 
 
 def in_own_process(build, size):

@@ -59,6 +59,7 @@ def optimised_graph(
     return graph
 
 
+_INITIALIZERS = ("fill_constant", "gaussian_random", "truncated_gaussian_random", "uniform_random")
 _FROZEN_STATE = {"pack_weights", "share_loop_weights", "hoist_constants"}
 
 
@@ -81,6 +82,9 @@ class Plan:
         self.state = [name for name, value in graph.state.items() if used[value]]
         self.updated = [value.name for node in graph.nodes for value in node.updates]
         self.written = list(graph.writes)
+        # What an initializer makes is referred to by nothing else, so a cell can keep it uncopied.
+        made = {node.output for node in graph.nodes if node.type in _INITIALIZERS}
+        self.fresh = {name for name, v in graph.writes.items() if v in made and used[v] == 1}
         # State that only a branch or a loop carries may be missing from the scope.
         needed = early.union(graph.fetches, *(values_in(node.inputs) for node in graph.walk()))
         self.required_state = [name for name, value in graph.state.items() if value in needed]

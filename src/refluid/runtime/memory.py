@@ -7,13 +7,32 @@ from functools import cache
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's codes
 _KEPT_BYTES, _LARGEST_KEPT_BLOCK = 512 * 2**20, 32 * 2**20
+# A batch is out of the ordinary if it has this many values, and so many times more than another.
+_LARGE_BATCH, _UNUSUAL_RATIO = 10_000, 8
 
 
 @cache
-def keep_freed_memory() -> None:
-    """Raise glibc's thresholds for returning memory, unless the user has tuned them."""
+def _glibc() -> ctypes.CDLL | None:
+    """The C library with its thresholds raised, unless it is another or the user has tuned it."""
     tuned = {"MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_", "GLIBC_TUNABLES"}
-    if platform.libc_ver()[0] == "glibc" and tuned.isdisjoint(os.environ):
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_MMAP_THRESHOLD, _LARGEST_KEPT_BLOCK)
-        mallopt(_TRIM_THRESHOLD, _KEPT_BYTES)
+    if platform.libc_ver()[0] != "glibc" or not tuned.isdisjoint(os.environ):
+        return None
+    library = ctypes.CDLL(None)
+    library.mallopt(_MMAP_THRESHOLD, _LARGEST_KEPT_BLOCK)
+    library.mallopt(_TRIM_THRESHOLD, _KEPT_BYTES)
+    return library
+
+
+class MemoryKeeper:
+    """Watches the sizes of a plan's batches, and gives back what only a huge one needed."""
+
+    def __init__(self) -> None:
+        self._library = _glibc()
+        self._largest = 0
+
+    def after_batch(self, size: int) -> None:
+        smaller, larger = sorted((size, self._largest))
+        unusual = larger >= _LARGE_BATCH and larger > _UNUSUAL_RATIO * smaller
+        self._largest = size if unusual else larger
+        if unusual and self._library:
+            self._library.malloc_trim(0)

@@ -14,7 +14,7 @@ from refluid.ops import Ragged, TensorArray
 from refluid.runtime import settings
 from refluid.runtime.feeds import fed_value
 from refluid.runtime.lod_tensor import LoDTensor
-from refluid.runtime.memory import keep_freed_memory
+from refluid.runtime.memory import MemoryKeeper
 from refluid.runtime.scope import Scope
 
 PLANS_A_PROGRAM = 16
@@ -27,7 +27,7 @@ class Runner:
     def __init__(
         self, program: ProgramDesc, feeds: Sequence[str], fetches: Sequence[str], options: Options
     ) -> None:
-        keep_freed_memory()
+        self._memory = MemoryKeeper()
         self.plan = Plan(program, feeds, fetches, options)
         self._device = options.device
         self._feed_vars = [program.blocks[0].vars[name] for name in feeds]
@@ -52,9 +52,14 @@ class Runner:
         finally:
             for name in plan.updated:
                 scope.cell(name).touch()
+        if fed and isinstance(first := fed[0][0], torch.Tensor):
+            self._memory.after_batch(first.numel())
         if plan.written:
-            kept = [(owned(value), lod) for value, lod in results[self._fetch_count :]]
-            for name, held in zip(plan.written, kept):
+            kept = {
+                name: (value if name in plan.fresh else owned(value), lod)
+                for name, (value, lod) in zip(plan.written, results[self._fetch_count :])
+            }
+            for name, held in kept.items():
                 scope.cell(name).hold(*held)
         return results[: self._fetch_count]
 
