@@ -22,6 +22,21 @@ def test_a_fetched_loss_works_as_a_number():
     assert type(pickle.loads(pickle.dumps(loss))) is np.ndarray
 
 
+def test_the_rows_of_a_fetched_column_work_as_numbers():
+    column = run(fluid.data("x", [None, 1]) * 2, x=np.float32([[1], [2.5]]))
+    assert [float(row) for row in column] == [2, 5]
+    assert int((column + 1)[1]) == 6
+    assert isinstance(column.sum(), np.float32)
+    with pytest.raises(TypeError, match=r"shape \[2, 1\] is not one number"):
+        float(column)
+
+
+def test_a_fetched_column_of_ids_indexes_like_any_array():
+    ids = run(layers.assign(fluid.data("x", [None, 1], "int64")), x=np.int64([[2], [0]]))
+    assert np.arange(5, 8)[ids].tolist() == [[7], [5]]
+    assert ["abc"[row] for row in ids] == ["c", "a"]
+
+
 @pytest.mark.parametrize(
     ("given", "message"),
     [

@@ -1,5 +1,6 @@
 """Turns run-time values into what a script gets back."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -12,19 +13,27 @@ from refluid.runtime.lod_tensor import LoDTensor, LoDTensorArray
 
 
 class OneNumber(np.ndarray):
-    """An array of one element that also works as a number, as any did before NumPy 2."""
+    """An array of one element that also works as a number, as any did before NumPy 2.
+
+    A column has this type too, so that its rows do.
+    """
+
+    def _number(self) -> Any:
+        if self.size != 1:
+            raise TypeError(f"an array of shape {list(self.shape)} is not one number")
+        return self.item()
 
     def __float__(self) -> float:
-        return float(self.item())
+        return float(self._number())
 
     def __int__(self) -> int:
-        return int(self.item())
+        return int(self._number())
 
     def __index__(self) -> int:
-        return np.asarray(self).reshape(())[()].__index__()
+        return operator.index(self._number())
 
     def __format__(self, spec: str) -> str:
-        return format(self.item(), spec) if spec else str(self)
+        return format(self._number(), spec) if spec else str(self)
 
     def __repr__(self) -> str:
         return repr(np.asarray(self))
@@ -38,7 +47,7 @@ class OneNumber(np.ndarray):
 
 
 def as_fetched(array: np.ndarray) -> np.ndarray:
-    return array.view(OneNumber) if array.size == 1 else array
+    return array.view(OneNumber) if array.shape[-1:] in ((), (1,)) else array
 
 
 def densified(value: Any) -> Any:
