@@ -1,6 +1,20 @@
 """refluid runs PaddlePaddle Fluid programs unmodified. Programs use it as `import paddle.fluid`."""
 
+from typing import TYPE_CHECKING, Any
+
 from refluid.activation import activate
 
+if TYPE_CHECKING:
+    from refluid.export.torch_module import to_torch
+
 __version__ = "0.1.0"
-__all__ = ["__version__", "activate"]
+__all__ = ["__version__", "activate", "to_torch"]
+
+
+def __getattr__(name: str) -> Any:
+    # Importing torch takes a second, which `refluid run` and `activate` should not pay.
+    if name == "to_torch":
+        from refluid.export.torch_module import to_torch
+
+        return to_torch
+    raise AttributeError(f"module 'refluid' has no attribute {name!r}")

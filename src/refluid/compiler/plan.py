@@ -32,6 +32,8 @@ class Options:
     disabled_passes: frozenset[str] = frozenset()
     # Whether the caller differentiates the fetches, with state and feeds that require grad.
     differentiable: bool = False
+    # The variables that the caller's gradients do not pass.
+    stopped: frozenset[str] = frozenset()
     hooks: tuple[Hook, ...] = ()
 
     def __post_init__(self) -> None:
@@ -45,7 +47,7 @@ def optimised_graph(
     graph = lower(program, feeds, fetches)
     remove_dead_code(graph)
     refuse_unset_reads(graph, program)
-    record_tape(graph, options.differentiable)
+    record_tape(graph, options.differentiable, options.stopped)
     # What is computed once from the state would have no gradient.
     skipped = options.disabled_passes | (_FROZEN_STATE if options.differentiable else set())
     for rewrite in REWRITES:

@@ -19,10 +19,15 @@ class _Request:
     active: set[Value]
 
 
-def record_tape(graph: Graph, fetches_differentiable: bool = False) -> None:
+def record_tape(
+    graph: Graph,
+    fetches_differentiable: bool = False,
+    fetches_stopped: frozenset[str] = frozenset(),
+) -> None:
     """Mark each source, and detach each value where it leaves the path to a target.
 
-    With `fetches_differentiable`, the caller will differentiate the fetches for any input.
+    With `fetches_differentiable`, the caller will differentiate the fetches for any input,
+    though not through the variables `fetches_stopped`.
     """
     backwards = [node for node in graph.walk() if node.type == "backward"]
     if not backwards and not fetches_differentiable:
@@ -36,7 +41,8 @@ def record_tape(graph: Graph, fetches_differentiable: bool = False) -> None:
         requests.append(_Request(node, stopped, active))
     given = [*graph.feeds.values(), *graph.state.values()] if fetches_differentiable else []
     if fetches_differentiable:
-        active = flow.upstream(graph.fetches, ()) & flow.downstream(given, ())
+        active = flow.upstream(graph.fetches, fetches_stopped)
+        active &= flow.downstream(given, fetches_stopped)
         requests.append(_Request(None, frozenset(), active))
 
     tape = _Tape(flow, requests, given)

@@ -1,0 +1,1 @@
+"""A program as ONNX, as safetensors or as a `torch.nn.Module`."""

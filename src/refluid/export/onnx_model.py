@@ -1,0 +1,137 @@
+"""Exports an inference model to ONNX, and checks the result."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+
+from refluid import __version__
+from refluid.compiler.failures import refuse_unset_reads
+from refluid.compiler.graph import Graph
+from refluid.compiler.lowering import lower
+from refluid.compiler.passes.dead_code import remove_dead_code
+from refluid.errors import EnforceNotMet, FeedError, Unsupported, require
+from refluid.export.agreement import greatest_difference
+from refluid.export.converters import CONVERTERS
+from refluid.export.examples import Example, as_feeds, generated_examples
+from refluid.export.translation import LITERALS, Translation, trace
+from refluid.ir.pruning import needed_for
+from refluid.ops import REGISTRY
+from refluid.runtime.inference_model import InferenceModel
+from refluid.runtime.predictor import Predictor
+
+OPSET = 18
+_IR_VERSION = 8
+# Protobuf's limit, less room for the nodes.
+_MOST_WEIGHT_BYTES = 2**31 - 2**25
+
+Run = tuple[Example, list[np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Exported:
+    data: bytes
+    inputs: list[str]
+    outputs: list[str]
+    # How many batches ONNX Runtime agreed on, and how closely.
+    batches: int
+    difference: float
+
+
+def to_onnx(model: InferenceModel, examples: Sequence[Example] = ()) -> Exported:
+    """The model as ONNX, checked on the examples, or on generated inputs if there are none."""
+    require(model.fetches, "the program names no outputs: save it with save_inference_model")
+    program = needed_for(model.program, model.fetches, model.feeds)
+    for name in model.feeds:
+        program.blocks[0].vars.setdefault(name, model.program.blocks[0].vars[name])
+    model = InferenceModel(program, model.feeds, model.fetches, model.tensors)
+    if sum(array.nbytes for array, _ in model.tensors.values()) > _MOST_WEIGHT_BYTES:
+        raise Unsupported("the weights exceed the 2 GB that one ONNX file holds")
+    _refuse_missing_operators(model, examples)
+    translation, runs = _translated(model, examples)
+    _refuse(translation.refused)
+    graph = translation.finished()
+    data = onnx.helper.make_model(
+        graph,
+        opset_imports=[onnx.helper.make_opsetid("", OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="refluid",
+        producer_version=__version__,
+    ).SerializeToString()
+    difference = greatest_difference(data, model.fetches, runs)
+    inputs, outputs = ([port.name for port in ports] for ports in (graph.input, graph.output))
+    return Exported(data, inputs, outputs, len(runs), difference)
+
+
+def _refuse_missing_operators(model: InferenceModel, examples: Sequence[Example]) -> None:
+    known = {*CONVERTERS, *LITERALS, "feed", "fetch"}
+    missing = [op.type for _, op in model.program.walk() if op.type not in known]
+    # A run shows the refused cases of other operators too. But a loop need not end on generated
+    # inputs, and nothing should be printed or called for them.
+    has_effects = any(kind not in REGISTRY or REGISTRY[kind].effect for kind in missing)
+    if missing and len(model.program.blocks) == 1 and not has_effects:
+        with suppress(EnforceNotMet):
+            refused = _translated(model, examples)[0].refused
+            missing += (case for case in refused if case.partition(" ")[0] in known)
+    _refuse(missing)
+
+
+def _refuse(cases: list[str]) -> None:
+    if cases:
+        counted = sorted(Counter(cases).items())
+        listed = ", ".join(f"{case} ({n} times)" if n > 1 else case for case, n in counted)
+        raise Unsupported(f"these operators cannot be exported to ONNX: {listed}")
+
+
+def _translated(
+    model: InferenceModel, examples: Sequence[Example]
+) -> tuple[Translation, list[Run]]:
+    graph = _inference_graph(model)
+    predictor = Predictor(model)
+    runs = [_given_run(predictor, each) for each in examples] or _generated_runs(predictor, graph)
+    state = [predictor.scope.cell(name).held for name in graph.state]
+    fed = ([tensor.held for tensor in as_feeds(example, model.feeds)] for example, _ in runs)
+    traces = [trace(graph, feeds, state) for feeds in fed]
+    weights = {name: array for name, (array, _) in model.tensors.items()}
+    return Translation(graph, weights, traces), runs
+
+
+def _inference_graph(model: InferenceModel) -> Graph:
+    """The program's own operators. No rewrite runs, so none brings in a fused one."""
+    graph = lower(model.program, model.feeds, model.fetches)
+    graph.writes = {name: value for name, value in graph.writes.items() if name in graph.state}
+    remove_dead_code(graph)
+    refuse_unset_reads(graph, model.program)
+    return graph
+
+
+def _run(predictor: Predictor, example: Example) -> Run:
+    feeds = as_feeds(example, predictor.feeds)
+    return example, [np.array(value.numpy()) for value, _ in predictor(feeds)]
+
+
+def _given_run(predictor: Predictor, example: Example) -> Run:
+    try:
+        return _run(predictor, example)
+    except EnforceNotMet as error:
+        raise FeedError(f"the model does not run on the example: {_first_line(error)}") from None
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0]
+
+
+def _generated_runs(predictor: Predictor, graph: Graph) -> list[Run]:
+    """The generated batches that the model takes. It may need larger images, for one."""
+    runs, errors = [], []
+    for example in generated_examples(graph):
+        try:
+            runs.append(_run(predictor, example))
+        except EnforceNotMet as error:
+            errors.append(_first_line(error))
+    if not runs:
+        raise FeedError(f"the model takes no generated input ({errors[0]}): give it an --example")
+    return runs
