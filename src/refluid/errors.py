@@ -20,6 +20,10 @@ class Unsupported(EnforceNotMet, NotImplementedError):
     """Fluid had this feature and refluid does not."""
 
 
+class ClusterError(EnforceNotMet):
+    """The processes of a job cannot go on together."""
+
+
 class EOFException(Exception):
     """A started reader has no more batches."""
 

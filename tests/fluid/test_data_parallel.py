@@ -134,7 +134,7 @@ def test_a_parallel_executor_takes_a_batch_a_place_from_a_reader(monkeypatch):
         executor.run([x.name])
 
 
-@pytest.mark.parametrize("option", ["num_trainers", "sync_batch_norm", "async_mode"])
+@pytest.mark.parametrize("option", ["sync_batch_norm", "async_mode"])
 def test_options_that_would_change_results_are_refused(option):
     layers.batch_norm(fluid.data("x", [None, 1]))
     with pytest.raises(NotImplementedError, match=option):

@@ -58,4 +58,9 @@ from paddle.fluid.lod_tensor import create_lod_tensor, create_random_int_lodtens
 from paddle.fluid.parallel_executor import ParallelExecutor
 from paddle.fluid.param_attr import ParamAttr, WeightNormParamAttr
 from paddle.fluid.places import cpu_places, cuda_places, is_compiled_with_cuda
-from paddle.fluid.transpiler import memory_optimize, release_memory
+from paddle.fluid.transpiler import (
+    DistributeTranspiler,
+    DistributeTranspilerConfig,
+    memory_optimize,
+    release_memory,
+)

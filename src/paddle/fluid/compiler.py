@@ -5,7 +5,7 @@ from typing import Any, Self
 from paddle.fluid.framework import Program, as_list
 from paddle.fluid.places import AnyPlace, cpu_places, cuda_places
 from paddle.fluid.strategies import BuildStrategy, ExecutionStrategy
-from refluid.errors import Unsupported
+from refluid.errors import EnforceNotMet, Unsupported
 from refluid.ir import ProgramDesc
 from refluid.runtime import Scope
 from refluid.runtime.data_parallel import Places
@@ -87,10 +87,16 @@ class CompiledProgram:
 
     def _refuse_options(self, place_count: int) -> None:
         options = self._build_strategy
-        if options.num_trainers > 1:
-            raise Unsupported(f"num_trainers={options.num_trainers}: refluid trains in one process")
-        if place_count > 1 and options.async_mode:
+        job = self._program._job
+        workers = job.workers if job else 1
+        trains = any(op.type == "backward" for op in self._ops)
+        if trains and options.num_trainers not in (1, workers):
+            raise EnforceNotMet(
+                f"num_trainers is {options.num_trainers}, but the program is transpiled for "
+                f"{workers}: give it to DistributeTranspiler.transpile first"
+            )
+        if place_count > 1 and options.async_mode and not job:
             raise Unsupported("async_mode: the places always take each step together")
         learns = any(op.type == "batch_norm" and not op.attrs.get("is_test") for op in self._ops)
-        if place_count > 1 and options.sync_batch_norm and learns:
+        if place_count * workers > 1 and options.sync_batch_norm and learns:
             raise Unsupported("sync_batch_norm: each place normalises its own share of a batch")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,11 @@ from paddle.fluid.framework import Operator, Program, as_list, default_main_prog
 from paddle.fluid.places import AnyPlace, CPUPlace, CUDAPlace, is_compiled_with_cuda
 from paddle.fluid.program_feeds import known_feeds, reads_of, with_batches
 from paddle.fluid.pruned_programs import pruned
-from refluid.compiler import Held
+from refluid.ir import ProgramDesc
 from refluid.runtime import Scope, as_fetched, fetched_array, fetched_tensor, run_program
-from refluid.runtime.data_parallel import Places
+from refluid.runtime.cluster import Job, Worker, serve, worker_of
+from refluid.runtime.cluster.state import state_names
+from refluid.runtime.data_parallel import Places, stages_of
 from refluid.runtime.shares import merged, split_feed
 
 _scope = Scope()
@@ -58,9 +60,13 @@ class Executor:
         if not isinstance(self.place, AnyPlace):
             raise TypeError(f"an Executor takes a place such as CPUPlace(), not {place!r}")
         self._closed = False
+        self._worker: Worker | None = None
 
     def close(self) -> None:
+        """If it trained in a job of several processes, this waits until all have finished."""
         self._closed = True
+        if self._worker:
+            self._worker.leave()
 
     def run(
         self,
@@ -87,26 +93,43 @@ class Executor:
         convert = fetched_array if return_numpy else fetched_tensor
         scope, device = scope or _scope, self.place.device
         prune_to = [*fetches, *target_ops] if use_prune or target_ops else None
+        places: Places | None
         if isinstance(program, CompiledProgram):
             places = program._bind(scope, self.place)
-            if len(places.devices) > 1:
-                shares = _run_on_places(program, places, feed, fetches, prune_to)
-                if return_merged:
-                    return [convert(*merged(name, each)) for name, each in zip(fetches, shares)]
-                return [[convert(*held) for held in each] for each in shares]
             ir, scope, device = program._description(), places.scope, places.devices[0]
-            program = program._program
+            program, average = program._program, program._averages
         elif isinstance(program, Program):
-            ir, return_merged = program.ir, True
+            ir, places, average, return_merged = program.ir, None, True, True
         else:
             raise TypeError(f"Executor.run takes a Program, not {type(program).__name__}")
+        job = program._job
+        if job and job.is_server:
+            serve(job, ir, scope)
+            return []
+        worker = job and self._worker_for(job, ir)
+        if worker or (places and len(places.devices) > 1):
+            places = places or Places(scope, [device])
+            ir, feeds = _shared_out(program, ir, len(places.devices), feed, prune_to)
+            shares = places.run(ir, feeds, fetches, average, worker)
+            if return_merged:
+                return [convert(*merged(name, each)) for name, each in zip(fetches, shares)]
+            return [[convert(*held) for held in each] for each in shares]
         feed = known_feeds(program, feed)
         if prune_to is not None:
             ir, (feed,) = pruned(ir, [feed], prune_to)
         if reads := reads_of(ir):
             (feed,) = with_batches([feed], reads)
         results = [convert(*held) for held in run_program(ir, scope, feed, fetches, device)]
+        if job and program._starts_job:
+            worker_of(job).after_startup(scope, state_names(ir))
         return results if return_merged else [[each] for each in results]
+
+    def _worker_for(self, job: Job, program: ProgramDesc) -> Worker | None:
+        """A program that does not train, such as a clone for testing, runs by itself."""
+        if not stages_of(program).losses:
+            return None
+        self._worker = worker_of(job)
+        return self._worker
 
     def train_from_dataset(
         self,
@@ -123,6 +146,7 @@ class Executor:
         """Run a program once for each batch of a data set, in order, whatever `thread` says.
 
         Every `print_period` batches, the fetches are printed after their labels in `fetch_info`.
+        In a job of several processes, it returns when all workers have finished their pass.
         """
         if dataset is None:
             raise RuntimeError("train_from_dataset and infer_from_dataset need a dataset")
@@ -131,24 +155,34 @@ class Executor:
             raise AssertionError("fetch_info must have a label for each variable in fetch_list")
         program = getattr(program, "_program", program) or default_main_program()
         run = partial(self.run, program, scope=scope)
+        if worker := program._job and self._worker_for(program._job, program.ir):
+            # Even a worker without data starts with the others.
+            worker.prepare(scope or _scope, state_names(program.ir))
         run_pass(run, program, dataset, list(zip(labels, fetches)), print_period, fetch_handler)
+        if worker:
+            worker.wait()
 
-    # The two differed only in what they sent to parameter servers.
-    infer_from_dataset = train_from_dataset
+    @wraps(train_from_dataset, assigned=())
+    def infer_from_dataset(self, program: Any = None, *others: Any, **named: Any) -> None:
+        """The same, except that a program for parameter servers does not train."""
+        program = getattr(program, "_program", program) or default_main_program()
+        if program._job and program._job.servers:
+            program = program.clone(for_test=True)
+        self.train_from_dataset(program, *others, **named)
 
 
-def _run_on_places(
-    compiled: CompiledProgram, places: Places, feed: Any, fetches: list[str], prune_to: Any
-) -> list[list[Held]]:
-    program, ir = compiled._program, compiled._description()
+def _shared_out(
+    program: Program, ir: ProgramDesc, places: int, feed: Any, prune_to: Any
+) -> tuple[ProgramDesc, list[dict[str, Any]]]:
+    """What is to run, and each place's feed."""
     if isinstance(feed, list | tuple):
         feeds = [known_feeds(program, each) for each in feed if each]
     else:
-        feeds = split_feed(ir, known_feeds(program, feed), len(places.devices))
-    feeds = feeds or [{}] * len(places.devices)
+        feeds = split_feed(ir, known_feeds(program, feed), places)
+    feeds = feeds or [{}] * places
     if prune_to is not None:
         ir, feeds = pruned(ir, feeds, prune_to)
-    return places.run(ir, with_batches(feeds, reads_of(ir)), fetches, compiled._averages)
+    return ir, with_batches(feeds, reads_of(ir))
 
 
 def _fetches(fetch_list: Any) -> tuple[list[str], list[Operator]]:

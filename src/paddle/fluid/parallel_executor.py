@@ -6,7 +6,6 @@ from paddle.fluid.compiler import BuildStrategy, CompiledProgram, ExecutionStrat
 from paddle.fluid.executor import Executor, global_scope
 from paddle.fluid.framework import Program, default_main_program
 from paddle.fluid.places import cpu_places, cuda_places
-from refluid.errors import Unsupported
 from refluid.runtime import Scope
 
 __all__ = ["BuildStrategy", "ExecutionStrategy", "ParallelExecutor"]
@@ -28,7 +27,8 @@ class ParallelExecutor:
         scope: Scope | None = None,
     ) -> None:
         if num_trainers > 1:
-            raise Unsupported(f"num_trainers={num_trainers}: refluid trains in one process")
+            build_strategy = build_strategy or BuildStrategy()
+            build_strategy.num_trainers, build_strategy.trainer_id = num_trainers, trainer_id
         if not isinstance(share_vars_from, ParallelExecutor | None):
             raise AssertionError("share_vars_from must be a ParallelExecutor")
         self._places: list[Any] = cuda_places() if use_cuda else cpu_places()

@@ -31,7 +31,6 @@ class BuildStrategy(_Options):
 
     # These are refused where they would change results.
     async_mode = False
-    num_trainers = 1
     sync_batch_norm = False
 
     cache_runtime_context = False
@@ -51,6 +50,7 @@ class BuildStrategy(_Options):
     memory_optimize = None
     mkldnn_enabled_op_types: Any = frozenset()
     nccl_comm_num = 1
+    num_trainers = 1  # Only checked against what the program was transpiled for.
     reduce_strategy = ReduceStrategy.AllReduce
     remove_unnecessary_lock = True
     trainer_id = 0

@@ -9,6 +9,8 @@ import torch
 from refluid.compiler import Held
 from refluid.errors import FeedError
 from refluid.ir import NO_LOD, ProgramDesc, grad_name
+from refluid.runtime.cluster import Worker
+from refluid.runtime.cluster.gradients import Gradients
 from refluid.runtime.feeds import fed_value
 from refluid.runtime.runner import Runner, owned, runner_for
 from refluid.runtime.scope import Scope
@@ -66,15 +68,18 @@ class Places:
         feeds: Sequence[Mapping[str, Any]],
         fetches: Sequence[str],
         average: bool = True,
+        worker: Worker | None = None,
     ) -> list[list[Held]]:
         """Each fetch's value on each place that has a feed. Training needs a feed for all.
 
-        The places' gradients are averaged, or else summed.
+        The places' gradients are averaged, or else summed, and so are those of a job's workers.
         """
-        stages = _stages(program)
+        stages = stages_of(program)
         self._check_feeds(feeds, training=bool(stages.losses))
         places = [self._fed(program, feed, device) for feed, device in zip(feeds, self.devices)]
-        if average:
+        if worker and stages.losses:
+            worker.prepare(self.scope, stages.state)
+        if average and len(places) > 1:
             self._seed(program, stages.losses, places)
         update, rest = stages.update, stages.rest
         from_rest = rest.writes.intersection(fetches)
@@ -83,7 +88,16 @@ class Places:
         needed = update.needs | remaining & stages.summed | remaining - from_update
         self._run_on_each(stages.gradients, places, tuple(places[0]), needed, stages.summed)
         if stages.losses:
-            self._update(stages, places, sorted(from_update))
+            device = self.devices[0]
+            gradients: Gradients = {
+                name: summed([each[name][0] for each in places], device)
+                for name in sorted(stages.summed.intersection(places[0]))
+            }
+            if worker:
+                # Not those that are only fetched, since the workers' fetches may differ.
+                used = {n: g for n, g in gradients.items() if n in update.needs or n in rest.needs}
+                gradients = {**gradients, **worker.combined(used, stages.trained, device, average)}
+            self._update(stages, places, gradients, sorted(from_update))
         if rest.writes:
             self._run_on_each(rest, places, tuple(sorted(rest.needs)), from_rest)
         return [[values[name] for values in places] for name in fetches]
@@ -131,12 +145,12 @@ class Places:
         for replica in self._replicas:
             replica.keep_own(runners[0])
 
-    def _update(self, stages: Stages, places: list[Values], wanted: list[str]) -> None:
+    def _update(
+        self, stages: Stages, places: list[Values], gradients: Gradients, wanted: list[str]
+    ) -> None:
         """Whatever it reads besides gradients, such as a learning rate, is the first place's."""
         device, program = self.devices[0], stages.update.program
-        values = dict(places[0])
-        for name in stages.summed.intersection(values):
-            values[name] = summed([each[name][0] for each in places], device), NO_LOD
+        values = places[0] | {name: (gradient, NO_LOD) for name, gradient in gradients.items()}
         given = tuple(sorted(stages.update.needs | stages.summed.intersection(wanted)))
         runner = runner_for(program, given, tuple(wanted), device)
         results = runner.run_on(self.scope, [values[name] for name in given])
@@ -144,7 +158,7 @@ class Places:
             each.update(zip(wanted, results))
 
 
-def _stages(program: ProgramDesc) -> Stages:
+def stages_of(program: ProgramDesc) -> Stages:
     known = _cuts.get(program)
     if not known or known[0] != program.revision:
         known = _cuts[program] = program.revision, cut(program)

@@ -20,6 +20,8 @@ def split_feed(program: ProgramDesc, feed: Mapping[str, Any], places: int) -> li
 
     A persistable variable that is fed one row, such as a learning rate, goes to every place.
     """
+    if places == 1:
+        return [dict(feed)]
     shares, whole = {}, {}
     for name, given in feed.items():
         var = program.blocks[0].vars[name]
@@ -57,6 +59,8 @@ def _share(tensor: torch.Tensor, lod: LoD, start: int, end: int) -> Ragged:
 
 def merged(name: str, parts: Sequence[Held]) -> Held:
     """The places' values of a fetch, one after another along the first axis."""
+    if len(parts) == 1:
+        return parts[0]
     values, lods = zip(*parts)
     if all(isinstance(value, TensorArray) for value in values):
         if len(set(map(len, values))) > 1:
@@ -79,6 +83,8 @@ def _unmergeable(name: str, found: str) -> EnforceNotMet:
 
 def summed(gradients: Sequence[Any], device: torch.device) -> torch.Tensor | SparseRows:
     """The sum of one parameter's gradients. Sparse ones stay sparse."""
+    if len(gradients) == 1:
+        return gradients[0]
     if isinstance(gradients[0], SparseRows):
         ids = torch.cat([each.ids.to(device) for each in gradients])
         values = torch.cat([each.values.to(device) for each in gradients])

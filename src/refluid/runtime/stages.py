@@ -25,6 +25,9 @@ class Stages:
     losses: tuple[str, ...]
     # The gradients of parameters.
     summed: frozenset[str]
+    # All persistable variables, and those that workers must agree on after each step.
+    state: frozenset[str]
+    trained: frozenset[str]
 
 
 def cut(program: ProgramDesc) -> Stages:
@@ -60,7 +63,10 @@ def cut(program: ProgramDesc) -> Stages:
     gradients = _stage(program, early, frozenset())
     update = _stage(program, late[:update_count], gradients.writes)
     rest = _stage(program, late[update_count:], gradients.writes | update.writes)
-    return Stages(gradients, update, rest, tuple(losses), frozenset(summed))
+    state = frozenset(var.name for var in program.all_vars() if var.persistable)
+    _, scheduled = _names([op for op in early if Role.LRSched in op.role])
+    trained = state & (late_writes | scheduled)
+    return Stages(gradients, update, rest, tuple(losses), frozenset(summed), state, trained)
 
 
 def _is_state(program: ProgramDesc, name: str) -> bool:

@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
+import torch
 
 from paddle.fluid.dataset.files import read_file
 from paddle.fluid.framework import Variable
@@ -13,6 +14,7 @@ from refluid.errors import EnforceNotMet, FeedError, Unsupported, near_match
 from refluid.formats.multi_slot import Column, Slot
 from refluid.ir import NO_LOD, Level, LoD, VarType
 from refluid.runtime import LoDTensor
+from refluid.runtime.cluster.meeting import Team
 
 # A column for each slot.
 Samples = list[Column]
@@ -146,16 +148,23 @@ class InMemoryDataset(DatasetBase):
         self._samples = self._samples and [column.reordered(order) for column in self._samples]
 
     def global_shuffle(self, fleet: Any = None, thread_num: int = 12) -> None:
-        _refuse_fleet(fleet)
+        """Deal the samples out at random among the fleet's workers, and shuffle each share."""
         self.local_shuffle()
+        if worker := fleet and fleet._role_maker._worker():
+            with worker.together() as team:
+                self._samples = _dealt(team, next(self._chunks(), None) or self._no_samples())
+            self.local_shuffle()
+
+    def _no_samples(self) -> Samples:
+        return [Column(np.empty(0, var.dtype.numpy), Level([0])) for var in self._variables]
 
     def release_memory(self) -> None:
         self._samples = None
 
     def get_memory_data_size(self, fleet: Any = None) -> int:
-        """How many samples are loaded."""
-        _refuse_fleet(fleet)
-        return self._samples[0].samples.count if self._samples else 0
+        """How many samples are loaded: here, or by all workers of the fleet."""
+        count = self._samples[0].samples.count if self._samples else 0
+        return sum(fleet._role_maker.all_gather(count)) if fleet else count
 
     get_shuffle_data_size = get_memory_data_size
 
@@ -169,9 +178,15 @@ class InMemoryDataset(DatasetBase):
             yield self._samples
 
 
-def _refuse_fleet(fleet: Any) -> None:
-    if fleet is not None:
-        raise Unsupported("fleet: refluid trains in one process")
+def _dealt(team: Team, samples: Samples) -> Samples:
+    """Deal the samples out evenly among a team, and return those that this member is dealt."""
+    bounds = np.linspace(0, samples[0].samples.count, len(team.ranks) + 1).astype(np.int64)
+    received = []
+    for values, level in samples:
+        lengths = team.deal(torch.tensor(level.lengths), np.diff(bounds).tolist())
+        numbers = team.deal(torch.tensor(values), np.diff(level.offsets[bounds]).tolist())
+        received.append(Column(numbers.numpy(), Level.from_lengths(lengths.numpy())))
+    return received
 
 
 def _without_zeros(column: Column) -> Column:

@@ -15,6 +15,7 @@ from refluid.formats.limits import MAX_BLOCK_NESTING
 from refluid.formats.program import decode_program, program_text
 from refluid.ir import BlockDesc, OpDesc, ProgramDesc, Role
 from refluid.ir.pruning import keeping, needed_for
+from refluid.runtime.cluster import Job
 
 _LOSS_GRADIENT = Role.Backward | Role.Loss
 
@@ -26,6 +27,9 @@ class Program:
         self.current_block_idx = 0
         self._seed = 0
         self._op_role = Role.Forward
+        # The processes that it trains with, and whether it is their startup program.
+        self._job: Job | None = None
+        self._starts_job = False
 
     @classmethod
     def wrapping(cls, description: ProgramDesc, like: Program | None = None) -> Program:
@@ -34,7 +38,7 @@ class Program:
         program.ir, program.blocks = description, []
         program._sync_with_cpp()
         if like:
-            program._seed = like._seed
+            program._seed, program._job = like._seed, like._job
             originals = {var.name: var for var in reversed(list(like.list_vars()))}
             for var in list(program.list_vars()):
                 if var.name in originals:

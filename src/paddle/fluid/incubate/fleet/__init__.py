@@ -1,0 +1,6 @@
+"""Training in several processes: `collective` among workers, or with a `parameter_server`."""
+
+from paddle.distributed.environment import adopt_torchrun
+
+# Scripts read PADDLE_TRAINER_ID and the like as soon as they have imported this.
+adopt_torchrun()

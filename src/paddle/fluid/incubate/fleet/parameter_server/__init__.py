@@ -1,0 +1,1 @@
+"""The fleet of workers and parameter servers."""

@@ -1,0 +1,61 @@
+"""Gives a worker or a server its programs, through DistributeTranspiler."""
+
+from typing import Any
+
+from paddle.fluid import io
+from paddle.fluid.executor import Executor
+from paddle.fluid.framework import Program, Variable
+from paddle.fluid.incubate.fleet.base.fleet_base import Fleet
+from paddle.fluid.incubate.fleet.base.role_maker import PaddleCloudRoleMaker, RoleMakerBase
+from paddle.fluid.incubate.fleet.parameter_server.distribute_transpiler import distributed_strategy
+from paddle.fluid.places import CPUPlace
+from paddle.fluid.transpiler import DistributeTranspiler, DistributeTranspilerConfig
+from refluid.errors import EnforceNotMet
+
+
+class DistributedTranspiler(Fleet):
+    def init_server(self, model_dir: str | None = None) -> None:
+        """Initialise the model, or load what `save_persistables` wrote. Workers start from it."""
+        self._require_server()
+        executor = Executor(CPUPlace())
+        executor.run(self.startup_program)
+        if model_dir:
+            io.load_persistables(executor, model_dir, self.main_program)
+
+    def run_server(self) -> None:
+        """Return when all workers have finished."""
+        self._require_server()
+        Executor(CPUPlace()).run(self.main_program)
+
+    def _require_server(self) -> None:
+        if not self.is_server():
+            raise EnforceNotMet("this process is a worker: check fleet.is_server() first")
+        if self.main_program is None:
+            raise EnforceNotMet("the server has no program: call the optimizer's minimize first")
+
+    def _default_role_maker(self) -> RoleMakerBase:
+        return PaddleCloudRoleMaker()
+
+    def _checked(self, strategy: Any) -> DistributeTranspilerConfig:
+        if isinstance(strategy, distributed_strategy.DistributedStrategy):
+            return strategy.get_program_config()
+        if not isinstance(strategy, DistributeTranspilerConfig | None):
+            raise TypeError(
+                "the strategy must be a DistributeTranspilerConfig or come from StrategyFactory, "
+                f"not {type(strategy)}"
+            )
+        return strategy or DistributeTranspilerConfig()
+
+    def _distribute(self, loss: Variable, startup_program: Program, strategy: Any) -> None:
+        transpiler = DistributeTranspiler(strategy)
+        transpiler.transpile(
+            self.worker_index() if self.is_worker() else 0,
+            loss.block.program,
+            self.server_endpoints(to_string=True),
+            self.worker_num(),
+            startup_program=startup_program,
+        )
+        self.main_program, self.startup_program = loss.block.program, startup_program
+        if self.is_server():
+            endpoint = self.server_endpoints()[self.server_index()]
+            self.main_program, self.startup_program = transpiler.get_pserver_programs(endpoint)
