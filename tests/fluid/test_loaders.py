@@ -97,16 +97,6 @@ def test_py_reader_gives_sequences():
     assert until_the_end(layers.sequence_pool(words, "sum")) == [3, 4]
 
 
-def test_a_decorated_reader_starts_by_itself():
-    reader = layers.create_py_reader_by_data(4, [fluid.data("x", [None, 1])])
-    reader.decorate_tensor_provider(numbers())
-    first = reader.decorated("first", lambda batches: fluid.io.firstn(batches, 2))
-    x = layers.read_file(first)
-    assert until_the_end(x) == [0, 1]
-    fluid.global_scope().find_var("first").get_reader().reset()
-    assert until_the_end(x) == [0, 1]
-
-
 def test_the_readers_own_exception_reaches_the_loop():
     def failing():
         yield from numbers(1)()

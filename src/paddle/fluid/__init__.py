@@ -64,3 +64,9 @@ from paddle.fluid.transpiler import (
     memory_optimize,
     release_memory,
 )
+
+# isort: split
+# The spellings of 2017 and 2018 go on top of everything above.
+from paddle.fluid import legacy
+
+legacy.install()

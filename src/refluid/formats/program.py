@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from refluid.errors import FormatError
 from refluid.formats import limits
 from refluid.formats.limits import quoted
-from refluid.formats.schema import new_message, parse_message
+from refluid.formats.schema import new_message
+from refluid.formats.upgrades import parse_any_program, upgrade
 from refluid.ir import AttrType, BlockDesc, OpDesc, ProgramDesc, Role, VarDesc, VarSpec, VarType
 
 VERSION = 1_008_005
@@ -59,13 +60,16 @@ def decode_program(data: bytes, source: str = "the program") -> ProgramDesc:
     """Read a program and check its structure. `source` names the file in errors."""
     if len(data) > limits.MAX_PROGRAM_BYTES:
         raise FormatError(f"{source} is past a program's limit, {limits.MAX_PROGRAM_BYTES:,} bytes")
-    message = parse_message("ProgramDesc", data, source)
+    message = parse_any_program(data, source)
     try:
-        blocks = [_decode_block(block) for block in message.blocks]
-        _check_blocks(blocks)
+        program = ProgramDesc([_decode_block(block) for block in message.blocks])
+        _check_blocks(program.blocks)
+        upgrade(program, message.HasField("version"))
+        # An upgrade may give a block to an operator.
+        _check_blocks(program.blocks)
     except FormatError as error:
         raise FormatError(f"{source}: {error}") from None
-    return ProgramDesc(blocks)
+    return program
 
 
 def program_text(desc: ProgramDesc | BlockDesc | OpDesc | VarDesc) -> str:

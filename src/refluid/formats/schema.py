@@ -61,6 +61,30 @@ _MESSAGES = {
         "repeated int32 blocks_idx 14",
         "repeated int64 longs 15",
     ],
+    # Until February 2018, programs declared their variables in one of two other ways.
+    "EarlyProgram": ["repeated EarlyBlock blocks 1"],
+    "EarlyBlock": [
+        "required int32 idx 1",
+        "required int32 parent_idx 2",
+        "repeated bytes vars 3",
+        "repeated OpDesc ops 4",
+    ],
+    "VarDesc2017": [
+        "required string name 1",
+        "required int32 kind 2",
+        "optional LoDTensorDesc lod_tensor 3",
+        "optional TensorDesc selected_rows 4",
+        "optional bool persistable 5",
+        "optional LoDTensorDesc tensor_array 6",
+    ],
+    "VarDesc2018": [
+        "required string name 1",
+        "required int32 kind 2",
+        "optional bool persistable 3",
+        "optional LoDTensorDesc lod_tensor 4",
+        "optional TensorDesc selected_rows 5",
+        "optional LoDTensorDesc tensor_array 6",
+    ],
     "ParameterConfig": [
         "required string name 1",
         "required uint64 size 2",

@@ -54,7 +54,12 @@ def read_tensor(file: IO[bytes], source: str, expected: VarSpec | None = None) -
 
 def read_separate(file: IO[bytes], source: str, expected: VarSpec | None = None) -> LoDArray:
     """Read a file that holds one LoDTensor stream and nothing else."""
-    tensor = read_tensor(file, source, expected)
+    start = file.tell()
+    head = file.read(9)
+    file.seek(start)
+    # A description starts with the byte 8, which no count of LoD levels has in that place.
+    read = _read_2017_tensor if head[:4] == bytes(4) and head[8:] == b"\x08" else read_tensor
+    tensor = read(file, source, expected)
     _require_end(Reader(file, source))
     return tensor
 
@@ -160,8 +165,22 @@ def _write_elements(file: IO[bytes], array: np.ndarray) -> None:
     file.write(bytes_of(array))
 
 
+def _read_2017_tensor(file: IO[bytes], source: str, expected: VarSpec | None) -> LoDArray:
+    """In 2017, the LoD came after the elements."""
+    reader = Reader(file, source)
+    spec = _read_description(reader)
+    check_fits(spec, expected, source)
+    return _read_elements(reader, spec), _checked_lod(reader, _read_levels(reader), spec)
+
+
 def _read_header(reader: Reader) -> tuple[VarSpec, LoD]:
     _read_version(reader)
+    levels = _read_levels(reader)
+    spec = _read_description(reader)
+    return spec, _checked_lod(reader, levels, spec)
+
+
+def _read_levels(reader: Reader) -> list[np.ndarray]:
     (level_count,) = reader.unpack("<Q", "the LoD")
     if level_count > limits.MAX_LOD_LEVELS:
         raise reader.error(f"has {level_count} LoD levels; the limit is {limits.MAX_LOD_LEVELS}")
@@ -171,13 +190,16 @@ def _read_header(reader: Reader) -> tuple[VarSpec, LoD]:
         if size % _INT64.itemsize:
             raise reader.error(f"is damaged: a LoD level cannot have {size} bytes")
         levels.append(reader.array((size // _INT64.itemsize,), _INT64, "the LoD"))
-    spec = _read_description(reader)
+    return levels
+
+
+def _checked_lod(reader: Reader, levels: list[np.ndarray], spec: VarSpec) -> LoD:
     try:
         lod = LoD.from_offsets(levels)
         lod.check_rows(spec.shape[0])
     except FeedError as error:
         raise reader.error(f"is damaged: {error}") from None
-    return spec, lod
+    return lod
 
 
 def _read_version(reader: Reader) -> None:

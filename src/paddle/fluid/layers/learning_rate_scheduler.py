@@ -7,6 +7,7 @@ import math
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from paddle.fluid.framework import Variable, default_main_program
 from paddle.fluid.initializer import Constant
@@ -27,6 +28,8 @@ __all__ = [
 ]
 
 Rate = float | Variable
+# A variable that stands in for the shared counter.
+own_step: ContextVar[Variable | None] = ContextVar("own_step", default=None)
 
 
 def autoincreased_step_counter(
@@ -51,7 +54,9 @@ def autoincreased_step_counter(
 
 def _decay_step_counter(begin: int = 0) -> Variable:
     """The schedules' step as a float. The first to ask decides where it begins."""
-    return cast(autoincreased_step_counter("@LR_DECAY_COUNTER@", begin), "float32")
+    return cast(
+        own_step.get() or autoincreased_step_counter("@LR_DECAY_COUNTER@", begin), "float32"
+    )
 
 
 @contextmanager

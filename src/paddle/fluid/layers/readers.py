@@ -1,7 +1,7 @@
 """Reader variables, from which a program takes a batch each time that it runs."""
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -51,14 +51,6 @@ class ReaderVariable(Variable):
 
     decorate_tensor_provider = decorate_batch_generator
     decorate_paddle_reader = decorate_sample_list_generator
-
-    def decorated(self, name: str, decorator: Callable[[Reader], Reader]) -> "ReaderVariable":
-        """A reader variable that starts by itself, and reads what `decorator` makes of this one."""
-        inner, reads = self.ir.source, self.ir.reads
-        source = BatchSource(
-            len(reads), inner.capacity(), decorator(lambda: inner.reader()), automatic=True
-        )
-        return ReaderVariable(name, reads, source)
 
 
 def _with_batch_axis(spec: VarSpec) -> VarSpec:

@@ -42,7 +42,7 @@ def beam_search(
     A prefix that has ended only repeats itself. A source is dropped once its best have all ended.
     """
     require(beam_size > 0, "beam_size must be positive")
-    sources = _rows_by_source(scores, level)
+    sources = rows_by_source(scores, level)
     if not sources.total == pre_ids.numel() == pre_scores.numel():
         raise EnforceNotMet("pre_ids and pre_scores must hold one number for each row of scores")
     require(ids is None or ids.numel() == scores.rows.numel(), "ids and scores differ in size")
@@ -66,7 +66,7 @@ def beam_search(
     )
 
 
-def _rows_by_source(scores: Ragged, level: int) -> Level:
+def rows_by_source(scores: Ragged, level: int) -> Level:
     if not 0 <= level < len(scores.lod):
         raise EnforceNotMet(f"level is {level}, but the LoD of scores has {len(scores.lod)} levels")
     scores.lod.check_rows(scores.rows.shape[0])
@@ -131,15 +131,19 @@ def beam_search_decode(
     return Ragged(words[order], lod), Ragged(values[order], lod)
 
 
+def check_steps(steps: list[Ragged]) -> None:
+    for step in steps:
+        if len(step.lod) != 2 or step.lod[0].count != steps[0].lod[0].count:
+            raise EnforceNotMet("each step needs a LoD of two levels, over the same sources")
+        step.lod.check_rows(step.rows.numel())
+
+
 def _traced(steps: list[Ragged]) -> tuple[Indices, Indices, Indices, Indices]:
     """Each word's sentence and place, then each sentence's source and last word's place.
 
     A place counts through the candidates of all steps.
     """
-    for step in steps:
-        if len(step.lod) != 2 or step.lod[0].count != steps[0].lod[0].count:
-            raise EnforceNotMet("each step needs a LoD of two levels, over the same sources")
-        step.lod.check_rows(step.rows.numel())
+    check_steps(steps)
     starts = Level.from_lengths([step.lod[1].total for step in steps]).offsets
     traced = np.zeros(steps[0].lod[0].count, dtype=bool)
     candidates = source = final = np.empty(0, dtype=np.int64)
