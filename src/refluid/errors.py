@@ -33,7 +33,7 @@ def require(condition: object, message: str) -> None:
         raise EnforceNotMet(message)
 
 
-def near_match(name: str, known: Iterable[str]) -> str:
+def near_match(name: str, known: Iterable[str], likeness: float = 0.6) -> str:
     """A sentence to append to an error about a misspelt name, or nothing."""
-    matches = difflib.get_close_matches(name, list(known), n=1)
+    matches = difflib.get_close_matches(name, list(known), n=1, cutoff=likeness)
     return f" Did you mean {matches[0]!r}?" if matches else ""

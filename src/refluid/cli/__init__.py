@@ -5,11 +5,11 @@ import sys
 from collections.abc import Sequence
 
 from refluid import __version__
-from refluid.cli import export, run
+from refluid.cli import check, export, inspect, run
 from refluid.errors import EnforceNotMet
 
 # Each has `add_arguments` and `main`. Its docstring is its help, and ends with an example.
-COMMANDS = {"run": run, "export": export}
+COMMANDS = {"run": run, "check": check, "inspect": inspect, "export": export}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

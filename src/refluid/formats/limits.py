@@ -36,3 +36,8 @@ def quoted(name: object) -> str:
 def shortened(text: object, length: int = 200) -> str:
     text = str(text)
     return text if len(text) <= length else f"{text[:length]}..."
+
+
+def printable(text: str) -> str:
+    """Text whose line breaks and control characters are escapes, for a terminal or a drawing."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -1,0 +1,136 @@
+"""What a dotted name stands for. The modules, classes and signatures themselves are asked."""
+
+import dis
+import importlib
+import inspect
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from refluid.errors import near_match
+
+# NumPy is here because old scripts use names that it has removed.
+_CHECKED_PACKAGES = ("paddle", "numpy")
+_OUR_PACKAGES = ("paddle", "refluid")
+
+
+@dataclass(frozen=True, eq=False)
+class Known:
+    """A module, class or function, under the name that the script reached it by."""
+
+    name: str
+    value: Any
+    # A method taken from an instance, so that `self` is already given.
+    bound: bool = False
+
+
+@dataclass(frozen=True)
+class Instance:
+    cls: type
+
+
+@dataclass(frozen=True)
+class Lacking:
+    name: str
+    hint: str = ""
+
+
+# None is anything else: nothing is said about it.
+Meaning = Known | Instance | Lacking | None
+
+
+def is_checked(module: str) -> bool:
+    return module.partition(".")[0] in _CHECKED_PACKAGES
+
+
+@cache
+def imported(module: str) -> Meaning:
+    # Some of NumPy's modules are programs, which an import would start.
+    if module.startswith("numpy.") or not is_checked(module):
+        return None
+    try:
+        return Known(module, importlib.import_module(module))
+    except ImportError:
+        return Lacking(module)
+
+
+def attribute(owner: Meaning, name: str) -> Meaning:
+    match owner:
+        case Lacking():
+            return Lacking(f"{owner.name}.{name}")
+        case Instance():
+            return _member(owner.cls, name)
+        case Known(value=value) if inspect.ismodule(value) or inspect.isclass(value):
+            try:
+                found = getattr(value, name)
+            except (AttributeError, ImportError):
+                return Lacking(f"{owner.name}.{name}", near_match(name, exported(owner), 0.85))
+            return Known(f"{owner.name}.{name}", found) if _is_ours(found) else None
+    return None
+
+
+def exported(module: Known) -> list[str]:
+    """The names that `import *` brings."""
+    public = [name for name in vars(module.value) if not name.startswith("_")]
+    return getattr(module.value, "__all__", public)
+
+
+def result_of(callee: Meaning) -> Meaning:
+    """What a call gives, where that is an object of one of our classes."""
+    if not isinstance(callee, Known):
+        return None
+    if inspect.isclass(callee.value):
+        return Instance(callee.value)
+    return _returned_by(callee.value)
+
+
+def _returned_by(function: Any) -> Instance | None:
+    # A decorator, such as contextmanager, may return something else than the annotation says.
+    if not inspect.isfunction(function) or hasattr(function, "__wrapped__"):
+        return None
+    returned = function.__annotations__.get("return")
+    if isinstance(returned, str):
+        returned = vars(sys.modules[function.__module__]).get(returned)
+    return Instance(returned) if inspect.isclass(returned) and _is_ours(returned) else None
+
+
+def _member(cls: type, name: str) -> Meaning:
+    full_name = f"{cls.__name__}.{name}"
+    # The object may be of a subclass, which may add the member or change its signature.
+    owners = [each for each in _family(cls) if hasattr(each, name)]
+    members = [inspect.getattr_static(each, name, None) for each in owners]
+    if cls in owners and all(member is members[0] for member in members):
+        if isinstance(members[0], property):
+            return _returned_by(members[0].fget)
+        return Known(full_name, members[0], bound=True) if inspect.isfunction(members[0]) else None
+    if owners or any(
+        hasattr(each, "__getattr__") or name in _fields(each) for each in _family(cls)
+    ):
+        return None
+    return Lacking(full_name, near_match(name, dir(cls), 0.85))
+
+
+def _family(cls: type) -> Iterator[type]:
+    yield cls
+    for subclass in type.__subclasses__(cls):
+        yield from _family(subclass)
+
+
+@cache
+def _fields(cls: type) -> set[str]:
+    """The attributes that a class declares, or that its methods set."""
+    names = set()
+    for base in cls.__mro__:
+        names.update(inspect.get_annotations(base))
+        for method in filter(inspect.isfunction, vars(base).values()):
+            steps = dis.get_instructions(inspect.unwrap(method))
+            names.update(step.argval for step in steps if step.opname == "STORE_ATTR")
+    return names
+
+
+def _is_ours(value: Any) -> bool:
+    if inspect.ismodule(value):
+        return value.__name__.partition(".")[0] in _OUR_PACKAGES
+    return callable(value) and str(getattr(value, "__module__", "")).startswith(_OUR_PACKAGES)

@@ -1,0 +1,140 @@
+"""Follows an expression back, through aliases and the project's own modules, to what it means.
+
+Order is ignored, so a name has a meaning for each of its bindings. It is lacking only if all are.
+"""
+
+import ast
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+
+from refluid.checking import offered
+from refluid.checking.offered import Instance, Known, Lacking
+from refluid.checking.source import Assignment, Binding, Import, Scope, SourceFile, dotted
+
+UNREADABLE = (SyntaxError, OSError, ValueError, RecursionError, MemoryError)
+_MOST_MEANINGS = 32
+
+
+@dataclass(frozen=True)
+class Local:
+    """One of the project's modules or packages, as a path without `.py`."""
+
+    stem: Path
+
+    @property
+    def file(self) -> Path | None:
+        options = (self.stem / "__init__.py", self.stem.parent / f"{self.stem.name}.py")
+        return next((path for path in options if path.is_file()), None)
+
+    @property
+    def exists(self) -> bool:
+        return bool(self.file) or self.stem.is_dir()
+
+
+Meanings = list[offered.Meaning | Local | str]
+
+
+class Resolver:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._files: dict[Path, SourceFile] = {}
+        self._names: dict[tuple[Scope, str], Meanings] = {}
+
+    def read(self, path: Path) -> SourceFile:
+        if path not in self._files:
+            self._files[path] = SourceFile(path)
+        return self._files[path]
+
+    def expression(self, node: ast.expr, scope: Scope) -> Meanings:
+        match node:
+            case ast.Constant(str(text)):
+                return [text]
+            case ast.Constant(None):
+                return []  # A placeholder, as in `except ImportError: fluid = None`.
+            case ast.Name():
+                return self.name(node.id, scope) or [None]
+            case ast.Attribute():
+                if (text := dotted(node)) and scope.owner_of(text):
+                    return self.name(text, scope) or [None]
+                return self._attribute(self.expression(node.value, scope), node.attr, scope.file)
+            case ast.Call(ast.Name("getattr"), [owner, ast.Constant(str(name))]):
+                return self._attribute(self.expression(owner, scope), name, scope.file)
+            case ast.Call():
+                callees = self.expression(node.func, scope)
+                return [offered.result_of(c) if isinstance(c, Known) else None for c in callees]
+            case ast.IfExp():
+                return self.expression(node.body, scope) + self.expression(node.orelse, scope)
+        return [None]
+
+    def name(self, name: str, scope: Scope) -> Meanings:
+        """Empty for a name that nothing binds."""
+        owner = scope.owner_of(name) or scope.file.top
+        if (owner, name) not in self._names:
+            # This answers a binding that leads back to its own name.
+            self._names[owner, name] = [None] if name in owner.bindings else []
+            if name in owner.bindings:
+                found = [m for each in owner.bindings[name] for m in self._bound(each, owner.file)]
+            else:
+                found = self._from_star_imports(name, owner.file)
+            found = list(dict.fromkeys(found))
+            self._names[owner, name] = found if len(found) <= _MOST_MEANINGS else [None]
+        return self._names[owner, name]
+
+    def imported(self, source: Import, file: SourceFile) -> Meanings:
+        if source.level == 0 and offered.is_checked(source.module):
+            found: Meanings = [offered.imported(source.module)]
+        else:
+            found = [self.local_module(source, file)]
+        return self._attribute(found, source.name, file) if source.name else found
+
+    def local_module(self, source: Import, file: SourceFile) -> Local | None:
+        """Scripts add the folders above them to `sys.path`, so any within the project will do."""
+        if source.level:
+            folders = list(file.path.parents[source.level - 1 : source.level])
+        else:
+            folders = [each for each in file.path.parents if each.is_relative_to(self._root)]
+        options = (Local(folder.joinpath(*source.module.split("."))) for folder in folders)
+        return next((each for each in options if each.exists), None)
+
+    def _bound(self, binding: Binding, file: SourceFile) -> Meanings:
+        match binding:
+            case Assignment(value, scope):
+                return self.expression(value, scope)
+            case Import(module, None, 0) if offered.is_checked(module):
+                # `import a.b as c` takes attributes, and a function may hide a module.
+                package, *parts = module.split(".")
+                return [reduce(offered.attribute, parts, offered.imported(package))]
+            case Import():
+                return self.imported(binding, file)
+        return [None]
+
+    def _from_star_imports(self, name: str, file: SourceFile) -> Meanings:
+        for source in reversed(file.star_imports):
+            match self.imported(source, file):
+                case [Known() as module] if name in offered.exported(module):
+                    return [offered.attribute(module, name)]
+                case [Local() as local] if found := self._defined_in(local, name):
+                    return found
+        return []
+
+    def _defined_in(self, module: Local, name: str) -> Meanings:
+        try:
+            return self.name(name, self.read(path).top) if (path := module.file) else []
+        except UNREADABLE:
+            return []  # That file has a finding of its own.
+
+    def _attribute(self, owners: Meanings, name: str, file: SourceFile) -> Meanings:
+        found: Meanings = []
+        for owner in owners:
+            if isinstance(owner, Local):
+                inner = Local(owner.stem / name)
+                is_module = name.isidentifier() and inner.exists
+                found += [inner] if is_module else self._defined_in(owner, name) or [None]
+            elif isinstance(owner, str):
+                found.append(None)
+            else:
+                meaning = offered.attribute(owner, name)
+                added = isinstance(owner, Instance) and name in file.set_attributes
+                found.append(None if added and isinstance(meaning, Lacking) else meaning)
+        return [each for each in found if not isinstance(each, Lacking)] or found

@@ -1,0 +1,47 @@
+"""Checks the operators of a saved program."""
+
+from collections import defaultdict
+
+from refluid.checking.findings import Finding
+from refluid.errors import EnforceNotMet, Unsupported
+from refluid.ir import OpDesc, ProgramDesc
+from refluid.ops import lookup
+
+# These mark where values enter and leave, and have no definitions.
+_PORTS = ("feed", "fetch", "read")
+
+
+def operator_fault(op_type: str) -> str | None:
+    """Why an operator of this type cannot run, if it cannot."""
+    try:
+        if op_type not in _PORTS:
+            lookup(op_type)
+    except Unsupported as error:
+        return str(error)
+    return None
+
+
+def check_program(program: ProgramDesc, shown: str) -> list[Finding]:
+    """A finding for each fault, however many operators have it."""
+    places = defaultdict(list)
+    for block in program.blocks:
+        for index, op in enumerate(block.ops):
+            if fault := operator_fault(op.type) or _usage_fault(op):
+                places[op.type, fault].append(f"block {block.idx}, operator {index}")
+    findings = []
+    for (op_type, fault), (first, *others) in places.items():
+        more = f" and {len(others)} more" if others else ""
+        findings.append(Finding(shown, None, "operator", op_type, f"{first}{more}: {fault}"))
+    return findings
+
+
+def _usage_fault(op: OpDesc) -> str | None:
+    if op.type in _PORTS:
+        return None
+    definition = lookup(op.type)
+    try:
+        definition.check_input_slots([slot for slot, names in op.inputs.items() if names])
+        definition.decode_attrs(op.attrs)
+    except (EnforceNotMet, TypeError, ValueError) as error:
+        return f"{op.type}: {error}."
+    return None

@@ -1,0 +1,141 @@
+"""Checks the names, calls and operators in one Python file."""
+
+import ast
+import inspect
+from collections.abc import Iterator
+from pathlib import Path
+
+from refluid.checking import python2
+from refluid.checking.findings import Finding, Kind
+from refluid.checking.offered import Known, Lacking
+from refluid.checking.refusals import refusals_of
+from refluid.checking.resolver import UNREADABLE, Local, Meanings, Resolver
+from refluid.checking.saved import operator_fault
+from refluid.checking.source import Import, Use
+from refluid.errors import near_match
+
+# A finding without its place.
+Fault = tuple[Kind, str, str]
+_OPERATOR_METHODS = {"append_op": 0, "prepend_op": 0, "_prepend_op": 0, "_insert_op": 1}
+
+
+def check_script(path: Path, shown: str, resolver: Resolver) -> list[Finding]:
+    try:
+        file = resolver.read(path)
+        faults = {(use.node.lineno, f) for use in file.uses for f in _faults(use, resolver)}
+    except SyntaxError as error:
+        line = error.lineno or None
+        if python2.explains(error):
+            return [Finding(shown, line, *_python2("syntax", "this line's syntax"))]
+        return [Finding(shown, line, "unreadable", shown, f"Python cannot read this: {error.msg}")]
+    except UNREADABLE as error:
+        cause = "it nests too deeply" if isinstance(error, RecursionError | MemoryError) else error
+        return [Finding(shown, None, "unreadable", shown, f"cannot be checked: {cause}")]
+    faults |= {(line, _python2("print", "print >>")) for line in file.print_statements}
+    return sorted(Finding(shown, line, *fault) for line, fault in faults)
+
+
+def imported_files(path: Path, resolver: Resolver) -> Iterator[Path]:
+    """The project's own files that a script imports."""
+    try:
+        file = resolver.read(path)
+    except UNREADABLE:
+        return
+    for source in (each for use in file.uses for each in _imports(use.node)):
+        parts = [*source.module.split("."), source.name or ""]
+        for count in range(1, len(parts) + 1):
+            module = resolver.local_module(
+                Import(".".join(parts[:count]), None, source.level), file
+            )
+            if isinstance(module, Local) and module.file:
+                yield module.file
+
+
+def _imports(node: ast.AST) -> list[Import]:
+    if isinstance(node, ast.ImportFrom):
+        names = (None if alias.name == "*" else alias.name for alias in node.names)
+        return [Import(node.module or "", name, node.level) for name in names]
+    return [Import(alias.name) for alias in node.names] if isinstance(node, ast.Import) else []
+
+
+def _faults(use: Use, resolver: Resolver) -> Iterator[Fault]:
+    node, scope = use.node, use.scope
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        for source in _imports(node):
+            yield from _lacking(resolver.imported(source, scope.file), use)
+            is_old = source.module in python2.MODULES and not (use.guarded or source.level)
+            if is_old and not resolver.local_module(source, scope.file):
+                yield _python2(source.module, source.module, python2.MODULES[source.module])
+        return
+    yield from _lacking(resolver.expression(node, scope), use)
+    if isinstance(node, ast.Call):
+        yield from _call_faults(node, resolver.expression(node.func, scope))
+        yield from _operator_faults(node, use, resolver)
+    elif isinstance(node, ast.Name) and node.id in python2.BUILTINS and not use.guarded:
+        is_defined = resolver.name(node.id, scope)
+        if not is_defined:
+            yield _python2(node.id, node.id, python2.BUILTINS[node.id])
+
+
+def _python2(name: str, subject: str, replacement: str | None = None) -> Fault:
+    advice = f"Use {replacement}." if replacement else python2.ADVICE
+    return "python2", name, f"{subject} is Python 2. {advice}"
+
+
+def _lacking(meanings: Meanings, use: Use) -> Iterator[Fault]:
+    lacking = [each for each in meanings if isinstance(each, Lacking)]
+    for each in lacking if len(lacking) == len(meanings) else ():
+        if not each.name.startswith("numpy."):
+            yield "name", each.name, f"refluid does not offer {each.name}.{each.hint}"
+        elif not use.guarded:
+            yield "numpy", each.name, f"current NumPy has no {each.name}: see docs/migrating.md."
+
+
+def _call_faults(call: ast.Call, callees: Meanings) -> list[Fault]:
+    """A call is at fault only if it fits none of the things that it may be calling."""
+    faults = [list(_misfits(call, each)) if isinstance(each, Known) else [] for each in callees]
+    return faults[0] if faults and all(faults) else []
+
+
+def _misfits(call: ast.Call, callee: Known) -> Iterator[Fault]:
+    name, function = callee.name, callee.value
+    try:
+        signature = inspect.signature(function)
+    except (TypeError, ValueError):
+        return
+    refusals = refusals_of(function.__init__ if inspect.isclass(function) else function)
+    if refusals.always:
+        yield "name", name, f"refluid does not offer {name}."
+        return
+    keywords = {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
+    unknown = [] if takes_any else [key for key in keywords if key not in signature.parameters]
+    for key in unknown:
+        hint = near_match(key, signature.parameters)
+        yield "argument", f"{name}({key}=)", f"{name} takes no argument {key!r}.{hint}"
+    if unknown:
+        return
+    spread = any(isinstance(each, ast.Starred) for each in call.args)
+    positional = [None] * callee.bound + ([] if spread else [*call.args])
+    complete = not spread and len(keywords) == len(call.keywords)
+    try:
+        given = (signature.bind if complete else signature.bind_partial)(*positional, **keywords)
+    except TypeError as error:
+        yield "argument", name, f"this call does not fit {name}: {error}."
+        return
+    for key, truth in refusals.arguments.items():
+        value = given.arguments.get(key)
+        if isinstance(value, ast.Constant) and bool(value.value) == truth:
+            yield "argument", f"{name}({key}=)", f"{name} refuses {key}={value.value!r:.40}."
+
+
+def _operator_faults(call: ast.Call, use: Use, resolver: Resolver) -> Iterator[Fault]:
+    # A block or a helper is mostly a parameter, of unknown class, so the method's name decides.
+    position = _OPERATOR_METHODS.get(getattr(call.func, "attr", ""))
+    if position is None:
+        return
+    named = [keyword.value for keyword in call.keywords if keyword.arg == "type"]
+    for argument in named or call.args[position : position + 1]:
+        for op_type in resolver.expression(argument, use.scope):
+            if isinstance(op_type, str) and (message := operator_fault(op_type)):
+                yield "operator", op_type, message

@@ -1,0 +1,1 @@
+"""Shows a saved model, as text and as a picture."""
