@@ -3,7 +3,6 @@
 import math
 import zlib
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 import torch
@@ -101,17 +100,13 @@ class Layout:
         ]
 
 
-def layout_of(gradients: Gradients, device: torch.device) -> Layout:
-    entries = (
+def entries_of(gradients: Gradients) -> tuple[Entry, ...]:
+    return tuple(
         Entry(name, (each.height, *each.values.shape[1:]), each.values.dtype, True)
         if isinstance(each, SparseRows)
         else Entry(name, each.shape, each.dtype, False)
         for name, each in gradients.items()
     )
-    return _cached_layout(tuple(entries), device)
-
-
-_cached_layout = lru_cache(maxsize=8)(Layout)
 
 
 def message_size(rows: Sequence[Tensor]) -> int:

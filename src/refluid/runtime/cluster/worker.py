@@ -11,14 +11,14 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from enum import IntEnum
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
 
 from refluid.errors import ClusterError
-from refluid.runtime.cluster.gradients import Gradients, layout_of, message_size
+from refluid.runtime.cluster.gradients import Gradients, Layout, entries_of, message_size
 from refluid.runtime.cluster.job import Job
 from refluid.runtime.cluster.meeting import Meeting, Team
 from refluid.runtime.cluster.state import receive_state, send_state
@@ -45,6 +45,7 @@ class Worker:
     def __init__(self, job: Job) -> None:
         self.job = job
         self._meeting = Meeting(job)
+        self._layout = lru_cache(maxsize=8)(Layout)
         self._joined = self._left = False
         self._steps_taken = 0
         # The variables of each scope that the workers have made equal.
@@ -75,7 +76,7 @@ class Worker:
         self, gradients: Gradients, trained: frozenset[str], device: torch.device, average: bool
     ) -> Gradients:
         """The mean, or the sum, of the gradients of all workers that take this step."""
-        layout = layout_of(gradients, device)
+        layout = self._layout(entries_of(gradients), device)
         rows = layout.packed_rows(gradients)
         with self._talking():
             notices = self._round(Aim.STEP, layout.fingerprint, message_size(rows))
