@@ -1,6 +1,43 @@
 import pytest
+import torch
 
 import paddle.fluid as fluid
+from paddle.fluid import places
+from simulated_gpu import simulating
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device",
+        action="append",
+        choices=["cpu", "cuda", "simulated"],
+        help="where the tests that take a device run: by default the CPU, and CUDA if there is any",
+    )
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        usual = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+        metafunc.parametrize("device", metafunc.config.getoption("device") or usual, indirect=True)
+
+
+@pytest.fixture
+def simulated_gpus(monkeypatch):
+    """Makes CUDAPlace(0) and CUDAPlace(1) stand-ins, and gives the list of their waits."""
+    monkeypatch.setattr(places, "GPU_TYPE", "meta")
+    monkeypatch.setattr(places, "get_cuda_device_count", lambda: 2)
+    with simulating() as waits:
+        yield waits
+
+
+@pytest.fixture
+def device(request, monkeypatch):
+    """Moves CPUPlace to the device, so that programs which also run on 1.8.5 need no change."""
+    if request.param == "simulated":
+        request.getfixturevalue("simulated_gpus")
+    if request.param != "cpu":
+        monkeypatch.setattr(fluid.CPUPlace, "device", fluid.CUDAPlace(0).device)
+    return fluid.CPUPlace.device
 
 
 @pytest.fixture(autouse=True)

@@ -20,7 +20,7 @@ ROWS = [
     for table in TABLES
     for case in importlib.import_module(f"tables.{table}").CASES
 ]
-pytestmark = pytest.mark.parametrize("case", ROWS)
+pytestmark = [pytest.mark.parametrize("case", ROWS), pytest.mark.usefixtures("device")]
 
 
 def assert_same(got, want, values=True):

@@ -39,6 +39,24 @@ def test_activate_refuses_once_another_paddle_is_imported(python_with_another_pa
     assert "another paddle is already imported" in done.stderr
 
 
+OLD_NAMES = """
+import collections, numpy as np, paddle
+from PIL import Image
+print(np.ones(1, np.float).dtype, Image.ANTIALIAS.name, isinstance([], collections.Sequence))
+"""
+
+
+def test_only_run_restores_removed_names(python_with_another_paddle, tmp_path, monkeypatch):
+    monkeypatch.delenv("REFLUID_REMOVED_NAMES", raising=False)
+    (tmp_path / "old.py").write_text(OLD_NAMES)
+    run = "-m", "refluid.cli", "run", tmp_path / "old.py"
+    assert python_with_another_paddle(*run).stdout == "float64 LANCZOS True\n"
+    plain = python_with_another_paddle("-c", "import refluid; refluid.activate()" + OLD_NAMES)
+    assert "has no attribute 'float'" in plain.stderr
+    monkeypatch.setenv("REFLUID_REMOVED_NAMES", "0")
+    assert "has no attribute 'float'" in python_with_another_paddle(*run).stderr
+
+
 def test_a_missing_script_is_one_line(capsys):
     assert main(["run", "absent.py"]) == 2
     assert capsys.readouterr().err == "refluid run: there is no file absent.py\n"

@@ -14,11 +14,13 @@ from refluid.export.converters import CONVERTERS
 from refluid.export.converters.table import Converter
 from refluid.export.examples import lengths_name
 from refluid.export.onnx_model import to_onnx
+from refluid.export.translation import BUILT_IN
 from refluid.runtime.checkpoints import stored_tensors
 from refluid.runtime.inference_model import InferenceModel
 
 TABLES = sorted(path.stem for path in (Path(__file__).parents[1] / "tables").glob("*.py"))
-TESTED_IN_NETWORKS = {"crf_decoding"}
+# The last two are what the compiler makes of a StaticRNN.
+TESTED_IN_NETWORKS = {"crf_decoding", "is_empty", "split_steps", "stack_steps"}
 RANDOM = np.random.default_rng(1)
 
 
@@ -48,7 +50,7 @@ def test_every_table_row_gives_its_values_or_is_refused_by_name():
     for case in (c for table in TABLES for c in importlib.import_module(f"tables.{table}").CASES):
         built, inputs = Built(case), {}
         operators = {op.type for _, op in built.program.ir.walk()}
-        if case.random or not operators <= {*CONVERTERS, "assign_value", "fill"}:
+        if case.random or not operators <= {*CONVERTERS, *BUILT_IN}:
             continue
         if not all(np.isfinite(each.array).any() for each in flat(case.outputs).values()):
             continue
@@ -120,6 +122,69 @@ def test_pooling_convolution_attention_and_decoding():
     layers.create_parameter([7, 5], "float32", name="crfw")
     outputs += [emission, layers.crf_decoding(emission, fluid.ParamAttr("crfw"))]
     assert_agrees_on_new_batches(ids, outputs)
+
+
+def test_a_dynamic_rnn_with_attention_over_a_static_input():
+    ids, rows = words()
+    first = layers.fc(layers.sequence_pool(rows, "max"), 6)
+    rnn = layers.DynamicRNN()
+    with rnn.block():
+        row, whole = rnn.step_input(rows), rnn.static_input(rows)
+        state = rnn.memory(init=first, need_reorder=True)
+        scores = layers.fc([whole, layers.sequence_expand_as(state, whole)], 1)
+        weighted = layers.elementwise_mul(whole, layers.sequence_softmax(scores), axis=0)
+        new = layers.fc([row, state, layers.sequence_pool(weighted, "sum")], 6, act="tanh")
+        rnn.update_memory(state, new)
+        rnn.output(new)
+    outputs = [rnn(), layers.sequence_last_step(rnn())]
+    assert "Loop" in kinds(assert_agrees_on_new_batches(ids, outputs))
+
+
+def assert_agrees_on(feed, outputs, batches):
+    exported = to_onnx(model_of([feed], outputs))
+    for batch in batches:
+        wanted = fluid.Executor(fluid.CPUPlace()).run(None, {feed.name: batch}, outputs)
+        for ours, theirs in zip(wanted, run(exported, {feed.name: batch}), strict=True):
+            np.testing.assert_allclose(theirs, ours, rtol=1e-3, atol=1e-4, strict=True)
+
+
+def test_a_static_rnn_has_a_free_batch():
+    x = fluid.data("x", [3, None, 2])
+    rnn = layers.StaticRNN()
+    with rnn.step():
+        row = rnn.step_input(x)
+        state = rnn.memory(shape=[-1, 4], batch_ref=row)
+        new = layers.fc([row, state], 4, act="tanh")
+        rnn.update_memory(state, new)
+        rnn.step_output(new)
+    assert_agrees_on(x, [rnn()], [RANDOM.normal(size=(3, n, 2)).astype("f") for n in (1, 9)])
+
+
+def test_a_loop_and_a_branch_follow_the_data():
+    x = fluid.data("x", [None, 2])
+    (halved,) = layers.while_loop(lambda y: layers.reduce_sum(y) > 1, lambda y: y / 2, [x * 1.0])
+    chosen = layers.cond(layers.shape(x)[0] > 2, lambda: x + 1, lambda: x * 3)
+    batches = [np.full((n, 2), value, "f") for n, value in ((1, 0.1), (9, 500), (0, 0))]
+    assert_agrees_on(x, [halved, chosen, layers.is_empty(x)], batches)
+
+
+def test_a_branch_that_no_example_takes_is_refused():
+    x = fluid.data("x", [None, 2])
+    y = layers.cond(layers.reduce_sum(x) < 0, lambda: x + 1, lambda: x * 3)
+    model = model_of([x], [y])
+    with pytest.raises(Unsupported, match="block runs on none of the examples"):
+        to_onnx(model)
+    exported = to_onnx(model, [{"x": np.full((1, 2), value, "f")} for value in (-1, 1)])
+    assert run(exported, {"x": np.float32([[-5, 2]])})[0].tolist() == [[-4, 3]]
+
+
+def test_an_output_with_new_sequences_comes_with_their_lengths():
+    x = fluid.data("x", [None, 3], lod_level=1)
+    exported = to_onnx(model_of([x], [layers.ctc_greedy_decoder(x, blank=0)]))
+    scores = np.eye(3, dtype="f")[[1, 1, 0, 1, 0, 2]]
+    tokens, lengths = run(exported, {"x": scores, "x_lengths": np.array([4, 1, 1])})
+    assert exported.outputs[1] == f"{exported.outputs[0]}_lengths"
+    assert (tokens.ravel().tolist(), lengths.tolist()) == ([1, 1, 2], [2, 0, 1])
 
 
 def test_crf_decoding_of_a_padded_batch_with_labels():

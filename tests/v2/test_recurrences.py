@@ -214,7 +214,7 @@ def test_a_cost_in_a_step_trains_and_reports_its_evaluator():
 
 def test_mistakes_in_a_step_are_named():
     x = dense("x", 2, 1)
-    with pytest.raises(ValueError, match="no layer 'stat'. Did you mean 'state'"):
+    with pytest.raises(ValueError, match=r"no layer 'stat'\. Did you mean 'state'"):
         layer.recurrent_group(lambda r: layer.fc([r, layer.memory("stat", 2)], 2, name="state"), x)
     with pytest.raises(ValueError, match="belongs in the step function"):
         layer.memory("state", 2)

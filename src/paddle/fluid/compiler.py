@@ -83,7 +83,7 @@ class CompiledProgram:
     def _default_places(self, place: AnyPlace) -> list[Any]:
         if not self._is_data_parallel:
             return [place]
-        return cuda_places() if place.device.type == "cuda" else cpu_places()
+        return cpu_places() if place.device.type == "cpu" else cuda_places()
 
     def _refuse_options(self, place_count: int) -> None:
         options = self._build_strategy

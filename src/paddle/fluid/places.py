@@ -2,11 +2,14 @@
 
 import os
 from collections.abc import Iterable
+from functools import cache
 
 import torch
 
 from refluid.errors import EnforceNotMet
 from refluid.runtime import LoDTensor
+
+GPU_TYPE = "cuda"
 
 
 class _Place:
@@ -39,13 +42,20 @@ class CUDAPlace(_Place):
                 f"CUDAPlace({device_id}) does not exist: PyTorch sees {get_cuda_device_count()} "
                 "GPUs. Use CPUPlace(), or install a CUDA build of PyTorch on a machine with a GPU."
             )
-        self.device = torch.device("cuda", device_id)
+        self.device = torch.device(GPU_TYPE, device_id)
+        _keep_float32()
 
     def get_device_id(self) -> int:
         return self.device.index
 
     def __repr__(self) -> str:
         return f"CUDAPlace({self.device.index})"
+
+
+@cache
+def _keep_float32() -> None:
+    """By default cuDNN rounds to 10 bits. This runs once, so that a script can allow that again."""
+    torch.backends.cudnn.allow_tf32 = False
 
 
 class Place(_Place):
@@ -61,7 +71,7 @@ class Place(_Place):
         return self.device.type == "cpu"
 
     def is_gpu_place(self) -> bool:
-        return self.device.type == "cuda"
+        return self.device.type == GPU_TYPE
 
     def gpu_device_id(self) -> int:
         if not self.is_gpu_place():

@@ -1,6 +1,7 @@
 """The layer and trainer API that came before Fluid. Its networks run as Fluid programs."""
 
 import importlib
+import logging
 import sys
 from types import ModuleType
 
@@ -41,6 +42,10 @@ def _share(alias: str, module: ModuleType) -> None:
 _share("dataset", dataset)
 _share("image", image)
 _share("reader", reader)
+
+# Programs report their progress to this logger, and count on the import to have set it up.
+logging.basicConfig(format="[%(levelname)s %(asctime)s %(filename)s:%(lineno)s] %(message)s")
+logging.getLogger("paddle").setLevel(logging.INFO)
 
 
 def __getattr__(name: str) -> ModuleType:

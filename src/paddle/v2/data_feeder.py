@@ -79,7 +79,9 @@ def _converted(
     if kind.type == DataType.SparseValue:
         columns, entries = zip(*items, strict=True) if items else ((), ())
         return [_integers(columns, kind.dim), _dense(entries, 1, None)], LoD(levels)
-    return [_integers(items, kind.dim)], LoD(levels)
+    # The original never read a range of 1, so programs declare it for positions and the like.
+    limit = 2**31 if kind.dim == 1 and not is_sparse else kind.dim
+    return [_integers(items, limit)], LoD(levels)
 
 
 def _dense(items: Sequence[Any], width: int, frame: tuple[int, int] | None) -> np.ndarray:

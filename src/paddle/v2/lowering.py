@@ -136,7 +136,7 @@ class Lowering:
         return values if agree else [self.rows(each) for each in inputs]
 
     def times(self, layer: Layer, matrix: Variable, squared: bool = False) -> Variable:
-        """A layer times a matrix, perhaps with the values of both squared. Sparse rows stay sparse."""
+        """A layer times a matrix, perhaps with both squared. Sparse rows stay sparse."""
         fields = self.fields[layer]
         if "columns" in fields:
             terms = self.lookup(matrix, fields["columns"])

@@ -13,6 +13,7 @@ from paddle.v2.topology import Topology
 from paddle.v2.weights import Weight
 from refluid.errors import FormatError, near_match
 from refluid.formats import v2_tar
+from refluid.formats.schema import parse_message
 from refluid.kernels import SparseRows
 from refluid.runtime import LoDTensor, Scope
 
@@ -51,6 +52,14 @@ class Parameters:
 
     def __len__(self) -> int:
         return len(self._configs)
+
+    @property
+    def __param_conf__(self) -> dict[str, Any]:
+        """Copies of the ParameterConfig messages, from which programs log the first values."""
+        return {
+            name: parse_message("ParameterConfig", config, name)
+            for name, config in self._configs.items()
+        }
 
     def get_shape(self, key: str) -> tuple[int, ...]:
         self._cell(key)

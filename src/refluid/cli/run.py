@@ -1,5 +1,8 @@
 """Run a script with refluid's `paddle`, even where PaddlePaddle is installed too.
 
+From its `import paddle` on, the script also has names that other libraries have removed, such as
+`np.float` and `Image.ANTIALIAS`. Set REFLUID_REMOVED_NAMES=0 to do without them.
+
 example:
   refluid run train.py --epochs 3
 """
@@ -22,6 +25,7 @@ def main(options: argparse.Namespace) -> int:
     if not options.script.exists():
         raise FileNotFoundError(f"there is no file {options.script}")
     activate()
+    os.environ.setdefault("REFLUID_REMOVED_NAMES", "1")
     command = [sys.executable, "--", str(options.script), *options.arguments]
     if os.name == "posix":
         # The script takes this process's place, so signals and its exit status need no relay.

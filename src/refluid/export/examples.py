@@ -84,7 +84,7 @@ def _shape(spec: VarSpec, rows: int, free_size: int) -> list[int]:
 def _limits(graph: Graph, feed: Value, free_size: int) -> Iterator[int]:
     """The bounds that operators put on an integer input, or on integers made from it."""
     derived = {feed}
-    for node in graph.nodes:
+    for node in graph.walk():
         for slot, value in node.slot_inputs():
             if value not in derived:
                 continue
@@ -102,6 +102,8 @@ def _limit(node: Node, slot: str, free_size: int) -> int:
         return next(iter(node.inputs[0].spec.shape), 0)
     if node.type.startswith("one_hot"):
         return node.attrs["depth"]
+    if node.type == "v2_densify":
+        return node.attrs["width"]
     if node.type == "sequence_mask":
         return steps(node.attrs["maxlen"])
     if node.type in ("crf_decoding", "sequence_unpad") and slot == "Length":

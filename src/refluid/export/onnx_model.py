@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 from refluid import __version__
+from refluid.compiler import CPU, Held
 from refluid.compiler.failures import refuse_unset_reads
 from refluid.compiler.graph import Graph
 from refluid.compiler.lowering import lower
@@ -17,9 +18,12 @@ from refluid.errors import EnforceNotMet, FeedError, Unsupported, require
 from refluid.export.agreement import greatest_difference
 from refluid.export.converters import CONVERTERS
 from refluid.export.examples import Example, as_feeds, generated_examples
-from refluid.export.translation import LITERALS, Translation, trace
+from refluid.export.tracing import Tracer
+from refluid.export.translation import BUILT_IN, Translation
+from refluid.ir import VarType
 from refluid.ir.pruning import needed_for
 from refluid.ops import REGISTRY
+from refluid.runtime.feeds import fed_value
 from refluid.runtime.inference_model import InferenceModel
 from refluid.runtime.predictor import Predictor
 
@@ -28,7 +32,7 @@ _IR_VERSION = 8
 # Protobuf's limit, less room for the nodes.
 _MOST_WEIGHT_BYTES = 2**31 - 2**25
 
-Run = tuple[Example, list[np.ndarray]]
+Run = tuple[Example, list[Held]]
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,9 @@ class Exported:
 def to_onnx(model: InferenceModel, examples: Sequence[Example] = ()) -> Exported:
     """The model as ONNX, checked on the examples, or on generated inputs if there are none."""
     require(model.fetches, "the program names no outputs: save it with save_inference_model")
+    for name in (*model.feeds, *model.fetches):
+        is_array = model.program.blocks[0].vars[name].spec.kind is VarType.LOD_TENSOR_ARRAY
+        require(not is_array, f"{name!r} is a tensor array, which cannot be an input or an output")
     program = needed_for(model.program, model.fetches, model.feeds)
     for name in model.feeds:
         program.blocks[0].vars.setdefault(name, model.program.blocks[0].vars[name])
@@ -61,16 +68,17 @@ def to_onnx(model: InferenceModel, examples: Sequence[Example] = ()) -> Exported
         producer_name="refluid",
         producer_version=__version__,
     ).SerializeToString()
-    difference = greatest_difference(data, model.fetches, runs)
     inputs, outputs = ([port.name for port in ports] for ports in (graph.input, graph.output))
+    wanted = [(example, _arrays(results, translation.output_levels)) for example, results in runs]
+    difference = greatest_difference(data, outputs, wanted)
     return Exported(data, inputs, outputs, len(runs), difference)
 
 
 def _refuse_missing_operators(model: InferenceModel, examples: Sequence[Example]) -> None:
-    known = {*CONVERTERS, *LITERALS, "feed", "fetch"}
+    known = {*CONVERTERS, *BUILT_IN}
     missing = [op.type for _, op in model.program.walk() if op.type not in known]
-    # A run shows the refused cases of other operators too. But a loop need not end on generated
-    # inputs, and nothing should be printed or called for them.
+    # A run shows the refused cases of other operators too. But nothing should be printed or called
+    # for generated inputs, and in a loop one missing operator drags others along.
     has_effects = any(kind not in REGISTRY or REGISTRY[kind].effect for kind in missing)
     if missing and len(model.program.blocks) == 1 and not has_effects:
         with suppress(EnforceNotMet):
@@ -91,12 +99,23 @@ def _translated(
 ) -> tuple[Translation, list[Run]]:
     graph = _inference_graph(model)
     predictor = Predictor(model)
-    runs = [_given_run(predictor, each) for each in examples] or _generated_runs(predictor, graph)
-    state = [predictor.scope.cell(name).held for name in graph.state]
-    fed = ([tensor.held for tensor in as_feeds(example, model.feeds)] for example, _ in runs)
-    traces = [trace(graph, feeds, state) for feeds in fed]
+    tracer = Tracer(graph, [predictor.scope.cell(name).held for name in graph.state])
+    declared = model.program.blocks[0].vars
+    runs, errors = [], []
+    # A model may turn some generated batches down. It may need larger images, for one.
+    for example in examples or generated_examples(graph):
+        feeds = as_feeds(example, model.feeds)
+        try:
+            tracer.run([fed_value(declared[n], x, CPU) for n, x in zip(model.feeds, feeds)])
+            runs.append((example, predictor(feeds)))
+        except EnforceNotMet as error:
+            errors.append(str(error).partition("\n")[0])
+    if errors and examples:
+        raise FeedError(f"the model does not run on the example: {errors[0]}")
+    if not runs:
+        raise FeedError(f"the model takes no generated input ({errors[0]}): give it an --example")
     weights = {name: array for name, (array, _) in model.tensors.items()}
-    return Translation(graph, weights, traces), runs
+    return Translation(graph, weights, tracer), runs
 
 
 def _inference_graph(model: InferenceModel) -> Graph:
@@ -108,30 +127,7 @@ def _inference_graph(model: InferenceModel) -> Graph:
     return graph
 
 
-def _run(predictor: Predictor, example: Example) -> Run:
-    feeds = as_feeds(example, predictor.feeds)
-    return example, [np.array(value.numpy()) for value, _ in predictor(feeds)]
-
-
-def _given_run(predictor: Predictor, example: Example) -> Run:
-    try:
-        return _run(predictor, example)
-    except EnforceNotMet as error:
-        raise FeedError(f"the model does not run on the example: {_first_line(error)}") from None
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0]
-
-
-def _generated_runs(predictor: Predictor, graph: Graph) -> list[Run]:
-    """The generated batches that the model takes. It may need larger images, for one."""
-    runs, errors = [], []
-    for example in generated_examples(graph):
-        try:
-            runs.append(_run(predictor, example))
-        except EnforceNotMet as error:
-            errors.append(_first_line(error))
-    if not runs:
-        raise FeedError(f"the model takes no generated input ({errors[0]}): give it an --example")
-    return runs
+def _arrays(results: Sequence[Held], levels: Sequence[tuple[int, int]]) -> list[np.ndarray]:
+    """refluid's results as the ONNX model's outputs."""
+    lengths = (results[position][1][-1 - depth].lengths for position, depth in levels)
+    return [*(value.numpy() for value, _ in results), *lengths]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,9 +17,10 @@ if TYPE_CHECKING:
 # As the end of a slice, it means the end of the axis.
 END = 2**63 - 1
 _RESULT_TYPES: dict[str, DTypeLike] = {
-    **dict.fromkeys(("ArgMax", "ArgMin", "NonZero", "Shape"), np.int64),
+    **dict.fromkeys(("ArgMax", "ArgMin", "NonZero", "SequenceLength", "Shape"), np.int64),
     **dict.fromkeys(("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"), np.bool_),
 }
+_GIVE_LISTS = ("SequenceConstruct", "SequenceErase", "SequenceInsert", "SplitToSequence")
 
 
 class Builder:
@@ -62,24 +64,74 @@ class Builder:
         outputs = [self.symbol(kind.lower(), dtype) for dtype in dtypes]
         names = [each.name if each else "" for each in inputs]
         # ONNX Runtime crashes on some nodes whose last input is listed as absent.
-        while not names[-1]:
+        while names and not names[-1]:
             names.pop()
         self.nodes.append(helper.make_node(kind, names, [each.name for each in outputs], **attrs))
         return outputs
+
+    def empty_list(self, dtype: DTypeLike) -> Symbol:
+        return replace(self.node("SequenceEmpty", [], [dtype], dtype=_code(dtype))[0], is_list=True)
+
+    @contextmanager
+    def writing_to(self, nodes: list[NodeProto]) -> Iterator[None]:
+        """Append to the nodes of another graph, inside or around this one."""
+        outer, self.nodes = self.nodes, nodes
+        try:
+            yield
+        finally:
+            self.nodes = outer
+
+    def _like(self, model: Symbol) -> Symbol:
+        return replace(self.symbol("carried", model.dtype), is_list=model.is_list)
+
+    def _body(
+        self, build: Callable[..., Sequence[Symbol]], inputs: Sequence[Symbol] = ()
+    ) -> tuple[GraphProto, list[Symbol]]:
+        """An inner graph of what `build` makes of inputs like these, and its outputs."""
+        given = list(map(self._like, inputs))
+        with self.writing_to([]):
+            results = [replace(x.op("Identity"), is_list=x.is_list) for x in build(*given)]
+            body = helper.make_graph(self.nodes, "body", _declared(given), _declared(results))
+        return body, results
+
+    def _control(
+        self, kind: str, inputs: Sequence[Symbol | None], like: Sequence[Symbol], **attrs: Any
+    ) -> list[Symbol]:
+        outputs = self.node(kind, inputs, [each.dtype for each in like], **attrs)
+        return [replace(out, is_list=each.is_list) for out, each in zip(outputs, like)]
 
     def scan(
         self, step: Callable[..., list[Symbol]], steps: Symbol, states: Sequence[Symbol]
     ) -> list[Symbol]:
         """Run `step(item, *states)` along the first axis, and stack each of the states it gives."""
-        outer, self.nodes = self.nodes, []
-        *before, item = given = [self.symbol("step", each.dtype) for each in (*states, steps)]
-        after = step(item, *before)
-        results = [each.op("Identity") for each in (*after, *after)]
-        body = helper.make_graph(self.nodes, "step", _declared(given), _declared(results))
-        self.nodes = outer
-        dtypes = [each.dtype for each in results]
-        outputs = self.node("Scan", [*states, steps], dtypes, body=body, num_scan_inputs=1)
-        return outputs[len(states) :]
+        inputs = [*states, steps]
+        body, results = self._body(lambda *given: step(given[-1], *given[:-1]) * 2, inputs)
+        return self._control("Scan", inputs, results, body=body, num_scan_inputs=1)[len(states) :]
+
+    def loop(
+        self, turn: Callable[..., list[Symbol]], states: Sequence[Symbol], deciding: int
+    ) -> list[Symbol]:
+        """Replace the states with `turn(*states)` while the one at `deciding` is true."""
+
+        def build(_number: Symbol, _going: Symbol, *before: Symbol) -> list[Symbol]:
+            after = turn(*before)
+            return [_truth(after[deciding]), *after]
+
+        going = _truth(states[deciding])
+        body, _ = self._body(build, [self.symbol("turn", "int64"), going, *states])
+        for scalar in body.input[:2]:
+            scalar.type.tensor_type.shape.SetInParent()
+        return self._control("Loop", [None, going, *states], states, body=body)
+
+    def branch(
+        self,
+        condition: Symbol,
+        then: Callable[[], Sequence[Symbol]],
+        otherwise: Callable[[], Sequence[Symbol]],
+    ) -> list[Symbol]:
+        (first, results), (second, _) = self._body(then), self._body(otherwise)
+        ways = {"then_branch": first, "else_branch": second}
+        return self._control("If", [_truth(condition)], results, **ways)
 
     def graph(self, inputs: list[ValueInfoProto], outputs: list[ValueInfoProto]) -> GraphProto:
         """The graph, without what its outputs do not need."""
@@ -87,8 +139,7 @@ class Builder:
         for node in reversed(self.nodes):
             if needed.intersection(node.output):
                 nodes.append(node)
-                inner = (each for attribute in node.attribute for each in attribute.g.node)
-                needed.update(node.input, *(each.input for each in inner))
+                needed.update(_reads(node))
         constants = [
             numpy_helper.from_array(array, name)
             for name, array in self.constants.items()
@@ -107,6 +158,8 @@ class Symbol:
     # Known for constants and for the program's variables, with -1 for a free size.
     shape: tuple[int, ...] = ()
     lod: tuple[Sequences, ...] = ()
+    # Whether it is an ONNX sequence of such tensors.
+    is_list: bool = False
     # If it is `rows @ weight + bias`: these three, which a recurrence can take over.
     affine: tuple[Symbol, Symbol, Symbol | None] | None = None
 
@@ -120,12 +173,15 @@ class Symbol:
         return self.builder.constants.get(self.name)
 
     def declaration(self, shape: Sequence[int | str | None] | None = None) -> ValueInfoProto:
+        if self.is_list:
+            return helper.make_tensor_sequence_value_info(self.name, _code(self.dtype), shape)
         return helper.make_tensor_value_info(self.name, _code(self.dtype), shape)
 
     def op(self, kind: str, *others: Any, **attrs: Any) -> Symbol:
         """A node with this as its first input. A number takes its type, and a list is int64."""
         inputs = [self, *map(self._operand, others)]
-        return self.builder.node(kind, inputs, [_RESULT_TYPES.get(kind, self.dtype)], **attrs)[0]
+        (out,) = self.builder.node(kind, inputs, [_RESULT_TYPES.get(kind, self.dtype)], **attrs)
+        return replace(out, is_list=kind in _GIVE_LISTS)
 
     def _operand(self, given: Any) -> Any:
         if given is None or isinstance(given, Symbol):
@@ -210,3 +266,14 @@ def _code(dtype: DTypeLike) -> int:
 
 def _declared(symbols: Iterable[Symbol]) -> list[ValueInfoProto]:
     return [symbol.declaration() for symbol in symbols]
+
+
+def _truth(condition: Symbol) -> Symbol:
+    return condition.cast(bool).reshape()
+
+
+def _reads(node: NodeProto) -> Iterator[str]:
+    yield from node.input
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from _reads(inner)

@@ -4,93 +4,74 @@ Saved models misstate many types and shapes, so these come from runs of the grap
 way that LoD travels: a level that an operator passes on is the same object after it.
 """
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import torch
 from onnx import GraphProto, ValueInfoProto
 
-from refluid.compiler import CPU, Held
-from refluid.compiler.codegen import generate
-from refluid.compiler.graph import Graph, Node, Value, mapped, values_in
+from refluid.compiler import CPU
+from refluid.compiler.graph import Body, Carry, Graph, Node, Value, mapped, values_in
 from refluid.errors import Unsupported, require
 from refluid.export.converters import CONVERTERS
 from refluid.export.converters.table import refuse_if
 from refluid.export.examples import lengths_name
-from refluid.export.sequences import Sequences
+from refluid.export.sequences import LostSequences, Sequences
 from refluid.export.symbols import Builder, Symbol
-from refluid.ir import LoD
-from refluid.ops.values import VAR_TYPES
+from refluid.export.tracing import Seen, Tracer
 
 # Operators whose attributes are their whole result, which is stored as a constant.
-LITERALS = frozenset({"assign_value", "fill"})
-
-
-class Seen(NamedTuple):
-    """What a value held in one run."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    lod: LoD
-
-
-def trace(graph: Graph, feeds: Sequence[Held], state: Sequence[Held]) -> dict[Value, Seen]:
-    given = [list(graph.feeds.values()), list(graph.state.values())]
-    values = [*given[0], *given[1], *(value for node in graph.nodes for value in node.results())]
-    results = generate(given, graph.nodes, values, CPU).function(())(feeds, state)
-    return {
-        value: Seen(tuple(held.shape), VAR_TYPES[held.dtype].numpy, lod)
-        for value, (held, lod) in zip(values, results)
-        if isinstance(held, torch.Tensor)
-    }
+_LITERALS = frozenset({"assign_value", "fill"})
+# The operators that need no converter.
+BUILT_IN = _LITERALS | {"while", "conditional_block", "recurrent", "feed", "fetch"}
 
 
 class Translation:
     """Converts every node that it can. `refused` names the others."""
 
-    def __init__(
-        self, graph: Graph, weights: dict[str, np.ndarray], traces: list[dict[Value, Seen]]
-    ) -> None:
+    def __init__(self, graph: Graph, weights: dict[str, np.ndarray], seen: Tracer) -> None:
         self.refused: list[str] = []
+        # The position of a fetch and the depth of its level, for each output that holds lengths.
+        self.output_levels: list[tuple[int, int]] = []
         self._builder = builder = Builder()
-        self._traces = traces
+        self._seen = seen
         self._uses = graph.use_counts()
         self._symbols: dict[Value, Symbol] = {}
-        # By the identity of each level in the first trace.
-        self._levels: dict[int, Sequences] = {}
-        fed = {value: builder.symbol(n, self._dtype(value)) for n, value in graph.feeds.items()}
+        fed = {value: builder.symbol(n, seen[value][0].dtype) for n, value in graph.feeds.items()}
         self._inputs = [port for pair in fed.items() for port in self._feed(*pair)]
-        self._outputs = [(v, builder.symbol(v.name, self._dtype(v))) for v in graph.fetches]
+        self._fed_levels = {level for value in fed for level in self._symbols[value].lod}
+        self._outputs = [(value, builder.unique(value.name)) for value in graph.fetches]
         for name, value in graph.state.items():
+            refuse_if(
+                name not in weights, f"{name!r} is kept between runs, and ONNX keeps no state"
+            )
             self._bind(value, builder.constant(weights[name], name=name))
-        for node in graph.nodes:
-            try:
-                self._convert(node)
-            except Unsupported as case:
-                self.refused.append(f"{(node.source or node).type} {case}".strip())
-                self._skip(node)
-        for name, value in graph.writes.items():
-            if (
-                not self.refused
-                and self._symbols[value].name != self._symbols[graph.state[name]].name
-            ):
-                raise Unsupported(f"each run changes {name!r}, and an ONNX model keeps no state")
+        self._convert_all(graph.nodes)
+        for name, value in () if self.refused else graph.writes.items():
+            changed = self._symbols[value].name != self._symbols[graph.state[name]].name
+            refuse_if(changed, f"each run changes {name!r}, and ONNX keeps no state")
 
     def finished(self) -> GraphProto:
+        """The outputs are the fetches, and then those of their lengths that no input gives."""
+        results = [(self._symbols[value], name) for value, name in self._outputs]
+        for position, (rows, name) in enumerate(list(results)):
+            for depth, level in enumerate(rows.lod[::-1]):
+                if level not in self._fed_levels and not isinstance(level, LostSequences):
+                    port = self._builder.unique(lengths_name(name, depth))
+                    results.append((replace(level.lengths, shape=(-1,)), port))
+                    self.output_levels.append((position, depth))
         outputs = []
-        for value, port in self._outputs:
-            result = self._symbols[value]
+        for result, name in results:
             result.op("Identity")
-            self._builder.nodes[-1].output[0] = port.name
-            outputs.append(port.declaration([None if size < 0 else size for size in result.shape]))
+            self._builder.nodes[-1].output[0] = name
+            sizes = [None if size < 0 else size for size in result.shape]
+            outputs.append(replace(result, name=name).declaration(sizes))
         return self._builder.graph(self._inputs, outputs)
 
     def _feed(self, value: Value, rows: Symbol) -> list[ValueInfoProto]:
         lengths = []
-        for depth in range(len(self._traces[0][value].lod)):
+        for depth in range(len(self._seen[value][0].lod)):
             name = lengths_name(value.name, depth)
             lengths.append(self._builder.symbol(name, "int64"))
             require(
@@ -104,16 +85,26 @@ class Translation:
             *(each.declaration([f"{each.name}_0"]) for each in lengths),
         ]
 
+    def _convert_all(self, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            try:
+                if node.body:
+                    self._convert_block(node, node.body)
+                else:
+                    self._convert(node)
+            except Unsupported as case:
+                self.refused.append(f"{(node.source or node).type} {case}".strip())
+                self._skip(node.results())
+
     def _convert(self, node: Node) -> None:
-        # What has no symbol is not a tensor, but an array of them or a rank table.
-        refuse_if(any(value not in self._symbols for value in node.reads()), "")
-        symbol_of: Any = self._symbols.__getitem__
-        inputs = [mapped(argument, symbol_of) for argument in node.inputs]
+        inputs = [mapped(argument, self._symbol) for argument in node.inputs]
         results: Any
-        if node.type in LITERALS:
+        if node.type in _LITERALS:
             results = self._builder.constant(node.op.function(**node.attrs, device=CPU).numpy())
         elif node.type == "private_copy":
             results = inputs[0]
+        elif node.type == "empty_array":
+            results = self._blank(node.output)
         else:
             refuse_if(node.type not in CONVERTERS, "")
             used = [any(self._uses[v] for v in values_in([each])) for each in node.outputs]
@@ -122,39 +113,96 @@ class Translation:
             many = isinstance(argument, list)
             for value, symbol in zip(argument, result) if many else [(argument, result)]:
                 if value and self._uses[value]:
-                    self._bind(value, symbol)
+                    self._bind(value, symbol, node.reads())
 
-    def _skip(self, node: Node) -> None:
+    def _convert_block(self, node: Node, body: Body) -> None:
+        """A loop becomes a Loop, and a branch an If whose other way changes nothing."""
+        refuse_if(not body.repeats and not node.attrs["is_scalar_condition"], "without a condition")
+        unseen = any(not self._seen[carry.final] for carry in body.carries)
+        refuse_if(unseen, "whose block runs on none of the examples")
+        before = [self._symbols.get(c.initial) or self._blank(c.final) for c in body.carries]
+        decider = next(values_in(node.inputs))
+
+        def enter(symbols: Sequence[Symbol]) -> None:
+            for carry, symbol, first in zip(body.carries, symbols, before):
+                self._carry(carry, carry.inside, symbol, first)
+
+        def turn(*symbols: Symbol) -> list[Symbol]:
+            enter(symbols)
+            self._convert_all(body.nodes)
+            return [self._symbol(carry.final) for carry in body.carries]
+
+        enter(before)
+        condition = self._symbol(decider)
+        if body.repeats:
+            places = [carry.inside for carry in body.carries]
+            refuse_if(decider not in places, "whose condition never changes")
+            after = self._builder.loop(turn, before, places.index(decider))
+        else:
+            after = self._builder.branch(condition, lambda: turn(*before), lambda: before)
+        for carry, symbol, first in zip(body.carries, after, before):
+            inside, final = self._symbols[carry.inside], self._symbols[carry.final]
+            moved = first.lod and not first.is_list and final.lod != first.lod
+            refuse_if(moved, "that changes a LoD")
+            self._carry(carry, carry.result, first if final.name == inside.name else symbol, first)
+
+    def _carry(self, carry: Carry, value: Value, symbol: Symbol, first: Symbol) -> None:
+        seen = [*self._seen[carry.initial], *self._seen[carry.final]]
+        self._bind(value, replace(symbol, lod=first.lod), seen=seen)
+
+    def _blank(self, like: Value) -> Symbol:
+        """What a variable holds until it is written."""
+        refuse_if(not self._seen[like], "with an array that no example fills")
+        shape, dtype, _, is_list = self._seen[like][0]
+        if is_list:
+            return self._builder.empty_list(dtype)
+        return self._builder.full(self._builder.integers(*shape), 0, dtype)
+
+    def _symbol(self, value: Value) -> Symbol:
+        refuse_if(value not in self._symbols, "")
+        return self._symbols[value]
+
+    def _skip(self, results: Iterable[Value]) -> None:
         """Stand in for a refused node's results, so that the nodes after it are examined too."""
-        for value in node.results():
-            with suppress(KeyError):
-                seen = self._traces[0][value]
-                lod = tuple(Sequences(self._builder.symbol("", "int64")) for _ in seen.lod)
-                self._bind(value, replace(self._builder.symbol("", seen.dtype), lod=lod))
+        for value in results:
+            for shape, dtype, lod, is_list in self._seen[value][:1]:
+                levels = tuple(Sequences(self._builder.symbol("", "int64")) for _ in lod)
+                name = self._builder.unique("")
+                self._symbols[value] = Symbol(self._builder, name, dtype, shape, levels, is_list)
 
-    def _dtype(self, value: Value) -> np.dtype:
-        return self._traces[0][value].dtype
-
-    def _bind(self, value: Value, symbol: Symbol) -> None:
-        seen = [each[value] for each in self._traces]
-        levels = seen[0].lod if all(each.lod for each in seen) else ()
-        for level, sequences in zip(levels[::-1], symbol.lod[::-1]):
-            self._levels.setdefault(id(level), sequences)
-        for level in levels:
-            if id(level) not in self._levels:
-                refuse_if(symbol.array is None, "where it changes the LoD")
-                self._levels[id(level)] = Sequences(self._builder.constant(level.lengths))
-        lod = tuple(self._levels[id(level)] for level in levels)
+    def _bind(
+        self, value: Value, symbol: Symbol, sources: Iterable[Value] = (), seen: Sequence[Seen] = ()
+    ) -> None:
+        seen = seen or self._seen[value]
+        refuse_if(not seen, "whose result no example gives")
+        _, dtype, _, is_list = seen[0]
         shape = _fixed_sizes(value, seen) if symbol.array is None else symbol.array.shape
-        self._symbols[value] = replace(symbol, dtype=seen[0].dtype, shape=shape, lod=lod)
+        lod = self._lod(symbol, seen, sources)
+        self._symbols[value] = replace(symbol, dtype=dtype, shape=shape, lod=lod, is_list=is_list)
+
+    def _lod(
+        self, symbol: Symbol, seen: Sequence[Seen], sources: Iterable[Value]
+    ) -> tuple[Sequences, ...]:
+        """The levels that the symbol came with, or else those that a source passed on."""
+        levels = seen[0].lod if all(each.lod for each in seen) else ()
+        if seen[0].is_list:
+            return tuple(LostSequences(self._builder) for _ in levels)
+        known: dict[int, Sequences] = {}
+        for source in reversed(list(sources)) if levels else ():
+            for each in self._seen[source]:
+                known.update(zip(map(id, each.lod[::-1]), self._symbols[source].lod[::-1]))
+        known.update(zip(map(id, levels[::-1]), symbol.lod[::-1]))
+        if symbol.array is not None:
+            known = {id(x): Sequences(self._builder.constant(x.lengths)) for x in levels} | known
+        return tuple(known.get(id(level)) or LostSequences(self._builder) for level in levels)
 
 
-def _fixed_sizes(value: Value, seen: list[Seen]) -> tuple[int, ...]:
+def _fixed_sizes(value: Value, seen: Sequence[Seen]) -> tuple[int, ...]:
     """A size is fixed if it is declared so and every run bears that out. Rows never are."""
     rank = len(seen[0].shape)
     refuse_if(any(len(each.shape) != rank for each in seen), "where its rank depends on the batch")
     declared = [*value.spec.shape, *[-1] * rank][:rank]
     if seen[0].lod:
         declared[0] = -1
-    sizes = zip(declared, *(each.shape for each in seen))
+    sizes = zip(declared, *{each.shape for each in seen})
     return tuple(size if set(found) == {size} else -1 for size, *found in sizes)

@@ -17,11 +17,15 @@ from refluid.kernels.products import Packed, linear, pack
 from refluid.kernels.rectifiers import IDENTITY, Rectifier
 from refluid.kernels.sparse import SparseRows
 from refluid.kernels.suppression import survivors
+from refluid.kernels.transfers import to_device, to_host
 from refluid.kernels.updates import adagrad, adam, momentum, sgd
 from refluid.kernels.window_maxima import window_maxima
 
 __all__ = [
     "plain_twins",
+    # Devices
+    "to_device",
+    "to_host",
     # Products
     "ACTIVATIONS",
     "Activation",

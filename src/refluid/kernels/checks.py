@@ -4,6 +4,7 @@ from torch import Tensor
 
 from refluid.errors import EnforceNotMet
 from refluid.ir import Level
+from refluid.kernels.transfers import to_host
 
 
 def matrix_shape(name: str, tensor: Tensor) -> tuple[int, int]:
@@ -32,6 +33,6 @@ def check_range(name: str, indices: Tensor, limit: int) -> None:
     if indices.is_floating_point():
         raise EnforceNotMet(f"each {name} must be an integer, but the dtype is {indices.dtype}")
     if indices.numel():
-        for extreme in map(int, indices.aminmax()):
+        for extreme in map(int, to_host(indices).aminmax()):
             if not 0 <= extreme < limit:
                 raise EnforceNotMet(f"the {name} {extreme} is outside the range [0, {limit})")

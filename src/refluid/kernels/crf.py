@@ -24,6 +24,7 @@ from refluid.kernels.launch import (
 )
 from refluid.kernels.products import multiply, pack_matrices
 from refluid.kernels.stepping import scan
+from refluid.kernels.transfers import to_device
 
 _COST, _GRADIENT, _VITERBI = Routine("crf.cost"), Routine("crf.gradient"), Routine("crf.viterbi")
 # Native code multiplies probabilities. While no two transitions differ by more than this, a path
@@ -113,9 +114,9 @@ class _Loss(torch.autograd.Function):
 
 
 def _ends(level: Level, device: torch.device) -> tuple[Tensor, Tensor]:
-    """Whether each row is the first of its sequence, and whether it is the last."""
-    first = torch.as_tensor(level.positions == 0, device=device)
-    return first, first.roll(-1)
+    """Whether each row is the first of its sequence, and the numbers of the rows that end one."""
+    last = level.offsets[1:][level.lengths > 0] - 1
+    return to_device(level.positions == 0, device), to_device(last, device)
 
 
 def _path_scores(emission: Tensor, transition: Tensor, level: Level, best: bool) -> Tensor:
@@ -132,7 +133,7 @@ def _path_scores(emission: Tensor, transition: Tensor, level: Level, best: bool)
 
 def _plain_loss(emission: Tensor, transition: Tensor, labels: Tensor, level: Level) -> Tensor:
     first, last = _ends(level, emission.device)
-    sequences = torch.as_tensor(level.segment_ids, device=emission.device)
+    sequences = to_device(level.segment_ids, emission.device)
     came_from = torch.where(first, 0, labels.roll(1) + 2)
     gains = emission.gather(1, labels[:, None])[:, 0] + transition[came_from, labels]
     finals = _path_scores(emission, transition, level, best=False)[last] + transition[1]

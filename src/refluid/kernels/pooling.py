@@ -13,6 +13,7 @@ from refluid.ir import Level
 from refluid.kernels.checks import check_rows
 from refluid.kernels.dispatch import on_tape, tunable
 from refluid.kernels.launch import Routine, address, launch_sequences
+from refluid.kernels.transfers import to_device
 
 PoolType = Literal["AVERAGE", "SUM", "SQRT", "MAX", "FIRST", "LAST"]
 _POOL_TYPES = get_args(PoolType)
@@ -27,16 +28,16 @@ def segment_pool(rows: Tensor, level: Level, pooltype: str, empty: float = 0.0) 
     if pooltype in ("AVERAGE", "SUM", "SQRT") or not level.total:
         pooled = _sums(matrix, level)
         if pooltype in ("AVERAGE", "SQRT"):
-            lengths = torch.as_tensor(level.lengths).to(pooled).clamp(min=1)[:, None]
+            lengths = to_device(level.lengths, rows.device).to(pooled.dtype).clamp(min=1)[:, None]
             pooled = pooled / (lengths if pooltype == "AVERAGE" else lengths.sqrt())
     elif pooltype == "MAX":
         pooled = matrix.gather(0, segment_argmax(matrix, level).clamp(min=0))
     else:
         chosen = level.offsets[:-1] if pooltype == "FIRST" else level.offsets[1:] - 1
         chosen = np.where(level.lengths, chosen, 0)
-        pooled = matrix.index_select(0, torch.as_tensor(chosen, device=rows.device))
+        pooled = matrix.index_select(0, to_device(chosen, rows.device))
     if not level.lengths.all():
-        missing = torch.as_tensor(level.lengths == 0, device=rows.device)
+        missing = to_device(level.lengths == 0, rows.device)
         pooled = pooled.masked_fill(missing[:, None], empty)
     return pooled if rows.dim() == 2 else pooled.view(level.count, *rows.shape[1:])
 
@@ -82,12 +83,12 @@ def _sums(matrix: Tensor, level: Level) -> Tensor:
         if on_tape(matrix):
             return _Sums.apply(matrix, level)
         return _native(_SUMS, matrix, level, torch.float32)
-    sequences = torch.as_tensor(level.segment_ids, device=matrix.device)
+    sequences = to_device(level.segment_ids, matrix.device)
     return matrix.new_zeros(level.count, matrix.shape[1]).index_add(0, sequences, matrix)
 
 
 def _plain_argmax(matrix: Tensor, level: Level) -> Tensor:
-    sequences = torch.as_tensor(level.segment_ids, device=matrix.device)[:, None].expand_as(matrix)
+    sequences = to_device(level.segment_ids, matrix.device)[:, None].expand_as(matrix)
     shape = level.count, matrix.shape[1]
     peaks = matrix.new_zeros(shape).scatter_reduce(0, sequences, matrix, "amax", include_self=False)
     at_peak = (matrix == peaks.gather(0, sequences)) | matrix.isnan()

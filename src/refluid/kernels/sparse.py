@@ -16,7 +16,9 @@ class SparseRows(NamedTuple):
 
     def check(self) -> None:
         check_shape("the ids of a sparse gradient", self.ids, len(self.values))
-        check_range("row id", self.ids, self.height)
+        # A lookup has checked the ids. Looking again guards native code, but would stall a device.
+        if self.ids.is_cpu:
+            check_range("row id", self.ids, self.height)
 
     def merged(self) -> "SparseRows":
         """The same tensor, with rising ids that do not repeat."""

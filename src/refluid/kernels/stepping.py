@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from refluid.ir import Level
+from refluid.kernels.transfers import to_device
 
 Step = Callable[..., Sequence[Tensor]]
 
@@ -18,8 +19,8 @@ def scan(
 
     Each of `initial` has a row a sequence. A step sees only the sequences still running.
     """
-    order = torch.as_tensor(level.longest_first, device=x.device)
-    places = torch.as_tensor(_places_by_step(level, reverse), device=x.device)
+    order = to_device(level.longest_first, x.device)
+    places = to_device(_places_by_step(level, reverse), x.device)
     by_step = x.index_select(0, places.argsort())
     states: Sequence[Tensor] = [state.index_select(0, order) for state in initial]
     history = []

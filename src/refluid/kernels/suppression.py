@@ -9,6 +9,7 @@ from refluid.ir import Level
 from refluid.kernels.checks import check_shape
 from refluid.kernels.dispatch import tunable
 from refluid.kernels.launch import Routine, address, launch_sequences
+from refluid.kernels.transfers import to_device
 
 _SURVIVORS = Routine("suppression.survivors")
 
@@ -42,7 +43,7 @@ def _plain_survivors(
     """Each round finds the next survivor of every sequence, and drops the boxes up to it."""
     kept = torch.zeros_like(worst, dtype=torch.bool)
     limits = worst.new_full((level.count,), threshold)
-    sequences = torch.as_tensor(level.segment_ids, device=worst.device)
+    sequences = to_device(level.segment_ids, worst.device)
     waiting = torch.arange(level.total, device=worst.device)
     while len(waiting):
         running, counts = sequences[waiting].unique_consecutive(return_counts=True)

@@ -225,11 +225,18 @@ def _plain(rule: _Rule, target: _Target) -> None:
     elif rule.every_row:
         _plain_step(rule, grad.dense(), rate, *state)
     else:
-        ids, values, _ = grad.merged()
+        ids, values = _totals(grad)
         touched = [tensor[ids] for tensor in state]
         _plain_step(rule, values, rate, *touched)
         for tensor, rows in zip(state, touched):
             tensor[ids] = rows
+
+
+def _totals(grad: SparseRows) -> tuple[Tensor, Tensor]:
+    """Each id with the sum of all its rows. Repeats stay, as counting them stalls a device."""
+    ids, order = grad.ids.sort()
+    first = torch.searchsorted(ids, ids)
+    return ids, torch.zeros_like(grad.values).index_add_(0, first, grad.values[order])[first]
 
 
 def _plain_step(rule: _Rule, grad: Tensor, rate: Tensor, param: Tensor, *moments: Tensor) -> None:

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from refluid.errors import EnforceNotMet
+from refluid.kernels import to_host
 from refluid.kernels.checks import check_range
 
 
 def check_indices(what: str, indices: Tensor, size: int, ignored: int | None = None) -> None:
     """Refuse indices that are not integers in [0, size), and show one of them."""
+    indices = to_host(indices)
     try:
         check_range(what, indices, size)
     except EnforceNotMet:
@@ -23,5 +25,5 @@ def integers(
 ) -> list[int]:
     """A list that may be given as an attribute, as one tensor, or as a tensor for each item."""
     if whole is not None:
-        return whole.reshape(-1).tolist()
-    return [int(part.item()) for part in parts] if parts else list(attribute)
+        return to_host(whole).reshape(-1).tolist()
+    return [int(to_host(part).item()) for part in parts] if parts else list(attribute)

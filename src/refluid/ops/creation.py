@@ -9,6 +9,7 @@ from torch import Tensor
 
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec, VarType
+from refluid.kernels import to_device, to_host
 from refluid.ops.checks import integers
 from refluid.ops.registry import operator
 from refluid.ops.rules import axis_of, like_input
@@ -45,6 +46,9 @@ def fill_constant(
 ) -> Tensor:
     number = constant(value, str_value, dtype) if value_tensor is None else value_tensor.item()
     size = integers(shape, shape_tensor, shape_parts) or [1]
+    # One integer is often a size or an index, which the host will want to read.
+    if size == [1] and not dtype.is_floating:
+        return to_device(torch.full(size, number, dtype=TORCH_DTYPES[dtype]), device)
     return torch.full(size, number, dtype=TORCH_DTYPES[dtype], device=device)
 
 
@@ -96,7 +100,7 @@ def fill(
     """A tensor of the listed values."""
     if len(value) != math.prod(shape):
         raise EnforceNotMet(f"{len(value)} values do not fill the shape {list(shape)}")
-    return torch.from_numpy(np.array(value).astype(dtype.numpy).reshape(shape)).to(device)
+    return to_device(np.array(value).astype(dtype.numpy).reshape(shape), device)
 
 
 @operator("-> Out", infer=of_stated_shape)
@@ -148,7 +152,9 @@ def _any_length(start: VarSpec) -> VarSpec:
 @operator("Start, End, Step -> Out", infer=_any_length, no_grad=True)
 def range_(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
     """From `start` up to, but not including, `end`."""
-    first, last, stride = (bound.detach().cpu().numpy().reshape(()) for bound in (start, end, step))
+    first, last, stride = (
+        to_host(each).numpy(force=True).reshape(()) for each in (start, end, step)
+    )
     if stride == 0 or (first != last and (first < last) != (stride > 0)):
         raise EnforceNotMet(f"steps of {stride} do not lead from {first} to {last}")
     whole = not start.is_floating_point()
@@ -156,4 +162,4 @@ def range_(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
     # Adding step after step, in the result's own precision, rounds as the original does.
     steps = np.full(count, stride, first.dtype)
     steps[:1] = first
-    return torch.from_numpy(steps.cumsum(dtype=first.dtype)).to(start.device)
+    return to_device(steps.cumsum(dtype=first.dtype), start.device)

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from refluid.errors import require
 from refluid.ir import VarSpec
+from refluid.kernels import to_device
 from refluid.ops.dtypes import floats
 from refluid.ops.registry import operator
 from refluid.ops.rules import like_input, product, sizes_fit
@@ -42,7 +43,7 @@ def add_position_encoding(x: Ragged, *, alpha: float = 1.0, beta: float = 1.0) -
     angles = steps[:, None] / 10000**exponents
     signal = torch.cat([angles.sin(), angles.cos()], 1).mul_(beta).to(rows.dtype)
     if x.lod:
-        signal = signal[torch.as_tensor(x.sequences.positions, device=rows.device)]
+        signal = signal[to_device(x.sequences.positions, rows.device)]
     return signal.add(rows, alpha=alpha)
 
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec, VarType
+from refluid.kernels import to_host
 from refluid.ops.registry import operator
 from refluid.ops.rules import axis_of
 from refluid.ops.values import TORCH_DTYPES
@@ -27,10 +28,14 @@ def _greatest(x: VarSpec, k_tensor: VarSpec | None, *, k: int) -> tuple[VarSpec,
 @operator("X, K -> Out, Indices", infer=_greatest, lod_from="X", no_grad=["K"])
 def top_k(x: Tensor, k_tensor: Tensor | None, *, k: int = 1) -> tuple[Tensor, Tensor]:
     """The `k` greatest values of the last axis in falling order, and their places."""
-    k = k if k_tensor is None else int(k_tensor.item())
+    k = k if k_tensor is None else int(to_host(k_tensor))
     _check_count(k, x.shape[-1])
     if k == 1:
         return x.max(-1, keepdim=True)
+    if not x.is_cpu:
+        # Sorting is quicker than waiting to learn of ties.
+        places = x.argsort(dim=-1, descending=True, stable=True)[..., :k].contiguous()
+        return x.gather(-1, places), places
     # torch leaves ties in any order. One more value shows whether there are any that matter.
     values, places = x.detach().topk(min(k + 1, x.shape[-1]))
     tied = (values[..., 1:] == values[..., :-1]).any(-1)

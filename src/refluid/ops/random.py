@@ -9,7 +9,7 @@ from torch import Tensor
 
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec, VarType
-from refluid.kernels import minstd
+from refluid.kernels import minstd, to_device
 from refluid.ops.checks import integers
 from refluid.ops.creation import batch_shape, of_batch_shape, of_given_shape, of_stated_shape
 from refluid.ops.registry import operator
@@ -218,5 +218,5 @@ def shuffle_batch(
     """Shuffle the vectors on the last axis. Also gives where each went, and the next seed."""
     generator = _seeded(seed, startup_seed)
     rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-    places = torch.from_numpy(generator.permutation(len(rows))).to(x.device)
+    places = to_device(generator.permutation(len(rows)), x.device)
     return rows.index_select(0, places.argsort()).view(x.shape), places, _next_seed(generator, x)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import NO_LOD, VarSpec, VarType
+from refluid.kernels import to_device
 from refluid.ops.checks import integers
 from refluid.ops.registry import operator
 from refluid.ops.rules import axis_of, product, sizes_fit
@@ -177,4 +178,4 @@ def _size_for_each_axis(x: VarSpec) -> VarSpec:
 
 @operator("Input -> Out", name="shape", infer=_size_for_each_axis, no_grad=True)
 def shape_of(x: Tensor) -> Tensor:
-    return torch.tensor(x.shape, dtype=torch.int32, device=x.device)
+    return to_device(torch.tensor(x.shape, dtype=torch.int32), x.device)

@@ -131,7 +131,8 @@ def softmax_loss(
         return softmax_loss(*last, ignore_index=ignore_index).movedim(-1, axis)
     logs = torch.log_softmax(logits, -1)
     loss = _negated_picks(logs, label, ignore_index)
-    if loss.numel() and loss.data.max().item() > _WIDEST_GAP:
+    # Asking whether any loss needs the cap saves work on the CPU, but would stall a device.
+    if loss.numel() and (not loss.is_cpu or loss.data.max().item() > _WIDEST_GAP):
         loss.data.clamp_max_(_WIDEST_GAP - logs.data.amax(-1).view(loss.shape))
     return loss
 
@@ -145,7 +146,7 @@ def _soft_loss(logits: Tensor, label: Tensor, axis: int) -> Tensor:
         return loss
     # Fluid's gradient is softmax - label, even for labels that do not sum to one.
     missing = 1 - label.sum(axis, keepdim=True)
-    if (missing.abs() < 1e-5).all():
+    if missing.is_cpu and (missing.abs() < 1e-5).all():
         return loss
     return with_gradient_of(loss + missing * logits.logsumexp(axis, keepdim=True), loss)
 

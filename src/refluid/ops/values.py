@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -100,6 +100,17 @@ class TensorArray:
         items = [*self, *[None] * (index + 1 - self._length)]
         items[index] = item
         return TensorArray(items)
+
+
+def moved(value: Any, device: torch.device) -> Any:
+    """A run-time value with its tensors on a device. A tensor that is there already is kept."""
+    if isinstance(value, Tensor):
+        return value.to(device)
+    if isinstance(value, SparseRows):
+        return SparseRows(value.ids.to(device), value.values.to(device), value.height)
+    if isinstance(value, TensorArray) and any(x and x.rows.device != device for x in value):
+        return TensorArray(item and Ragged(item.rows.to(device), item.lod) for item in value)
+    return value
 
 
 def describe(value: object, lod: LoD = NO_LOD) -> str:

@@ -9,6 +9,7 @@ import torch
 from refluid.compiler import Held
 from refluid.errors import FeedError
 from refluid.ir import NO_LOD, ProgramDesc, grad_name
+from refluid.ops.values import moved
 from refluid.runtime.cluster import Worker
 from refluid.runtime.cluster.gradients import Gradients
 from refluid.runtime.feeds import fed_value
@@ -44,8 +45,10 @@ class Replica:
             original = self._main.cell(name)
             if self._stamps.get(name) != original.stamp:
                 value, lod = original.held
-                value = owned(value.to(self._device) if isinstance(value, torch.Tensor) else value)
-                self.scope.var(name).get_tensor().hold(value, lod)
+                there = moved(value, self._device)
+                self.scope.var(name).get_tensor().hold(
+                    owned(value) if there is value else there, lod
+                )
                 self._stamps[name] = original.stamp
 
     def keep_own(self, runner: Runner) -> None:
@@ -138,7 +141,8 @@ class Places:
             replica.prepare(runner)
         scopes = [self.scope, *(replica.scope for replica in self._replicas)]
         for values, runner, scope, device in zip(places, runners, scopes, self.devices):
-            results = runner.run_on(scope, [_moved(values[name], device) for name in given])
+            fed = [(moved(values[name][0], device), values[name][1]) for name in given]
+            results = runner.run_on(scope, fed)
             # A result may view a parameter, which is about to change.
             for name, (value, lod) in zip(wanted, results):
                 values[name] = (value if name in fresh else owned(value)), lod
@@ -163,8 +167,3 @@ def stages_of(program: ProgramDesc) -> Stages:
     if not known or known[0] != program.revision:
         known = _cuts[program] = program.revision, cut(program)
     return known[1]
-
-
-def _moved(held: Held, device: torch.device) -> Held:
-    value, lod = held
-    return (value.to(device), lod) if isinstance(value, torch.Tensor) else held

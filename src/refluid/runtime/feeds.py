@@ -8,6 +8,7 @@ import torch
 from refluid.compiler import Held
 from refluid.errors import FeedError
 from refluid.ir import NO_LOD, VarDesc, VarType
+from refluid.kernels import to_device
 from refluid.ops import Ragged, TensorArray
 from refluid.ops.rules import sizes_fit
 from refluid.ops.values import VAR_TYPES
@@ -40,7 +41,7 @@ def _held(var: VarDesc, given: Any, device: torch.device) -> Held:
         lod.check_rows(tensor.shape[0])
     if var.need_check_feed:
         _check_declaration(var, tensor, ragged=bool(lod))
-    return (tensor if tensor.device == device else tensor.to(device)), lod
+    return (tensor if tensor.device == device else to_device(tensor, device)), lod
 
 
 def _as_declared(var: VarDesc, given: Any) -> np.ndarray:

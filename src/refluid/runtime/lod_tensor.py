@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from refluid.errors import EnforceNotMet
 from refluid.ir import NO_LOD, LoD, VarType
 from refluid.kernels import SparseRows
-from refluid.ops.values import VAR_TYPES, describe
+from refluid.ops.values import VAR_TYPES, describe, moved
 
 _stamps = itertools.count()
 
@@ -37,6 +37,13 @@ class LoDTensor:
         """Take a run-time value that nothing else refers to."""
         self.held: tuple[Any, LoD] = (value, lod)
         self.touch()
+
+    def held_on(self, device: torch.device) -> tuple[Any, LoD]:
+        """Move the value to a device, where it stays. Its numbers are the same, so its stamp is."""
+        value, lod = held = self.held
+        if (there := moved(value, device)) is not value:
+            held = self.held = (there, lod)
+        return held
 
     def touch(self) -> None:
         """Record a change. No two states of any tensors have the same stamp."""

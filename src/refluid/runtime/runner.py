@@ -73,10 +73,12 @@ class Runner:
         return constants
 
     def _values(self, names: Sequence[str], cells: Sequence[LoDTensor]) -> list[Held]:
-        values = [cell.held for cell in cells]
+        values, device = [cell.held for cell in cells], self._device
         for position, (value, _) in enumerate(values):
             if value is None:
                 values[position] = self._missing(names[position])
+            elif not (isinstance(value, torch.Tensor) and value.device == device):
+                values[position] = cells[position].held_on(device)
         return values
 
     def _missing(self, name: str) -> Held:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from paddle.fluid import Variable, layers
-from paddle.v2.config_base import Layer
+from paddle.v2.config_base import Layer, whole
 from paddle.v2.evaluator.base import add_evaluator, array, ratio
 from paddle.v2.lowering import Lowering, outer_sequences
 from refluid.ir import Level, LoD
@@ -28,9 +28,11 @@ def chunk(
 ) -> None:
     """The precision, recall and F1 of the chunks that tags mark, in a scheme such as "IOB"."""
 
+    types = whole(num_chunk_types, "num_chunk_types")
+
     def read(at: Lowering, input: Layer, label: Layer) -> Sequence[Variable]:
         tags = [outer_sequences(at.ids(x)) for x in (input, label)]
-        return layers.chunk_eval(*tags, chunk_scheme, num_chunk_types, excluded_chunk_types)[3:]
+        return layers.chunk_eval(*tags, chunk_scheme, types, excluded_chunk_types)[3:]
 
     def report(tallies: Sequence[list[int]]) -> dict[str, Any]:
         found, wanted, right = np.sum(tallies, axis=0)

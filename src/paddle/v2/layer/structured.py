@@ -1,6 +1,7 @@
 """Costs over whole sequences, and over many classes."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from paddle.fluid import Variable, layers
@@ -14,7 +15,15 @@ from paddle.v2.layer.basic import one_for_each
 from paddle.v2.layer.costs import new_cost, weighted
 from paddle.v2.lowering import Lowering, outer_sequences
 
-__all__ = ["crf", "crf_decoding", "hsigmoid", "nce", "warp_ctc"]
+__all__ = [
+    "BeamInput",
+    "crf",
+    "crf_decoding",
+    "cross_entropy_over_beam",
+    "hsigmoid",
+    "nce",
+    "warp_ctc",
+]
 
 
 def _chain(layer: Layer, size: int | None, attr: Param | None) -> Callable[[Lowering], Fields]:
@@ -95,6 +104,37 @@ def warp_ctc(
         return layers.warpctc(outer_sequences(at.rows(input)), tokens, blank, norm_by_times)
 
     return layer.define(lower, layer_attr)
+
+
+@dataclass
+class BeamInput:
+    """One stage of a search: scores, the `kmax_seq_score` of them, and the right place."""
+
+    candidate_scores: Layer
+    selected_candidates: Layer
+    gold: Layer
+
+
+def cross_entropy_over_beam(input: Any, name: str | None = None) -> Layer:
+    """The cross entropy of the right path among all that a search in stages kept.
+
+    A later stage scores one sub-sequence for each candidate that the stage before it selected.
+    """
+    stages = [(x.candidate_scores, x.selected_candidates, x.gold) for x in as_list(input)]
+    layer = new_cost("cross_entropy_over_beam", name, [x for each in stages for x in each], None)
+    scores, selected, gold = zip(*stages)
+    for each in scores:
+        layer.require_sequence(each)
+        layer.require_size(each, 1)
+    layer.level = 0
+    return layer.define(
+        lambda at: emit(
+            "v2_beam_cross_entropy",
+            Scores=[at.rows(x) for x in scores],
+            Selected=[at.rows(x) for x in selected],
+            Gold=[at.ids(x) for x in gold],
+        )
+    )
 
 
 def _class_rows(

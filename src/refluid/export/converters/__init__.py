@@ -1,6 +1,11 @@
 """Operators as ONNX nodes, a file a family."""
 
-from refluid.export.converters import dense, images, pointwise, recurrent, sequence, shapes
+import importlib
+import pkgutil
+
 from refluid.export.converters.table import CONVERTERS
 
-__all__ = ["CONVERTERS", "dense", "images", "pointwise", "recurrent", "sequence", "shapes"]
+__all__ = ["CONVERTERS"]
+
+for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)

@@ -133,6 +133,38 @@ def pool(
     return _in_layout(out, x.rank, data_format)
 
 
+@converts("max_pool2d_with_index", "max_pool3d_with_index")
+def max_pool_with_index(
+    x: Symbol,
+    *,
+    ksize: Sizes,
+    global_pooling: bool,
+    adaptive: bool,
+    strides: Sizes,
+    paddings: Sizes,
+    used: list[bool],
+) -> list[Symbol]:
+    refuse_if(used[1], "where Mask is read")
+    if global_pooling or adaptive:
+        whole = [1] * (x.rank - 2)
+        return [
+            x if global_pooling and adaptive else _pooled_to(x, ksize if adaptive else whole, "Max")
+        ]
+    return [_pooled(x, "MaxPool", ksize, strides, _margins(x, ksize, strides, paddings, ""), True)]
+
+
+@converts()
+def spp(x: Symbol, *, pyramid_height: int, pooling_type: str) -> Symbol:
+    refuse_if(-1 in x.shape[2:], _FREE_SIZE)
+    kind, levels = "MaxPool" if pooling_type == "max" else "AveragePool", []
+    for bins in (2**level for level in range(pyramid_height)):
+        kernel = tuple(math.ceil(size / bins) for size in x.shape[2:])
+        spare = [width * bins - size for size, width in zip(x.shape[2:], kernel)]
+        pads = [*((each + 1) // 2 for each in spare), *(each // 2 for each in spare)]
+        levels.append(_pooled(x, kind, kernel, kernel, pads, True).op("Flatten"))
+    return levels[0].op("Concat", *levels[1:], axis=1)
+
+
 def _pooled(
     x: Symbol, kind: str, kernel: Sizes, strides: Sizes, pads: list[int], exclusive: bool
 ) -> Symbol:

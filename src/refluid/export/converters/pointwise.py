@@ -126,6 +126,7 @@ def scale(
 
 @converts()
 def sum_(terms: list[Symbol]) -> Symbol:
+    refuse_if(terms[0].is_list, "on arrays")
     return reduce(Symbol.__add__, [term for term in terms if 0 not in term.shape] or terms)
 
 

@@ -4,16 +4,18 @@ The usual GRU and LSTM become ONNX's own, which runtimes have kernels for. What 
 express, such as the cell of every step, becomes a Scan.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from refluid.export.converters.pointwise import activated
 from refluid.export.converters.sequence import batch_of
-from refluid.export.converters.table import converts
+from refluid.export.converters.table import converts, refuse_if
 from refluid.export.sequences import Sequences
 from refluid.export.symbols import Symbol
+from refluid.ops.stacked_lstm import weight_shapes
 
 _BY_CODE = ("identity", "sigmoid", "tanh", "relu")
 
@@ -132,20 +134,99 @@ def lstm(
         peepholes = rest.reshape(3, size)[[0, 2, 1]].reshape(1, -1) if use_peepholes else None
         order = [(1, 1), (3, 1), (2, 1), (0, 1)]
         return [_builtin("LSTM", x, _value(weight), biases, order, is_reverse, [h0, c0], peepholes)]
-    flat = bias.reshape(-1)
-    peeps = flat.part(0, width).chunks(3, 0) if use_peepholes else []
+    activations = gate_activation, cell_activation, candidate_activation
+    states = [_initial(h0, x, size), _initial(c0, x, size)]
+    step = _lstm_step(weight, bias, use_peepholes, activations)
+    return x.lod[-1].scan(step, x, states, is_reverse)
+
+
+def _clipped(x: Symbol, bound: float) -> Symbol:
+    return x.op("Clip", -bound, bound) if bound > 0 else x
+
+
+def _lstm_step(
+    weight: Symbol, bias: Symbol, peepholes: bool, activations: Sequence[str], cell_clip: float = 0
+) -> Callable[..., list[Symbol]]:
+    """`activations` are those of the gates, the cell and the candidate."""
+    flat, width = bias.reshape(-1), weight.shape[1]
+    biases, peeps = flat.part(0, 0, width), flat.part(0, width).chunks(3, 0) if peepholes else []
 
     def gate(value: Symbol, cell: Symbol, index: int) -> Symbol:
-        return activated(value + cell * peeps[index] if peeps else value, gate_activation)
+        return activated(value + cell * peeps[index] if peeps else value, activations[0])
 
     def step(rows: Symbol, hidden: Symbol, cell: Symbol) -> list[Symbol]:
-        candidate, write, keep, show = (rows + hidden @ weight).chunks(4, 1)
-        written = activated(candidate, candidate_activation) * gate(write, cell, 0)
-        cell = written + cell * gate(keep, cell, 1)
-        return [gate(show, cell, 2) * activated(cell, cell_activation), cell]
+        candidate, write, keep, show = (rows + biases + hidden @ weight).chunks(4, 1)
+        written = activated(candidate, activations[2]) * gate(write, cell, 0)
+        cell = _clipped(written + cell * gate(keep, cell, 1), cell_clip)
+        return [gate(show, cell, 2) * activated(cell, activations[1]), cell]
 
-    states = [_initial(h0, x, size), _initial(c0, x, size)]
-    return x.lod[-1].scan(step, x + flat.part(0, 0, width), states, is_reverse)
+    return step
+
+
+@converts()
+def lstmp(
+    x: Symbol,
+    weight: Symbol,
+    projection: Symbol,
+    bias: Symbol,
+    h0: Symbol | None,
+    c0: Symbol | None,
+    *,
+    use_peepholes: bool,
+    is_reverse: bool,
+    cell_clip: float,
+    proj_clip: float,
+    gate_activation: str,
+    cell_activation: str,
+    candidate_activation: str,
+    proj_activation: str,
+) -> list[Symbol]:
+    activations = gate_activation, cell_activation, candidate_activation
+    plain_step = _lstm_step(weight, bias, use_peepholes, activations, cell_clip)
+    last = "identity" if proj_activation == "identity" else cell_activation
+
+    def step(*given: Symbol) -> list[Symbol]:
+        hidden, cell = plain_step(*given)
+        return [_clipped(activated(hidden @ projection, last), proj_clip), cell]
+
+    states = [_initial(h0, x, projection.shape[1]), _initial(c0, x, projection.shape[0])]
+    return x.lod[-1].scan(step, x, states, is_reverse)
+
+
+@converts(ignores=["seed"])
+def cudnn_lstm(
+    x: Symbol,
+    init_h: Symbol,
+    init_c: Symbol,
+    weight: Symbol,
+    *,
+    hidden_size: int,
+    num_layers: int,
+    is_bidirec: bool,
+    dropout_prob: float,
+    is_test: bool,
+) -> list[Symbol]:
+    refuse_if(dropout_prob and num_layers > 1 and not is_test, "in training mode")
+    refuse_if(weight.array is None or x.shape[-1] < 0, "with weights or a width that vary")
+    ways = 1 + is_bidirec
+    sizes = [math.prod(each) for each in weight_shapes(x.shape[-1], hidden_size, num_layers, ways)]
+    flat = np.split(_value(weight).ravel(), np.cumsum(sizes)[:-1])
+    # ONNX's gates are input, output, forget and candidate.
+    parts = [each.reshape(4, -1)[[0, 3, 1, 2]].reshape(4 * hidden_size, -1) for each in flat]
+    options = {
+        "hidden_size": hidden_size,
+        "direction": "bidirectional" if is_bidirec else "forward",
+    }
+    last = []
+    for first in range(0, num_layers * ways, ways):
+        own, biases = (parts[at + 2 * first :][: 2 * ways] for at in (0, len(parts) // 2))
+        arrays = np.stack(own[::2]), np.stack(own[1::2]), np.reshape(biases, (ways, -1))
+        states = (each.part(0, first, first + ways) for each in (init_h, init_c))
+        inputs = [x, *map(x.builder.constant, arrays), None, *states]
+        out, *ends = x.builder.node("LSTM", inputs, [x.dtype] * 3, **options)
+        x = out.permute(0, 2, 1, 3).reshape(x.sizes(0, 2), ways * hidden_size)
+        last.append(ends)
+    return [x, *(head.op("Concat", *rest, axis=0) for head, *rest in zip(*last))]
 
 
 @converts()

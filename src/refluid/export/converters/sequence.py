@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from refluid.export.converters.table import converts
-from refluid.export.sequences import Sequences, with_filler
+from refluid.export.sequences import Sequences, picked, with_filler
 from refluid.export.symbols import Symbol
 from refluid.ir import VarType
 
@@ -106,10 +106,7 @@ def lod_reset(x: Symbol, y: Symbol | None, *, target_lod: Sequence[int], append:
 @converts()
 def sequence_expand(x: Symbol, y: Symbol, *, ref_level: int) -> Symbol:
     sources = y.lod[ref_level].segment_ids
-    if not x.lod:
-        return x.take(sources)
-    copies = Sequences(x.lod[-1].lengths.take(sources))
-    return replace(_runs(x, x.lod[-1].starts.take(sources), copies), lod=(copies,))
+    return picked(replace(x, lod=x.lod[-1:]), sources)
 
 
 @converts()

@@ -226,3 +226,24 @@ def pad2d(
 ) -> Symbol:
     sides = integers(x.builder, paddings, margins, None).take(x.builder.integers(0, 2, 1, 3))
     return x.op("Pad", sides, pad_value, [2, 3] if data_format == "NCHW" else [1, 2], mode=mode)
+
+
+@converts()
+def crop(
+    x: Symbol, like: Symbol | None, offsets_tensor: Symbol | None, *, shape: Shape, offsets: Shape
+) -> Symbol:
+    starts = integers(x.builder, offsets or [0] * x.rank, offsets_tensor, None)
+    sizes = like.sizes() if like else x.builder.integers(*shape)
+    return x.op("Slice", starts, (starts + sizes).kept_where(sizes > -1, END))
+
+
+@converts()
+def multiplex(ids: Symbol, candidates: list[Symbol]) -> Symbol:
+    count = ids.sizes(0, 1)
+    rows = candidates[0].op("Concat", *candidates[1:], axis=0)
+    return rows.take(ids.cast("int64").reshape(-1) * count + count.counting())
+
+
+@converts()
+def where_index(condition: Symbol) -> Symbol:
+    return condition.op("NonZero").permute(1, 0)

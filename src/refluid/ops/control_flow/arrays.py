@@ -7,6 +7,7 @@ from torch import Tensor
 
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec, VarType
+from refluid.kernels import to_device
 from refluid.ops.control_flow.blocks import Number
 from refluid.ops.registry import operator
 from refluid.ops.rules import axis_of, product
@@ -64,7 +65,7 @@ def tensor_array_to_tensor(
     require(items, "the array is empty")
     joined = torch.stack(items, axis) if use_stack else torch.cat(items, axis)
     sizes = [item.shape[axis] if -item.ndim <= axis < item.ndim else 1 for item in items]
-    return joined, torch.tensor(sizes, dtype=torch.int32, device=joined.device)
+    return joined, to_device(torch.tensor(sizes, dtype=torch.int32), joined.device)
 
 
 @operator("X -> Out", internal=True)

@@ -8,6 +8,7 @@ from torch import Tensor
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec, VarType
 from refluid.ir.lod import Indices
+from refluid.kernels import to_device
 from refluid.ops.checks import check_indices
 from refluid.ops.registry import operator
 from refluid.ops.rules import require_shape
@@ -125,7 +126,7 @@ def beam_search_decode(
     wanted = (words.numpy(force=True)[place] != end_id) | (place == final[sentence])
     sentence, place = sentence[wanted], place[wanted]
     rank = np.argsort(np.lexsort((-values.numpy(force=True)[final], source)))[sentence]
-    order = torch.from_numpy(place[np.lexsort((place, rank))]).to(words.device)
+    order = to_device(place[np.lexsort((place, rank))], words.device)
     counts = np.bincount(source, minlength=steps[0].lod[0].count), np.bincount(rank)
     lod = LoD(map(Level.from_lengths, counts))
     return Ragged(words[order], lod), Ragged(values[order], lod)

@@ -7,6 +7,7 @@ from torch import Tensor
 from refluid.errors import require
 from refluid.ir import Level, LoD, VarSpec
 from refluid.ir.lod import Indices
+from refluid.kernels import to_device
 from refluid.ops.control_flow.beams import check_steps, rows_by_source
 from refluid.ops.registry import operator
 from refluid.ops.values import Ragged, TensorArray
@@ -33,7 +34,7 @@ def beam_search_2018(
     best = best[pre_ids.numpy(force=True).ravel()[best // width] != end_id]
     best = best[np.lexsort((words.numpy(force=True)[best], best // width))]
     lod = LoD((sources, Level.from_lengths(np.bincount(best // width, minlength=sources.total))))
-    chosen = torch.from_numpy(best).to(words.device)
+    chosen = to_device(best, words.device)
     return Ragged(words[chosen, None], lod), Ragged(values[chosen, None], lod)
 
 
@@ -57,7 +58,7 @@ def beam_search_decode_2018(ids: TensorArray, scores: TensorArray) -> tuple[Ragg
         nodes, places = parent[nodes[going]], places[going] - 1
     counts = np.bincount(source[leaves], minlength=steps[0].lod[0].count)
     lod = LoD((Level.from_lengths(counts), sentences))
-    chosen = torch.from_numpy(order).to(words.device)
+    chosen = to_device(order, words.device)
     return Ragged(words[chosen], lod), Ragged(values[chosen], lod)
 
 

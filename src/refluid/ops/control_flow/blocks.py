@@ -8,6 +8,7 @@ from torch import Tensor
 
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec, VarType
+from refluid.kernels import to_device
 from refluid.ops.registry import operator
 from refluid.ops.rules import like_input, product
 from refluid.ops.values import TORCH_DTYPES, Ragged
@@ -76,7 +77,7 @@ def on_host(arguments: list[Any], *, function: Callable[..., int]) -> int:
 
 @operator("X -> Out", internal=True, no_grad=True)
 def from_host(number: int, *, dtype: VarType, device: torch.device) -> Tensor:
-    return torch.full((1,), number, dtype=TORCH_DTYPES[dtype], device=device)
+    return to_device(torch.full((1,), number, dtype=TORCH_DTYPES[dtype]), device)
 
 
 @operator("X -> Out", infer=lambda: VarSpec((1,), VarType.BOOL), no_grad=True)

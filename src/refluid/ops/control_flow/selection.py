@@ -8,6 +8,7 @@ import torch
 from refluid.errors import require
 from refluid.ir import Level, LoD
 from refluid.ir.lod import Indices
+from refluid.kernels import to_device
 from refluid.ops.values import Ragged
 
 
@@ -29,7 +30,7 @@ def picked(x: Ragged, items: Indices) -> Ragged:
         chosen = Level.from_lengths(level.lengths[items])
         items = level.offsets[items][chosen.segment_ids] + chosen.positions
         levels.append(chosen)
-    return Ragged(x.rows.index_select(0, torch.from_numpy(items).to(x.rows.device)), LoD(levels))
+    return Ragged(x.rows.index_select(0, to_device(items, x.rows.device)), LoD(levels))
 
 
 def sliced_lod(lod: LoD, start: int, end: int) -> LoD:

@@ -10,6 +10,7 @@ from refluid import kernels
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec, VarType
 from refluid.ir.lod import Indices
+from refluid.kernels import to_device
 from refluid.kernels.checks import check_shape, matrix_shape
 from refluid.ops.checks import check_indices
 from refluid.ops.detection.ranking import best_first, contenders, grouped, on_host
@@ -167,7 +168,7 @@ def mine_hard_examples(
     else:
         loss = class_loss if box_loss is None else class_loss + box_loss
         chosen = _worst(loss, np.ones_like(unmatched), np.full(images, sample_size))
-        matches = matches.where(torch.as_tensor(chosen, device=matches.device), UNMATCHED)
+        matches = matches.where(to_device(chosen, matches.device), UNMATCHED)
     image, prior = np.divmod(np.flatnonzero(chosen & unmatched), priors)
     negatives = matches.new_tensor(prior[:, None], dtype=torch.int32)
     return Ragged(negatives, LoD([grouped(image, images)])), matches

@@ -7,6 +7,7 @@ from torch import Tensor
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec
 from refluid.ir.lod import Indices
+from refluid.kernels import to_device
 from refluid.kernels.checks import check_shape
 from refluid.ops.detection.ranking import on_host
 from refluid.ops.registry import operator
@@ -78,7 +79,7 @@ def _bins(first: np.ndarray, last: np.ndarray, count: int, size: int) -> tuple[I
 def _maxima(pixels: Tensor, members: Indices, bins: Level) -> Tensor:
     """`embedding_bag` finds each bin's first maximum without copying the bin's pixels."""
     numbers, starts, empty = (
-        torch.as_tensor(each, device=pixels.device)
+        to_device(each, pixels.device)
         for each in (members, bins.offsets[:-1], bins.lengths[:, None] == 0)
     )
     table = pixels.detach() if pixels.is_floating_point() else pixels.double()

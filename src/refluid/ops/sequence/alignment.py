@@ -9,6 +9,7 @@ from torch import Tensor
 
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec, VarType
+from refluid.kernels import to_device
 from refluid.ops.checks import check_indices
 from refluid.ops.dtypes import floats, whole_numbers
 from refluid.ops.registry import operator
@@ -112,7 +113,7 @@ def ctc_align(
     path = _tokens(x, None if x.lod else lengths, "Input")
     keep = path.rows != blank
     if merge_repeated:
-        first = torch.as_tensor(path.sequences.positions == 0, device=keep.device)
+        first = to_device(path.sequences.positions == 0, keep.device)
         keep &= first | (path.rows != path.rows.roll(1))
     tokens, lod = filtered(path, keep)
     left = tokens.new_tensor(lod.innermost.lengths).unsqueeze(1)

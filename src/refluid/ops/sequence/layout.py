@@ -9,6 +9,7 @@ from torch import Tensor
 
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec
+from refluid.kernels import to_host
 from refluid.ops.dtypes import numbers, whole_numbers
 from refluid.ops.registry import operator
 from refluid.ops.rules import like_input, require_shape, sizes_fit, total
@@ -43,7 +44,7 @@ def lod_reset(
     if y and y.lod:
         lod = y.lod
     else:
-        offsets = y.rows.reshape(-1).tolist() if y else target_lod
+        offsets = to_host(y.rows).reshape(-1).tolist() if y else target_lod
         lod = LoD.from_offsets([*(x.lod.offsets() if append else ()), offsets])
     lod.check_rows(x.rows.shape[0])
     return Ragged(x.rows, lod)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec, VarType
+from refluid.kernels import to_device, to_host
 from refluid.ops.dtypes import numbers, whole_numbers
 from refluid.ops.registry import operator
 from refluid.ops.rules import require_shape, sizes_fit
@@ -28,7 +29,7 @@ def sequence_pad(x: Ragged, filler: Tensor, *, padded_length: int = -1) -> tuple
     if steps < level.longest:
         raise EnforceNotMet(f"cannot pad to {steps} steps: a sequence has {level.longest}")
     out = padded(x.rows, level, steps, filler.to(x.rows.dtype))
-    return out, torch.tensor(level.lengths, device=out.device)
+    return out, to_device(torch.tensor(level.lengths), out.device)
 
 
 def _without_steps(x: VarSpec, lengths: VarSpec) -> VarSpec:
@@ -55,9 +56,9 @@ def sequence_mask(
 ) -> Tensor:
     """For each length, that many ones and then zeros, along a new last axis."""
     if width is not None:
-        maxlen = int(width.item())
+        maxlen = int(to_host(width))
         require(maxlen >= 0, "MaxLenTensor must not be negative")
     elif maxlen < 0:
-        maxlen = max(int(lengths.max()), 0) if lengths.numel() else 0
+        maxlen = max(int(to_host(lengths).max()), 0) if lengths.numel() else 0
     steps = torch.arange(maxlen, device=lengths.device)
     return (steps < lengths.unsqueeze(-1)).to(TORCH_DTYPES[out_dtype])

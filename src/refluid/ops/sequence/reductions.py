@@ -8,7 +8,7 @@ from torch import Tensor
 from refluid import kernels
 from refluid.errors import require
 from refluid.ir import VarSpec
-from refluid.kernels import PoolType
+from refluid.kernels import PoolType, to_device
 from refluid.ops.checks import check_indices
 from refluid.ops.dtypes import floats, numbers, whole_numbers
 from refluid.ops.registry import operator
@@ -46,8 +46,8 @@ def sequence_softmax(x: Ragged) -> Tensor:
     require_one_column("X", scores)
     if not level.total:
         return scores
-    owners = torch.as_tensor(level.segment_ids, device=scores.device)
-    offsets = torch.as_tensor(level.offsets, device=scores.device)
+    owners = to_device(level.segment_ids, scores.device)
+    offsets = to_device(level.offsets, scores.device)
     peaks = torch.segment_reduce(scores.detach(), "max", offsets=offsets, unsafe=True)
     powers = (scores - peaks.index_select(0, owners)).exp_()
     sums = torch.zeros_like(peaks).index_add_(0, owners, powers)
@@ -67,5 +67,5 @@ def sequence_scatter(x: Tensor, ids: Ragged, updates: Tensor) -> Tensor:
     require_same_count("rows in X", len(x), "sequences in Ids", level.count)
     require_same_count("ids", level.total, "updates", updates.numel())
     check_indices("id", ids.rows, width)
-    places = torch.as_tensor(level.segment_ids * width, device=x.device) + ids.rows.reshape(-1)
+    places = to_device(level.segment_ids * width, x.device) + ids.rows.reshape(-1)
     return x.reshape(-1).index_add(0, places, updates.reshape(-1)).view(x.shape)

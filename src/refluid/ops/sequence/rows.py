@@ -1,17 +1,17 @@
 """Row numbers that follow from a LoD, and the checks that the sequence operators share."""
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from refluid.errors import EnforceNotMet
 from refluid.ir import Level, LoD
 from refluid.ir.lod import Indices
+from refluid.kernels import to_device, to_host
 from refluid.ops.values import Ragged
 
 
 def take(rows: Tensor, numbers: Indices) -> Tensor:
-    return rows.index_select(0, torch.as_tensor(numbers, device=rows.device))
+    return rows.index_select(0, to_device(numbers, rows.device))
 
 
 def runs(starts: Indices, level: Level) -> Indices:
@@ -32,7 +32,7 @@ def filtered(x: Ragged, keep: Tensor) -> Ragged:
 
 def padded(rows: Tensor, level: Level, steps: int, filler: Tensor) -> Tensor:
     """[sequences, steps, ...], with `filler` after the end of each sequence."""
-    places = torch.as_tensor(level.segment_ids * steps + level.positions, device=rows.device)
+    places = to_device(level.segment_ids * steps + level.positions, rows.device)
     blank = filler.expand(level.count * steps, *rows.shape[1:])
     return blank.index_copy(0, places, rows).view(level.count, steps, *rows.shape[1:])
 
@@ -50,7 +50,7 @@ def one_for_each(slot: str, values: Tensor, count: int, limit: int) -> Indices:
     """An integer in [0, limit] for each of `count` sequences, on the host."""
     if values.is_floating_point() or values.numel() != count:
         raise EnforceNotMet(f"{slot} must hold one integer for each of the {count} sequences")
-    numbers = values.cpu().numpy().reshape(-1).astype(np.int64)
+    numbers = to_host(values).numpy().reshape(-1).astype(np.int64)
     if (wrong := (numbers < 0) | (numbers > limit)).any():
         raise EnforceNotMet(f"{slot} holds {numbers[wrong][0]}, which is outside [0, {limit}]")
     return numbers

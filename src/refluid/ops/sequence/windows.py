@@ -12,7 +12,7 @@ from refluid import kernels
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec
 from refluid.ir.lod import Indices
-from refluid.kernels import Packed
+from refluid.kernels import Packed, to_device
 from refluid.ops.dtypes import floats, whole_numbers
 from refluid.ops.registry import operator
 from refluid.ops.rules import product, require_shape
@@ -41,6 +41,15 @@ def _windows(rows: Tensor, level: Level, start: int, length: int, filler: Tensor
     return take(torch.cat([rows, filler]), numbers.ravel()).view(level.total, length, rows.shape[1])
 
 
+def _matrix(rows: Tensor) -> Tensor:
+    """`fluid.embedding` gives [rows, 1, width] when its ids are fed as a column."""
+    if rows.ndim == 3 and rows.shape[1] == 1:
+        return rows[:, 0]
+    if rows.ndim != 2:
+        raise EnforceNotMet(f"X must be a matrix, but has shape {list(rows.shape)}")
+    return rows
+
+
 def _convolved(x: VarSpec, _: VarSpec | None, weight: VarSpec, *, context_length: int) -> VarSpec:
     require(floats(x).rank == 2, "X must be a matrix")
     require(context_length > 0, f"the filter size must be positive, not {context_length}")
@@ -61,15 +70,16 @@ def sequence_conv(
     padding_trainable: bool = False,
 ) -> Tensor:
     """Multiply the window of rows around each row by Filter. No window crosses sequences."""
-    width = x.rows.shape[1]
+    rows = _matrix(x.rows)
+    width = rows.shape[1]
     if not padding_trainable:
-        padding = x.rows.new_zeros(1, width)
+        padding = rows.new_zeros(1, width)
     elif padding is None:
         raise EnforceNotMet("paddingTrainable needs the input PaddingData")
     else:
         height = max(-context_start, 0) + max(context_start + context_length - 1, 0)
         require_shape("PaddingData", padding.shape, (height, width))
-    windows = _windows(x.rows, x.sequences, context_start, context_length, padding)
+    windows = _windows(rows, x.sequences, context_start, context_length, padding)
     return kernels.linear(windows.flatten(1), weight)
 
 
@@ -86,10 +96,10 @@ def sequence_conv_max(
 ) -> Ragged:
     """sequence_conv, a bias, an activation and the maximum over each sequence."""
     level, device = x.sequences, x.rows.device
-    numbers = torch.as_tensor(_window_rows(level, context_start, context_length, 1), device=device)
-    peaks = kernels.window_maxima(F.pad(x.rows, (0, 0, 0, 1)), numbers, weight, level)
+    numbers = to_device(_window_rows(level, context_start, context_length, 1), device)
+    peaks = kernels.window_maxima(F.pad(_matrix(x.rows), (0, 0, 0, 1)), numbers, weight, level)
     pooled = kernels.ACTIVATIONS[activation](peaks if bias is None else peaks + bias)
-    empty = torch.as_tensor(level.lengths[:, None] == 0, device=device)
+    empty = to_device(level.lengths[:, None] == 0, device)
     return Ragged(pooled.masked_fill(empty, pad_value), x.lod.outer)
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from refluid.ir import Level, LoD, VarSpec, VarType
+from refluid.kernels import to_device
 from refluid.ops.control_flow.selection import item_count
 from refluid.ops.registry import operator
 from refluid.ops.values import Ragged
@@ -100,7 +101,7 @@ def v2_beam_results(paths: Tensor, floors: Tensor, *, count: int) -> tuple[Ragge
         words = np.column_stack([used.sum(1), words, np.full(len(words), -1)])
         used = np.pad(used, [(0, 0), (1, 1)], constant_values=True)
     lengths = np.bincount(_owners(table), used.sum(1), len(floors))
-    ids = torch.as_tensor(words[used][:, None], device=paths.device)
+    ids = to_device(words[used][:, None], paths.device)
     return Ragged(ids, LoD([Level.from_lengths(lengths)])), torch.as_tensor(scores).to(paths.device)
 
 

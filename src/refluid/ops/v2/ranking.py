@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from refluid.errors import require
+from refluid.kernels import to_device
 from refluid.ops.registry import operator
 from refluid.ops.rules import like_input
 from refluid.ops.sequence.rows import padded, require_same_count, take
@@ -22,7 +23,7 @@ def v2_lambda_rank(
     require_same_count("scores", level.total, "relevances", relevance.numel())
     require(ndcg_num > 0, "ndcg_num must be positive")
     places = torch.arange(level.longest, device=scores.device)
-    real = places < torch.as_tensor(level.lengths[:, None], device=scores.device)
+    real = places < to_device(level.lengths[:, None], scores.device)
     table = padded(scores, level, level.longest, scores.new_zeros(1))
     gains = padded(relevance.reshape(-1).exp2() - 1, level, level.longest, scores.new_zeros(1))
     discounts = 1 / (places + 2).to(scores.dtype).log()

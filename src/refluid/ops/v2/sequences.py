@@ -10,6 +10,7 @@ from refluid import kernels
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec
 from refluid.ir.lod import Indices
+from refluid.kernels import to_device
 from refluid.ops.checks import check_indices
 from refluid.ops.control_flow.selection import below, item_count, picked
 from refluid.ops.registry import operator
@@ -81,7 +82,7 @@ def v2_kmax_scores(x: Ragged, *, beam_size: int = 1) -> Tensor:
     lowest = x.rows.new_full([1], -torch.inf)
     table = padded(x.rows.reshape(-1), level, max(level.longest, beam_size), lowest)
     places = table.argsort(dim=1, descending=True, stable=True)[:, :beam_size]
-    lengths = torch.as_tensor(level.lengths[:, None], device=places.device)
+    lengths = to_device(level.lengths[:, None], places.device)
     return places.where(places < lengths, -1).to(x.rows.dtype)
 
 

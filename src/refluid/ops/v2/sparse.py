@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from refluid.ir import VarSpec, VarType
-from refluid.kernels import SparseRows
+from refluid.kernels import SparseRows, to_device
 from refluid.ops.checks import check_indices
 from refluid.ops.registry import operator
 from refluid.ops.values import Ragged
@@ -22,7 +22,7 @@ def v2_densify(columns: Ragged, entries: Tensor | None, *, width: int) -> Ragged
     """A row for each innermost sequence of Columns, with the Entries, or ones, in those columns."""
     level, places = columns.sequences, columns.rows.reshape(-1)
     check_indices("column", places, width)
-    owners = torch.as_tensor(level.segment_ids, device=places.device)
+    owners = to_device(level.segment_ids, places.device)
     values = torch.ones(len(places), device=places.device) if entries is None else entries.view(-1)
     rows = values.new_zeros(level.count, width).index_put_((owners, places), values, True)
     return Ragged(rows, columns.lod.outer)

@@ -1,0 +1,146 @@
+"""Stand-ins for GPUs, which compute on the CPU and keep CUDA's rules about placement.
+
+Their tensors are on `meta:0` and `meta:1` as far as refluid and autograd can tell. Mixing devices
+or reading one as an array raises, and whatever would make the host wait for a GPU is recorded.
+"""
+
+import traceback
+from contextlib import contextmanager
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+aten = torch.ops.aten
+COPIES = (aten._to_copy, aten.copy_)
+# These take indices from the host too.
+INDEXING = (aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_)
+WAITING_TAGS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+
+# For each wait: the torch call, and the line of refluid that made it.
+waits = []
+
+
+class DeviceTensor(torch.Tensor):
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    @staticmethod
+    def __new__(cls, numbers, device):
+        layout = {} if numbers.is_sparse else {"strides": numbers.stride()}
+        offset = 0 if numbers.is_sparse else numbers.storage_offset()
+        tensor = torch.Tensor._make_wrapper_subclass(
+            cls, numbers.shape, storage_offset=offset, dtype=numbers.dtype, device=device, **layout
+        )
+        tensor.numbers = numbers
+        return tensor
+
+    @classmethod
+    def __torch_dispatch__(cls, function, types, args=(), kwargs=None):
+        return _simulated(function, args, kwargs or {})
+
+    def __repr__(self):
+        return f"{self.numbers} on {self.device}"
+
+    def tolist(self):
+        return self.cpu().tolist()
+
+    def numpy(self, *, force=False):
+        if not force:
+            raise TypeError(f"cannot convert a tensor on {self.device} to numpy")
+        return self.detach().cpu().numpy()
+
+    @property
+    def is_sparse(self):
+        return self.numbers.is_sparse
+
+    def _indices(self):
+        return DeviceTensor(self.numbers._indices(), self.device)
+
+    def _values(self):
+        return DeviceTensor(self.numbers._values(), self.device)
+
+    def to_dense(self):
+        return DeviceTensor(self.numbers.to_dense(), self.device)
+
+
+def _tensors(*nested):
+    return [each for each in tree_leaves(nested) if isinstance(each, torch.Tensor)]
+
+
+def _simulated(function, args, kwargs):
+    tensors, target = _tensors(args, kwargs), kwargs.get("device")
+    remote = [each for each in tensors if isinstance(each, DeviceTensor)]
+    if not remote and (target is None or target.type != "meta"):
+        return function(*args, **kwargs)
+    _check_placement(function, args, tensors, remote)
+    device = target or (args[0] if function.overloadpacket is aten.copy_ else remote[0]).device
+    if _makes_the_host_wait(function, args, kwargs, device):
+        _record_wait(function)
+    host_args, host_kwargs = tree_map_only(DeviceTensor, lambda each: each.numbers, (args, kwargs))
+    if target:
+        host_kwargs["device"] = torch.device("cpu")
+    results = function(*host_args, **host_kwargs)
+    if device.type == "cpu":
+        return results
+    results = tree_map_only(torch.Tensor, lambda each: DeviceTensor(each, device), results)
+    if function._schema.is_mutable:
+        return return_and_correct_aliasing(function, args, kwargs, results)
+    return results
+
+
+def _check_placement(function, args, tensors, remote):
+    if function.overloadpacket in COPIES or not remote:
+        return
+    if function.overloadpacket in INDEXING and isinstance(args[0], DeviceTensor):
+        tensors = _tensors(args[0], args[2:]) + remote
+    # A number without axes may stay on the host, unless it is written.
+    written = args[0] if function._schema.is_mutable else None
+    devices = {t.device for t in tensors if t.ndim or not t.is_cpu or t is written}
+    if len(devices) > 1:
+        raise RuntimeError(f"{function} got tensors on {sorted(map(str, devices))}")
+
+
+def _makes_the_host_wait(function, args, kwargs, device):
+    packet = function.overloadpacket
+    if packet is aten._to_copy:
+        uploads = args[0].is_cpu and not kwargs.get("non_blocking")
+        return uploads or device.type == "cpu"
+    if packet is aten.copy_:
+        return args[0].is_cpu or (args[1].is_cpu and args[1].ndim > 0)
+    if packet in INDEXING:
+        return any(each.is_cpu or each.dtype is torch.bool for each in _tensors(args[1]))
+    return bool(WAITING_TAGS.intersection(function.tags)) and not kwargs.get("output_size")
+
+
+def _record_wait(function):
+    frames = [frame for frame in traceback.extract_stack() if "/refluid/" in frame.filename]
+    lines = (f"{frame.filename.rpartition('/refluid/')[2]}:{frame.lineno}" for frame in frames)
+    waits.append((str(function), *reversed(list(lines)[-3:])))
+
+
+class _Operators(TorchDispatchMode):
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        return _simulated(function, args, kwargs or {})
+
+
+class _Literals(TorchFunctionMode):
+    """Asked for on `meta`, these would drop their numbers before any operator saw them."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        if function is torch.Tensor.new_tensor and not args[0].is_cpu:
+            kwargs = {"dtype": args[0].dtype, "device": args[0].device} | kwargs
+            function, args = torch.tensor, args[1:]
+        if function in (torch.tensor, torch.as_tensor) and kwargs.get("device") is not None:
+            device = kwargs.pop("device")
+            return function(*args, **kwargs).to(device)
+        return function(*args, **kwargs)
+
+
+@contextmanager
+def simulating():
+    """Make `meta` tensors in this thread the simulated kind. Gives the list of waits."""
+    waits.clear()
+    with _Literals(), _Operators():
+        yield waits

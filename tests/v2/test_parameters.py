@@ -1,0 +1,94 @@
+import gzip
+import io
+import struct
+import tarfile
+
+import numpy as np
+import pytest
+
+import paddle.v2 as paddle
+from paddle.v2 import layer
+from paddle.v2.attr import Param
+from paddle.v2.parameters import Parameters
+from refluid.errors import FormatError
+from v2_checks import close, dense, integers, random_parameters
+
+WEIGHT, BIAS = "___fc_layer_0__.w0", "___fc_layer_0__.wbias"
+
+
+def tar_of(parameters):
+    file = io.BytesIO()
+    parameters.to_tar(file)
+    return file.getvalue()
+
+
+def test_first_values():
+    wide = layer.fc(dense("x", 400), 2000, name="plain")
+    tuned = layer.fc(wide, 2000, name="tuned", bias_attr=Param(learning_rate=2.0))
+    even = layer.fc(tuned, 9, name="even", param_attr=Param(initial_min=1, initial_max=3))
+    table = layer.embedding(integers("word", 2500), 8, name="table")
+    filters = layer.img_conv(dense("image", 200), 5, 100, "filters", num_channels=8)
+    values = paddle.parameters.create([even, table, filters])
+    spreads = {
+        "_plain.w0": 1 / 20,
+        "_plain.wbias": 0,
+        "_tuned.wbias": 1,
+        "_even.w0": 2 / 12**0.5,
+        "_table.w0": 1 / 50,
+        "_filters.w0": 0.1,
+    }
+    assert {name: values[name].std() for name in spreads} == pytest.approx(spreads, rel=0.06)
+    assert 1 <= values["_even.w0"].min() < values["_even.w0"].max() <= 3
+
+
+def test_the_tar_has_the_bytes_of_the_original():
+    parameters, (weight, _) = random_parameters(layer.fc(dense("x", 13), 1))
+    with tarfile.open(fileobj=io.BytesIO(tar_of(parameters))) as archive:
+        assert archive.getnames() == [WEIGHT, f"{WEIGHT}.protobuf", BIAS, f"{BIAS}.protobuf"]
+        values, config = (archive.extractfile(name).read() for name in archive.getnames()[:2])
+    assert values == struct.pack("<IIQ", 0, 4, 13) + weight.tobytes()
+    spread = struct.pack("<BdBd", 0x29, 0, 0x31, 1 / np.sqrt(13))
+    assert config == b"\n\x12%s\x10\r%sH\rH\x01X\x00`\x01" % (WEIGHT.encode(), spread)
+
+
+@pytest.mark.parametrize(("opener", "writing"), [(open, "w"), (open, "wb"), (gzip.open, "w")])
+def test_files_as_programs_open_them(tmp_path, opener, writing):
+    parameters, (weight, _) = random_parameters(layer.fc(dense("x", 3), 2))
+    with opener(tmp_path / "a.tar", writing) as file:
+        parameters.to_tar(file)
+    with opener(tmp_path / "a.tar", writing.replace("w", "r")) as file:
+        loaded = Parameters.from_tar(file)
+    close(loaded[WEIGHT], weight)
+    assert tar_of(loaded) == tar_of(parameters)
+
+
+def two_layers(width):
+    return layer.fc(layer.fc(dense("x", 3), 2, name="a"), width, name="b")
+
+
+@pytest.mark.parametrize("damage", ["another size", "cut short"])
+def test_a_bad_tar_names_the_parameter_and_changes_nothing(damage):
+    parameters = paddle.parameters.create(two_layers(200))
+    before = tar_of(parameters)
+    other = tar_of(random_parameters(two_layers(300 if damage == "another size" else 200))[0])
+    with pytest.raises(FormatError, match=r"_b\.w0"):
+        parameters.init_from_tar(io.BytesIO(other if damage == "another size" else other[:5000]))
+    assert tar_of(parameters) == before
+
+
+def test_init_from_tar_takes_the_names_that_both_have():
+    source, (weight, _) = random_parameters(layer.fc(dense("x", 3), 2, name="a"))
+    parameters = paddle.parameters.create(two_layers(4))
+    kept = parameters["_b.w0"]
+    parameters.init_from_tar(io.BytesIO(tar_of(source)), exclude_params=["_a.wbias"])
+    close(parameters["_a.w0"], weight)
+    close(parameters["_a.wbias"], np.zeros((1, 2)))
+    close(parameters["_b.w0"], kept)
+
+
+def test_mistakes_name_the_parameter():
+    parameters = paddle.parameters.create(two_layers(4))
+    with pytest.raises(ValueError, match=r"'_a\.w0' has the shape \(3, 2\)"):
+        parameters["_a.w0"] = np.zeros(5)
+    with pytest.raises(ValueError, match=r"Did you mean '_a\.wbias'"):
+        parameters["_a.bias"]
