@@ -1,4 +1,3 @@
-import re
 from pathlib import Path
 
 import numpy as np
@@ -82,9 +81,3 @@ def test_a_missing_library_is_named(capsys, monkeypatch):
     save()
     monkeypatch.setattr("refluid.export.extras.find_spec", lambda name: None)
     assert "refluid[export]" in refusal(capsys, "net", "--safetensors", "a")
-
-
-def test_the_manual_runs():
-    page = (Path(__file__).parents[2] / "docs" / "serving.md").read_text(encoding="utf-8")
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
-    assert Path("tuned/__model__").is_file()

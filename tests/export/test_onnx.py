@@ -19,8 +19,12 @@ from refluid.runtime.checkpoints import stored_tensors
 from refluid.runtime.inference_model import InferenceModel
 
 TABLES = sorted(path.stem for path in (Path(__file__).parents[1] / "tables").glob("*.py"))
-# The last two are what the compiler makes of a StaticRNN.
-TESTED_IN_NETWORKS = {"crf_decoding", "is_empty", "split_steps", "stack_steps"}
+TESTED_IN_NETWORKS = {
+    *("crf_decoding", "is_empty"),
+    # What the compiler makes of a StaticRNN.
+    *("split_steps", "stack_steps"),
+    *("v2_outer_sequences", "v2_windows"),
+}
 RANDOM = np.random.default_rng(1)
 
 

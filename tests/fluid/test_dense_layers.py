@@ -86,7 +86,7 @@ def test_an_empty_batch_gives_no_rows(layer):
         (lambda x, ids: layers.softmax(np.zeros(3)), TypeError, "must be a Variable"),
         (lambda x, ids: layers.reduce_all(x), TypeError, "bool"),
         (lambda x, ids: layers.elementwise_add(x > 0, x > 1), TypeError, "not bool"),
-        (lambda x, ids: layers.less_than(x, x, x), TypeError, "cond="),
+        (lambda x, ids: layers.less_than(x, x, force_cpu=x), TypeError, "force_cpu is a bool"),
         (lambda x, ids: layers.reduce_sum(x, 2), EnforceNotMet, "axis 2 is out of range"),
         (lambda x, ids: layers.topk(x, 5), EnforceNotMet, "k is 5"),
         (lambda x, ids: layers.matmul(x, fluid.data("y", [3, 2])), EnforceNotMet, "4 columns"),

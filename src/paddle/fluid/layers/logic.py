@@ -31,7 +31,7 @@ def less_than(
 ) -> Variable:
     """x < y, into `cond` if that is given."""
     if not isinstance(force_cpu, bool | None):
-        raise TypeError("less_than: force_cpu is a bool. Give the result's variable as cond=")
+        raise TypeError(f"less_than: force_cpu is a bool, not {force_cpu!r:.60}")
     return _compare("less_than", x, y, cond)
 
 

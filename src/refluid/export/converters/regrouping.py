@@ -7,7 +7,7 @@ import numpy as np
 
 from refluid.export.converters.sequence import batch_of
 from refluid.export.converters.table import converts
-from refluid.export.sequences import Sequences, picked, with_filler
+from refluid.export.sequences import Sequences, with_filler
 from refluid.export.symbols import Symbol
 
 
@@ -71,19 +71,3 @@ def v2_windows(x: Symbol, *, stride: int, from_end: bool) -> Symbol:
     passed = (windows.remaining if from_end else windows.positions) * stride
     cuts = Sequences((level.lengths.take(windows.segment_ids) - passed).op("Min", stride))
     return replace(x, lod=(*x.lod[:-1], windows, cuts))
-
-
-@converts()
-def v2_pick(x: Symbol, index: Symbol) -> Symbol:
-    return picked(x, index.cast("int64").reshape(-1))
-
-
-@converts()
-def v2_densify(columns: Symbol, entries: Symbol | None, *, width: int) -> Symbol:
-    builder, level, places = columns.builder, columns.lod[-1], columns.cast("int64").reshape(-1)
-    values = entries.reshape(-1) if entries else builder.full(places.sizes(), 1, "float32")
-    cells = builder.full(level.count * width, 0, values.dtype)
-    filled = cells.op(
-        "ScatterElements", level.segment_ids * width + places, values, reduction="add"
-    )
-    return filled.reshape(level.count, width)
