@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/installed
 
-.PHONY: demo test bench lint
+.PHONY: demo test bench lint docs
 
 demo: $(READY)
 	$(BIN)/refluid run examples/tagger.py
@@ -15,6 +15,9 @@ test: $(READY)
 bench: $(READY)
 	$(BIN)/python bench/compare.py $(if $(ORIGINAL),--original $(ORIGINAL))
 	$(BIN)/python bench/scaling.py
+
+docs: $(READY)
+	$(BIN)/python docs/make_coverage.py
 
 lint: $(READY)
 	$(BIN)/ruff check

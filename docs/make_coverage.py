@@ -1,0 +1,72 @@
+"""Writes coverage.md from the modules and the operator registry. Run it with `make docs`."""
+
+import importlib
+import inspect
+import textwrap
+from pathlib import Path
+
+from refluid.checking.refusals import refusals_of
+from refluid.export.converters import CONVERTERS
+from refluid.export.translation import BUILT_IN
+from refluid.ops.attributes import NEUTRAL_VALUES
+from refluid.ops.registry import REGISTRY
+
+PAGE = Path(__file__).with_name("coverage.md")
+MODULES = """
+    fluid fluid.layers fluid.nets fluid.optimizer fluid.initializer fluid.regularizer fluid.clip
+    fluid.io fluid.backward fluid.metrics fluid.evaluator fluid.profiler fluid.contrib.layers
+    fluid.transpiler reader v2.layer v2.networks v2.activation v2.pooling v2.data_type v2.optimizer
+    v2.evaluator
+"""
+INTRODUCTION = """\
+# Coverage
+
+`make docs` generates this page from the code. `refluid check PATH` says what one project lacks.
+
+These parts of Fluid 1.8.5 are not offered. Using one raises an error that names it.
+
+- `fluid.dygraph`, the imperative mode.
+- `fluid.contrib.mixed_precision` and `fluid.contrib.slim`.
+- The DGC, Dpsgd, Lookahead, Recompute and Pipeline optimizers.
+- Operators compiled from C++ (`load_op_library`), sharded tables and HDFS.
+- Any layer or operator that is not listed below.
+"""
+
+
+def names_section(path):
+    module = importlib.import_module(f"paddle.{path}")
+    members = {name: getattr(module, name) for name in vars(module) if not name.startswith("_")}
+    names = [
+        f"`{name}`"
+        for name in sorted(getattr(module, "__all__", members), key=str.casefold)
+        if is_offered(members.get(name))
+    ]
+    return f"\n## `paddle.{path}`\n\n{textwrap.fill(', '.join(names), 100)}\n"
+
+
+def is_offered(value):
+    if not (inspect.isclass(value) or inspect.isfunction(value)):
+        return False
+    return value.__module__.startswith(("paddle", "refluid")) and not refusals_of(value).always
+
+
+def operator_row(name, definition):
+    slots = " → ".join(
+        ", ".join(slot.name for slot in side) for side in (definition.inputs, definition.outputs)
+    )
+    fixed = definition.refuses.items()
+    limits = ", ".join(f"`{key}={value!r}`" for key, value in fixed if key not in NEUTRAL_VALUES)
+    exported = "yes" if name in CONVERTERS or name in BUILT_IN else ""
+    return f"| `{name}` | {slots.strip()} | {limits} | {exported} |\n"
+
+
+def page():
+    rows = [
+        operator_row(name, each) for name, each in sorted(REGISTRY.items()) if not each.internal
+    ]
+    heading = "\n## Operators\n\n| Type | Slots | Only with | ONNX |\n| --- | --- | --- | --- |\n"
+    return "".join([INTRODUCTION, *map(names_section, MODULES.split()), heading, *rows])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")

@@ -1,0 +1,35 @@
+"""The manual's `python` blocks run, in order and a page at a time."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+import paddle
+import stand_in_data
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+TEXTS = {page.name: page.read_text(encoding="utf-8") for page in PAGES}
+
+
+@pytest.mark.filterwarnings("ignore:Using")
+@pytest.mark.parametrize("name", [name for name, text in TEXTS.items() if "```python" in text])
+def test_the_code_runs(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(paddle.dataset.common, "DATA_HOME", str(tmp_path))
+    stand_in_data.mnist(tmp_path)
+    code = "\n".join(re.findall(r"```python\n(.*?)```", TEXTS[name], re.DOTALL))
+    exec(compile(code, name, "exec"), {"__name__": "manual"})
+
+
+@pytest.mark.parametrize("page", PAGES, ids=TEXTS)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", TEXTS[page.name])
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_coverage_table_is_current():
+    generator = runpy.run_path(str(ROOT / "docs/make_coverage.py"))
+    assert generator["page"]() == TEXTS["coverage.md"], "run `make docs`"

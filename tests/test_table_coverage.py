@@ -1,0 +1,18 @@
+import importlib
+from pathlib import Path
+
+from cases import Built
+from refluid.ops.registry import REGISTRY
+
+# These need a whole program, and are tested in `compiler/`, `fluid/` and `legacy/`.
+TESTED_IN_PROGRAMS = {"backward", "beam_search_2018", "beam_search_decode_2018", "py_func"}
+
+
+def test_every_operator_of_fluid_has_a_row():
+    tables = Path(__file__).with_name("tables").glob("*.py")
+    cases = (
+        case for path in tables for case in importlib.import_module(f"tables.{path.stem}").CASES
+    )
+    seen = {op.type for case in cases for _, op in Built(case).program.ir.walk()}
+    public = {name for name, each in REGISTRY.items() if not (each.internal or "v2_" in name)}
+    assert public - seen == TESTED_IN_PROGRAMS
