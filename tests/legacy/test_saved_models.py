@@ -53,6 +53,12 @@ def test_early_declarations_of_variables(tmp_path, message, layout):
     assert_loads(tmp_path, with_early_variables(message, layout))
 
 
+def test_an_early_name_that_is_not_text_is_refused(tmp_path, message):
+    damaged = with_early_variables(message, "VarDesc2017").replace(b"fc_0", b"fc_\xff")
+    with pytest.raises(ValueError, match="__model__ is cut short or damaged"):
+        assert_loads(tmp_path, damaged)
+
+
 def test_the_pickle_of_2017(tmp_path, message):
     ops = message.blocks[0].ops
     fetched = ops[-1].inputs[0].arguments[0]

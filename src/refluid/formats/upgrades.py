@@ -55,7 +55,7 @@ def parse_any_program(data: bytes, source: str) -> Any:
     except FormatError:
         # In this order: the second layout would also accept the first, without its shapes.
         for layout in ("VarDesc2017", "VarDesc2018"):
-            with suppress(FormatError, KeyError):
+            with suppress(FormatError, KeyError, UnicodeDecodeError):
                 return _with_current_variables(parse_message("EarlyProgram", data, source), layout)
         raise
 
