@@ -15,6 +15,7 @@ test: $(READY)
 bench: $(READY)
 	$(BIN)/python bench/compare.py $(if $(ORIGINAL),--original $(ORIGINAL))
 	$(BIN)/python bench/scaling.py
+	$(BIN)/python bench/workers.py
 
 docs: $(READY)
 	$(BIN)/python docs/make_coverage.py

@@ -27,10 +27,9 @@ class DeviceTensor(torch.Tensor):
 
     @staticmethod
     def __new__(cls, numbers, device):
-        layout = {} if numbers.is_sparse else {"strides": numbers.stride()}
-        offset = 0 if numbers.is_sparse else numbers.storage_offset()
+        layout = () if numbers.is_sparse else (numbers.stride(), numbers.storage_offset())
         tensor = torch.Tensor._make_wrapper_subclass(
-            cls, numbers.shape, storage_offset=offset, dtype=numbers.dtype, device=device, **layout
+            cls, numbers.shape, *layout, dtype=numbers.dtype, device=device
         )
         tensor.numbers = numbers
         return tensor
@@ -94,6 +93,8 @@ def _check_placement(function, args, tensors, remote):
         return
     if function.overloadpacket in INDEXING and isinstance(args[0], DeviceTensor):
         tensors = _tensors(args[0], args[2:]) + remote
+    if function.overloadpacket in (aten._ctc_loss, aten._ctc_loss_backward):
+        tensors = [each for each in tensors if each.is_floating_point()]  # Lengths may be anywhere.
     # A number without axes may stay on the host, unless it is written.
     written = args[0] if function._schema.is_mutable else None
     devices = {t.device for t in tensors if t.ndim or not t.is_cpu or t is written}

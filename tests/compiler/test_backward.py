@@ -8,6 +8,8 @@ from paddle.fluid import layers
 from refluid.errors import Unsupported
 from running import planned, run, sequences, start, store, stored
 
+pytestmark = pytest.mark.usefixtures("device")
+
 X = np.float32([1, 2, 3])
 
 

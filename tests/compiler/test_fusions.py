@@ -16,6 +16,8 @@ from running import (
     stored,
 )
 
+pytestmark = pytest.mark.usefixtures("device")
+
 LENGTHS = [3, 0, 5, 1]
 
 

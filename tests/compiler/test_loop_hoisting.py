@@ -6,6 +6,8 @@ from cases import sample
 from paddle.fluid import layers
 from running import assert_pass_changes_nothing, planned, sequences
 
+pytestmark = pytest.mark.usefixtures("device")
+
 
 def decoder(read_out):
     """A recurrence over embedded ids, whose step ends with `read_out(state, word, label)`."""

@@ -13,6 +13,8 @@ from refluid.compiler import PASS_NAMES
 from refluid.runtime import settings
 from running import run, sequences, start, store, stored
 
+pytestmark = pytest.mark.usefixtures("device")
+
 WIDTH = 12
 
 

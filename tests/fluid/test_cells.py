@@ -7,6 +7,8 @@ from paddle.fluid import layers
 from refluid.errors import EnforceNotMet, Unsupported
 from running import run, start
 
+pytestmark = pytest.mark.usefixtures("device")
+
 
 class Summing(layers.RNNCell):
     state_shape = {"total": [2], "rest": ([-1, 1], [3])}  # noqa: RUF012

@@ -9,6 +9,8 @@ from paddle.fluid.layers import control_flow, utils
 from refluid.errors import Unsupported
 from running import PLACE, planned_types, run, sequences, start, store, stored
 
+pytestmark = pytest.mark.usefixtures("device")
+
 
 def index(value):
     return L.fill_constant([1], "int64", value)

@@ -8,6 +8,8 @@ from paddle.fluid.core import EnforceNotMet
 from refluid.errors import Unsupported
 from tables.detection import ANCHORS, CROWD, FOUND, LABELS, PLANE, PRIORS, TRUTH, UNITS, VOTES
 
+pytestmark = pytest.mark.usefixtures("device")
+
 NO_BOXES = np.zeros((0, 4), "float32")
 
 

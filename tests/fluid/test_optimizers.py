@@ -10,6 +10,8 @@ from paddle.fluid import clip, layers, optimizer
 from refluid.ir import VarType
 from training_runs import DENSE, RUNS, batch, model, outcome, started, using, value_of
 
+pytestmark = pytest.mark.usefixtures("device")
+
 RECORDED = json.loads(Path(__file__).with_name("training_runs.json").read_text())
 
 

@@ -4,6 +4,8 @@ import pytest
 from paddle.fluid import layers
 from training_runs import started
 
+pytestmark = pytest.mark.usefixtures("device")
+
 STEP = np.arange(11)
 SCHEDULES = [
     (layers.exponential_decay, (2.0, 4, 0.5), 2 * 0.5 ** (STEP / 4)),

@@ -36,6 +36,15 @@ class Level:
         return self.offsets[1:] - self.offsets[:-1]
 
     @cached_property
+    def address(self) -> int:
+        """Where the offsets lie, for native code."""
+        return self.offsets.ctypes.data
+
+    def __reduce__(self) -> tuple[type, tuple[Indices]]:
+        """A copy must not keep the address."""
+        return Level, (self.offsets,)
+
+    @cached_property
     def longest(self) -> int:
         return int(self.lengths.max(initial=0))
 

@@ -15,6 +15,7 @@ from refluid.kernels.pointwise import tanh
 from refluid.kernels.pooling import PoolType, segment_argmax, segment_pool
 from refluid.kernels.products import Packed, linear, pack
 from refluid.kernels.rectifiers import IDENTITY, Rectifier
+from refluid.kernels.softmax import negated_picks, softmax_loss
 from refluid.kernels.sparse import SparseRows
 from refluid.kernels.suppression import survivors
 from refluid.kernels.transfers import to_device, to_host
@@ -26,6 +27,9 @@ __all__ = [
     # Devices
     "to_device",
     "to_host",
+    # Losses
+    "negated_picks",
+    "softmax_loss",
     # Products
     "ACTIVATIONS",
     "Activation",

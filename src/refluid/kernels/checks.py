@@ -36,3 +36,14 @@ def check_range(name: str, indices: Tensor, limit: int) -> None:
         for extreme in map(int, to_host(indices).aminmax()):
             if not 0 <= extreme < limit:
                 raise EnforceNotMet(f"the {name} {extreme} is outside the range [0, {limit})")
+
+
+def check_indices(what: str, indices: Tensor, size: int, ignored: int | None = None) -> None:
+    """Refuse indices that are not integers in [0, size), and show one of them."""
+    indices = to_host(indices)
+    try:
+        check_range(what, indices, size)
+    except EnforceNotMet:
+        if ignored is None:
+            raise
+        check_range(what, indices[indices != ignored], size)

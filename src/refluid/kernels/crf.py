@@ -102,7 +102,7 @@ class _Loss(torch.autograd.Function):
         d_emission, onward = torch.empty_like(alphas), torch.empty_like(alphas)
         shares = odds.new_zeros(len(ranges), tags + 2, tags)
         given = labels, odds, pack_matrices([odds[2:].t()]), alphas, chances, d_costs.contiguous()
-        offsets = ctx.level.offsets.ctypes.data
+        offsets = ctx.level.address
         chains = [
             _GRADIENT.call(offsets, *span, tags, *map(address, (*given, d_emission, share, onward)))
             for span, share in zip(ranges, shares)

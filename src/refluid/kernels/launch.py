@@ -29,7 +29,7 @@ PRODUCT_SCRATCH = BLOCK + STRIP * BLOCK_DEPTH + BLOCK // 64
 
 FLOAT_BYTES = 4
 _WORK_PER_THREAD = 150_000  # multiply-adds: less does not repay waking a second thread
-_HEADER, _WORD = struct.Struct("4q"), struct.Struct("q")
+_HEADER, _END_OF_CHAIN = struct.Struct("4q"), bytes(8)
 
 
 class Routine:
@@ -77,14 +77,13 @@ def launch(chains: Sequence[bytes], extra_scratch: int = 0) -> None:
     threads = torch.get_num_threads() if len(chains) > 1 and not _forked else 1
     share = PRODUCT_SCRATCH + padded(extra_scratch)
     scratch = _scratch.reserve(share * min(threads, len(chains)))
-    job = bytearray(_HEADER.pack(0, scratch, share * FLOAT_BYTES, len(chains)))
-    for chain in chains:
-        job += _WORD.pack(len(chain) // _WORD.size) + chain
-    _runner()(ctypes.addressof(ctypes.c_char.from_buffer(job)), threads)
+    header = _HEADER.pack(0, scratch, share * FLOAT_BYTES, len(chains))
+    # The threads count in the header, which is safe because nothing else refers to these bytes.
+    _runner()(header + _END_OF_CHAIN.join(chains) + _END_OF_CHAIN, threads)
 
 
 @cache
-def _runner() -> Callable[[int, int], None]:
+def _runner() -> Callable[[bytes, int], None]:
     entry = load("jobs.work").address
     work = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(entry)
     # Sharing torch's OpenMP threads keeps two pools from spinning against each other.
@@ -122,7 +121,7 @@ def launch_sequences(
     routine: Routine, level: Level, work_per_row: int, width: int, *arguments: float
 ) -> None:
     """Share out `routine(offsets, first, last, width, *arguments)`, with a row of extra scratch."""
-    offsets = level.offsets.ctypes.data
+    offsets = level.address
     ranges = share_sequences(level, threads_for(level.total * work_per_row))
     launch([routine.call(offsets, *span, width, *arguments) for span in ranges], width)
 

@@ -7,6 +7,7 @@ import hashlib
 import importlib
 import json
 import os
+import shutil
 import sys
 import tempfile
 import threading
@@ -17,6 +18,7 @@ from typing import Any, NamedTuple
 
 SYMBOL_PREFIX = "refluid."
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_FOLDERS_KEPT = 16  # each serves one release on one kind of processor
 
 
 class Build(NamedTuple):
@@ -105,7 +107,15 @@ def _compile(name: str, path: Path) -> Build:
     build = importlib.import_module("refluid.kernels.native.toolchain").build(name)
     with suppress(OSError):  # Without a cache, the next process compiles again.
         _write(path, build)
+        _drop_old_folders()
     return build
+
+
+@cache
+def _drop_old_folders() -> None:
+    folders = sorted(cache_folder().parent.glob("kernels-*"), key=lambda each: each.stat().st_mtime)
+    for folder in folders[:-_FOLDERS_KEPT]:
+        shutil.rmtree(folder)
 
 
 @cache

@@ -194,7 +194,7 @@ class _Layer:
             memory = x.new_empty(ways, rows, width) if gates is None else gates
             inputs = memory.data_ptr()
         source, hidden, cell = x.data_ptr(), states[0].data_ptr(), states[-1].data_ptr()
-        offsets, ranges = level.offsets.ctypes.data, _ranges(level, ways, size, width)
+        offsets, ranges = level.address, _ranges(level, ways, size, width)
         chains = []
         for projection, steps in self.arguments:
             rest = 0 if gates is None else inputs, hidden, cell, out_row, *steps
@@ -277,7 +277,7 @@ def _backward(
     size, width = ways[0].weight.shape
     d_hidden = torch.zeros_like(states[0]) if d_states[0] is None else d_states[0].contiguous()
     d_memory = contiguous(d_states[-1]) if cell.states > 1 else None
-    offsets, ranges = level.offsets.ctypes.data, _ranges(level, len(ways), size, width)
+    offsets, ranges = level.address, _ranges(level, len(ways), size, width)
     chains, results, alive = [], [], []
     for index, (way, gates) in enumerate(zip(ways, all_gates)):
         panels = pack_matrices([matrix.t() for matrix in cell.matrices(way.weight)])

@@ -4,8 +4,9 @@ Every argument but the options is a list with an item for each parameter.
 """
 
 import math
+from array import array
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import chain, cycle, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,15 +14,15 @@ import torch
 from torch import Tensor
 
 from refluid.errors import EnforceNotMet
-from refluid.kernels.checks import check_size
 from refluid.kernels.dispatch import tunable
-from refluid.kernels.launch import Routine, address, launch, padded, threads_for
+from refluid.kernels.launch import Routine, address, even_spans, launch, threads_for
 from refluid.kernels.sparse import SparseRows
 
 Tensors = Sequence[Tensor]
 Gradients = Sequence[Tensor | SparseRows]
 
-_DENSE, _SPARSE, _SCALE = map(Routine, ["updates.dense", "updates.sparse", "updates.scale"])
+_PREPARE, _ALL_DENSE = Routine("updates.prepare"), Routine("updates.all_dense")
+_SPARSE = Routine("updates.sparse")
 _SGD, _MOMENTUM, _NESTEROV, _ADAGRAD, _ADAM = range(5)
 _WORK_PER_VALUE = 16  # in multiply-adds of a product
 
@@ -98,107 +99,78 @@ def _update(
     grads: Gradients,
     rates: Tensors,
     states: list[Tensors],
-    powers: Iterable[Tensors] = (),
+    powers: Sequence[Tensors] = (),
 ) -> None:
-    targets = [
-        _Target(grad, rate, tensors[: len(states)], tensors[len(states) :])
-        for grad, rate, *tensors in zip(grads, rates, *states, *powers, strict=True)
-    ]
-    native = [_check(target) for target in targets]  # all of them, before anything changes
-    batch = _Batch(rule)
-    for target, is_native in zip(targets, native):
-        if is_native:
-            batch.add(target)
-        else:
-            _plain(rule, target)
-    batch.run()
-
-
-def _check(target: _Target) -> bool:
-    """Raise if the tensors do not fit together, and say whether native code can take them."""
-    grad, rate, state, powers = target
-    shape = state[0].shape
-    if isinstance(grad, SparseRows):
-        grad.check()
-        values, given = grad.values, torch.Size([grad.height, *grad.values.shape[1:]])
+    """`states` has the parameters, then each kind of moment."""
+    scalars, arrays = [*rates, *chain(*powers)], list(chain(*states))
+    _check(grads, arrays, scalars)  # all of them, before anything changes
+    values = [grad if isinstance(grad, Tensor) else grad.values for grad in grads]
+    if (
+        tunable(*values, *arrays, *scalars)
+        and all(map(Tensor.is_contiguous, arrays))
+        and len(set(map(Tensor.data_ptr, states[0]))) == len(grads)
+    ):
+        _native(rule, grads, arrays, scalars)
+    elif len(grads) == 1:
+        _plain(rule, _Target(grads[0], rates[0], arrays, scalars[1:]))
     else:
-        values, given = grad, grad.shape
-    for other in given, *(moment.shape for moment in state[1:]):
-        if other != shape:
+        for index, (grad, rate) in enumerate(zip(grads, rates)):
+            own = ([[each[index]] for each in group] for group in (states, powers))
+            _update(rule, [grad], [rate], *own)
+
+
+def _check(grads: Gradients, arrays: Tensors, scalars: Tensors) -> None:
+    shapes = [grad.shape if isinstance(grad, Tensor) else _checked_shape(grad) for grad in grads]
+    for tensor, shape in zip(arrays, cycle(shapes)):
+        if tensor.shape != shape:
             raise EnforceNotMet(
-                f"a parameter has shape {list(shape)}, but its gradient or moment has {list(other)}"
+                f"a parameter or its moment has shape {list(tensor.shape)}, "
+                f"but its gradient has {list(shape)}"
             )
-    for scalar in rate, *powers:
-        check_size("a learning rate or a power of beta", scalar, 1)
-    return tunable(values, *state, *powers) and all(map(Tensor.is_contiguous, state))
+    if set(map(Tensor.numel, scalars)) - {1}:
+        raise EnforceNotMet("a learning rate or a power of beta must be one number")
 
 
-class _Batch:
-    """Native updates, gathered for one launch."""
+def _checked_shape(grad: SparseRows) -> torch.Size:
+    grad.check()
+    return torch.Size([grad.height, *grad.values.shape[1:]])
 
-    def __init__(self, rule: _Rule) -> None:
-        self.rule = rule
-        self._clear()
 
-    def _clear(self) -> None:
-        self.params: set[int] = set()
-        self.chains = [b""] * torch.get_num_threads()
-        self.work = self.widest = 0
-        self.alive: list[object] = []
-
-    def add(self, target: _Target) -> None:
-        grad, rate, state, powers = target
-        formula, _, decay1, decay2, epsilon = self.rule
-        if state[0].data_ptr() in self.params:
-            self.run()
-        self.params.add(state[0].data_ptr())
-        step = rate.item()
-        if powers:
-            ahead1, ahead2 = (decay1, decay2) if isinstance(grad, SparseRows) else (1, 1)
-            step *= _correction(powers[0].item() * ahead1, powers[1].item() * ahead2)
-            self.chains[-1] += _SCALE.call(powers[0].data_ptr(), decay1)
-            self.chains[-1] += _SCALE.call(powers[1].data_ptr(), decay2)
-        addresses = [*map(Tensor.data_ptr, state), 0, 0][:3]
-        common = formula, step, decay1, decay2, epsilon, *addresses
+def _native(rule: _Rule, grads: Gradients, arrays: Tensors, scalars: Tensors) -> None:
+    """Lists the tensors in the table that `refluid.kernels.native.updates` describes."""
+    count, work, widest, alive = len(grads), 0, 0, []
+    dense = [grad.contiguous() if isinstance(grad, Tensor) else None for grad in grads]
+    sizes = [-1 if grad is None else grad.numel() for grad in dense]
+    table = array("q", [*sizes, *map(address, dense), *[0] * count])
+    for group in arrays, scalars:
+        table.extend(map(Tensor.data_ptr, group))
+        table.extend([0] * (3 * count - len(group)))
+    common = table.buffer_info()[0], count, rule.formula, rule.decay1, rule.decay2, rule.epsilon
+    parts = torch.get_num_threads()
+    chains = [_ALL_DENSE.call(*common, part, parts) for part in range(parts)]
+    for index, grad in enumerate(grads):
         if isinstance(grad, SparseRows):
-            self._add_sparse(common, grad)
-        else:
-            self._add_dense(common, grad.contiguous())
-
-    def _add_dense(self, common: tuple[float, ...], grad: Tensor) -> None:
-        size = grad.numel()
-        share = max(padded(-(-size // len(self.chains))), 1024)
-        for index, start in enumerate(range(0, size, share)):
-            end = min(start + share, size)
-            self.chains[index] += _DENSE.call(*common, address(grad, start), start, end)
-        self.work += size
-        self.alive.append(grad)
-
-    def _add_sparse(self, common: tuple[float, ...], grad: SparseRows) -> None:
-        ids = np.ascontiguousarray(grad.ids.cpu().numpy(), np.int64)
-        values, order = grad.values.contiguous(), _stable_order(ids, grad.height)
-        width, parts, every_row = math.prod(values.shape[1:]), len(self.chains), self.rule.every_row
-        if every_row or not len(ids):
-            cuts = [grad.height * part // parts for part in range(1, parts)]
-        else:
-            cuts = [ids.item(order[len(ids) * part // parts]) for part in range(1, parts)]
-        given = address(values), width, ids.ctypes.data, order.ctypes.data, len(ids)
-        for index, rows in enumerate(pairwise([0, *cuts, grad.height])):
-            self.chains[index] += _SPARSE.call(*common, *given, *rows, every_row)
-        self.work += width * (grad.height if every_row else len(ids))
-        self.widest = max(self.widest, width)
-        self.alive.append((ids, values, order))
-
-    def run(self) -> None:
-        if any(self.chains):
-            shared = threads_for(self.work * _WORK_PER_VALUE) > 1
-            launch(self.chains if shared else [b"".join(self.chains)], self.widest)
-        self._clear()
+            ids = np.ascontiguousarray(grad.ids.cpu().numpy(), np.int64)
+            values, order = grad.values.contiguous(), _stable_order(ids, grad.height)
+            width = math.prod(values.shape[1:])
+            given = address(values), width, ids.ctypes.data, order.ctypes.data, len(ids)
+            for part, rows in enumerate(_row_ranges(rule, ids, order, grad.height, parts)):
+                chains[part] += _SPARSE.call(*common, index, *given, *rows, rule.every_row)
+            work += width * (grad.height if rule.every_row else len(ids))
+            widest = max(widest, width)
+            alive.append((ids, values, order))
+    launch([_PREPARE.call(*common)])
+    shared = threads_for(max(work + sum(sizes), 0) * _WORK_PER_VALUE) > 1
+    launch(chains if shared else [b"".join(chains)], widest)
 
 
-def _correction(power1: float, power2: float) -> float:
-    """Adam's factor on the learning rate, which undoes the moments' start at zero."""
-    return math.sqrt(1 - power2) / (1 - power1) if power1 != 1 and power2 <= 1 else math.nan
+def _row_ranges(
+    rule: _Rule, ids: np.ndarray, order: np.ndarray, height: int, parts: int
+) -> Iterable[tuple[int, int]]:
+    if rule.every_row or not len(ids):
+        return even_spans(height, parts)
+    cuts = [ids.item(order[len(ids) * part // parts]) for part in range(1, parts)]
+    return pairwise([0, *cuts, height])
 
 
 def _stable_order(ids: np.ndarray, height: int) -> np.ndarray:

@@ -10,7 +10,7 @@ from torch import Tensor
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec, VarType
 from refluid.kernels import to_device, to_host
-from refluid.ops.checks import integers
+from refluid.ops.integer_lists import integers
 from refluid.ops.registry import operator
 from refluid.ops.rules import axis_of, like_input
 from refluid.ops.values import TORCH_DTYPES, Ragged

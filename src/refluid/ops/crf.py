@@ -10,7 +10,7 @@ from torch import Tensor
 from refluid import kernels
 from refluid.errors import require
 from refluid.ir import Level, VarSpec, VarType
-from refluid.ops.checks import check_indices
+from refluid.kernels.checks import check_indices
 from refluid.ops.registry import operator
 from refluid.ops.rules import require_shape
 from refluid.ops.values import Ragged

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec, VarType
-from refluid.ops.checks import check_indices
+from refluid.kernels.checks import check_indices
 from refluid.ops.registry import operator
 from refluid.ops.reshaping import Shape, with_rows
 from refluid.ops.rules import require_shape, shapes_fit, sizes_fit

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from refluid.errors import require
 from refluid.ir import VarSpec
-from refluid.ops.checks import check_indices
+from refluid.kernels.checks import check_indices
 from refluid.ops.dtypes import floats
 from refluid.ops.registry import operator
 from refluid.ops.rules import require_shape

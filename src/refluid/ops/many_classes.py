@@ -11,7 +11,7 @@ from torch import Tensor
 
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec, VarType
-from refluid.ops.checks import check_indices
+from refluid.kernels.checks import check_indices
 from refluid.ops.dtypes import floats
 from refluid.ops.registry import operator
 from refluid.ops.rules import product, require_shape, sizes_fit

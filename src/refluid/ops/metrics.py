@@ -5,7 +5,7 @@ from torch import Tensor
 
 from refluid.errors import require
 from refluid.ir import VarSpec, VarType
-from refluid.ops.checks import check_indices
+from refluid.kernels.checks import check_indices
 from refluid.ops.registry import operator
 from refluid.ops.rules import axis_of, require_shape, sizes_fit
 

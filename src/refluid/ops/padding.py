@@ -7,7 +7,7 @@ from torch import Tensor
 
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec
-from refluid.ops.checks import integers
+from refluid.ops.integer_lists import integers
 from refluid.ops.registry import operator
 from refluid.ops.reshaping import Shape, declared_rows, with_rows
 from refluid.ops.rules import total

@@ -10,8 +10,8 @@ from torch import Tensor
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec, VarType
 from refluid.kernels import minstd, to_device
-from refluid.ops.checks import integers
 from refluid.ops.creation import batch_shape, of_batch_shape, of_given_shape, of_stated_shape
+from refluid.ops.integer_lists import integers
 from refluid.ops.registry import operator
 from refluid.ops.reshaping import Shape
 from refluid.ops.values import TORCH_DTYPES

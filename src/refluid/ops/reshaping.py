@@ -9,7 +9,7 @@ from torch import Tensor
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import NO_LOD, VarSpec, VarType
 from refluid.kernels import to_device
-from refluid.ops.checks import integers
+from refluid.ops.integer_lists import integers
 from refluid.ops.registry import operator
 from refluid.ops.rules import axis_of, product, sizes_fit
 from refluid.ops.values import Ragged

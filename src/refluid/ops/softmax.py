@@ -1,23 +1,21 @@
 """Softmax, and the cross entropies that follow it."""
 
 import math
+from collections.abc import Callable
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from refluid import kernels
 from refluid.errors import EnforceNotMet
 from refluid.ir import VarSpec
-from refluid.ops.checks import check_indices
+from refluid.kernels.softmax import WIDEST_GAP
 from refluid.ops.dtypes import floats
 from refluid.ops.registry import operator
 from refluid.ops.rules import axis_of, require_shape
 from refluid.ops.surrogates import with_gradient_of
 
-# Fluid lets no logit fall further than this below the greatest, so no probability is ever zero.
-# Floors are written through `.data`: as there, the gradient then comes from the floored result.
-_WIDEST_GAP = 64.0
-_LEAST_RATIO = math.exp(-_WIDEST_GAP)
+_LEAST_RATIO = math.exp(-WIDEST_GAP)
 _LOG_OF_ZERO = -1e20
 
 
@@ -51,23 +49,9 @@ def _check_soft_labels(x: Tensor, label: Tensor) -> None:
         raise EnforceNotMet(f"soft labels must be floats of shape {list(x.shape)}")
 
 
-def _negated_picks(x: Tensor, label: Tensor, ignore_index: int) -> Tensor:
-    """Minus the value that each label picks from the last axis, or 0 if it is ignored."""
-    rows, labels, classes = x, label.reshape(-1), x.shape[-1]
-    if x.ndim != 2:
-        rows = x.reshape(-1, classes)
-    if len(labels) != len(rows):
-        raise EnforceNotMet(f"there are {len(labels)} labels for {len(rows)} rows")
-    if not labels.is_cpu or labels.dtype != torch.int64:
-        # On a GPU a bad label would end the process. On the CPU torch raises, so checking can wait.
-        check_indices("label", labels, classes, ignore_index)
-        labels = labels.long()
-    try:
-        picks = F.nll_loss(rows, labels, ignore_index=ignore_index, reduction="none")
-    except (IndexError, RuntimeError):
-        check_indices("label", labels, classes, ignore_index)
-        raise
-    return picks.view(label.shape)
+def _by_rows(kernel: Callable[..., Tensor], x: Tensor, label: Tensor, ignored: int) -> Tensor:
+    rows = x if x.ndim == 2 else x.reshape(-1, x.shape[-1])
+    return kernel(rows, label.reshape(-1), ignored).view(label.shape)
 
 
 def _finite_log(x: Tensor) -> Tensor:
@@ -89,7 +73,7 @@ def _hard_losses(x: VarSpec, label: VarSpec) -> VarSpec:
 )
 def cross_entropy2(x: Tensor, label: Tensor, *, ignore_index: int = -100) -> Tensor:
     """Minus the logarithm of the probability that each label picks."""
-    picked = -_negated_picks(x, label, ignore_index)
+    picked = -_by_rows(kernels.negated_picks, x, label, ignore_index)
     return -_finite_log(picked.masked_fill(label == ignore_index, 1))
 
 
@@ -129,18 +113,13 @@ def softmax_loss(
     if axis not in (-1, logits.ndim - 1):
         last = logits.movedim(axis, -1), label.movedim(axis, -1)
         return softmax_loss(*last, ignore_index=ignore_index).movedim(-1, axis)
-    logs = torch.log_softmax(logits, -1)
-    loss = _negated_picks(logs, label, ignore_index)
-    # Asking whether any loss needs the cap saves work on the CPU, but would stall a device.
-    if loss.numel() and (not loss.is_cpu or loss.data.max().item() > _WIDEST_GAP):
-        loss.data.clamp_max_(_WIDEST_GAP - logs.data.amax(-1).view(loss.shape))
-    return loss
+    return _by_rows(kernels.softmax_loss, logits, label, ignore_index)
 
 
 def _soft_loss(logits: Tensor, label: Tensor, axis: int) -> Tensor:
     _check_soft_labels(logits, label)
     logs = torch.log_softmax(logits, axis)
-    logs.data.clamp_min_(logs.data.amax(axis, keepdim=True) - _WIDEST_GAP)
+    logs.data.clamp_min_(logs.data.amax(axis, keepdim=True) - WIDEST_GAP)
     loss = -(label * logs).sum(axis, keepdim=True)
     if not loss.requires_grad:
         return loss

@@ -1,6 +1,7 @@
 """What each thread runs: it takes chains of calls from a job until none is left.
 
-`refluid.kernels.launch` writes the jobs.
+`refluid.kernels.launch` writes the jobs. A call is an address, a count and that many arguments, and
+a zero ends each chain.
 """
 
 from llvmlite import ir
@@ -46,16 +47,17 @@ def _set_float_mode(builder: Builder, mode: ir.Value) -> None:
 def work(job: Words) -> None:
     mode = _float_mode()
     _set_float_mode(mode | _FLUSH_DENORMALS)
-    chain, place, scratch = job + _FIRST_CHAIN, 0, 0
+    call, place, scratch = job + _FIRST_CHAIN, 0, 0
     ticket = _take(job + _CHAINS_TAKEN, 1)
     while ticket < job[_CHAIN_COUNT]:
         if not scratch:
             scratch = _take(job + _SCRATCH_TAKEN, job[_SCRATCH_BYTES])
         for _ in range(ticket - place):
-            chain = chain + (1 + chain[0])
-        at = 1
-        while at <= chain[0]:
-            _call(chain[at], scratch, chain + (at + 2))
-            at += 2 + chain[at + 1]
+            while call[0]:
+                call = call + (2 + call[1])
+            call = call + 1
+        while call[0]:
+            _call(call[0], scratch, call + 2)
+            call = call + (2 + call[1])
         place, ticket = ticket, _take(job + _CHAINS_TAKEN, 1)
     _set_float_mode(mode)

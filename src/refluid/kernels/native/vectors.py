@@ -187,6 +187,16 @@ def as_words(builder: Builder, address: ir.Value) -> ir.Value:
     return builder.bitcast(address, WORD.as_pointer())
 
 
+@primitive(floats, words)
+def as_floats(builder: Builder, address: ir.Value) -> ir.Value:
+    return builder.bitcast(address, ir.FloatType().as_pointer())
+
+
+@primitive(floats, types.int64)
+def floats_at(builder: Builder, address: ir.Value) -> ir.Value:
+    return builder.inttoptr(address, ir.FloatType().as_pointer())
+
+
 @primitive(floats)
 def null(builder: Builder) -> ir.Value:
     return ir.FloatType().as_pointer()(None)

@@ -9,7 +9,7 @@ from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec, VarType
 from refluid.ir.lod import Indices
 from refluid.kernels import to_device
-from refluid.ops.checks import check_indices
+from refluid.kernels.checks import check_indices
 from refluid.ops.registry import operator
 from refluid.ops.rules import require_shape
 from refluid.ops.values import Ragged, TensorArray

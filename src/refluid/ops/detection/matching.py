@@ -11,8 +11,7 @@ from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec, VarType
 from refluid.ir.lod import Indices
 from refluid.kernels import to_device
-from refluid.kernels.checks import check_shape, matrix_shape
-from refluid.ops.checks import check_indices
+from refluid.kernels.checks import check_indices, check_shape, matrix_shape
 from refluid.ops.detection.ranking import best_first, contenders, grouped, on_host
 from refluid.ops.dtypes import floats, whole_numbers
 from refluid.ops.registry import operator

@@ -10,8 +10,7 @@ from refluid import kernels
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec, VarType
 from refluid.ir.lod import Indices
-from refluid.kernels.checks import check_shape, check_size
-from refluid.ops.checks import check_indices
+from refluid.kernels.checks import check_indices, check_shape, check_size
 from refluid.ops.detection.geometry import overlaps
 from refluid.ops.detection.ranking import best_first, grouped, on_host
 from refluid.ops.registry import operator

@@ -10,7 +10,7 @@ from torch import Tensor
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec, VarType
 from refluid.kernels import to_device
-from refluid.ops.checks import check_indices
+from refluid.kernels.checks import check_indices
 from refluid.ops.dtypes import floats, whole_numbers
 from refluid.ops.registry import operator
 from refluid.ops.rules import product

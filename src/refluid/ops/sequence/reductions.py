@@ -9,7 +9,7 @@ from refluid import kernels
 from refluid.errors import require
 from refluid.ir import VarSpec
 from refluid.kernels import PoolType, to_device
-from refluid.ops.checks import check_indices
+from refluid.kernels.checks import check_indices
 from refluid.ops.dtypes import floats, numbers, whole_numbers
 from refluid.ops.registry import operator
 from refluid.ops.rules import product, sizes_fit

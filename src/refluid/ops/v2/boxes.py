@@ -6,7 +6,7 @@ from torch import Tensor
 
 from refluid import kernels
 from refluid.ir import VarSpec
-from refluid.ops.checks import check_indices
+from refluid.kernels.checks import check_indices
 from refluid.ops.detection.geometry import iou_similarity
 from refluid.ops.detection.matching import bipartite_match, mine_hard_examples
 from refluid.ops.registry import operator

@@ -11,7 +11,7 @@ from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec
 from refluid.ir.lod import Indices
 from refluid.kernels import to_device
-from refluid.ops.checks import check_indices
+from refluid.kernels.checks import check_indices
 from refluid.ops.control_flow.selection import below, item_count, picked
 from refluid.ops.registry import operator
 from refluid.ops.sequence.rows import padded, require_same_count, runs, take

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from refluid.ir import VarSpec, VarType
 from refluid.kernels import SparseRows, to_device
-from refluid.ops.checks import check_indices
+from refluid.kernels.checks import check_indices
 from refluid.ops.registry import operator
 from refluid.ops.values import Ragged
 
