@@ -6,7 +6,7 @@ import sys
 import time
 
 import batches
-from on_fluid import PLACE, emissions, ids, ragged
+from on_fluid import PLACE, ids, ragged, tag_scores
 
 import paddle.fluid as fluid
 from paddle.fluid.incubate.fleet.base import role_maker
@@ -17,7 +17,7 @@ BATCH, STEPS, WARM_UP, ROUNDS = 64, 40, 3, 3
 
 def work():
     fleet.init(role_maker.PaddleCloudRoleMaker(is_collective=True))
-    cost = fluid.layers.linear_chain_crf(emissions(ids("words")), ids("tags"), "crfw")
+    cost = fluid.layers.linear_chain_crf(tag_scores(ids("words")), ids("tags"), "crfw")
     fleet.distributed_optimizer(fluid.optimizer.Adam(1e-3)).minimize(fluid.layers.mean(cost))
     executor, count = fluid.Executor(PLACE), fleet.worker_num()
     executor.run(fleet.startup_program)
