@@ -2,11 +2,12 @@
 
 import collections.abc
 import time
+from types import ModuleType
 
 import numpy as np
 from PIL import Image
 
-_REMOVED = {
+_REMOVED: dict[ModuleType, dict[str, object]] = {
     np: {
         "complex": complex,
         "float": float,

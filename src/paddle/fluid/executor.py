@@ -92,7 +92,7 @@ class Executor:
         fetches, target_ops = _fetches(fetch_list)
         convert = fetched_array if return_numpy else fetched_tensor
         scope, device = scope or _scope, self.place.device
-        prune_to = [*fetches, *target_ops] if use_prune or target_ops else None
+        prune_to: list[Any] | None = [*fetches, *target_ops] if use_prune or target_ops else None
         places: Places | None
         if isinstance(program, CompiledProgram):
             places = program._bind(scope, self.place)

@@ -20,7 +20,7 @@ from paddle.fluid.weight_norm import normalised_weight
 from refluid.ir import VarType
 
 
-def emit(op_type: str, /, name: str | None = None, **arguments: Any) -> Any:
+def emit(op_type: str, /, name: Any = None, **arguments: Any) -> Any:
     """A whole layer that is one operator and is named after it. See `Block.emit`."""
     return LayerHelper(op_type, name=name).emit(op_type, **arguments)
 

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from paddle.v2.absent import not_offered
 from refluid.errors import Unsupported
 
 
@@ -62,7 +61,7 @@ class ExtraLayerAttribute:
             raise ValueError("error_clipping_threshold must not be negative")
 
 
-Param = ParamAttr = ParameterAttribute
-Extra = ExtraAttr = ExtraLayerAttribute
-
-__getattr__ = not_offered(__name__)
+Param = ParameterAttribute
+ParamAttr = ParameterAttribute
+Extra = ExtraLayerAttribute
+ExtraAttr = ExtraLayerAttribute

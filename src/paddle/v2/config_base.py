@@ -62,7 +62,7 @@ class LayerOutput:
         self.reverse = reverse
         # What a row is, and how deeply rows are nested in sequences.
         self.kind = DataType.Dense
-        self.level = max((parent.level for parent in self.parents), default=0)
+        self.level: int = max((parent.level for parent in self.parents), default=0)
         self.frame = (0, 0, 0)
         self.data_type: InputType | None = None
         self.weights: list[Weight] = []

@@ -61,7 +61,9 @@ class Network:
     def expose(self, lowering: Lowering, layers: Iterable[Layer]) -> None:
         for layer in layers:
             fields = lowering.fields[layer]
-            names = {key: fields[key].name for key in ("id", "prob") if key in fields}
+            names: dict[str, str] = {
+                key: fields[key].name for key in ("id", "prob") if key in fields
+            }
             if "value" in fields:
                 names["value"] = lowering.rows(layer).name
             self.outputs[layer.name] = names

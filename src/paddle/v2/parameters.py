@@ -112,7 +112,7 @@ class Parameters:
         v2_tar.write_tar(_binary(f), members)
 
     @staticmethod
-    def from_tar(f: IO[Any]) -> Parameters:
+    def from_tar(f: Any) -> Parameters:
         """Read all parameters from an open file."""
         parameters = Parameters()
         for name, values, config in _read(f).values():

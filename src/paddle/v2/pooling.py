@@ -1,7 +1,5 @@
 """Ways to reduce a sequence, or a window of an image."""
 
-from paddle.v2.absent import not_offered
-
 
 class BasePool:
     # The names of the reduction in Fluid's `sequence_pool` and `pool2d`, where they have it.
@@ -80,6 +78,3 @@ class CudnnAvgInclPad(BasePool):
 
     def __init__(self) -> None:
         super().__init__("cudnn-avg-incl-pad-pool")
-
-
-__getattr__ = not_offered(__name__)

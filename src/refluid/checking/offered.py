@@ -114,14 +114,15 @@ def _member(cls: type, name: str) -> Meaning:
 
 def _family(cls: type) -> Iterator[type]:
     yield cls
-    for subclass in type.__subclasses__(cls):
+    subclasses: list[type] = type.__subclasses__(cls)
+    for subclass in subclasses:
         yield from _family(subclass)
 
 
 @cache
 def _fields(cls: type) -> set[str]:
     """The attributes that a class declares, or that its methods set."""
-    names = set()
+    names: set[str] = set()
     for base in cls.__mro__:
         names.update(inspect.get_annotations(base))
         for method in filter(inspect.isfunction, vars(base).values()):

@@ -55,8 +55,8 @@ class Resolver:
             case ast.Name():
                 return self.name(node.id, scope) or [None]
             case ast.Attribute():
-                if (text := dotted(node)) and scope.owner_of(text):
-                    return self.name(text, scope) or [None]
+                if (path := dotted(node)) and scope.owner_of(path):
+                    return self.name(path, scope) or [None]
                 return self._attribute(self.expression(node.value, scope), node.attr, scope.file)
             case ast.Call(ast.Name("getattr"), [owner, ast.Constant(str(name))]):
                 return self._attribute(self.expression(owner, scope), name, scope.file)

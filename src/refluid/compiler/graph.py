@@ -185,7 +185,7 @@ def values_in(arguments: Iterable[Argument]) -> Iterator[Value]:
             yield argument
 
 
-def mapped(argument: Argument, replacement: Callable[[Value], Value]) -> Argument:
+def mapped(argument: Argument, replacement: Callable[[Value], object]) -> Argument:
     if isinstance(argument, list):
         return [value and replacement(value) for value in argument]
     return argument and replacement(argument)

@@ -65,7 +65,7 @@ def generated_examples(graph: Graph) -> Iterator[Example]:
                 example[lengths_name(name, depth)], rows = level, int(level.sum())
             shape = _shape(value.spec, rows, free_size)
             if value.spec.dtype.is_floating:
-                values = random.random(shape)
+                values: np.ndarray = random.random(shape)
             else:
                 limit = min(_limits(graph, value, free_size), default=2)
                 values = random.integers(limit, size=shape)

@@ -98,7 +98,7 @@ def _update(
     rule: _Rule,
     grads: Gradients,
     rates: Tensors,
-    states: list[Tensors],
+    states: Sequence[Tensors],
     powers: Sequence[Tensors] = (),
 ) -> None:
     """`states` has the parameters, then each kind of moment."""

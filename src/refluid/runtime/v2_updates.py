@@ -7,7 +7,7 @@ its update.
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -111,7 +111,8 @@ class Updater:
         return self._states[name]
 
     def _adam(self, values: Mapping[str, Tensor], gradients: Mapping[str, Gradient]) -> None:
-        rule, columns = self._rule, defaultdict(list)
+        rule = self._rule
+        columns: dict[int, list[Any]] = defaultdict(list)
         rates: dict[float, Tensor] = {}
         for name, value in values.items():
             state, factor = self._state(name, value), self._tunings[name].rate

@@ -152,7 +152,7 @@ class InMemoryDataset(DatasetBase):
         self.local_shuffle()
         if worker := fleet and fleet._role_maker._worker():
             with worker.together() as team:
-                self._samples = _dealt(team, next(self._chunks(), None) or self._no_samples())
+                self._samples = _dealt(team, next(self._chunks(), self._no_samples()))
             self.local_shuffle()
 
     def _no_samples(self) -> Samples:

@@ -157,7 +157,7 @@ def hard_shrink(x: Variable, threshold: float | None = None) -> Variable:
 
 def softshrink(x: Variable, alpha: float | None = None) -> Variable:
     """Move each value towards zero by `alpha`, by default 0.5, stopping at zero."""
-    return emit("softshrink", X=x, **{"lambda": alpha})  # type: ignore[arg-type]
+    return emit("softshrink", X=x, **{"lambda": alpha})
 
 
 def hard_sigmoid(

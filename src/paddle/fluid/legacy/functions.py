@@ -183,7 +183,7 @@ def _replace(function: Function, new: Function, *homes: Any) -> None:
 
 
 def install() -> None:
-    early = {"beam_search": _beam_search, "beam_search_decode": _beam_search_decode}
+    early: dict[str, Any] = {"beam_search": _beam_search, "beam_search_decode": _beam_search_decode}
     lists = [io_layers, layers.control_flow, loss, metric_op, nn, ops, sequence_lod, tensor]
     lists += [layers.detection, layers.learning_rate_scheduler, layers]
     for name in layers.__all__:
@@ -192,7 +192,7 @@ def install() -> None:
             _replace(layer, as_old_layer(both, LAYERS.get(name, Spelling())), *lists)
     for name in ("glu", "sequence_conv_pool", *_NETS):
         setattr(nets, name, as_old_layer(getattr(nets, name), _NETS.get(name, Spelling())))
-    others = {
+    others: dict[Any, Spelling] = {
         lod_tensor.create_lod_tensor: _LENGTHS,
         lod_tensor.create_random_int_lodtensor: _LENGTHS,
         io.save_inference_model: Spelling(renamed={"save_file_name": "params_filename"}),

@@ -141,7 +141,7 @@ def precision_recall(
             return (np.stack([guessed & true, guessed, true]) * weights[:, None]).sum(1)
         guessed, true = array(scores).argmax(1), truth[:, 0]
         counted = (true, weights * (guessed == true)), (guessed, weights), (true, weights)
-        return np.stack([np.bincount(*each, minlength=input.size) for each in counted])
+        return np.stack([np.bincount(ids, weight, input.size) for ids, weight in counted])
 
     def scores(precision: Any, recall: Any, *names: str) -> dict[str, Any]:
         f1 = ratio(2 * precision * recall, precision + recall)

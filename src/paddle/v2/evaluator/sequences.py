@@ -31,8 +31,8 @@ def chunk(
     types = whole(num_chunk_types, "num_chunk_types")
 
     def read(at: Lowering, input: Layer, label: Layer) -> Sequence[Variable]:
-        tags = [outer_sequences(at.ids(x)) for x in (input, label)]
-        return layers.chunk_eval(*tags, chunk_scheme, types, excluded_chunk_types)[3:]
+        found, wanted = (outer_sequences(at.ids(x)) for x in (input, label))
+        return layers.chunk_eval(found, wanted, chunk_scheme, types, excluded_chunk_types)[3:]
 
     def report(tallies: Sequence[list[int]]) -> dict[str, Any]:
         found, wanted, right = np.sum(tallies, axis=0)

@@ -1,6 +1,5 @@
 """The layers. Each call adds a node to the graph, and returns it for other layers to take."""
 
-from paddle.v2.absent import not_offered
 from paddle.v2.config_base import LayerOutput
 from paddle.v2.layer.arithmetic import *
 from paddle.v2.layer.basic import *
@@ -13,5 +12,3 @@ from paddle.v2.layer.projections import *
 from paddle.v2.layer.recurrences import *
 from paddle.v2.layer.sequences import *
 from paddle.v2.layer.structured import *
-
-__getattr__ = not_offered(__name__)

@@ -93,7 +93,7 @@ def _search(
     running = layers.fill_constant([1], "bool", True)
     with layers.While(running).block():
         known = {x: mapped(partial(_picked, samples), fields) for x, fields in statics.items()}
-        inner = at.inside({**known, **memories, word: {"id": words}})
+        inner = at.inside(dict([*known.items(), *memories.items(), (word, {"id": words})]))
         inner.add(body.graph)
         probs = inner.rows(body.outputs[0])
         *new_state, parents, still_running = emit(

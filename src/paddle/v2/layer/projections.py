@@ -51,7 +51,7 @@ class MixedLayer(Layer):
         self._terms: list[Projection] = []
         self._settings = extra, bias
 
-    def __iadd__(self, other: Any) -> Layer:  # type: ignore[misc]
+    def __iadd__(self, other: Any) -> Layer:
         if not isinstance(other, Projection):
             return self + other
         self.require(not hasattr(self, "lower"), "it is finished, and takes no more projections")

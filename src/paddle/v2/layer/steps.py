@@ -43,7 +43,7 @@ def supplied_by_loop(at: Lowering) -> NoReturn:
 def carried(at: Lowering, layer: Layer) -> Fields:
     """The variables that take a layer into a loop, out of it, or to its next step."""
     fields = at.fields[layer]
-    kept = {key: fields[key] for key in ("id", "columns", "entries") if key in fields}
+    kept: Fields = {key: fields[key] for key in ("id", "columns", "entries") if key in fields}
     return {"value": at.rows(layer)} | kept if "value" in fields else kept
 
 

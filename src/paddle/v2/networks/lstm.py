@@ -117,10 +117,11 @@ def lstmemory_group(
 ) -> Layer:
     """`lstmemory_unit` along each sequence."""
     name = named(name, "lstm_group")
-    activations = act, gate_act, state_act
     attrs = input_proj_bias_attr, input_proj_layer_attr, lstm_bias_attr, lstm_layer_attr
 
     def step(row: Layer) -> Layer:
-        return lstmemory_unit(row, out_memory, name, size, param_attr, *activations, *attrs)
+        return lstmemory_unit(
+            row, out_memory, name, size, param_attr, act, gate_act, state_act, *attrs
+        )
 
     return layer.recurrent_group(step, input, reverse, f"{name}_recurrent_group")

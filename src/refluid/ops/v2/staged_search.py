@@ -28,9 +28,9 @@ def v2_beam_cross_entropy(
     # For each path its sample and its score, and for each sample its gold path.
     owners, totals, right = np.arange(count), scores[0].rows.new_zeros(count), np.arange(count)
     losses, searching = totals, np.ones(count, bool)
-    for stage, table, truth in zip(scores, selected, gold, strict=True):
+    for stage, kept, wanted in zip(scores, selected, gold, strict=True):
         level, values = stage.sequences, stage.rows.reshape(-1)
-        table, truth = table.numpy(force=True).astype(np.int64), truth.numpy(force=True).ravel()
+        table, truth = kept.numpy(force=True).astype(np.int64), wanted.numpy(force=True).ravel()
         require_same_count("paths", len(owners), "sequences of scores", level.count)
         require_same_count("paths", len(owners), "rows of selected candidates", len(table))
         require((table < level.lengths[:, None]).all(), "a selected place is past its sequence")

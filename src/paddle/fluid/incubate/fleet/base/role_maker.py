@@ -18,7 +18,7 @@ __all__ = [
     "UserDefinedCollectiveRoleMaker",
     "UserDefinedRoleMaker",
 ]
-_REDUCTIONS = {"sum": np.sum, "max": np.max, "min": np.min}
+_REDUCTIONS: dict[str, Any] = {"sum": np.sum, "max": np.max, "min": np.min}
 
 
 class Role:
