@@ -80,4 +80,4 @@ def test_an_example_serves_where_generated_inputs_do_not(capsys):
 def test_a_missing_library_is_named(capsys, monkeypatch):
     save()
     monkeypatch.setattr("refluid.export.extras.find_spec", lambda name: None)
-    assert "refluid[export]" in refusal(capsys, "net", "--safetensors", "a")
+    assert "pip install safetensors" in refusal(capsys, "net", "--safetensors", "a")

@@ -7,4 +7,4 @@ from refluid.errors import Unsupported
 
 def require_installed(*packages: str) -> None:
     if missing := [name for name in packages if find_spec(name) is None]:
-        raise Unsupported(f"this needs {' and '.join(missing)}: pip install 'refluid[export]'")
+        raise Unsupported(f"this needs {' and '.join(missing)}: pip install {' '.join(missing)}")
