@@ -31,7 +31,8 @@ def read_reviews(path):
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except (OSError, UnicodeError) as error:
         sys.exit(f"Cannot read {path} as UTF-8 text: {error}")
-    return {" ".join(line.split()) for line in lines} - {""}
+    reviews = {" ".join(line.split()) for line in lines} - {""}
+    return reviews or sys.exit(f"{path} holds no review")
 
 
 def network(character_count):
