@@ -128,3 +128,34 @@ def test_a_convolution_and_its_max_pooling_are_one_node(size, act, bias):
     assert planned_types([out], ["x"]) == ["fc", "sequence_conv_max"]
     feed = {"x": sequences(sample(9, 5), LENGTHS)}
     assert_pass_changes_nothing("fuse_max_pooling", [out, trained(out)], feed)
+
+
+@pytest.mark.parametrize("rows", [3, 400])
+def test_layers_in_training_are_stacked_unless_one_is_read_elsewhere(rows):
+    hidden = layers.fc(layers.fc(fluid.data("x", [None, 90]), 80, act="relu"), 70, act="tanh")
+    out = layers.fc(layers.fc(hidden, 60, bias_attr=False), 1, act="sigmoid")
+    loss = trained(out)
+    assert planned_types([loss], ["x"]).count("fc_stack") == 1
+    assert planned_types([loss, hidden], ["x"]).count("fc_stack") == 2
+    assert_pass_changes_nothing("stack_linear_layers", [loss, hidden], {"x": sample(rows, 90)})
+
+
+@pytest.mark.parametrize("form", ["expand", "expand_as", "expand sequences", "broadcast"])
+def test_attention_is_three_nodes(form):
+    values = fluid.data("x", [None, 5], lod_level=1)
+    keys = layers.fc(values, 4)
+    queries = layers.fc(layers.sequence_pool(values, "sum"), 1 if form == "broadcast" else 4)
+    if form == "expand sequences":
+        queries = layers.lod_reset(queries, target_lod=[0, 1, 2, 3, 4])
+    if form == "expand_as":
+        terms = layers.sequence_expand_as(queries, keys), keys
+    else:
+        terms = keys, layers.sequence_expand(queries, keys)
+    shares = layers.sequence_softmax(layers.fc(layers.elementwise_add(*terms, act="tanh"), 1))
+    if form == "expand":
+        shares = layers.reshape(shares, [-1])
+    out = layers.sequence_pool(layers.elementwise_mul(values, shares, axis=0), "sum")
+    types = [each for each in planned_types([out], ["x"]) if each != "reshape2"]
+    assert types[-3:] == ["additive_scores", "sequence_softmax", "weighted_sums"]
+    feed = {"x": sequences(sample(9, 5), LENGTHS)}
+    assert_pass_changes_nothing("fuse_attention", [out, trained(out)], feed)

@@ -2,15 +2,15 @@ import pytest
 import torch
 
 from refluid import kernels
-from refluid.kernels import launch, products
+from refluid.kernels import launch, linear_layers
 
 
 @pytest.fixture(autouse=True)
 def _small_inputs_take_every_path(monkeypatch):
     """Even a small input runs native code, on an awkward number of threads."""
     monkeypatch.setattr(launch, "_WORK_PER_THREAD", 100)
-    monkeypatch.setattr(products, "_SMALLEST", 0)
-    monkeypatch.setattr(products, "_SMALLEST_ON_TAPE", 0)
+    monkeypatch.setattr(linear_layers, "_SMALLEST", 0)
+    monkeypatch.setattr(linear_layers, "_SMALLEST_ON_TAPE", 0)
     threads = torch.get_num_threads()
     torch.set_num_threads(3)
     yield

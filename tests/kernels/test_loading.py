@@ -10,7 +10,7 @@ import pytest
 import refluid
 from refluid.kernels import loading
 
-ROUTINE = "updates.scale"  # the quickest to compile
+ROUTINE = "pointwise.tanh"  # the quickest to compile
 
 WARM_START = """
 import sys, torch
@@ -79,9 +79,9 @@ def test_a_cache_that_cannot_be_written_is_done_without(compiled):
 
 
 def test_a_warm_start_is_silent_and_needs_no_numba():
-    loading.load("jobs.work")
-    loading.load("updates.dense")
-    if not (loading.cache_folder() / "updates.dense.bin").exists():
+    for name in ("jobs.work", "updates.prepare", "updates.all_dense"):
+        loading.load(name)
+    if not (loading.cache_folder() / "updates.all_dense.bin").exists():
         pytest.skip("the cache cannot be written")
     assert _python(WARM_START).stderr == ""
 

@@ -5,15 +5,17 @@ arithmetic in torch calls, for any device and dtype, which can be differentiated
 """
 
 from refluid.kernels.activations import ACTIVATIONS, Activation
+from refluid.kernels.attention import additive_scores, segment_softmax, weighted_sums
 from refluid.kernels.convolution import PackedFilter, Placement, channels_last, convolve
 from refluid.kernels.crf import crf_loss, viterbi
 from refluid.kernels.dispatch import plain_twins
 from refluid.kernels.gru_layers import Gru, PackedGru, gru, gru_layer, pack_gru
+from refluid.kernels.linear_layers import linear, linear_stack, pack
 from refluid.kernels.lstm_layers import Lstm, lstm, lstm_layer, lstmp
 from refluid.kernels.normalization import batch_norm, plain_batch_norm
 from refluid.kernels.pointwise import tanh
 from refluid.kernels.pooling import PoolType, segment_argmax, segment_pool
-from refluid.kernels.products import Packed, linear, pack
+from refluid.kernels.products import Packed
 from refluid.kernels.rectifiers import IDENTITY, Rectifier
 from refluid.kernels.softmax import negated_picks, softmax_loss
 from refluid.kernels.sparse import SparseRows
@@ -35,6 +37,7 @@ __all__ = [
     "Activation",
     "Packed",
     "linear",
+    "linear_stack",
     "pack",
     "tanh",
     # Images
@@ -58,11 +61,14 @@ __all__ = [
     "pack_gru",
     # Sequences
     "PoolType",
+    "additive_scores",
     "crf_loss",
     "segment_argmax",
     "segment_pool",
+    "segment_softmax",
     "survivors",
     "viterbi",
+    "weighted_sums",
     "window_maxima",
     # Updates
     "SparseRows",

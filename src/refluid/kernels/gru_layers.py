@@ -11,7 +11,8 @@ from refluid.ir import Level
 from refluid.kernels.activations import activation_named, gate_named
 from refluid.kernels.checks import matrix_shape
 from refluid.kernels.launch import Routine
-from refluid.kernels.products import Packed, Weight, linear, pack_matrices, unpacked
+from refluid.kernels.linear_layers import linear
+from refluid.kernels.products import Packed, Weight, pack_matrices, unpacked
 from refluid.kernels.recurrence import Cell, Way, check_way, recur, recur_again
 from refluid.kernels.stepping import scan
 

@@ -10,7 +10,8 @@ from refluid.ir import Level
 from refluid.kernels.activations import activation_named, gate_named
 from refluid.kernels.checks import check_shape, matrix_shape
 from refluid.kernels.launch import Routine
-from refluid.kernels.products import Packed, Weight, linear, unpacked
+from refluid.kernels.linear_layers import linear
+from refluid.kernels.products import Packed, Weight, unpacked
 from refluid.kernels.recurrence import Cell, Way, check_way, recur, recur_again
 from refluid.kernels.stepping import scan
 

@@ -1,16 +1,13 @@
-"""Matrix products, with bias and activation."""
+"""Native matrix products, and weights laid out for them."""
 
 from functools import cached_property, lru_cache
 from typing import Any, overload
 
-import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from refluid.errors import EnforceNotMet
-from refluid.kernels.activations import ACTIVATIONS, activation_named
+from refluid.kernels.activations import ACTIVATIONS
 from refluid.kernels.checks import check_size, matrix_shape
-from refluid.kernels.dispatch import on_tape, tunable
 from refluid.kernels.launch import (
     ALIGNMENT,
     Routine,
@@ -23,15 +20,7 @@ from refluid.kernels.launch import (
 
 PACK, MULTIPLY = Routine("products.pack"), Routine("products.multiply_part")
 
-_CODES = {name: code for code, name in enumerate(ACTIVATIONS)}
-_SLOPES = {
-    "relu": lambda grad, out: torch.ops.aten.threshold_backward.default(grad, out, 0),
-    "tanh": torch.ops.aten.tanh_backward.default,
-    "sigmoid": torch.ops.aten.sigmoid_backward.default,
-}
-# With fewer multiply-adds than these, torch has finished before a native call has started.
-_SMALLEST, _SMALLEST_ON_TAPE = 100_000, 2_000_000
-_SMALLEST_REPEATED = 30_000  # values in the weight
+ACTIVATION_CODES = {name: code for code, name in enumerate(ACTIVATIONS)}
 
 
 class Packed:
@@ -46,27 +35,7 @@ class Packed:
         return pack_matrices([self.original])
 
 
-class Repeated(Packed):
-    """A weight in training that a loop multiplies by at every step, for one backward pass.
-
-    It is laid out once for each direction, and its gradient is one product over all the steps.
-    """
-
-    def __init__(self, original: Tensor) -> None:
-        super().__init__(original)
-        self.forward, self.backward = Packed(original.detach()), Packed(original.detach().t())
-        # Each step's input and output gradient. The token makes autograd wait for them all.
-        self.steps: list[tuple[Tensor, Tensor]] = []
-        self.token = _WeightGradient.apply(original, self.steps)
-
-
 Weight = Tensor | Packed
-
-
-def pack(weight: Tensor) -> Packed:
-    """Lay out a [K, N] weight once, for many products."""
-    repays = on_tape(weight) and tunable(weight) and weight.numel() >= _SMALLEST_REPEATED
-    return Repeated(weight) if repays else Packed(weight)
 
 
 @overload
@@ -77,27 +46,6 @@ def unpacked(weight: Weight | None) -> Tensor | None:
     return weight.original if isinstance(weight, Packed) else weight
 
 
-def linear(
-    x: Tensor, weight: Weight, bias: Tensor | None = None, activation: str = "identity"
-) -> Tensor:
-    """`activation(x @ weight + bias)`, for a matrix `x`."""
-    matrix = unpacked(weight)
-    rows, depth, width = product_shape(x, matrix, bias)
-    activate = activation_named(activation)
-    work = rows * depth * width
-    # A single column would leave all but one lane of each vector idle.
-    if type(weight) is Repeated and work and tunable(x, bias):
-        return _Step.apply(x, weight.token, bias, weight, activation)
-    if work > _SMALLEST and width > 1 and tunable(x, matrix, bias):
-        if not on_tape(x, matrix, bias):
-            return multiply(x, weight, bias, activation)
-        if work > _SMALLEST_ON_TAPE:
-            return _Linear.apply(x, matrix, bias, weight, activation)
-    if bias is None:
-        return activate(x.mm(matrix))
-    return activate((bias if bias.dim() == 1 else bias.reshape(width)).addmm(x, matrix))
-
-
 def product_shape(x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[int, int, int]:
     """The rows, depth and width of `x @ weight + bias`, which must fit together."""
     (rows, depth), (height, width) = matrix_shape("x", x), matrix_shape("the weight", weight)
@@ -105,73 +53,6 @@ def product_shape(x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[int, 
         raise EnforceNotMet(f"cannot multiply shapes {[rows, depth]} and {[height, width]}")
     check_size("the bias", bias, width)
     return rows, depth, width
-
-
-class _Linear(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, matrix: Tensor, bias: Tensor | None, weight: Weight, activation: str
-    ) -> Tensor:
-        out = multiply(x, weight, bias, activation)
-        ctx.slope = _SLOPES.get(activation)
-        ctx.bias_shape = None if bias is None else bias.shape
-        ctx.save_for_backward(x, matrix, out if ctx.slope else None)
-        return out
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, matrix, out = ctx.saved_tensors
-        if ctx.slope:
-            grad = ctx.slope(grad, out)
-        for_x, for_matrix, for_bias = ctx.needs_input_grad[:3]
-        return (
-            multiply(grad, matrix.t()) if for_x else None,
-            multiply(x.t(), grad) if for_matrix else None,
-            grad.sum(0).view(ctx.bias_shape) if for_bias else None,
-            None,
-            None,
-        )
-
-
-class _Step(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, token: Tensor, bias: Tensor | None, weight: Repeated, activation: str
-    ) -> Tensor:
-        out = multiply(x, weight.forward, bias, activation)
-        ctx.slope, ctx.weight = _SLOPES.get(activation), weight
-        ctx.bias_shape = None if bias is None else bias.shape
-        ctx.save_for_backward(x, out if ctx.slope else None)
-        return out
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, out = ctx.saved_tensors
-        if ctx.slope:
-            grad = ctx.slope(grad, out)
-        ctx.weight.steps.append((x.detach(), grad))
-        for_x, _, for_bias = ctx.needs_input_grad[:3]
-        return (
-            multiply(grad, ctx.weight.backward) if for_x else None,
-            None,
-            grad.sum(0).view(ctx.bias_shape) if for_bias else None,
-            None,
-            None,
-        )
-
-
-class _WeightGradient(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, weight: Tensor, steps: list[tuple[Tensor, Tensor]]) -> Tensor:
-        ctx.steps = steps
-        return weight.new_empty(0)
-
-    @staticmethod
-    def backward(ctx: Any, _: Tensor) -> tuple[Tensor, None]:
-        inputs, grads = map(torch.cat, zip(*ctx.steps))
-        ctx.steps.clear()
-        return multiply(inputs.t(), grads), None
 
 
 def multiply(
@@ -192,9 +73,17 @@ def multiply(
     out = a.new_empty(rows, width) if onto is None else onto
     initial, initial_row = (contiguous(bias), 0) if onto is None else (onto, width)
     factors = a.data_ptr(), a_row, a_step, b.data_ptr(), b_row, b_step
-    rest = out.data_ptr(), width, *factors, address(initial), initial_row, depth, _CODES[activation]
-    blocks = _blocks(rows, width, threads_for(rows * depth * width), 16 if b_step else ALIGNMENT)
-    launch([MULTIPLY.call(*block, *rest) for block in blocks])
+    rest = (
+        out.data_ptr(),
+        width,
+        *factors,
+        address(initial),
+        initial_row,
+        depth,
+        ACTIVATION_CODES[activation],
+    )
+    parts = blocks(rows, width, threads_for(rows * depth * width), 16 if b_step else ALIGNMENT)
+    launch([MULTIPLY.call(*block, *rest) for block in parts])
     return out
 
 
@@ -225,7 +114,9 @@ def pack_matrices(matrices: list[Tensor]) -> Tensor:
 
 
 @lru_cache(maxsize=256)
-def _blocks(rows: int, width: int, parts: int, multiple: int) -> list[tuple[int, int, int, int]]:
+def blocks(
+    rows: int, width: int, parts: int, multiple: int = 16
+) -> list[tuple[int, int, int, int]]:
     """Cut a result into at most `parts` blocks, as (top, height, left, width)."""
 
     def shape(across: int) -> tuple[int, int]:

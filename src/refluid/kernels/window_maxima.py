@@ -9,8 +9,9 @@ from torch.autograd.function import once_differentiable
 
 from refluid.ir import Level
 from refluid.kernels.dispatch import on_tape, tunable
+from refluid.kernels.linear_layers import linear
 from refluid.kernels.pooling import segment_argmax, segment_pool
-from refluid.kernels.products import Weight, linear, unpacked
+from refluid.kernels.products import Weight, unpacked
 
 
 def window_maxima(rows: Tensor, windows: Tensor, weight: Weight, level: Level) -> Tensor:

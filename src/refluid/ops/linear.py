@@ -53,3 +53,17 @@ def fc(
     rows = _as_matrix(x, in_num_col_dims)
     out = kernels.linear(rows, weight, bias, activation_type or "identity")
     return out if in_num_col_dims == 1 else out.view(*x.shape[:in_num_col_dims], out.shape[1])
+
+
+@operator("Input, W, Bias -> Out", lod_from="Input", internal=True)
+def fc_stack(
+    x: Tensor,
+    weights: list[Tensor],
+    biases: list[Tensor | None],
+    *,
+    in_num_col_dims: int,
+    activations: list[str],
+) -> Tensor:
+    """Several of `fc`, each reading the one before."""
+    out = kernels.linear_stack(_as_matrix(x, in_num_col_dims), weights, biases, activations)
+    return out if in_num_col_dims == 1 else out.view(*x.shape[:in_num_col_dims], out.shape[1])

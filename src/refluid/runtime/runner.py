@@ -74,7 +74,10 @@ class Runner:
 
     def _values(self, names: Sequence[str], cells: Sequence[LoDTensor]) -> list[Held]:
         values, device = [cell.held for cell in cells], self._device
+        on_cpu = device == CPU  # Asking a tensor for its device costs more than `is_cpu`.
         for position, (value, _) in enumerate(values):
+            if on_cpu and type(value) is torch.Tensor and value.is_cpu:
+                continue
             if value is None:
                 values[position] = self._missing(names[position])
             elif not (isinstance(value, torch.Tensor) and value.device == device):

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from refluid.compiler.graph import Graph
+from refluid.compiler.passes.attention import fuse_attention
 from refluid.compiler.passes.batch_norms import fuse_batch_norms
 from refluid.compiler.passes.constants import hoist_constants
 from refluid.compiler.passes.convolutions import fuse_convolutions
@@ -16,6 +17,7 @@ from refluid.compiler.passes.losses import fuse_softmax_loss
 from refluid.compiler.passes.packing import pack_weights
 from refluid.compiler.passes.pooling import fuse_max_pooling
 from refluid.compiler.passes.recurrences import fuse_recurrences
+from refluid.compiler.passes.stacks import stack_linear_layers
 from refluid.compiler.passes.updates import merge_updates
 
 Pass = Callable[[Graph], None]
@@ -30,10 +32,12 @@ REWRITES: list[Pass] = [
     fuse_recurrences,
     fuse_max_pooling,
     hoist_from_loops,
+    fuse_attention,
     fuse_softmax_loss,
     merge_updates,
     pack_weights,
     share_loop_weights,
+    stack_linear_layers,
     keep_counters_on_host,
 ]
 PASS_NAMES = frozenset(each.__name__ for each in [*REWRITES, hoist_constants])

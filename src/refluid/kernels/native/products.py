@@ -6,7 +6,7 @@ between a matrix's rows and along them.
 """
 
 from refluid.kernels.launch import BLOCK, BLOCK_DEPTH, STRIP
-from refluid.kernels.native.functions import clear, sigmoid, tanh
+from refluid.kernels.native.functions import add_to, clear, sigmoid, tanh
 from refluid.kernels.native.tiles import PANEL, TILE_ROWS, multiply_tile, transpose_square
 from refluid.kernels.native.toolchain import Floats, helper, routine
 from refluid.kernels.native.vectors import LANES, full, load, store, where
@@ -209,6 +209,45 @@ def _activate(c: Floats, c_row: int, rows: int, width: int, activation: int) -> 
             else:
                 x = tanh(x) if activation == _TANH else sigmoid(x)
             store(c + (m * c_row + n), x, width - n)
+
+
+@routine
+def times_slope(
+    scratch: Floats,
+    top: int,
+    tall: int,
+    left: int,
+    wide: int,
+    grad: Floats,
+    row: int,
+    out: Floats,
+    activation: int,
+) -> None:
+    """Take a block of `grad` back through the activation that gave `out`."""
+    for m in range(top, top + tall):
+        for n in range(0, wide, LANES):
+            at = m * row + left + n
+            g, y = load(grad + at, wide - n), load(out + at, wide - n)
+            if activation == _RELU:
+                g = where(y > 0.0, g, 0.0)
+            else:
+                g = g * (1.0 - y * y) if activation == _TANH else g * y * (1.0 - y)
+            store(grad + at, g, wide - n)
+
+
+@routine
+def column_sums(
+    scratch: Floats, sums: Floats, matrix: Floats, row: int, rows: int, width: int
+) -> None:
+    """Rows are added a block at a time, or a long sum would lose its last digits."""
+    clear(sums, width)
+    for n in range(0, width, BLOCK):
+        wide = min(BLOCK, width - n)
+        for top in range(0, rows, BLOCK_DEPTH):
+            clear(scratch, wide)
+            for m in range(top, min(top + BLOCK_DEPTH, rows)):
+                add_to(scratch, matrix + (m * row + n), wide)
+            add_to(sums + n, scratch, wide)
 
 
 @helper

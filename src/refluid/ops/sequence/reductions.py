@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import torch
 from torch import Tensor
 
 from refluid import kernels
@@ -42,16 +41,9 @@ def _one_score_a_row(x: VarSpec) -> VarSpec:
 @operator("X -> Out", infer=_one_score_a_row, lod_from="X")
 def sequence_softmax(x: Ragged) -> Tensor:
     """A softmax over the rows of each sequence, which hold one score each."""
-    scores, level = x.rows, x.sequences
-    require_one_column("X", scores)
-    if not level.total:
-        return scores
-    owners = to_device(level.segment_ids, scores.device)
-    offsets = to_device(level.offsets, scores.device)
-    peaks = torch.segment_reduce(scores.detach(), "max", offsets=offsets, unsafe=True)
-    powers = (scores - peaks.index_select(0, owners)).exp_()
-    sums = torch.zeros_like(peaks).index_add_(0, owners, powers)
-    return powers / sums.index_select(0, owners)
+    level = x.sequences
+    require_one_column("X", x.rows)
+    return kernels.segment_softmax(x.rows, level)
 
 
 def _scattered(x: VarSpec, ids: VarSpec, updates: VarSpec) -> VarSpec:
