@@ -1,5 +1,6 @@
 """The script that each process of a test job runs: job_script.py SCENARIO FOLDER."""
 
+import atexit
 import os
 import signal
 import sys
@@ -94,7 +95,16 @@ def in_fleet(model, folder, name):
         np.savez(folder / f"{name}.{rank}.npz", **state())
 
 
+def fail_if_still_connected():
+    """A Gloo thread that outlives the exit handlers aborts the process, but only now and then."""
+    names = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
+    if any("gloo_runloop" in name for name in names):
+        print("threads are left at exit:", names, flush=True)
+        os._exit(1)
+
+
 def collective(folder):
+    atexit.register(fail_if_still_connected)
     fleet.init(role_maker.PaddleCloudRoleMaker(is_collective=True))
     for model in (dense, sparse):
         with in_fleet(model, folder, model.__name__) as (executor, rank):

@@ -3,6 +3,7 @@
 The groups are not registered with torch.distributed, so a script may have its own as well.
 """
 
+import atexit
 import os
 import socket
 import time
@@ -72,14 +73,24 @@ class Meeting:
         self._store: Any = None
         self._teams: dict[tuple[tuple[int, ...], torch.device], Team] = {}
         self.failure: str | None = None
+        self._unfinished = False
+        atexit.register(self._hang_up, os.getpid())
+
+    def _hang_up(self, process: int) -> None:
+        """Join the groups' threads: one that frees a tensor as Python shuts down would abort it."""
+        # After a failure or Ctrl-C, they may still be waiting for the others.
+        if os.getpid() == process and not self._unfinished:
+            self._teams.clear()
 
     @contextmanager
     def talking(self) -> Iterator[None]:
         """Explain a lost connection or a time-out, after which nothing more can be exchanged."""
         if self.failure:
             raise ClusterError(self.failure)
+        self._unfinished = True
         try:
             yield
+            self._unfinished = False
         except (RuntimeError, OSError) as error:
             cause = str(error).partition("\n")[0][:300]
             self.failure = (
