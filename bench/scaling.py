@@ -4,8 +4,10 @@ Each measurement runs in a process of its own. `scaling.py one_operator 0` runs 
 """
 
 import json
+import os
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -122,7 +124,11 @@ def in_own_process(build, size):
 
 def import_seconds(module):
     code = f"import time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
-    return min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(5))
+    # Both are timed with their bytecode cached, as pip leaves it.
+    with tempfile.TemporaryDirectory() as cache:
+        settings = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
+        command = [sys.executable, "-c", code]
+        return min(float(subprocess.check_output(command, env=settings)) for _ in range(8))
 
 
 def main():

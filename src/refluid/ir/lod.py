@@ -38,7 +38,7 @@ class Level:
     @cached_property
     def address(self) -> int:
         """Where the offsets lie, for native code."""
-        return self.offsets.ctypes.data
+        return self.offsets.__array_interface__["data"][0]
 
     def __reduce__(self) -> tuple[type, tuple[Indices]]:
         """A copy must not keep the address."""

@@ -79,21 +79,28 @@ class PaddleTensor:
         array = np.array([] if data is None else data, copy=copy or None)
         if array.dtype == np.float64 and copy:
             array = array.astype(np.float32)
-        if array.dtype not in _PADDLE_DTYPES:
-            raise TypeError(f"a PaddleTensor cannot hold {array.dtype}")
-        self.name = name
-        self.data = PaddleBuf.sharing(array)
-        self.dtype = _PADDLE_DTYPES[array.dtype]
-        self.shape = list(array.shape)
-        self.lod = [list(level) for level in lod]
+        self._hold(array, name, [list(level) for level in lod])
 
     @classmethod
     def of_result(cls, name: str, value: torch.Tensor, lod: LoD) -> "PaddleTensor":
-        tensor = cls(value.numpy(force=True), name, copy=False)
-        tensor.lod = lod.offsets()
+        tensor = cls.__new__(cls)
+        tensor._hold(value.numpy(force=True), name, lod.offsets())
         return tensor
 
+    def _hold(self, array: np.ndarray, name: str, lod: list[list[int]]) -> None:
+        if (dtype := _PADDLE_DTYPES.get(array.dtype)) is None:
+            raise TypeError(f"a PaddleTensor cannot hold {array.dtype}")
+        self.name, self.dtype, self.shape, self.lod = name, dtype, list(array.shape), lod
+        self.data = PaddleBuf.sharing(array)
+
     def _array(self) -> np.ndarray:
+        values = self.data._values
+        if (
+            _PADDLE_DTYPES.get(values.dtype) is self.dtype
+            and list(values.shape) == self.shape
+            and values.flags.c_contiguous
+        ):
+            return values
         values, size = self.data.viewed_as(self.dtype.value), math.prod(self.shape)
         if size != len(values):
             raise FeedError(f"the shape {self.shape} does not fit {len(values)} values")
