@@ -34,14 +34,15 @@ def store(name, values):
     fluid.global_scope().var(name).get_tensor().set(np.asarray(values, "float32"), PLACE)
 
 
-def planned(fetches, feeds):
-    """The graph that would run."""
+def planned(fetches, feeds, without=()):
+    """The graph that would run, `without` the named passes."""
     names = [getattr(each, "name", each) for each in fetches]
-    return optimised_graph(fluid.default_main_program().ir, list(feeds), names, Options())
+    options = Options(disabled_passes=frozenset(without))
+    return optimised_graph(fluid.default_main_program().ir, list(feeds), names, options)
 
 
-def planned_types(fetches, feeds):
-    return [node.type for node in planned(fetches, feeds).walk()]
+def planned_types(fetches, feeds, without=()):
+    return [node.type for node in planned(fetches, feeds, without).walk()]
 
 
 def assert_pass_changes_nothing(name, fetches, feed, steps=2, rtol=1e-4, atol=1e-5):

@@ -56,7 +56,7 @@ def recurrence(kind, x, reverse, size=4):
 def test_both_directions_and_their_projections_are_one_node(kind, second_size):
     x = fluid.data("x", [None, 5], lod_level=1)
     out = layers.concat([recurrence(kind, x, False), recurrence(kind, x, True, second_size)], 1)
-    assert planned_types([out], ["x"]) == [f"{kind}_layer"]
+    assert planned_types([out], ["x"], without=["make_pipelines"]) == [f"{kind}_layer"]
     feed = {"x": sequences(sample(9, 5), LENGTHS)}
     assert_pass_changes_nothing("fuse_recurrences", [out, trained(out)], feed)
 
@@ -70,7 +70,7 @@ def test_recurrences_over_different_inputs_stay_apart():
 @pytest.mark.parametrize("name", ["pack_weights", "hoist_constants"])
 def test_read_only_weights_are_packed_before_the_run(name):
     out = recurrence("gru", layers.fc(fluid.data("x", [None, 80], lod_level=1), 300), False)
-    prelude = {node.type for node in planned([out], ["x"]).prelude}
+    prelude = {node.type for node in planned([out], ["x"], without=["make_pipelines"]).prelude}
     assert prelude == {"pack_weight", "pack_gru_weight"}
     assert_pass_changes_nothing(name, [out], {"x": sequences(sample(9, 80), LENGTHS)})
 

@@ -50,6 +50,8 @@ def optimised_graph(
     record_tape(graph, options.differentiable, options.stopped)
     # What is computed once from the state would have no gradient.
     skipped = options.disabled_passes | (_FROZEN_STATE if options.differentiable else set())
+    if options.hooks:  # They time or check each operator.
+        skipped |= {"make_pipelines"}
     for rewrite in REWRITES:
         if rewrite.__name__ not in skipped:
             rewrite(graph)
@@ -62,7 +64,7 @@ def optimised_graph(
 
 
 _INITIALIZERS = ("fill_constant", "gaussian_random", "truncated_gaussian_random", "uniform_random")
-_FROZEN_STATE = {"pack_weights", "share_loop_weights", "hoist_constants"}
+_FROZEN_STATE = {"pack_weights", "share_loop_weights", "make_pipelines", "hoist_constants"}
 
 
 class Plan:

@@ -7,12 +7,13 @@ arithmetic in torch calls, for any device and dtype, which can be differentiated
 from refluid.kernels.activations import ACTIVATIONS, Activation
 from refluid.kernels.attention import additive_scores, segment_softmax, weighted_sums
 from refluid.kernels.convolution import PackedFilter, Placement, channels_last, convolve
-from refluid.kernels.crf import crf_loss, viterbi
+from refluid.kernels.crf import crf_loss, viterbi, viterbi_stage
 from refluid.kernels.dispatch import plain_twins
-from refluid.kernels.gru_layers import Gru, PackedGru, gru, gru_layer, pack_gru
-from refluid.kernels.linear_layers import linear, linear_stack, pack
-from refluid.kernels.lstm_layers import Lstm, lstm, lstm_layer, lstmp
+from refluid.kernels.gru_layers import Gru, PackedGru, gru, gru_layer, gru_stage, pack_gru
+from refluid.kernels.linear_layers import linear, linear_stack, linear_stage, pack
+from refluid.kernels.lstm_layers import Lstm, lstm, lstm_layer, lstm_stage, lstmp
 from refluid.kernels.normalization import batch_norm, plain_batch_norm
+from refluid.kernels.pipelines import Pipeline, Stage, lookup_stage, pipeline
 from refluid.kernels.pointwise import tanh
 from refluid.kernels.pooling import PoolType, segment_argmax, segment_pool
 from refluid.kernels.products import Packed
@@ -59,6 +60,15 @@ __all__ = [
     "lstm_layer",
     "lstmp",
     "pack_gru",
+    # Pipelines
+    "Pipeline",
+    "Stage",
+    "gru_stage",
+    "linear_stage",
+    "lookup_stage",
+    "lstm_stage",
+    "pipeline",
+    "viterbi_stage",
     # Sequences
     "PoolType",
     "additive_scores",

@@ -22,6 +22,7 @@ from refluid.kernels.launch import (
     share_sequences,
     threads_for,
 )
+from refluid.kernels.pipelines import Stage
 from refluid.kernels.products import multiply, pack_matrices
 from refluid.kernels.stepping import scan
 from refluid.kernels.transfers import to_device
@@ -56,6 +57,20 @@ def viterbi(emission: Tensor, transition: Tensor, level: Level) -> Tensor:
     tensors = emission.contiguous(), transition.contiguous(), emission.new_empty(rows, tags), path
     launch_sequences(_VITERBI, level, 2 * tags * tags, tags, *map(address, tensors))
     return path
+
+
+def viterbi_stage(transition: Tensor) -> Stage | None:
+    """`viterbi`, for a pipeline."""
+    tags, transition = transition.shape[-1], transition.contiguous()
+    if not (tags and transition.shape == (tags + 2, tags) and tunable(transition)):
+        return None
+
+    def chains(level: Level, source: int, path: int, scores: int, _refused: int) -> list[bytes]:
+        rest = tags, source, transition.data_ptr(), scores, path
+        spans = share_sequences(level, threads_for(2 * level.total * tags * tags))
+        return [_VITERBI.call(level.address, *span, *rest) for span in spans]
+
+    return Stage(chains, (tags,), 1, spare=tags, writes=torch.int64)
 
 
 def _checked_shape(emission: Tensor, transition: Tensor, level: Level) -> tuple[int, int]:

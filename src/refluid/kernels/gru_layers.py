@@ -12,8 +12,9 @@ from refluid.kernels.activations import activation_named, gate_named
 from refluid.kernels.checks import matrix_shape
 from refluid.kernels.launch import Routine
 from refluid.kernels.linear_layers import linear
+from refluid.kernels.pipelines import Stage
 from refluid.kernels.products import Packed, Weight, pack_matrices, unpacked
-from refluid.kernels.recurrence import Cell, Way, check_way, recur, recur_again
+from refluid.kernels.recurrence import Cell, Way, check_way, recur, recurrence_stage
 from refluid.kernels.stepping import scan
 
 
@@ -66,13 +67,19 @@ def gru(
 
 def gru_layer(x: Tensor, ways: Sequence[Gru], level: Level) -> Tensor:
     """Run several GRUs over the same rows, and return their hidden states side by side."""
-    if states := recur_again(x, ways, level):
-        return states[0]
     checked = [_checked(x, way, level) for way in ways]
-    usual = all(way.gate_activation == "sigmoid" and way.activation == "tanh" for way in ways)
-    if usual and (states := recur(_CELL, x, checked, level, ways)):
+    if _are_usual(ways) and (states := recur(_CELL, x, checked, level)):
         return states[0]
     return torch.cat([_plain(x, way, level) for way in ways], dim=1)
+
+
+def gru_stage(ways: Sequence[Gru]) -> Stage | None:
+    """`gru_layer`, for a pipeline."""
+    return recurrence_stage(_CELL, ways, _checked) if _are_usual(ways) else None
+
+
+def _are_usual(ways: Sequence[Gru]) -> bool:
+    return all(way.gate_activation == "sigmoid" and way.activation == "tanh" for way in ways)
 
 
 def _checked(x: Tensor, given: Gru, level: Level) -> Way:

@@ -28,6 +28,7 @@ STRIP = 48  # the rows of a left factor, or the sequences of a recurrence, taken
 PRODUCT_SCRATCH = BLOCK + STRIP * BLOCK_DEPTH + BLOCK // 64
 
 FLOAT_BYTES = 4
+MOST_KEPT = 2**22  # floats that a Buffer should be asked for
 _WORK_PER_THREAD = 150_000  # multiply-adds: less does not repay waking a second thread
 _HEADER, _END_OF_CHAIN = struct.Struct("4q"), bytes(8)
 

@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from refluid.ir import Level
 from refluid.kernels.activations import activation_named
 from refluid.kernels.dispatch import on_tape, tunable
-from refluid.kernels.launch import Routine, address, launch, threads_for
+from refluid.kernels.launch import ALIGNMENT, Routine, address, contiguous, launch, threads_for
+from refluid.kernels.pipelines import Stage
 from refluid.kernels.products import (
     ACTIVATION_CODES,
     MULTIPLY,
@@ -71,6 +73,24 @@ def linear(
     if bias is None:
         return activate(x.mm(matrix))
     return activate((bias if bias.dim() == 1 else bias.reshape(width)).addmm(x, matrix))
+
+
+def linear_stage(weight: Weight, bias: Tensor | None, activation: str) -> Stage | None:
+    """`linear`, for a pipeline."""
+    matrix, bias = unpacked(weight), contiguous(bias)
+    if type(weight) is not Packed or matrix.ndim != 2 or not matrix.numel():
+        return None
+    if not tunable(matrix, bias) or (bias is not None and bias.numel() != matrix.shape[1]):
+        return None
+    (depth, width), code = matrix.shape, ACTIVATION_CODES[activation]
+
+    def chains(level: Level, source: int, target: int, _spare: int, _refused: int) -> list[bytes]:
+        factors = source, depth, 1, weight.panels.data_ptr(), 0, 0
+        rest = target, width, *factors, address(bias), 0, depth, code
+        parts = blocks(level.total, width, threads_for(level.total * depth * width), ALIGNMENT)
+        return [MULTIPLY.call(*block, *rest) for block in parts]
+
+    return Stage(chains, (depth,), width)
 
 
 def linear_stack(

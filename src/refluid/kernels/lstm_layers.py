@@ -11,8 +11,9 @@ from refluid.kernels.activations import activation_named, gate_named
 from refluid.kernels.checks import check_shape, matrix_shape
 from refluid.kernels.launch import Routine
 from refluid.kernels.linear_layers import linear
+from refluid.kernels.pipelines import Stage
 from refluid.kernels.products import Packed, Weight, unpacked
-from refluid.kernels.recurrence import Cell, Way, check_way, recur, recur_again
+from refluid.kernels.recurrence import Cell, Way, check_way, recur, recurrence_stage
 from refluid.kernels.stepping import scan
 
 _CELL = Cell(Routine("lstm.forward"), Routine("lstm.backward"), (4,), 2, Packed)
@@ -60,18 +61,28 @@ def lstm(
 
 def lstm_layer(x: Tensor, ways: Sequence[Lstm], level: Level) -> tuple[Tensor, Tensor]:
     """Run several LSTMs over the same rows, and return their states side by side."""
-    if states := recur_again(x, ways, level):
+    checked = [_checked_unprojected(x, way, level) for way in ways]
+    if _are_usual(ways) and (states := recur(_CELL, x, checked, level)):
         return states[0], states[1]
-    checked = [_checked(x, way, level, len(unpacked(way.weight))) for way in ways]
-    usual = all(
+    hiddens, cells = zip(*(_plain(x, way, level) for way in ways))
+    return torch.cat(hiddens, dim=1), torch.cat(cells, dim=1)
+
+
+def lstm_stage(ways: Sequence[Lstm]) -> Stage | None:
+    """The hidden states of `lstm_layer`, for a pipeline."""
+    return recurrence_stage(_CELL, ways, _checked_unprojected) if _are_usual(ways) else None
+
+
+def _are_usual(ways: Sequence[Lstm]) -> bool:
+    return all(
         way.gate_activation == "sigmoid"
         and way.cell_activation == way.candidate_activation == "tanh"
         for way in ways
     )
-    if usual and (states := recur(_CELL, x, checked, level, ways)):
-        return states[0], states[1]
-    hiddens, cells = zip(*(_plain(x, way, level) for way in ways))
-    return torch.cat(hiddens, dim=1), torch.cat(cells, dim=1)
+
+
+def _checked_unprojected(x: Tensor, way: Lstm, level: Level) -> Way:
+    return _checked(x, way, level, len(unpacked(way.weight)))
 
 
 def lstmp(

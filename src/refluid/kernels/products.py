@@ -1,7 +1,7 @@
 """Native matrix products, and weights laid out for them."""
 
 from functools import cached_property, lru_cache
-from typing import Any, overload
+from typing import overload
 
 from torch import Tensor
 
@@ -28,7 +28,6 @@ class Packed:
 
     def __init__(self, original: Tensor) -> None:
         self.original = original
-        self.memo: Any = None  # what a kernel worked out when it last used this weight
 
     @cached_property
     def panels(self) -> Tensor:

@@ -4,9 +4,7 @@ A layer is one or more *ways* over the same rows: usually one, or a forward and 
 thread takes a way, or a range of its sequences, through the input projection and every time step.
 """
 
-import operator
-from collections.abc import Sequence
-from itertools import chain
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -19,6 +17,7 @@ from refluid.kernels.checks import check_rows, check_shape, check_size, matrix_s
 from refluid.kernels.dispatch import on_tape, tunable
 from refluid.kernels.launch import (
     FLOAT_BYTES,
+    MOST_KEPT,
     STRIP,
     Buffer,
     Routine,
@@ -29,6 +28,7 @@ from refluid.kernels.launch import (
     share_sequences,
     threads_for,
 )
+from refluid.kernels.pipelines import Stage
 from refluid.kernels.products import (
     MULTIPLY,
     Packed,
@@ -37,6 +37,7 @@ from refluid.kernels.products import (
     operand,
     pack_matrices,
     product_shape,
+    unpacked,
 )
 
 
@@ -73,7 +74,6 @@ class Way(NamedTuple):
 WAY_TENSORS = 6  # the leading fields of a Way
 
 _inputs = Buffer()  # for projected inputs
-_MOST_KEPT = 2**22  # floats
 
 
 def check_way(x: Tensor, way: Way, level: Level, size: int, width: int, biases: int) -> None:
@@ -95,50 +95,45 @@ def check_way(x: Tensor, way: Way, level: Level, size: int, width: int, biases: 
     check_shape("c0", way.c0, level.count, size)
 
 
-def recur(
-    cell: Cell, x: Tensor, ways: Sequence[Way], level: Level, given: Sequence[Any]
-) -> Sequence[Tensor] | None:
-    """Each state of checked ways, by row and side by side. None if they need the plain twin.
-
-    `given` is the ways as the caller wrote them, by which `recur_again` will know them.
-    """
-    slots: list[Any] = [tensor for way in ways for tensor in way[:WAY_TENSORS]]
-    tensors = [tensor for tensor in slots if tensor is not None]
-    shapes = {way.weight.shape for way in ways}
-    if len(shapes) != 1 or not (x.numel() and ways[0].weight.numel() and tunable(x, *tensors)):
+def recur(cell: Cell, x: Tensor, ways: Sequence[Way], level: Level) -> Sequence[Tensor] | None:
+    """Each state of checked ways, by row and side by side. None if they need the plain twin."""
+    if not (x.numel() and tunable(x) and _are_native(ways)):
         return None
-    if on_tape(x, *tensors):
+    slots = _slots(ways)
+    if on_tape(x, *slots):
         return _Recurrence.apply(cell, ways, level, x, *slots)
-    layer = _Layer(cell, ways)
-    if all(_is_frozen(cell, way) for way in ways):
-        ways[0].packed.memo = _Memo(list(chain(*given)), tensors, x.shape[1], layer)
-    return layer.run(x, level)
+    return _Layer(cell, ways, x.shape[1]).run(x, level)
 
 
-def recur_again(x: Tensor, given: Sequence[Any], level: Level) -> Sequence[Tensor] | None:
-    """`recur`, with few checks, if these very ways were frozen when last run. Otherwise None."""
-    memo = given[0].weight.memo if isinstance(given[0].weight, Packed) else None
-    if (
-        memo is not None
-        and len(given) * len(given[0]) == len(memo.fields)
-        and all(map(operator.is_, chain(*given), memo.fields))
-        and x.shape == (level.total, memo.depth)
-        and level.total
-        and tunable(x)
-        and not on_tape(x, *memo.tensors)
-    ):
-        return memo.layer.run(x, level)
-    return None
+def recurrence_stage(
+    cell: Cell, given: Sequence[Any], checked: Callable[[Tensor, Any, Level], Way]
+) -> Stage | None:
+    """The hidden states of ways that start from zeros. `checked` makes a Way of each one given."""
+    weight, input_weight = unpacked(given[0].weight), unpacked(given[0].input_weight)
+    depth = weight.shape[-1] if input_weight is None else len(input_weight)
+    try:
+        ways = [checked(weight.new_empty(0, depth), way, Level([0])) for way in given]
+    except EnforceNotMet:
+        return None
+    if not (depth and _are_native(ways)) or any(w.h0 is not None or w.c0 is not None for w in ways):
+        return None
+    layer = _Layer(cell, ways, depth)
+    projected, width = len(ways) * layer.width, len(ways) * layer.size
+
+    def chains(level: Level, source: int, target: int, spare: int, _refused: int) -> list[bytes]:
+        cells = spare + level.total * projected * FLOAT_BYTES
+        return layer.chains(level, source, target, cells, spare)
+
+    return Stage(chains, (depth,), width, projected + (cell.states - 1) * width, layer.scratch)
 
 
-def _is_frozen(cell: Cell, way: Way) -> bool:
-    """Whether a layer made for this way would serve any batch, and need no copy refreshed."""
-    return (
-        type(way.packed) is cell.packed
-        and (way.packed_input is None or type(way.packed_input) is Packed)
-        and way.h0 is way.c0 is None
-        and all(bias is None or bias.is_contiguous() for bias in (way.bias, way.input_bias))
-    )
+def _slots(ways: Sequence[Way]) -> list[Any]:
+    return [tensor for way in ways for tensor in way[:WAY_TENSORS]]
+
+
+def _are_native(ways: Sequence[Way]) -> bool:
+    alike = len({way.weight.shape for way in ways}) == 1
+    return alike and ways[0].weight.numel() > 0 and tunable(*_slots(ways))
 
 
 def _ranges(level: Level, ways: int, size: int, width: int) -> list[tuple[int, int]]:
@@ -157,8 +152,8 @@ def _extra_scratch(size: int) -> int:
 class _Layer:
     """Ways, as the arguments of their native calls."""
 
-    def __init__(self, cell: Cell, ways: Sequence[Way]) -> None:
-        self.cell = cell
+    def __init__(self, cell: Cell, ways: Sequence[Way], depth: int) -> None:
+        self.cell, self.depth = cell, depth
         self.size, self.width = ways[0].weight.shape
         self.scratch = _extra_scratch(self.size)
         self.alive: list[Tensor] = []
@@ -184,20 +179,26 @@ class _Layer:
 
     def run(self, x: Tensor, level: Level, gates: Tensor | None = None) -> list[Tensor]:
         """The states. If given, `gates` receives the activated gates, as [ways, rows, width]."""
-        x = x.contiguous()
-        (rows, depth), size, width, ways = x.shape, self.size, self.width, len(self.arguments)
-        out_row = ways * size
-        states = [x.new_empty(rows, out_row) for _ in range(self.cell.states)]
-        if gates is None and ways * rows * width <= _MOST_KEPT:
-            inputs = _inputs.reserve(ways * rows * width)
+        x, rows, ways = x.contiguous(), level.total, len(self.arguments)
+        states = [x.new_empty(rows, ways * self.size) for _ in range(self.cell.states)]
+        if gates is None and ways * rows * self.width <= MOST_KEPT:
+            inputs = _inputs.reserve(ways * rows * self.width)
         else:
-            memory = x.new_empty(ways, rows, width) if gates is None else gates
+            memory = x.new_empty(ways, rows, self.width) if gates is None else gates
             inputs = memory.data_ptr()
-        source, hidden, cell = x.data_ptr(), states[0].data_ptr(), states[-1].data_ptr()
+        places = x.data_ptr(), states[0].data_ptr(), states[-1].data_ptr(), inputs
+        launch(self.chains(level, *places, gates is not None), self.scratch)
+        return states
+
+    def chains(
+        self, level: Level, source: int, hidden: int, cell: int, inputs: int, keep: bool = False
+    ) -> list[bytes]:
+        """The calls. `inputs` is memory for each way's projection and, with `keep`, its gates."""
+        depth, size, width, ways = self.depth, self.size, self.width, len(self.arguments)
         offsets, ranges = level.address, _ranges(level, ways, size, width)
         chains = []
         for projection, steps in self.arguments:
-            rest = 0 if gates is None else inputs, hidden, cell, out_row, *steps
+            rest = inputs if keep else 0, hidden, cell, ways * size, *steps
             for first, last in ranges:
                 if projection:
                     top = level.offsets.item(first)
@@ -208,17 +209,9 @@ class _Layer:
                     )
                 else:
                     chains.append(self.cell.forward.call(offsets, first, last, source, *rest))
-            inputs += rows * width * FLOAT_BYTES
+            inputs += level.total * width * FLOAT_BYTES
             hidden, cell = hidden + size * FLOAT_BYTES, cell + size * FLOAT_BYTES
-        launch(chains, self.scratch)
-        return states
-
-
-class _Memo(NamedTuple):
-    fields: list[Any]
-    tensors: list[Tensor]
-    depth: int
-    layer: _Layer
+        return chains
 
 
 class _Recurrence(torch.autograd.Function):
@@ -227,7 +220,7 @@ class _Recurrence(torch.autograd.Function):
         ctx: Any, cell: Cell, ways: Sequence[Way], level: Level, x: Tensor, *tensors: Tensor | None
     ) -> tuple[Tensor, ...]:
         gates = x.new_empty(len(ways), level.total, ways[0].weight.shape[1])
-        states = _Layer(cell, ways).run(x, level, gates)
+        states = _Layer(cell, ways, x.shape[1]).run(x, level, gates)
         ctx.cell, ctx.level = cell, level
         ctx.options = [way[WAY_TENSORS:] for way in ways]
         ctx.set_materialize_grads(False)

@@ -15,6 +15,7 @@ from refluid.compiler.passes.loop_weights import share_loop_weights
 from refluid.compiler.passes.loops import hoist_from_loops
 from refluid.compiler.passes.losses import fuse_softmax_loss
 from refluid.compiler.passes.packing import pack_weights
+from refluid.compiler.passes.pipelines import make_pipelines
 from refluid.compiler.passes.pooling import fuse_max_pooling
 from refluid.compiler.passes.recurrences import fuse_recurrences
 from refluid.compiler.passes.stacks import stack_linear_layers
@@ -39,5 +40,6 @@ REWRITES: list[Pass] = [
     share_loop_weights,
     stack_linear_layers,
     keep_counters_on_host,
+    make_pipelines,
 ]
 PASS_NAMES = frozenset(each.__name__ for each in [*REWRITES, hoist_constants])

@@ -1,0 +1,28 @@
+"""Rows of a table, by their ids."""
+
+from refluid.kernels.native.functions import clear, copy
+from refluid.kernels.native.toolchain import Floats, Words, routine
+
+
+@routine
+def look_up(
+    scratch: Floats,
+    first: int,
+    last: int,
+    ids: Words,
+    out: Floats,
+    table: Floats,
+    height: int,
+    width: int,
+    padding_id: int,
+    refused: Words,
+) -> None:
+    """Fill rows `first` to `last` of `out`. An id outside the table sets `refused`."""
+    for row in range(first, last):
+        wanted = ids[row]
+        if wanted < 0 or wanted >= height:
+            refused[0] = 1
+        elif wanted == padding_id:
+            clear(out + row * width, width)
+        else:
+            copy(out + row * width, table + wanted * width, width)
