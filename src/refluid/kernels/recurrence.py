@@ -97,9 +97,9 @@ def check_way(x: Tensor, way: Way, level: Level, size: int, width: int, biases: 
 
 def recur(cell: Cell, x: Tensor, ways: Sequence[Way], level: Level) -> Sequence[Tensor] | None:
     """Each state of checked ways, by row and side by side. None if they need the plain twin."""
-    if not (x.numel() and tunable(x) and _are_native(ways)):
-        return None
     slots = _slots(ways)
+    if not (x.numel() and _are_one_size(ways) and tunable(x, *slots)):
+        return None
     if on_tape(x, *slots):
         return _Recurrence.apply(cell, ways, level, x, *slots)
     return _Layer(cell, ways, x.shape[1]).run(x, level)
@@ -115,7 +115,8 @@ def recurrence_stage(
         ways = [checked(weight.new_empty(0, depth), way, Level([0])) for way in given]
     except EnforceNotMet:
         return None
-    if not (depth and _are_native(ways)) or any(w.h0 is not None or w.c0 is not None for w in ways):
+    from_zeros = all(way.h0 is None and way.c0 is None for way in ways)
+    if not (depth and from_zeros and _are_one_size(ways) and tunable(*_slots(ways))):
         return None
     layer = _Layer(cell, ways, depth)
     projected, width = len(ways) * layer.width, len(ways) * layer.size
@@ -131,9 +132,9 @@ def _slots(ways: Sequence[Way]) -> list[Any]:
     return [tensor for way in ways for tensor in way[:WAY_TENSORS]]
 
 
-def _are_native(ways: Sequence[Way]) -> bool:
-    alike = len({way.weight.shape for way in ways}) == 1
-    return alike and ways[0].weight.numel() > 0 and tunable(*_slots(ways))
+def _are_one_size(ways: Sequence[Way]) -> bool:
+    """Whether all have the same size, and it is not zero."""
+    return len({way.weight.shape for way in ways}) == 1 and ways[0].weight.numel() > 0
 
 
 def _ranges(level: Level, ways: int, size: int, width: int) -> list[tuple[int, int]]:

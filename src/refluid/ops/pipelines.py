@@ -6,7 +6,7 @@ from torch import Tensor
 
 from refluid import kernels
 from refluid.kernels import Packed, PackedGru, Pipeline, Stage
-from refluid.ops.recurrent import Settings, Tensors, Weights
+from refluid.ops.recurrent import Settings, Tensors, Weights, ways_of
 from refluid.ops.registry import operator
 from refluid.ops.values import Ragged
 
@@ -31,8 +31,8 @@ def gru_stage(
     *,
     settings: Settings,
 ) -> Stage | None:
-    tensors = zip(weights, biases, h0s, input_weights, input_biases)
-    return kernels.gru_stage([kernels.Gru._make(a + b) for a, b in zip(tensors, settings)])
+    ways = ways_of(kernels.Gru, settings, weights, biases, h0s, input_weights, input_biases)
+    return kernels.gru_stage(ways)
 
 
 @operator("Weight, Bias, H0, C0, InputWeight, InputBias -> Out", internal=True)
@@ -46,8 +46,8 @@ def lstm_stage(
     *,
     settings: Settings,
 ) -> Stage | None:
-    tensors = zip(weights, biases, h0s, c0s, input_weights, input_biases)
-    return kernels.lstm_stage([kernels.Lstm._make(a + b) for a, b in zip(tensors, settings)])
+    ways = ways_of(kernels.Lstm, settings, weights, biases, h0s, c0s, input_weights, input_biases)
+    return kernels.lstm_stage(ways)
 
 
 @operator("Transition -> Out", internal=True)

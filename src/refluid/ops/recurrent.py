@@ -1,7 +1,7 @@
 """Recurrences that run over whole sequences in one call."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from torch import Tensor
 
@@ -93,6 +93,12 @@ Tensors = list[Tensor | None]
 Weights = list[Tensor | Packed | None]
 # The fields of a kernels.Gru or a kernels.Lstm that come after its tensors.
 Settings = Sequence[tuple[Any, ...]]
+_Way = TypeVar("_Way", kernels.Gru, kernels.Lstm)
+
+
+def ways_of(kind: type[_Way], settings: Settings, *tensors: Sequence[Any]) -> list[_Way]:
+    """Each recurrence of a fused layer, from its item of every list."""
+    return [kind._make(own + rest) for own, rest in zip(zip(*tensors), settings)]
 
 
 def _as_matrix(x: Ragged) -> Tensor:
@@ -111,8 +117,7 @@ def gru_layer(
     settings: Settings,
 ) -> Tensor:
     """GRUs with their input projections, over the same rows. Their states stand side by side."""
-    tensors = zip(weights, biases, h0s, input_weights, input_biases)
-    ways = [kernels.Gru._make(own + rest) for own, rest in zip(tensors, settings)]
+    ways = ways_of(kernels.Gru, settings, weights, biases, h0s, input_weights, input_biases)
     return kernels.gru_layer(_as_matrix(x), ways, x.sequences)
 
 
@@ -131,8 +136,7 @@ def lstm_layer(
     settings: Settings,
 ) -> tuple[Tensor, Tensor]:
     """The same for LSTMs."""
-    tensors = zip(weights, biases, h0s, c0s, input_weights, input_biases)
-    ways = [kernels.Lstm._make(own + rest) for own, rest in zip(tensors, settings)]
+    ways = ways_of(kernels.Lstm, settings, weights, biases, h0s, c0s, input_weights, input_biases)
     hidden, cell = kernels.lstm_layer(_as_matrix(x), ways, x.sequences)
     return hidden, cell.detach()
 

@@ -1,5 +1,7 @@
 """Runs a recurrence and the frozen layers around it as one native pipeline."""
 
+from collections import Counter
+
 from refluid.compiler.graph import Body, Carry, Graph, Node, Value, make_node, values_in
 from refluid.ir import VarType
 
@@ -14,9 +16,10 @@ def make_pipelines(graph: Graph) -> None:
     """
     if any(node.updates for node in graph.walk()):
         return
-    stages = _stages(graph)
+    uses = graph.use_counts()
+    stages = _stages(graph, uses)
     replacements: dict[Node, list[Node]] = {}
-    for line in _lines(graph, stages):
+    for line in _lines(stages, uses):
         if any(node.type in _RECURRENCES for node in line):
             replacements |= {node: [] for node in line}
             replacements[line[-1]] = _piped(line, [stages[node] for node in line])
@@ -27,9 +30,9 @@ def _rows_read(node: Node) -> Value:
     return node.inputs[1 if node.type in _LOOKUPS else 0]
 
 
-def _stages(graph: Graph) -> dict[Node, Node]:
+def _stages(graph: Graph, uses: Counter[Value]) -> dict[Node, Node]:
     """For each layer that can be a stage, the node that makes it one."""
-    frozen, uses = graph.constant_state(), graph.use_counts()
+    frozen = graph.constant_state()
     frozen.update(n.output for n in graph.nodes if n.type in ("pack_weight", "pack_gru_weight"))
     return {
         node: stage
@@ -59,9 +62,8 @@ def _stage(node: Node) -> Node | None:
     return None
 
 
-def _lines(graph: Graph, stages: dict[Node, Node]) -> list[list[Node]]:
+def _lines(stages: dict[Node, Node], uses: Counter[Value]) -> list[list[Node]]:
     """The layers, in runs where each is all that reads the one before."""
-    uses = graph.use_counts()
     ending_in: dict[Value, list[Node]] = {}
     for node in stages:
         rows = _rows_read(node)
