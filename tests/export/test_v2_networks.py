@@ -35,3 +35,13 @@ def test_a_sparse_input(tmp_path):
     output = layer.fc(layer.data("x", data_type.sparse_binary_vector(4)), 3)
     fed = {"x": np.c_[[0, 3, 2]], "x_lengths": [2, 1]}
     close(*exported(output, [([0, 3],), ([2],)], tmp_path, **fed))
+
+
+def test_an_embedding_of_minus_one(tmp_path):
+    output = layer.embedding(layer.data("x", data_type.integer_value(4)), 3)
+    close(*exported(output, [(3,), (-1,), (0,)], tmp_path, x=np.c_[[3, -1, 0]]))
+
+
+def test_a_response_norm_of_an_even_size(tmp_path):
+    output, (rows,) = layer.img_cmrnorm(dense("x", 12), 2, 1.0, num_channels=3), sequences(12, 2)
+    close(*exported(output, list(zip(rows)), tmp_path, x=rows))

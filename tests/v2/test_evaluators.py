@@ -63,3 +63,46 @@ def test_ctc_errors():
         "c.substitution_error": 0,
         "c.sequence_error": 1 / 2,
     }
+
+
+@pytest.mark.parametrize(
+    ("kind", "labels", "error"),
+    [
+        (paddle.data_type.dense_vector, [[0, 0, 1, 0], [1, 0, 0, 1]], (2 + 1) / 2),
+        (paddle.data_type.sparse_binary_vector, [[2], [0, 3]], (2 + 0) / 8),
+        (paddle.data_type.sparse_float_vector, [[(2, 0.1)], [(0, -1), (3, 0)]], (2 + 0) / 8),
+    ],
+)
+def test_errors_against_vectors_of_labels(kind, labels, error):
+    """A score on the threshold is a no against dense labels, and a yes against sparse ones."""
+    inputs = [dense("scores", 4), layer.data("labels", kind(4))]
+    evaluator.classification_error(*inputs, name="error")
+    scores = [[0.9, 0.9, 0.9, 0.1], [0.5, 0.1, 0.1, 0.9]]
+    assert metrics(inputs, scores, labels) == {"error": error}
+
+
+def test_precision_counts_every_listed_column_of_sparse_labels():
+    inputs = [dense("scores", 2), layer.data("labels", paddle.data_type.sparse_float_vector(2))]
+    evaluator.precision_recall([inputs[0]], inputs[1], positive_label=1, name="p")
+    labels = [[(1, -1.0)] if each else [] for each in LABELS]
+    wanted = dict.fromkeys(["p.precision", "p.recal", "p.F1-score"], 2 / 3)
+    assert metrics(inputs, SCORES, labels) == wanted
+
+
+@pytest.mark.parametrize(
+    ("chances", "labels", "area"),
+    [(CHANCES, [2, 0.9, -1, 1, -0.5], 4 / 6), ([2e-9, 1e-9], [1, 0], 1 / 2)],
+)
+def test_auc_truncates_labels_and_bins_probabilities(chances, labels, area):
+    inputs = [dense("scores", 1), dense("label", 1)]
+    evaluator.auc(*inputs, name="auc")
+    assert metrics(inputs, chances, labels) == {"auc": area}
+
+
+@pytest.mark.parametrize("add", [evaluator.classification_error, evaluator.precision_recall])
+@pytest.mark.parametrize("make", [lambda: integers("label", 9), lambda: dense("label", 1)])
+def test_labels_that_do_not_fit_the_scores_are_refused(add, make):
+    inputs = [dense("scores", 2), make()]
+    add(*inputs)
+    with pytest.raises(ValueError, match=r"label 2 is not one of|do not fit scores"):
+        metrics(inputs, SCORES, [2] * 5)

@@ -185,3 +185,53 @@ def test_detection_map_counts_a_missed_object():
     objects = [[1, *QUARTERS[cell], 0] for cell in (0, 3)]
     trainer = paddle.trainer.SGD(cost, parameters, optimizer, extra_layers=found)
     assert trainer.test(lambda: [[(*FED, objects)]]).metrics == {"map": pytest.approx(50)}
+
+
+@pytest.mark.parametrize(
+    ("size", "stride", "padding"), [(2, 2, 0), (3, 2, 1), (3, 1, 0), (2, 3, 0)]
+)
+def test_max_pooling_gives_the_whole_gradient_to_every_equal_maximum(size, stride, padding):
+    images = np.random.default_rng(0).integers(-1, 1, (2, 5, 8)).astype("float32")
+    shifted = layer.addto(dense("x", 80, height=5, width=8), bias_attr=True, name="shifted")
+    output = layer.img_pool(shifted, size, stride=stride, padding=padding)
+    cost = layer.sum_cost(paddle.op.exp(output))
+    wanted = np.zeros_like(images)
+    for channel, row, column in np.ndindex(2, output.height, output.width):
+        top, left = row * stride - padding, column * stride - padding
+        place = np.s_[channel, max(top, 0) : top + size, max(left, 0) : left + size]
+        wanted[place] += (images[place] == images[place].max()) * np.exp(images[place].max())
+    parameters = paddle.parameters.create(cost)
+    train(cost, parameters, [[(images.ravel(),)]])
+    close(parameters.get_grad("_shifted.wbias"), wanted.ravel())
+
+
+@pytest.mark.parametrize(
+    ("make", "values", "wanted"),
+    [
+        (lambda x: layer.maxout(x, 2, 4), [1, 1, 0, 2], [1, 0, 0, 1]),
+        (lambda x: layer.clip(x, 0, 1), [-1, 0, 1, 2], [0, 1, 1, 0]),
+    ],
+)
+def test_the_gradients_of_other_ties(make, values, wanted):
+    cost = layer.sum_cost(make(layer.addto(dense("x", 4), bias_attr=True, name="shifted")))
+    parameters = paddle.parameters.create(cost)
+    train(cost, parameters, [[(values,)]])
+    close(parameters.get_grad("_shifted.wbias"), wanted)
+
+
+@pytest.mark.parametrize(("size", "margins"), [(2, (0, 1)), (4, (1, 2))])
+def test_an_even_response_norm_reaches_further_ahead(size, margins):
+    nearby = sliding_window_view(np.pad(IMAGES**2, [(0, 0), margins, (0, 0), (0, 0)]), size, 1)
+    output = layer.img_cmrnorm(picture(), size, scale=0.6, power=0.5, num_channels=4)
+    check(output, [ROWS], lambda: flat(IMAGES / np.sqrt(1 + 0.6 * nearby.mean(-1))))
+
+
+def test_addto_takes_the_size_of_its_last_image():
+    wide, tall = dense("wide", 16, height=2, width=8), dense("tall", 16, height=8, width=2)
+    total = layer.addto([dense("first", 16), tall, wide, dense("last", 16)])
+    assert (total.num_filters, total.height, total.width) == (1, 2, 8)
+
+
+def test_repeat_makes_no_channels():
+    output = layer.batch_norm(layer.repeat(dense("x", 4), 2), name="norm")
+    assert paddle.parameters.create(output).get_shape("_norm.w0") == (1, 8)

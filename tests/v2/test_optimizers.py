@@ -138,3 +138,13 @@ def test_a_sparse_update_touches_the_rows_seen_and_adam_refuses_it():
     close(parameters["t"].reshape(4, 2), first - RATE * np.c_[[0, 2, 0, 1]])
     with pytest.raises(NotImplementedError, match="'t' has sparse_update, which adam"):
         paddle.trainer.SGD(cost, parameters, optimizer.Adam())
+
+
+def test_the_last_of_a_list_of_regularizations_counts():
+    decays = [optimizer.L2Regularization(9), optimizer.L2Regularization(DECAY)]
+    w, last, _ = trained(optimizer.Momentum(learning_rate=RATE, regularization=decays))
+    for g in GRADIENTS:
+        w = w - RATE * (g + DECAY * w)
+    close(last, w)
+    with pytest.raises(TypeError, match="regularization takes"):
+        optimizer.Momentum(regularization=0.5)

@@ -1,7 +1,10 @@
+import copy
 import gzip
 import io
 import struct
 import tarfile
+import threading
+import warnings
 
 import numpy as np
 import pytest
@@ -11,7 +14,8 @@ from paddle.v2 import layer
 from paddle.v2.attr import Param
 from paddle.v2.parameters import Parameters
 from refluid.errors import FormatError
-from v2_checks import close, dense, integers, random_parameters
+from refluid.runtime.v2_updates import Updater
+from v2_checks import LINEAR, close, dense, integers, random_parameters, train
 
 WEIGHT, BIAS = "___fc_layer_0__.w0", "___fc_layer_0__.wbias"
 
@@ -80,7 +84,8 @@ def test_init_from_tar_takes_the_names_that_both_have():
     source, (weight, _) = random_parameters(layer.fc(dense("x", 3), 2, name="a"))
     parameters = paddle.parameters.create(two_layers(4))
     kept = parameters["_b.w0"]
-    parameters.init_from_tar(io.BytesIO(tar_of(source)), exclude_params=["_a.wbias"])
+    with pytest.warns(UserWarning, match=r"not in the tar: _b\.w0, _b\.wbias$"):
+        parameters.init_from_tar(io.BytesIO(tar_of(source)), exclude_params=["_a.wbias"])
     close(parameters["_a.w0"], weight)
     close(parameters["_a.wbias"], np.zeros((1, 2)))
     close(parameters["_b.w0"], kept)
@@ -92,3 +97,69 @@ def test_mistakes_name_the_parameter():
         parameters["_a.w0"] = np.zeros(5)
     with pytest.raises(ValueError, match=r"Did you mean '_a\.wbias'"):
         parameters["_a.bias"]
+
+
+@pytest.mark.parametrize(
+    ("given", "mean", "spread"),
+    [({"initial_mean": 5.0}, 5, 0.01), ({"initial_std": 2.0}, 0, 2)],
+)
+@pytest.mark.parametrize("bounds", [{"initial_min": 8, "initial_max": 9}, {"initial_max": 9}])
+def test_a_mean_or_a_deviation_outranks_a_range(given, mean, spread, bounds):
+    output = layer.fc(dense("x", 100), 100, param_attr=Param("w", **given, **bounds))
+    values = paddle.parameters.create(output)["w"]
+    assert values.mean() == pytest.approx(mean, abs=spread / 20)
+    assert values.std() == pytest.approx(spread, rel=0.05)
+
+
+def test_a_tar_cut_between_parameters_is_noticed():
+    cost = layer.sum_cost(two_layers(4))
+    parameters = paddle.parameters.create(cost)
+    whole = tar_of(parameters)
+    short = whole[: len(whole) // 2]
+    with pytest.raises(ValueError, match=r"no parameter '_b\.w0'"):
+        paddle.infer(cost, Parameters.from_tar(io.BytesIO(short)), [([1, 2, 3],)])
+    with pytest.warns(UserWarning, match=r"2 of the network's parameters .* _b\.w0") as caught:
+        train(cost, Parameters.from_tar(io.BytesIO(short)), [])
+    assert caught[0].filename.endswith("v2_checks.py")
+    with warnings.catch_warnings(action="error"):
+        train(cost, Parameters.from_tar(io.BytesIO(whole)), [])
+        parameters.init_from_tar(io.BytesIO(short), exclude_params=["_b.w0", "_b.wbias"])
+
+
+def test_a_save_in_another_thread_waits_for_the_end_of_an_update(monkeypatch):
+    cost = layer.sum_cost(layer.fc(dense("x", 1), 1, LINEAR))
+    parameters, file, update = paddle.parameters.create(cost), io.BytesIO(), Updater._update
+    parameters[WEIGHT] = [0]
+    saver = threading.Thread(target=parameters.to_tar, args=[file])
+
+    def interrupted(self, name, *rest):
+        if name == BIAS:
+            saver.start()
+            saver.join(0.2)
+        update(self, name, *rest)
+
+    monkeypatch.setattr(Updater, "_update", interrupted)
+    train(cost, parameters, [[([1],)]], paddle.optimizer.Momentum(learning_rate=1))
+    saver.join()
+    saved = Parameters.from_tar(io.BytesIO(file.getvalue()))
+    assert saved[WEIGHT].item() == saved[BIAS].item() == -1
+
+
+def test_a_slow_file_gets_the_values_from_the_start_of_the_save():
+    parameters = paddle.parameters.create(two_layers(4))
+
+    class Meddling(io.BytesIO):
+        def write(self, data):
+            parameters["_b.wbias"] = np.ones(4)
+            return super().write(data)
+
+    before = tar_of(parameters)
+    parameters.to_tar(file := Meddling())
+    assert file.getvalue() == before
+
+
+def test_a_deep_copy_has_values_of_its_own():
+    parameters = paddle.parameters.create(two_layers(4))
+    before, twin = tar_of(parameters), copy.deepcopy(parameters)
+    parameters["_b.wbias"] = np.ones(4)
+    assert tar_of(twin) == before

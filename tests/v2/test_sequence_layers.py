@@ -161,3 +161,8 @@ def test_attention():
         [ROWS, states],
         lambda v: attended(lambda x, s: -x @ s[:, None] * v),
     )
+
+
+def test_seq_reshape_applies_no_activation():
+    output = layer.seq_reshape(dense("x", 2, 1), 1, paddle.activation.Relu())
+    check(output, [[[[-1, 2]]]], lambda: [[-1], [2]])

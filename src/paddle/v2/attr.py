@@ -1,7 +1,7 @@
 """Settings of a parameter, and of a layer's output."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from refluid.errors import Unsupported
@@ -12,7 +12,8 @@ class ParameterAttribute:
     """A parameter's name, first values and training. Parameters of one name are shared.
 
     Values are normal, or uniform between `initial_min` and `initial_max`, or `initializer(name)`.
-    With none of these, their deviation is one over the root of the parameter's first dimension.
+    A mean or a deviation outranks a range. With none of these, the deviation is one over the root
+    of the parameter's first dimension.
     """
 
     name: str | None = None
@@ -33,6 +34,8 @@ class ParameterAttribute:
     def __post_init__(self) -> None:
         if self.update_hooks:
             raise Unsupported("update_hooks: refluid does not offer pruning hooks")
+        if self.initial_mean is not None or self.initial_std is not None:
+            self.initial_min = self.initial_max = None
         low, high = self.initial_min, self.initial_max
         if (low, high) != (None, None) and (low is None or high is None or low >= high):
             raise ValueError("initial_min and initial_max go together, and the first is less")
@@ -47,12 +50,14 @@ class ParameterAttribute:
 class ExtraLayerAttribute:
     """Dropout on a layer's output, and a bound on the gradient that arrives there.
 
-    `device` does not change results, and has no effect.
+    Not every layer has these. One that does not refuses them, or ignores them if the same object
+    was first given to one that does. `device` does not change results, and has no effect.
     """
 
     error_clipping_threshold: float | None = None
     drop_rate: float | None = None
     device: int | None = None
+    is_applied: bool = field(default=False, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if not 0 <= (self.drop_rate or 0) <= 1:

@@ -6,6 +6,7 @@ import copy
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 from paddle.fluid import Variable
@@ -15,6 +16,7 @@ from paddle.v2.activation import Base
 from paddle.v2.attr import Extra, Param
 from paddle.v2.data_type import DataType, InputType
 from paddle.v2.weights import Weight
+from refluid.errors import Unsupported
 
 if TYPE_CHECKING:
     from paddle.v2.evaluator.base import Evaluator
@@ -32,6 +34,25 @@ layers_by_name: dict[str, LayerOutput] = {}
 # The step functions that are running, innermost last.
 open_steps: list[Step] = []
 _order = itertools.count()
+
+# The types of layer in which the original's engine ran dropout and error clipping.
+_APPLY_EXTRA = {
+    "addto",
+    "batch_norm",
+    "concat",
+    "conv",
+    "factorization_machine",
+    "fc",
+    "first_seq",
+    "last_seq",
+    "lstmemory",
+    "mixed",
+    "multiplex",
+    "repeat",
+    "seq_pooling",
+    "seqconcat",
+    "seqreshape",
+}
 
 
 class LayerOutput:
@@ -120,6 +141,8 @@ class LayerOutput:
         if not attr:
             return None
         zeros = Param(initial_mean=0.0, initial_std=0.0)
+        if isinstance(attr, Param):
+            attr = replace(attr, sparse_update=False)  # A bias has no rows to skip.
         return self.weight("bias", dims, zeros if attr is True else attr, shape)
 
     def define(self, lower: Lower, extra: Extra | None = None, bias: Bias = None) -> Self:
@@ -128,10 +151,21 @@ class LayerOutput:
             raise TypeError(f"{self.name}: layer_attr takes attr.Extra(...), not {extra!r}")
         if not isinstance(self.activation, Base | None):
             raise TypeError(f"{self.name}: act takes an object such as activation.Relu()")
-        self.lower, self.extra, self.order = lower, extra or self.extra, next(_order)
+        if extra and (extra.drop_rate or extra.error_clipping_threshold):
+            self._take(extra)
+        self.lower, self.order = lower, next(_order)
         self.bias = self.bias_weight(bias, [1, self.size], [self.size]) or self.bias
         (self.step.layers_by_name if self.step else layers_by_name)[self.name] = self
         return self
+
+    def _take(self, extra: Extra) -> None:
+        if self.layer_type in _APPLY_EXTRA:
+            self.extra, extra.is_applied = extra, True
+        elif not extra.is_applied:
+            setting = "drop_rate" if extra.drop_rate else "error_clipping_threshold"
+            raise Unsupported(
+                f"{self.name}: {self.layer_type} does not apply {setting}. Put an addto after it"
+            )
 
     def require(self, condition: object, message: str) -> None:
         if not condition:

@@ -1,6 +1,6 @@
 """Turns a list of samples into arrays with LoD."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -21,7 +21,8 @@ def feed_names(name: str, kind: InputType) -> list[str]:
 class DataFeeder:
     """`feeding` gives each data layer's place in a sample, as a dict or as a list of names.
 
-    `frames` has the height and width that images of more than one axis must have.
+    `frames` has the height and width that images of more than one axis must have. An integer may
+    be -1, which a table skips, unless its data layer is one of the `labels`.
     """
 
     def __init__(
@@ -29,6 +30,7 @@ class DataFeeder:
         data_types: Sequence[tuple[str, InputType]],
         feeding: Any = None,
         frames: Mapping[str, tuple[int, int]] | None = None,
+        labels: Collection[str] = (),
     ) -> None:
         self.data_types = list(data_types)
         if feeding is None:
@@ -41,7 +43,7 @@ class DataFeeder:
                     f"feeding lacks the data layer {name!r}.{near_match(name, feeding)}"
                 )
         self.feeding = feeding
-        self._frames = frames or {}
+        self._frames, self._labels = frames or {}, labels
 
     def convert(self, dat: Sequence[Any], argument: Any = None) -> dict[str, Ragged]:
         """A feed for a Fluid program. It is added to the dict `argument`, if there is one."""
@@ -56,7 +58,7 @@ class DataFeeder:
                     "the input is a list of samples, each a tuple"
                 ) from None
             try:
-                arrays, lod = _converted(items, kind, self._frames.get(name))
+                arrays, lod = _converted(items, kind, self._frames.get(name), name in self._labels)
             except (OverflowError, TypeError, ValueError) as error:
                 raise FeedError(f"the data for {name!r} does not fit {kind}: {error}") from None
             for key, array in zip(feed_names(name, kind), arrays):
@@ -67,7 +69,7 @@ class DataFeeder:
 
 
 def _converted(
-    items: list[Any], kind: InputType, frame: tuple[int, int] | None
+    items: list[Any], kind: InputType, frame: tuple[int, int] | None, is_label: bool
 ) -> tuple[list[np.ndarray], LoD]:
     levels = []
     is_sparse = kind.type in (DataType.SparseNonValue, DataType.SparseValue)
@@ -78,10 +80,10 @@ def _converted(
         return [_dense(items, kind.dim, frame)], LoD(levels)
     if kind.type == DataType.SparseValue:
         columns, entries = zip(*items, strict=True) if items else ((), ())
-        return [_integers(columns, kind.dim), _dense(entries, 1, None)], LoD(levels)
+        return [_integers(columns, 0, kind.dim), _dense(entries, 1, None)], LoD(levels)
     # The original never read a range of 1, so programs declare it for positions and the like.
     limit = 2**31 if kind.dim == 1 and not is_sparse else kind.dim
-    return [_integers(items, limit)], LoD(levels)
+    return [_integers(items, 0 if is_sparse or is_label else -1, limit)], LoD(levels)
 
 
 def _dense(items: Sequence[Any], width: int, frame: tuple[int, int] | None) -> np.ndarray:
@@ -96,10 +98,10 @@ def _dense(items: Sequence[Any], width: int, frame: tuple[int, int] | None) -> n
     return array.reshape(len(items), width)
 
 
-def _integers(items: Sequence[Any], limit: int) -> np.ndarray:
+def _integers(items: Sequence[Any], least: int, limit: int) -> np.ndarray:
     given = np.array(items)
     if given.size != len(items) or given.dtype.kind not in "biuf":
         raise ValueError("an item is not one integer")
-    if (wrong := (given < 0) | ~(given < limit) | (given != np.floor(given))).any():
+    if (wrong := (given < least) | ~(given < limit) | (given != np.floor(given))).any():
         raise ValueError(f"{given[wrong][0]} is not an integer from 0 to {limit - 1}")
     return given.astype(np.int64).reshape(-1, 1)

@@ -151,7 +151,8 @@ class Lowering:
         return layers.mul(self.rows(layer), matrix)
 
     def lookup(self, table: Variable, ids: Variable) -> Variable:
-        return emit("lookup_table", W=table, Ids=ids, is_sparse=self.training, padding_idx=-1)
+        """A row of the table for each id, and zeros for -1."""
+        return emit("lookup_table", W=table, Ids=ids, is_sparse=self.training, skip_minus_one=True)
 
     def _field(self, layer: Layer, field: str, kind: int) -> Variable:
         if field not in self.fields[layer]:

@@ -39,6 +39,8 @@ class Network:
     outputs: dict[str, dict[str, str]] = field(default_factory=dict)
     # The shape in which the program takes each parameter.
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    # The data layers that a cost or an evaluator reads directly.
+    labels: set[str] = field(default_factory=set)
 
     @classmethod
     @contextmanager
@@ -46,6 +48,9 @@ class Network:
         """Lower a topology. Inside the `with`, Fluid's layers add to its program."""
         shapes = {name: weight.shape for name, weight in topology.weights.items()}
         network = cls(Program(), topology.data_type(), shapes=shapes)
+        judged = [layer.parents for layer in topology.graph if layer.coeff is not None]
+        judged += [evaluator.inputs for evaluator in topology.evaluators]
+        network.labels = {x.name for inputs in judged for x in inputs if x.data_type}
         with program_guard(network.program, Program()), unique_name.guard():
             lowering = Lowering(topology.weights, training)
             lowering.add(topology.graph)
@@ -75,7 +80,7 @@ class Network:
         return {name: feed_variable(name, self.shapes) for name in names}
 
     def feeder(self, feeding: Any) -> DataFeeder:
-        return DataFeeder(self.data_types, feeding, self.frames)
+        return DataFeeder(self.data_types, feeding, self.frames, self.labels)
 
     def run(
         self, parameters: Parameters, feed: Mapping[str, Any], fetches: Iterable[str]

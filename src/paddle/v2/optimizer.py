@@ -1,13 +1,28 @@
 """Update rules, with their schedules, decay and averaging. Gradients are sums over the batch."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from paddle.fluid.framework import as_list
+from paddle.v2 import settings
 from paddle.v2.weights import Weight
 from refluid.errors import Unsupported
 from refluid.runtime.v2_updates import Rule, Tuning
+
+__all__ = [
+    "AdaDelta",
+    "AdaGrad",
+    "Adam",
+    "Adamax",
+    "DecayedAdaGrad",
+    "L2Regularization",
+    "ModelAverage",
+    "Momentum",
+    "Optimizer",
+    "RMSProp",
+]
 
 # The factor on the rate after n samples, given learning_rate_decay_a and _b.
 _DECAYS: dict[str, Callable[[int, float, float], float]] = {
@@ -50,7 +65,7 @@ class Optimizer:
         learning_rate_decay_b: float = 0.0,
         learning_rate_schedule: str = "poly",
         learning_rate_args: str = "",
-        regularization: L2Regularization | None = None,
+        regularization: L2Regularization | Sequence[L2Regularization] | None = None,
         model_average: ModelAverage | None = None,
         gradient_clipping_threshold: float | None = None,
         batch_size: int | None = None,
@@ -62,8 +77,12 @@ class Optimizer:
             raise ValueError(f"the schedule {learning_rate_schedule!r} is not one of {known}")
         if learning_rate_schedule in ("exp", "discexp") and not learning_rate_decay_b:
             raise ValueError(f"the schedule {learning_rate_schedule!r} needs learning_rate_decay_b")
+        decays = as_list(regularization)
+        if not all(isinstance(each, L2Regularization) for each in decays):
+            raise TypeError("regularization takes an L2Regularization, or a list of them")
         self.learning_rate = learning_rate
-        self.regularization = regularization
+        # Each set the same default in the original, so the last one counts.
+        self.regularization = decays[-1] if decays else None
         self.model_average = model_average
         self.gradient_clipping_threshold = gradient_clipping_threshold
         self._schedule = learning_rate_schedule
@@ -91,7 +110,8 @@ class Optimizer:
             l1=attr.l1_rate or 0.0,
             l2=attr.l2_rate or (self.regularization.rate if self.regularization else 0.0),
             threshold=attr.gradient_clipping_threshold or self.gradient_clipping_threshold or 0.0,
-            by_rows=attr.sparse_update,
+            # The original updated every row on a GPU.
+            by_rows=attr.sparse_update and settings.place.device.type == "cpu",
         )
         if tuning.by_rows and method in ("adam", "adamax", "adadelta"):
             raise Unsupported(f"{weight.name!r} has sparse_update, which {method} does not take")
@@ -109,11 +129,16 @@ def _stages(text: str) -> list[tuple[int, float]]:
 
 
 class Momentum(Optimizer):
-    """Gradient descent with a velocity that includes the rate. `sparse` changes no result."""
+    """Gradient descent with a velocity that includes the rate.
+
+    The rows of a `sparse_update` parameter rest while they do not occur. With `sparse`, a row that
+    occurs again first makes up the way that it would have coasted.
+    """
 
     def __init__(self, momentum: float | None = None, sparse: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.momentum = momentum
+        self.rule = Rule("momentum", coasts=sparse)
 
 
 class Adam(Optimizer):

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping
+import threading
+import warnings
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import IO, Any
 
 import numpy as np
@@ -30,12 +32,22 @@ def create(layers: Any) -> Parameters:
 class Parameters:
     """Arrays by name. A trainer updates them in place, and an inference reads them as they are."""
 
+    _is_loaded = False
+
     def __init__(self) -> None:
         self._scope = Scope()
         self._configs: dict[str, bytes] = {}
         self._dims: dict[str, tuple[int, ...]] = {}
         # The last batch's gradients. None until a trainer is attached.
         self.gradients: dict[str, torch.Tensor | SparseRows] | None = None
+        # Held while a trainer or a load writes, so that a save in another thread sees one step.
+        self.lock = threading.RLock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, lock=threading.RLock())
 
     def keys(self) -> list[str]:
         return list(self._configs)
@@ -101,14 +113,16 @@ class Parameters:
 
     def to_tar(self, f: IO[Any]) -> None:
         """Write all parameters to an open file."""
-        self.write_with(f, {})
+        self.write_with(f, dict)
 
-    def write_with(self, f: IO[Any], replacements: Mapping[str, np.ndarray]) -> None:
-        """`to_tar`, with other values for some parameters."""
-        members = (
-            v2_tar.Parameter(name, replacements.get(name, self.get(name)), config)
-            for name, config in self._configs.items()
-        )
+    def write_with(self, f: IO[Any], replacements: Callable[[], Mapping[str, np.ndarray]]) -> None:
+        """`to_tar`, with other values for some parameters, all taken at one moment."""
+        with self.lock:
+            given = {name: values.copy() for name, values in replacements().items()}
+            members = [
+                v2_tar.Parameter(name, given[name] if name in given else self.get(name), config)
+                for name, config in self._configs.items()
+            ]
         v2_tar.write_tar(_binary(f), members)
 
     @staticmethod
@@ -117,26 +131,34 @@ class Parameters:
         parameters = Parameters()
         for name, values, config in _read(f).values():
             parameters._add(name, values.shape, config, values)
+        parameters._is_loaded = True
         return parameters
 
     def init_from_tar(self, f: IO[Any], exclude_params: Collection[str] = ()) -> None:
-        """Take a file's values for the parameters that it has too. If one misfits, take none."""
-        taken = [p for p in _read(f).values() if p.name in self and p.name not in exclude_params]
+        """Take a file's values for the parameters that it has too. If one misfits, take none.
+
+        It warns of parameters that are neither in the file nor excluded.
+        """
+        stored, wanted = _read(f), [name for name in self if name not in exclude_params]
+        taken = [stored[name] for name in wanted if name in stored]
         for name, values, _ in taken:
             if values.shape != self._dims[name]:
                 raise FormatError(
                     f"the parameter {name!r} has the shape {self._dims[name]}, "
                     f"but {values.shape} in the file"
                 )
-        for name, values, _ in taken:
-            self.set(name, values)
+        _warn_of_missing([name for name in wanted if name not in stored], stacklevel=3)
+        with self.lock:
+            for name, values, _ in taken:
+                self.set(name, values)
 
     def add_missing(self, weights: Iterable[Weight]) -> None:
         """Draw first values for those of a network's parameters that are not here yet."""
-        for weight in weights:
-            if weight.name not in self:
-                dims = weight.dims or (1, weight.size)
-                self._add(weight.name, dims, weight.config(), weight.draw())
+        missing = [weight for weight in weights if weight.name not in self]
+        if self._is_loaded:
+            _warn_of_missing([weight.name for weight in missing], stacklevel=4)
+        for weight in missing:
+            self._add(weight.name, weight.dims or (1, weight.size), weight.config(), weight.draw())
 
     def scope_for(self, shapes: Mapping[str, tuple[int, ...]], device: torch.device) -> Scope:
         """The scope of the values, with those that a program reads in its shapes on its device."""
@@ -164,6 +186,14 @@ class Parameters:
                 f"the parameter {name!r} has the shape {self._dims[name]}, "
                 f"which does not fit {tuple(shape)}"
             )
+
+
+def _warn_of_missing(names: list[str], stacklevel: int) -> None:
+    """A tar has no end mark, so this is the only sign of one cut between two parameters."""
+    if names:
+        listed = ", ".join(names[:5]) + (", ..." if names[5:] else "")
+        message = f"{len(names)} of the network's parameters were not in the tar: {listed}"
+        warnings.warn(message, stacklevel=stacklevel)
 
 
 def _binary(file: IO[Any]) -> IO[bytes]:

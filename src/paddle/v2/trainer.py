@@ -65,26 +65,31 @@ class SGD:
             raise TypeError("reader must be a function that yields batches, as paddle.batch makes")
         tell = event_handler or (lambda event: None)
         feeder, outputs, samples = self._training.network.feeder(feeding), LayerOutputs(), 0
-        self._updater.restart()
-        if self._averages:
-            self._averages.restart()
+        with self._parameters.lock:
+            self._updater.restart()
+            if self._averages:
+                self._averages.restart()
         for pass_id in range(num_passes):
             tell(event.BeginPass(pass_id))
             tallies = []
             for batch_id, batch in enumerate(filter(len, reader())):
                 tell(event.BeginIteration(pass_id, batch_id))
-                outcome = self._training.run(self._parameters, feeder(batch))
+                feed = feeder(batch)
+                with self._parameters.lock:  # Batch norms write their statistics.
+                    outcome = self._training.run(self._parameters, feed)
                 self._parameters.gradients, outputs.outputs = outcome.gradients, outcome.outputs
                 tell(event.EndForwardBackward(pass_id, batch_id, outputs))
                 samples += len(batch)
-                scope = self._scope()
-                self._updater.step(scope, outcome.gradients, self._optimizer.rate(samples, pass_id))
-                if self._averages:
-                    self._averages.add(scope)
+                with self._parameters.lock:
+                    scope, rate = self._scope(), self._optimizer.rate(samples, pass_id)
+                    self._updater.step(scope, outcome.gradients, rate)
+                    if self._averages:
+                        self._averages.add(scope)
                 tallies.append(outcome.tallies)
                 cost, metrics = outcome.cost / len(batch), partial(self._metrics, tallies[-1:])
                 tell(event.EndIteration(pass_id, batch_id, cost, metrics, outputs))
-            self._updater.catch_up(self._scope())
+            with self._parameters.lock:
+                self._updater.catch_up(self._scope())
             if self._averages:
                 self._averages.end_pass()
             tell(event.EndPass(pass_id, partial(self._metrics, tallies), outputs))
@@ -103,8 +108,12 @@ class SGD:
 
     def save_parameter_to_tar(self, f: IO[Any]) -> None:
         """Write the parameters, averaged if the optimizer has a `model_average`."""
-        self._updater.catch_up(self._scope())
-        self._parameters.write_with(f, self._averages.means() if self._averages else {})
+
+        def averaged() -> dict[str, Any]:
+            self._updater.catch_up(self._scope())
+            return self._averages.means() if self._averages else {}
+
+        self._parameters.write_with(f, averaged)
 
     @cached_property
     def _testing(self) -> Objective:

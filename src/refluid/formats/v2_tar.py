@@ -69,9 +69,14 @@ def decode_values(data: bytes | memoryview, subject: str) -> np.ndarray:
 
 
 def write_tar(file: IO[bytes], parameters: Iterable[Parameter]) -> None:
-    """Write the bytes that the original would. Like it, leave out tar's closing blocks."""
+    """Write the bytes that the original would. Like it, leave out tar's closing blocks.
+
+    Nothing is written unless every parameter fits its config.
+    """
+    parameters = list(parameters)
+    for parameter in parameters:
+        _shape_for(parameter, f"the parameter {quoted(parameter.name)}")
     for name, values, config in parameters:
-        _shape_for(Parameter(name, values, config), f"the parameter {quoted(name)}")
         _write_member(file, name, encode_values(values))
         _write_member(file, name + _CONFIG_SUFFIX, config)
 

@@ -37,9 +37,21 @@ def lookup_table_v2(
 
 @operator("W, Ids -> Out", infer=_row_in_place_of_id, lod_from="Ids", no_grad=["Ids"])
 def lookup_table(
-    table: Tensor, ids: Tensor, *, is_sparse: bool = False, padding_idx: int = -1
+    table: Tensor,
+    ids: Tensor,
+    *,
+    is_sparse: bool = False,
+    padding_idx: int = -1,
+    skip_minus_one: bool = False,
 ) -> Tensor:
-    """The same for ids whose last axis is 1, which the row replaces."""
+    """The same for ids whose last axis is 1, which the row replaces.
+
+    `paddle.v2` sets `skip_minus_one`: an id of -1 gives zeros, and is in no gradient.
+    """
     if ids.shape[-1] != 1:
         raise EnforceNotMet("the last axis of Ids must be 1")
+    if skip_minus_one and -1 in ids:
+        kept = ids.squeeze(-1) != -1
+        rows = lookup_table(table, ids[kept], is_sparse=is_sparse, padding_idx=padding_idx)
+        return rows.new_zeros(*kept.shape, table.shape[1]).index_put((kept,), rows)
     return lookup_table_v2(table, ids.squeeze(-1), is_sparse=is_sparse, padding_idx=padding_idx)

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from refluid import kernels
 from refluid.kernels import SparseRows
+from refluid.ops.v2.sparse import v2_gradient_rows
 from refluid.runtime.scope import Scope
 
 Gradient = Tensor | SparseRows
@@ -33,7 +34,10 @@ _SUMS = {
 
 @dataclass(frozen=True)
 class Rule:
-    """`rho` is the decay of the squares, which Adam calls beta2."""
+    """`rho` is the decay of the squares, which Adam calls beta2.
+
+    With `coasts`, a row that was skipped makes up the steps that its velocity would have taken.
+    """
 
     method: Literal[
         "momentum", "adagrad", "decayed_adagrad", "rmsprop", "adadelta", "adam", "adamax"
@@ -41,11 +45,12 @@ class Rule:
     beta1: float = 0.0
     rho: float = 0.0
     epsilon: float = 1e-6
+    coasts: bool = False
 
 
 @dataclass(frozen=True)
 class Tuning:
-    """One parameter's settings. With `by_rows`, a row's decay waits until the row is seen."""
+    """One parameter's settings. With `by_rows`, a row rests until it is in a gradient."""
 
     rate: float = 1.0
     momentum: float = 0.0
@@ -62,8 +67,9 @@ class Updater:
         self._rule, self._tunings = rule, tunings
         self._states: dict[str, State] = {}
         self._powers: dict[str, tuple[Tensor, Tensor]] = {}
-        # For the parameters updated by rows, the step at which each row last decayed.
+        # For the parameters updated by rows, the steps at which each row last occurred and decayed.
         self._seen: dict[str, Tensor] = {}
+        self._decayed: dict[str, Tensor] = {}
         self._steps, self._rate = 0, 0.0
 
     def restart(self) -> None:
@@ -71,6 +77,7 @@ class Updater:
         self._steps = 0
         self._powers.clear()
         self._seen.clear()
+        self._decayed.clear()
 
     @torch.no_grad()
     def step(self, scope: Scope, gradients: Mapping[str, Gradient], rate: float) -> None:
@@ -94,13 +101,13 @@ class Updater:
     @torch.no_grad()
     def catch_up(self, scope: Scope) -> None:
         """Give the rows that were skipped the decay that they are owed."""
-        for name, seen in self._seen.items():
+        for name, decayed in self._decayed.items():
             tuning, cell = self._tunings[name], scope.cell(name)
             if tuning.l1 or tuning.l2:
                 scale = self._states[name].get("scale", 1.0)
-                owed = self._rate * tuning.rate * scale * (self._steps - seen)
+                owed = self._rate * tuning.rate * scale * (self._steps - decayed)
                 _shrink(cell.held[0].detach(), tuning, owed)
-                seen.fill_(self._steps)
+                decayed.fill_(self._steps)
                 cell.touch()
 
     def _state(self, name: str, value: Tensor) -> State:
@@ -131,9 +138,14 @@ class Updater:
 
     def _update(self, name: str, value: Tensor, gradient: Gradient) -> None:
         tuning, state = self._tunings[name], self._state(name, value)
+        decays = tuning.l1 or tuning.l2
+        # The original had no update by rows for momentum with decay.
+        by_rows = tuning.by_rows and not (tuning.momentum and decays)
+        if by_rows and isinstance(gradient, Tensor):
+            gradient = SparseRows(*v2_gradient_rows(gradient), len(value))
         if isinstance(gradient, SparseRows):
-            rests = self._rule.method in ("momentum", "adagrad") and not (tuning.l1 or tuning.l2)
-            if not tuning.momentum and (tuning.by_rows or rests):
+            rests = self._rule.method in ("momentum", "adagrad") and not (decays or tuning.momentum)
+            if by_rows or rests:
                 self._update_rows(name, value, gradient.merged())
                 return
             gradient = gradient.dense()
@@ -155,13 +167,24 @@ class Updater:
     def _update_rows(self, name: str, value: Tensor, gradient: SparseRows) -> None:
         tuning, state, ids = self._tunings[name], self._states[name], gradient.ids
         if name not in self._seen:
-            self._seen[name] = ids.new_zeros(len(value), 1)
+            column = len(value), *[1] * (value.ndim - 1)
+            self._seen[name], self._decayed[name] = ids.new_zeros(column), ids.new_zeros(column)
         seen, sums = self._seen[name][ids], {key: each[ids] for key, each in state.items()}
+        rows, skipped = value[ids], (self._steps - 1 - seen).to(value.dtype)
+        if self._rule.method in ("decayed_adagrad", "rmsprop"):
+            for key in _SUMS[self._rule.method]:
+                sums[key] *= self._rule.rho**skipped
         scale = _scale(self._rule, gradient.values, sums, (seen == 0).to(value.dtype))
         rate = self._rate * tuning.rate * scale
-        rows = value[ids] - rate * gradient.values
+        if tuning.momentum:
+            if self._rule.coasts:
+                _coast(rows, sums["velocity"], tuning.momentum, skipped)
+            rows += sums["velocity"].mul_(tuning.momentum).sub_(rate * gradient.values)
+        else:
+            rows -= rate * gradient.values
         if tuning.l1 or tuning.l2:
-            _shrink(rows, tuning, rate * (self._steps - seen))
+            _shrink(rows, tuning, rate * (self._steps - self._decayed[name][ids]))
+            self._decayed[name][ids] = self._steps
         value[ids], self._seen[name][ids] = rows, self._steps
         for key, each in state.items():
             each[ids] = scale if key == "scale" else sums[key]
@@ -192,6 +215,13 @@ def _scale(rule: Rule, gradient: Tensor, sums: State, first: Tensor | float) -> 
     if rule.method == "rmsprop":
         square = (square - sums["mean"].lerp_(gradient, 1 - rho).square()).clamp_min_(0)
     return (square + epsilon).rsqrt_()
+
+
+def _coast(value: Tensor, velocity: Tensor, momentum: float, steps: Tensor) -> None:
+    """Take, all at once, a number of steps without a gradient."""
+    left = momentum**steps
+    value.addcmul_(velocity, steps if momentum == 1 else momentum * (1 - left) / (1 - momentum))
+    velocity.mul_(left)
 
 
 def _adamax(rule: Rule, value: Tensor, gradient: Tensor, sums: State, rate: float) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from paddle.fluid import Variable
+from paddle.fluid.layer_helper import emit
 from paddle.v2.config_base import Layer
 from paddle.v2.data_type import DataType
 from paddle.v2.evaluator.base import add_evaluator, array, ratio
@@ -14,17 +15,34 @@ from refluid.ops import Ragged
 
 __all__ = ["auc", "classification_error", "column_sum", "pnpair", "precision_recall", "sum"]
 
+_AUC_BINS = 2**24 - 1
+
 
 def _numbers(at: Lowering, *inputs: Layer) -> list[Variable]:
     return [at.numbers(x) for x in inputs]
 
 
 def _scores_and_labels(at: Lowering, input: Layer, label: Layer, *weight: Layer) -> list[Variable]:
+    if columns := at.fields[label].get("columns"):
+        # A column is true if it is listed, whatever its entry.
+        listed = emit("v2_densify", Columns=columns, width=label.size)
+        return [at.numbers(input), listed, *_numbers(at, *weight)]
     if "id" not in at.fields[label]:
         return _numbers(at, input, label, *weight)
     # Logits rank as probabilities do, and reading them lets the softmax fuse with its loss.
     scores = at.fields[input].get("before_softmax") or at.rows(input)
     return [scores, at.ids(label), *_numbers(at, *weight)]
+
+
+def _truth(scores: Ragged, labels: Ragged) -> np.ndarray:
+    """Labels that fit the scores: a column's number for each row, or a value for each score."""
+    truth, (count, width) = array(labels), scores.rows.shape
+    is_integer = truth.dtype.kind != "f"
+    if truth.shape != (count, 1 if is_integer else width):
+        raise ValueError(f"labels of the shape {truth.shape} do not fit scores of {(count, width)}")
+    if is_integer and (wrong := (truth < 0) | (truth >= width)).any():
+        raise ValueError(f"the label {truth[wrong][0]} is not one of the scores' {width} columns")
+    return truth
 
 
 def _weights(weight: Ragged | None, like: Ragged) -> np.ndarray:
@@ -45,14 +63,17 @@ def classification_error(
 ) -> None:
     """The share of rows whose label is not among the `top_k` columns, by default the best one.
 
-    For a vector of labels, it is the share of columns on the wrong side of `threshold`, or 0.5.
+    For vectors of labels it counts the columns on the wrong side of `threshold`, or 0.5: their
+    number in a row if the labels are dense, and their share of it if they are sparse.
     """
     cut = 0.5 if threshold is None else threshold
 
     def tally(scores: Ragged, labels: Ragged, weight: Ragged | None = None) -> tuple[float, float]:
-        weights, truth = _weights(weight, scores), array(labels)
-        if truth.dtype.kind == "f":
-            wrong = ((array(scores) > cut) != (truth > cut)).mean(1)
+        weights, truth = _weights(weight, scores), _truth(scores, labels)
+        if label.kind == DataType.Dense:
+            wrong = ((array(scores) > cut) != (truth > cut)).sum(1)
+        elif label.kind != DataType.Index:
+            wrong = ((array(scores) >= cut) != (truth > 0)).mean(1)
         elif (top_k or 1) == 1:
             wrong = array(scores).argmax(1) != truth[:, 0]
         else:
@@ -83,18 +104,31 @@ def column_sum(input: Layer, name: str | None = None, weight: Layer | None = Non
 
 
 def auc(input: Layer, label: Layer, name: str | None = None, weight: Layer | None = None) -> None:
-    """The area under the ROC curve of the last column. It is 0 unless both classes occur."""
+    """The area under the ROC curve of the last column. It is 0 unless both classes occur.
+
+    A label is negative if its integer part is 0.
+    """
+    if label.kind != DataType.Index:
+        label.require_size(label, 1)
+
+    def read(at: Lowering, input: Layer, label: Layer, *weight: Layer) -> list[Variable]:
+        truth = at.ids(label) if label.kind == DataType.Index else at.numbers(label)
+        return [at.numbers(input), truth, *_numbers(at, *weight)]
 
     def tally(scores: Ragged, labels: Ragged, weight: Ragged | None = None) -> np.ndarray:
-        return np.stack([array(scores)[:, -1], array(labels)[:, 0], _weights(weight, scores)])
+        last = array(scores)[:, -1]
+        # Probabilities in one of the original's bins are tied.
+        binned = np.floor(last * np.float32(_AUC_BINS)).astype(np.float64) / _AUC_BINS
+        last = np.where((last >= 0) & (last <= 1), binned, last)
+        return np.stack([last, np.trunc(array(labels)[:, 0]), _weights(weight, scores)])
 
     def report(tallies: Sequence[np.ndarray]) -> dict[str, Any]:
         scores, labels, weights = np.hstack(tallies)
         ranks = np.unique(scores, return_inverse=True)[1]
-        yes, no = (np.bincount(ranks, weights * side) for side in (labels >= 1, labels < 1))
+        yes, no = (np.bincount(ranks, weights * side) for side in (labels != 0, labels == 0))
         return {"": ratio((yes * (no.cumsum() - no / 2)).sum(), yes.sum() * no.sum())}
 
-    add_evaluator("auc", name, [input, label, weight], _numbers, tally, report)
+    add_evaluator("auc", name, [input, label, weight], read, tally, report)
 
 
 def pnpair(
@@ -135,13 +169,13 @@ def precision_recall(
     """The precision, recall ("recal") and F1 of one class, or else of the mean class."""
 
     def tally(scores: Ragged, labels: Ragged, weight: Ragged | None = None) -> np.ndarray:
-        weights, truth = _weights(weight, scores), array(labels)
+        weights, truth = _weights(weight, scores), _truth(scores, labels)
         if truth.dtype.kind == "f":
             guessed, true = array(scores) >= 0.5, truth > 0
             return (np.stack([guessed & true, guessed, true]) * weights[:, None]).sum(1)
         guessed, true = array(scores).argmax(1), truth[:, 0]
         counted = (true, weights * (guessed == true)), (guessed, weights), (true, weights)
-        return np.stack([np.bincount(ids, weight, input.size) for ids, weight in counted])
+        return np.stack([np.bincount(ids, weight, scores.rows.shape[1]) for ids, weight in counted])
 
     def scores(precision: Any, recall: Any, *names: str) -> dict[str, Any]:
         f1 = ratio(2 * precision * recall, precision + recall)

@@ -60,7 +60,7 @@ def ctc_error(input: Layer, label: Layer, name: str | None = None) -> None:
         for path, truth in zip(
             paths, np.split(array(labels)[:, 0], labels.sequences.offsets[1:-1])
         ):
-            heard = [token for token, _ in groupby(path) if token != input.size - 1]
+            heard = [token for token, _ in groupby(path) if token != scores.rows.shape[1] - 1]
             edits = _edits(truth, np.array(heard)) / max(len(truth), len(heard), 1)
             errors.append([edits.sum(), *edits, edits.any()])
         return errors

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 
 from paddle.fluid import Variable, layers
+from paddle.fluid.layer_helper import emit
 from paddle.v2.activation import Base, Linear
 from paddle.v2.attr import Extra, Param
 from paddle.v2.config_base import Bias, Layer, new_layer, unless_refused
-from paddle.v2.lowering import row_sums
+from paddle.v2.lowering import Lowering, row_sums
 
 __all__ = [
     "clip",
@@ -65,7 +66,12 @@ def clip(input: Layer, min: float, max: float, name: str | None = None) -> Layer
     """Clamp each value."""
     layer = new_layer("clip", name, input)
     layer.require(min < max, "min must be less than max")
-    return _of_rows(layer, lambda x: layers.clip(x, float(min), float(max)))
+
+    def lower(at: Lowering) -> Variable:
+        op_type = "v2_clip" if at.training else "clip"
+        return emit(op_type, X=at.rows(input), min=float(min), max=float(max))
+
+    return layer.define(lower)
 
 
 def scaling(
@@ -193,7 +199,7 @@ def repeat(
 ) -> Layer:
     """Repeat each row as a whole, or without `as_row_vector` each value in its place."""
     layer = new_layer("repeat_layer", name, input, input.size * num_repeats, act or Linear())
-    layer.num_filters = times = int(num_repeats)
+    times = int(num_repeats)
 
     def formula(x: Variable) -> Variable:
         if as_row_vector:

@@ -124,7 +124,7 @@ def embedding(
     param_attr: Param | None = None,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """A learned row for each integer."""
+    """A learned row for each integer, and zeros for -1."""
     table = table_projection(input, size, param_attr)
     return mixed(size, table, named(name, "embedding"), layer_attr=layer_attr)
 
@@ -161,7 +161,7 @@ def addto(
     for x in layer.parents:
         layer.require_size(x, layer.size)
         layer.num_filters = x.num_filters or layer.num_filters
-    layer.frame = layer.parents[0].frame
+        layer.frame = x.frame if x.height else layer.frame
     return layer.define(lambda at: total(at.alike(layer.parents, 1)), layer_attr, bias_attr)
 
 

@@ -9,7 +9,7 @@ from paddle.fluid.layer_helper import emit
 from paddle.v2.activation import Base, Relu
 from paddle.v2.attr import Extra, Param
 from paddle.v2.config_base import Bias, Layer, new_layer, unless_refused, whole
-from paddle.v2.lowering import Lowering
+from paddle.v2.lowering import Lowering, total
 from paddle.v2.pooling import BasePool, Max
 from refluid.errors import Unsupported
 
@@ -143,19 +143,22 @@ def img_pool(
         for size, k, s, p in zip(shape[1:], kernel, strides, paddings)
     ]
     _gives(layer, shape[0], *sizes)
-    return layer.define(
-        lambda at: emit(
-            "pool2d",
-            X=at.image(input, shape),
-            pooling_type=pool.of_images,
-            ksize=kernel,
-            strides=strides,
-            paddings=paddings,
-            ceil_mode=bool(ceil_mode),
-            exclusive=not pool.counts_padding and (exclude_mode is None or bool(exclude_mode)),
-        ),
-        layer_attr,
-    )
+    windows = {
+        "ksize": kernel,
+        "strides": strides,
+        "paddings": paddings,
+        "ceil_mode": bool(ceil_mode),
+    }
+    exclusive = not pool.counts_padding and (exclude_mode is None or bool(exclude_mode))
+
+    def lower(at: Lowering) -> Variable:
+        x = at.image(input, shape)
+        pooled = emit("pool2d", X=x, pooling_type=pool.of_images, exclusive=exclusive, **windows)
+        if at.training and pool.of_images == "max":
+            return emit("v2_max_pool_ties", Maxima=pooled, X=x, **windows)
+        return pooled
+
+    return layer.define(lower, layer_attr)
 
 
 def batch_norm(
@@ -221,12 +224,24 @@ def img_cmrnorm(
     num_channels: int | None = None,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """Divide by a power of one plus `scale` times the mean square of `size` nearby channels."""
+    """Divide by a power of one plus `scale` times the mean square of `size` nearby channels.
+
+    An even size takes one more channel from after each than from before it.
+    """
     layer, shape = new_layer("crmnorm", name, input), image_shape(input, num_channels)
     _gives(layer, *shape)
-    return layer.define(
-        lambda at: layers.lrn(at.image(input, shape), size, 1.0, scale / size, power), layer_attr
-    )
+    size = whole(size, f"the size of the window of {layer.name}")
+
+    def lower(at: Lowering) -> Variable:
+        x = at.image(input, shape)
+        if size % 2:
+            return layers.lrn(x, size, 1.0, scale / size, power)
+        # Fluid's lrn takes only odd sizes.
+        squares = layers.pad(layers.square(x), [0, 0, size // 2 - 1, size // 2, 0, 0, 0, 0])
+        nearby = total(layers.slice(squares, [1], [i], [i + shape[0]]) for i in range(size))
+        return x * layers.pow(layers.scale(nearby, scale / size, 1.0), -float(power))
+
+    return layer.define(lower, layer_attr)
 
 
 def cross_channel_norm(

@@ -86,7 +86,7 @@ def pooling(
         raise TypeError(f"{layer.name}: pooling_type is Max(), Avg(), Sum() or SquareRootN()")
     if pool.output_max_index:
         layer.require(not bias_attr, "output_max_index takes no bias")
-        how = "index"
+        how, layer.layer_type = "index", "max_index"
     return _pooled(layer, how, agg_level, stride, layer_attr, bias_attr)
 
 
@@ -161,8 +161,8 @@ def seq_reshape(
     layer_attr: Extra | None = None,
     bias_attr: Bias = None,
 ) -> Layer:
-    """Cut the values of each sequence into rows of another size."""
-    layer = new_layer("seqreshape", name, input, reshape_size, act or Linear())
+    """Cut the values of each sequence into rows of another size. As in v2, `act` has no effect."""
+    layer = new_layer("seqreshape", name, input, reshape_size)
     layer.require_sequence(input)
     layer.level = 1
     return layer.define(

@@ -75,7 +75,11 @@ def lookup_table_v2(table: Symbol, ids: Symbol, *, padding_idx: int) -> Symbol:
 
 
 @converts(ignores=["is_sparse"])
-def lookup_table(table: Symbol, ids: Symbol, *, padding_idx: int) -> Symbol:
+def lookup_table(table: Symbol, ids: Symbol, *, padding_idx: int, skip_minus_one: bool) -> Symbol:
+    if skip_minus_one:
+        kept = ids.op("Equal", -1).op("Not")
+        rows = lookup_table_v2(table, ids.kept_where(kept, 0).squeeze(-1), padding_idx=padding_idx)
+        return rows.kept_where(kept, 0)
     return lookup_table_v2(table, ids.squeeze(-1), padding_idx=padding_idx)
 
 

@@ -34,7 +34,11 @@ def _parts(x: VarSpec) -> tuple[VarSpec, VarSpec]:
 
 @operator("X -> Ids, Rows", infer=_parts, no_grad=True)
 def v2_gradient_rows(x: Tensor | SparseRows) -> tuple[Tensor, Tensor]:
-    """The row numbers and the rows of a gradient, which a fetch of it would make dense."""
+    """The row numbers and the rows of a gradient, which a fetch of it would make dense.
+
+    Of one that is dense already, these are the rows that are not all zeros.
+    """
     if isinstance(x, SparseRows):
         return x.ids, x.values
-    return torch.arange(len(x), device=x.device), x
+    ids = x.reshape(len(x), -1).any(1).nonzero().view(-1)
+    return ids, x[ids]

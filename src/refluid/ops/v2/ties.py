@@ -1,0 +1,61 @@
+"""Operators whose gradient differs from Fluid's only where values are equal."""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from refluid.ir import VarSpec
+from refluid.ops.registry import operator
+from refluid.ops.rules import like_input
+from refluid.ops.vision.windows import Sizes, Windows, sliding_windows
+
+
+class _ToEveryMaximum(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, maxima: Tensor, x: Tensor, ksize: Sizes, strides: Sizes, windows: Windows
+    ) -> Tensor:
+        ctx.save_for_backward(maxima, x)
+        ctx.placement = ksize, strides, windows
+        return maxima.view_as(maxima)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        maxima, x = ctx.saved_tensors
+        ksize, (down, across), windows = ctx.placement
+        x = windows.pad(x) if any(windows.before + windows.after) else x
+        total, (height, width) = torch.zeros_like(x), windows.output
+        for top, left in product(*map(range, ksize)):
+            rows = slice(top, top + height * down, down)
+            columns = slice(left, left + width * across, across)
+            total[:, :, rows, columns].addcmul_(grad, x[:, :, rows, columns] == maxima)
+        return None, windows.crop(total), None, None, None
+
+
+def _like_maxima(maxima: VarSpec) -> VarSpec:
+    return maxima
+
+
+@operator("Maxima, X -> Out", infer=_like_maxima, lod_from="Maxima", no_grad=["Maxima"])
+def v2_max_pool_ties(
+    maxima: Tensor,
+    x: Tensor,
+    *,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    paddings: Sequence[int],
+    ceil_mode: bool,
+) -> Tensor:
+    """The Maxima that `pool2d` found in X. Every pixel equal to one gets its whole gradient."""
+    windows = sliding_windows(x.shape[2:], ksize, strides, paddings, ceil_mode=ceil_mode)
+    return _ToEveryMaximum.apply(maxima.detach(), x, ksize, strides, windows)
+
+
+@operator("X -> Out", infer=like_input, lod_from="X")
+def v2_clip(x: Tensor, *, min: float, max: float) -> Tensor:
+    """Clamp each value. One that lies on a bound keeps its gradient."""
+    clamped = x.detach().clamp(min, max)
+    return x.where(clamped == x, clamped)
