@@ -3,7 +3,15 @@
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
-from refluid.ir.program import BlockDesc, OpDesc, ProgramDesc
+from refluid.ir.program import BlockDesc, OpDesc, ProgramDesc, VarDesc
+from refluid.ir.renaming import rename_in
+
+# These bring values in from outside, so a feed always takes their place.
+_SOURCES = ("feed", "read")
+# These may leave all or part of their outputs as they were.
+_UPDATES = ("conditional_block", "while", "write_to_array")
+# Those that the layers of 2018 ran in place.
+_ACTIVATIONS = ("ceil", "exp", "floor", "reciprocal", "relu", "sigmoid", "sqrt", "tanh")
 
 
 def keeping(program: ProgramDesc, keep: Callable[[OpDesc], bool]) -> ProgramDesc:
@@ -36,23 +44,78 @@ def needed_for(
     targets: Iterable[str],
     given: Collection[str] = (),
     target_ops: Collection[OpDesc] = (),
+    data: Collection[str] = (),
 ) -> ProgramDesc:
     """A copy with only what computes the targets from the `given` variables.
 
-    Updates of parameters stay only if they are among `target_ops`.
+    A given variable replaces the operator that creates it, but none that updates it later. `data`
+    names those that were declared as inputs. Updates of parameters stay only among `target_ops`.
     """
+    block = program.blocks[0]
+    replaced = _creators(program, given, data)
     wanted = set(targets)
     dropped: set[OpDesc] = set()
-    for op in reversed(program.blocks[0].ops):
-        inner = [] if op.sub_block is None else [each for _, each in program.walk(op.sub_block)]
-        written = {name for each in (op, *inner) for name in each.output_names}
-        useful = not op.is_update and any(name not in given for name in wanted & written)
-        if useful or op in target_ops:
-            wanted.update(name for each in (op, *inner) for name in each.input_names)
+    for op in reversed(block.ops):
+        read, written = _reads_and_writes(program, op)
+        results = (written - replaced.get(op, set())) & wanted
+        if op.is_update:
+            results = {name for name in results if not _is_persistable(block, name)}
+        if results or op in target_ops:
+            wanted |= read
         else:
             dropped.add(op)
     result = keeping(program, lambda op: op not in dropped)
     used = names_used(result).union(wanted)
-    variables = program.blocks[0].vars.items()
-    result.blocks[0].vars = {name: replace(var) for name, var in variables if name in used}
+    result.blocks[0].vars = {name: replace(var) for name, var in block.vars.items() if name in used}
+    for op, copy in zip((op for op in block.ops if op not in dropped), result.blocks[0].ops):
+        # An operator that stays for another output must not overwrite what is given.
+        # `backward` looks for its own outputs among the feeds.
+        for name in replaced.get(op, ()) if op.type not in (*_SOURCES, "backward") else ():
+            unused = f"{name}@REPLACED"
+            result.blocks[0].vars[unused] = VarDesc(unused, block.vars[name].spec)
+            rename_in(copy.outputs, name, unused)
     return result
+
+
+def _creators(
+    program: ProgramDesc, given: Collection[str], data: Collection[str]
+) -> dict[OpDesc, set[str]]:
+    """The operators that make the first value of given variables, with those variables' names."""
+    block = program.blocks[0]
+    fed = {name for name in given if name in block.vars}
+    unwritten = {name for name in fed if not (block.vars[name].need_check_feed or name in data)}
+    unread: set[str] = set()
+    creators = {}
+    for op in block.ops:
+        read, written = _reads_and_writes(program, op)
+        if op.type in _SOURCES:
+            creators[op] = written & fed
+            unwritten -= written
+            continue
+        created = set() if op.type in _UPDATES else (written & unwritten) - read
+        if _finishes_layer(op):
+            created |= written & unread
+        unwritten -= read | written
+        unread = (unread - read - written) | created
+        if created:
+            creators[op] = created
+    return creators
+
+
+def _finishes_layer(op: OpDesc) -> bool:
+    """Whether it is a batch norm or an activation that a layer ran in place on its own result."""
+    if op.type == "batch_norm":
+        return op.inputs.get("X") == op.outputs.get("Y")
+    return op.type in _ACTIVATIONS and op.input_names == op.output_names
+
+
+def _reads_and_writes(program: ProgramDesc, op: OpDesc) -> tuple[set[str], set[str]]:
+    ops = [op] if op.sub_block is None else [op, *(each for _, each in program.walk(op.sub_block))]
+    return (
+        {name for each in ops for name in each.input_names},
+        {name for each in ops for name in each.output_names},
+    )
+
+
+def _is_persistable(block: BlockDesc, name: str) -> bool:
+    return name not in block.vars or block.vars[name].persistable
