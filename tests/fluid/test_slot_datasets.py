@@ -71,6 +71,7 @@ def test_a_failing_command_is_reported(path):
         ("1 5", "'x' is missing"),
         ("0 2 1 1", "'ids' has the count 0"),
         ("1 5 9 1 1", "only 2 numbers follow"),
+        ("1 5 3 1 1 1", "'x' has the count 3, but rows of 2"),
         ("1 5.5 2 1 1", "'5.5' in place of an integer"),
         (f"1 {2**64} 2 1 1", "64 bits"),
         ("1 5 2 1 1,5", "'x' needs numbers.*1,5"),

@@ -1,6 +1,7 @@
 """Lines and word dictionaries of the text data sets."""
 
 import io
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -19,6 +20,18 @@ def lines(content: bytes, source: str, encoding: str = "utf-8-sig") -> list[str]
     while found and not found[-1].strip():
         found.pop()
     return found
+
+
+def word_list(content: bytes, source: str, size: int | None = None) -> list[str]:
+    """The first `size` words of a file that has one a line, where a word's line gives its id."""
+    words = [line.strip() for line in lines(content, source)[:size]]
+    if "" in words:
+        warnings.warn(
+            f"{source}, line {words.index('') + 1}: a blank line takes an id, as in Fluid 1.8.5. "
+            "Remove it if the words after it were numbered without it.",
+            stacklevel=3,
+        )
+    return words
 
 
 def records(

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from paddle.dataset import common
 from paddle.dataset._archives import reading, tar_file
-from paddle.dataset._text import lines
+from paddle.dataset._text import lines, records, word_list
 from paddle.reader.types import Reader
 from refluid.errors import FormatError
 
@@ -69,15 +69,18 @@ def _dictionary_files() -> list[str]:
 
 def load_dict(filename: str) -> dict[str, int]:
     """Give each word in a file the number of its line, from 0."""
-    words = lines(Path(filename).read_bytes(), filename)
+    words = word_list(Path(filename).read_bytes(), filename)
     if not words:
         raise FormatError(f"{filename} is empty")
-    return {word.strip(): index for index, word in enumerate(words)}
+    return {word: index for index, word in enumerate(words)}
 
 
 def load_label_dict(filename: str) -> dict[str, int]:
     """Number `B-x` and `I-x` for each role in a file, in alphabetical order, and then `O`."""
-    roles = {label[2:] for label in load_dict(filename) if label.startswith(("B-", "I-"))}
+    listed = list(records(Path(filename).read_bytes(), filename, str))
+    if not listed:
+        raise FormatError(f"{filename} is empty")
+    roles = {label[2:] for label in listed if label.startswith(("B-", "I-"))}
     labels = [f"{part}-{role}" for role in sorted(roles) for part in "BI"]
     return {label: index for index, label in enumerate([*labels, "O"])}
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from paddle.dataset import common
 from paddle.dataset._archives import tar_files
-from paddle.dataset._text import lines, sentence_pairs
+from paddle.dataset._text import sentence_pairs, word_list
 from paddle.reader.types import Reader
 
 __all__ = ["get_dict", "test", "train"]
@@ -88,7 +88,7 @@ def _dictionaries(archive: str, size: int) -> tuple[dict[str, int], dict[str, in
 
     def read(ending: str) -> dict[str, int]:
         name, content = next(_files_ending(archive, ending))
-        return {word.strip(): index for index, word in enumerate(lines(content, name)[:size])}
+        return {word: index for index, word in enumerate(word_list(content, name, size))}
 
     return read("src.dict"), read("trg.dict")
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from paddle.dataset import _archives, common
-from paddle.dataset._text import lines, sentence_pairs
+from paddle.dataset._text import sentence_pairs, word_list
 from paddle.reader.types import Reader
 from refluid.errors import FormatError
 from refluid.formats.folder import save_file
@@ -96,7 +96,7 @@ def _word_ids(archive: Callable[[], str], column: int, size: int) -> dict[str, i
     """A saved dictionary comes first: Python 2 ordered ties differently, and models rely on it."""
     size = min(size, (TOTAL_EN_WORDS, TOTAL_DE_WORDS)[column])
     path = Path(common.DATA_HOME, "wmt16", f"{_LANGUAGES[column]}_{size}.dict")
-    words = lines(path.read_bytes(), str(path)) if path.is_file() else []
+    words = word_list(path.read_bytes(), str(path)) if path.is_file() else []
     if not words or len(words) != size:
         pairs = sentence_pairs(_archives.tar_file(archive(), "wmt16/train"), "wmt16/train")
         counts = Counter(word for pair in pairs for word in pair[column])
@@ -104,4 +104,4 @@ def _word_ids(archive: Callable[[], str], column: int, size: int) -> dict[str, i
         words = [START_MARK, END_MARK, UNK_MARK, *dict(commonest)]
         with contextlib.suppress(FormatError):  # The cache folder may be read-only.
             save_file(path, "".join(f"{word}\n" for word in words).encode())
-    return {word.strip(): index for index, word in enumerate(words)}
+    return {word: index for index, word in enumerate(words)}

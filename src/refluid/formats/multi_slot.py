@@ -18,6 +18,8 @@ _CHUNK_CHARACTERS = 1 << 18
 class Slot(NamedTuple):
     name: str
     dtype: VarType  # FP32 or INT64
+    # The numbers in one row of a dense slot. A sample must fill whole rows.
+    width: int = 1
 
 
 class Column(NamedTuple):
@@ -80,6 +82,8 @@ def _columns(lines: list[str], slots: Sequence[Slot]) -> list[Column]:
                 count, left = counts[wrong][0], (ends - cursors)[wrong][0]
                 fault = "needs at least one number" if count < 1 else f"only {left} numbers follow"
                 raise ValueError(f"has the count {count}, but {fault}")
+            if (wrong := counts % slot.width != 0).any():
+                raise ValueError(f"has the count {counts[wrong][0]}, but rows of {slot.width}")
             own, samples = Column.gathered(words, cursors, counts)
             parse = _floats if slot.dtype is VarType.FP32 else _integers
             columns.append(Column(parse(own), samples))

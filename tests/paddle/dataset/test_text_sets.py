@@ -136,6 +136,13 @@ def test_wmt16_prefers_a_saved_dictionary(home):
     assert wmt16.get_dict("en", 4, reverse=True)[3] == "big"
 
 
+def test_a_blank_line_in_a_word_list_takes_an_id_and_is_reported(home):
+    path = stand_in_data.put(home / "wmt16/en_5.dict", "<s>\n<e>\n<unk>\n \nbig\n\n")
+    for load in (lambda: wmt16.get_dict("en", 5), lambda: conll05.load_dict(path)):
+        with pytest.warns(UserWarning, match=r"en_5\.dict, line 4"):
+            assert load()["big"] == 4
+
+
 def test_sentiment(home, monkeypatch):
     stand_in_data.sentiment(home)
     monkeypatch.setattr(sentiment, "NUM_TRAINING_INSTANCES", 3)

@@ -62,7 +62,7 @@ class DatasetBase:
     def _read(self, path: Any) -> Iterator[Samples]:
         if not self._variables:
             raise EnforceNotMet("the data set has no slots: call set_use_var first")
-        slots = [Slot(var.name, var.dtype) for var in self._variables]
+        slots = [Slot(var.name, var.dtype, _width(var)) for var in self._variables]
         return read_file(path, self._pipe_command, slots)
 
     def _chunks(self) -> Iterator[Samples]:
@@ -88,6 +88,10 @@ class DatasetBase:
 
 def _joined(chunks: Sequence[Samples]) -> Samples:
     return [Column.joined(parts) for parts in zip(*chunks)]
+
+
+def _width(var: Variable) -> int:
+    return 1 if var.lod_level else math.prod(size for size in var.shape[1:] if size > 0)
 
 
 def _tensor(var: Variable, column: Column) -> LoDTensor:
