@@ -1,3 +1,7 @@
+import copy
+import os
+import pickle
+import struct
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -218,3 +222,130 @@ def test_a_variable_keeps_its_lod_in_a_file(tmp_path):
     cell._clear()
     io.load_vars(None, tmp_path, vars=[var])
     assert (cell.lod(), np.array(cell).dtype) == ([[0, 1, 3]], np.int16)
+
+
+def test_a_whole_program_is_saved_without_feeds_or_targets(tmp_path):
+    layers.fc(fluid.data("x", [None, 2]), 3, param_attr="w", bias_attr="b")
+    assert io.save_inference_model(tmp_path, [], [], start(), export_for_deployment=False) == []
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["__model__.main_program", "b", "w"]
+    with pytest.raises(ValueError, match="target_vars"):
+        io.save_inference_model(tmp_path, ["x"], [], start())
+
+
+def test_the_views_of_a_dict_stand_for_lists(tmp_path):
+    named = {"x": fluid.data("x", [1]) * 2}
+    io.save_inference_model(tmp_path, named.keys(), named.values(), start())
+    program, feeds, fetches = io.load_inference_model(tmp_path, None)
+    assert feeds == ["x"]
+    assert start().run(program, {"x": np.float32([4])}, iter(fetches))[0] == 8
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda it: pickle.loads(pickle.dumps(it))])
+def test_a_predictor_its_clone_and_its_config_can_be_copied(copied, summing_model):
+    predictor = core.create_paddle_predictor(copied(summing_model))
+    zero_copy(predictor, [1], [0, 1])
+    for path in (summing_model.prog_file(), summing_model.params_file()):
+        os.remove(path)
+    predictor.scope().find_var("table").get_tensor().set(np.full((9, 1), 5, "float32"))
+    for there in copied([predictor, predictor.clone()]):
+        assert zero_copy(there, [1, 2], [0, 2]).tolist() == [[10]]
+        assert there.scope() is not predictor.scope()
+
+
+def test_an_output_handle_holds_the_last_result_of_either_kind_of_run(summing_model):
+    predictor = core.create_paddle_predictor(summing_model)
+    handle = predictor.get_output_tensor(predictor.get_output_names()[1])
+    zero_copy(predictor, [1], [0, 1])
+    ids = core.PaddleTensor(np.int64([[4], [5]]), lod=[[0, 1, 2]])
+    predictor.run([ids, core.PaddleTensor(np.float32([1]))])
+    assert (handle.copy_to_cpu().tolist(), handle.lod()) == ([[4], [5]], [[0, 1, 2]])
+    zero_copy(predictor, [7], [0, 1])
+    assert handle.copy_to_cpu().tolist() == [[7]]
+
+
+@pytest.mark.parametrize("shape", [(6, 6, 3), (3, 6, 6), (1, 1, 3, 6, 6)])
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda x: layers.conv2d(x, 2, 3),
+        lambda x: layers.conv2d_transpose(x, 2, filter_size=3),
+        lambda x: layers.pool2d(x, 2),
+        lambda x: layers.pool2d(x, global_pooling=True),
+        lambda x: layers.adaptive_pool2d(x, 2),
+        lambda x: layers.resize_bilinear(x, [2, 2]),
+        lambda x: layers.pad2d(x, [1, 1, 1, 1]),
+        layers.lrn,
+    ],
+)
+def test_a_picture_of_another_rank_is_refused_for_its_rank(layer, shape, tmp_path):
+    io.save_inference_model(tmp_path, ["x"], [layer(fluid.data("x", [None, 3, 6, 6]))], start())
+    predictor = core.create_paddle_predictor(core.AnalysisConfig(tmp_path))
+    with pytest.raises(EnforceNotMet, match=r"'x' is declared 4-D, as \[-1, 3, 6, 6\], but got"):
+        predictor.run([core.PaddleTensor(np.ones(shape, "float32"))])
+
+
+@pytest.mark.parametrize("filename", [None, "all"])
+def test_state_that_operators_resize_loads_in_any_shape(filename, tmp_path):
+    history = layers.create_global_var([1], 0, "float32", persistable=True, name="history")
+    layers.assign(layers.concat([history, fluid.data("x", [1])]), history)
+    start()
+    store("history", [1, 2, 3])
+    io.save_persistables(None, tmp_path, filename=filename)
+    io.load_persistables(start(), tmp_path, filename=filename)
+    assert stored("history").tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("save", "restore"), [(io.save_persistables, io.load_persistables), (save_pickles, load)]
+)
+def test_a_checkpoint_may_have_the_shape_that_the_scope_holds(save, restore, tmp_path):
+    layers.create_parameter([2], "float32", "w")
+    executor = start()
+    store("w", [1, 2, 3])
+    save(executor, tmp_path / "saved")
+    store("w", [0, 0, 0])
+    restore(executor, tmp_path / "saved")
+    assert stored("w").tolist() == [1, 2, 3]
+    with fluid.scope_guard(fluid.Scope()), pytest.raises(FormatError, match=r"float32\[3\]"):
+        restore(start(), tmp_path / "saved")
+
+
+def test_a_model_is_saved_with_the_shapes_of_its_weights(tmp_path):
+    weight = layers.create_parameter([2], "float32", "w")
+    executor = start()
+    store("w", [[1, 2, 3]])
+    io.save_inference_model(tmp_path, [], [weight * 2], executor)
+    program, _, _ = io.load_inference_model(tmp_path, executor)
+    assert (program.global_block().var("w").shape, weight.shape) == ((1, 3), (2,))
+
+
+def test_a_models_table_may_have_other_rows_but_not_other_columns(tmp_path):
+    rows = fluid.embedding(fluid.data("ids", [None], "int64"), [4, 2], param_attr="table")
+    io.save_inference_model(tmp_path, ["ids"], [rows], start())
+    store("table", np.arange(10).reshape(5, 2))
+    io.save_params(None, tmp_path)
+    with fluid.scope_guard(fluid.Scope()):
+        program, _, (fetch,) = io.load_inference_model(tmp_path, None)
+        assert run(fetch, program, ids=np.int64([4])).tolist() == [[8, 9]]
+    store("table", np.zeros((4, 3)))
+    io.save_params(None, tmp_path)
+    with pytest.raises(FormatError, match=r"table holds float32\[4, 3\]"):
+        io.load_inference_model(tmp_path, None)
+
+
+def selected_rows(ids, height, values):
+    """A SelectedRows stream of one float32 column."""
+    description = bytes([8, 5, 16, len(ids), 16, 1])
+    head = struct.pack(f"<IQ{len(ids)}qqIi", 0, len(ids), *ids, height, 0, len(description))
+    return head + description + np.float32(values).tobytes()
+
+
+@pytest.mark.parametrize("restore", [io.load_persistables, load, lambda _, path: via_state(path)])
+def test_selected_rows_load_as_their_table_and_are_saved_as_selected_rows(restore, tmp_path):
+    kind, block = core.VarDesc.VarType.SELECTED_ROWS, fluid.default_main_program().global_block()
+    block.create_var(name="rows", shape=[4, 1], dtype="float32", type=kind, persistable=True)
+    (tmp_path / "rows").write_bytes(selected_rows([3, 0, 3], 4, [1, 20, 300]))
+    restore(start(), tmp_path)
+    assert stored("rows").tolist() == [[20], [0], [0], [301]]
+    io.save_persistables(None, tmp_path)
+    assert (tmp_path / "rows").read_bytes() == selected_rows(range(4), 4, [20, 0, 0, 301])

@@ -85,5 +85,5 @@ def _check_scripts(scripts: list[Path], root: Path, report: Report) -> None:
 
 
 def _check_model(path: Path, report: Report) -> None:
-    report.findings += check_program(read_program(path).program, str(path))
+    report.findings += check_program(read_program(path, checked=False).program, str(path))
     report.models.append(str(path))

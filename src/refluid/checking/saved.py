@@ -6,6 +6,7 @@ from refluid.checking.findings import Finding
 from refluid.errors import EnforceNotMet, Unsupported
 from refluid.ir import OpDesc, ProgramDesc
 from refluid.ops import lookup
+from refluid.ops.compatibility import incompatibilities
 
 # These mark where values enter and leave, and have no definitions.
 _PORTS = ("feed", "fetch", "read")
@@ -26,7 +27,8 @@ def check_program(program: ProgramDesc, shown: str) -> list[Finding]:
     places = defaultdict(list)
     for block in program.blocks:
         for index, op in enumerate(block.ops):
-            if fault := operator_fault(op.type) or _usage_fault(op):
+            misread = next((f"{each}." for each in incompatibilities(program, block, op)), None)
+            if fault := operator_fault(op.type) or misread or _usage_fault(op):
                 places[op.type, fault].append(f"block {block.idx}, operator {index}")
     findings = []
     for (op_type, fault), (first, *others) in places.items():

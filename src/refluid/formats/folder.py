@@ -11,6 +11,7 @@ import os
 import shutil
 import stat
 import sys
+import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -28,7 +29,10 @@ _STAGE_PREFIX = f"{RESERVED_PREFIX}stage-"
 
 
 def save_files(folder: StrPath, files: Mapping[str, Writer | bytes]) -> None:
-    """Save every file or none. A value is a file's bytes, or a function that writes them."""
+    """Save every file or none. A value is a file's bytes, or a function that writes them.
+
+    The files get one modification time, by which a load tells which of them belong together.
+    """
     folder = Path(folder)
     targets = {name: path_inside(folder, name) for name in files}
     stage = folder / f"{_STAGE_PREFIX}{uuid.uuid4().hex}"
@@ -44,6 +48,11 @@ def save_files(folder: StrPath, files: Mapping[str, Writer | bytes]) -> None:
             with _reporting(f"cannot save {targets[name]}, so nothing was changed"):
                 _check_replaceable(folder, targets[name])
                 _stage_file(stage / name, content, targets[name])
+        now = time.time_ns()
+        for name in files:
+            # Some file systems let nobody set it.
+            with suppress(OSError):
+                os.utime(stage / name, ns=(now, now))
         for subfolder, _, _ in os.walk(stage):
             _sync_folder(Path(subfolder))
         with _locked(folder):
@@ -65,14 +74,27 @@ class SavedFolder:
         self.path = Path(folder)
         self._pending = set(_pending_names(self.path))
 
-    def names(self) -> list[str]:
-        """Every file, those in subfolders included."""
-        found = {path.relative_to(self.path) for path in self.path.rglob("*") if path.is_file()}
+    def names(self, nested: bool = True) -> list[str]:
+        """Every file, and by default those in subfolders too."""
+        paths = self.path.glob("**/*" if nested else "*")
+        found = {path.relative_to(self.path) for path in paths if path.is_file()}
         visible = (name for name in found if RESERVED_PREFIX not in name.as_posix())
         return sorted(name.as_posix() for name in self._pending.union(visible))
 
     def exists(self, name: str) -> bool:
         return os.path.isfile(self._locate(name))
+
+    def modified_at(self, name: str) -> int:
+        return self._status(name).st_mtime_ns
+
+    def saved_at(self, name: str) -> int | None:
+        """The time that a save gave a file. None if its time is only that of a write or a copy."""
+        status = self._status(name)
+        return None if status.st_mtime_ns == status.st_ctime_ns else status.st_mtime_ns
+
+    def _status(self, name: str) -> os.stat_result:
+        with _reporting(f"cannot read {self.path / name}"):
+            return self._locate(name).stat()
 
     @contextmanager
     def open(self, name: str) -> Iterator[IO[bytes]]:

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 from refluid.errors import FormatError
 from refluid.formats import limits
 from refluid.formats.limits import quoted
-from refluid.formats.schema import new_message
+from refluid.formats.schema import LaterAttrType, LaterVarType, new_message
 from refluid.formats.upgrades import parse_any_program, upgrade
 from refluid.ir import AttrType, BlockDesc, OpDesc, ProgramDesc, Role, VarDesc, VarSpec, VarType
-
-VERSION = 1_008_005
+from refluid.ir.program import PADDLE_2, VERSION
 
 
 def _text(value: object) -> str:
@@ -63,6 +62,9 @@ def decode_program(data: bytes, source: str = "the program") -> ProgramDesc:
     message = parse_any_program(data, source)
     try:
         program = ProgramDesc([_decode_block(block) for block in message.blocks])
+        # Builds between releases wrote the version 0.
+        later = message.HasField("op_version_map") and not message.version.version
+        program.version = PADDLE_2 if later else message.version.version
         _check_blocks(program.blocks)
         upgrade(program, message.HasField("version"))
         # An upgrade may give a block to an operator.
@@ -81,7 +83,7 @@ def program_text(desc: ProgramDesc | BlockDesc | OpDesc | VarDesc) -> str:
 
 def decode_tensor_desc(message: Any, subject: str) -> VarSpec:
     """The dtype and shape in a TensorDesc message, checked against the limits."""
-    dtype, shape = VarType(message.data_type), tuple(message.dims)
+    dtype, shape = _var_type(message.data_type, subject), tuple(message.dims)
     if dtype not in _ELEMENT_TYPES:
         raise FormatError(f"{subject} cannot have elements of type {dtype.name}")
     limits.check_shape(shape, subject)
@@ -171,9 +173,18 @@ def _decode_block(message: Any) -> BlockDesc:
     return BlockDesc(message.idx, message.parent_idx, variables, list(map(_decode_op, message.ops)))
 
 
+def _var_type(code: int, subject: str) -> VarType:
+    if code >= min(LaterVarType):
+        raise FormatError(
+            f"{subject} has PaddlePaddle 2's type {LaterVarType(code).name}, which is not supported"
+        )
+    return VarType(code)
+
+
 def _decode_var(message: Any) -> VarDesc:
     name, described = _text(message.name), message.type
-    kind, subject = VarType(described.type), f"the variable {quoted(name)}"
+    subject = f"the variable {quoted(name)}"
+    kind = _var_type(described.type, subject)
     if kind not in _KINDS:
         raise FormatError(f"{subject} cannot be of the kind {kind.name}")
     spec = VarSpec()
@@ -206,7 +217,7 @@ def _decode_op(message: Any) -> OpDesc:
     for name, attr in {_text(attr.name): attr for attr in message.attrs}.items():
         if name == "op_callstack":
             continue
-        attr_type = AttrType(attr.type)
+        attr_type = _attr_type(attr, op)
         field = _ATTR_FIELDS[attr_type]
         value = _converted(getattr(attr, field.name), field)
         if name == "op_role":
@@ -220,6 +231,17 @@ def _decode_op(message: Any) -> OpDesc:
         if AttrType.of(value) != attr_type:
             op.attr_types[name] = attr_type
     return op
+
+
+def _attr_type(attr: Any, op: OpDesc) -> AttrType:
+    if attr.type == LaterAttrType.FLOAT64S and not attr.float64s:
+        return AttrType.FLOATS
+    if attr.type >= min(LaterAttrType):
+        raise FormatError(
+            f"the attribute {quoted(attr.name)} of {quoted(op.type)} is of PaddlePaddle 2's kind "
+            f"{LaterAttrType(attr.type).name}, which is not supported"
+        )
+    return AttrType(attr.type)
 
 
 def _decode_slots(slots: Any) -> dict[str, list[str]]:

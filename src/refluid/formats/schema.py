@@ -4,17 +4,33 @@ They live in a private descriptor pool, so they cannot clash with those of a rea
 Fields that refluid has no use for are left out, and protobuf skips them.
 """
 
+from enum import IntEnum
 from functools import cache
 from typing import Any
 
 from refluid.errors import FormatError
 from refluid.ir import AttrType, VarType
 
-_ENUMS = {"AttrType": AttrType, "Type": VarType}
+# PaddlePaddle 2's codes. They parse, so that they can be refused by name.
+LaterAttrType = IntEnum("LaterAttrType", "FLOAT64S VAR VARS FLOAT64 SCALAR SCALARS", start=12)
+LaterVarType = IntEnum(
+    "LaterVarType",
+    "BF16 COMPLEX64 COMPLEX128 STRING STRINGS VOCAB FEED_LIST PSTRING SPARSE_COO SPARSE_CSR",
+    start=22,
+)
+
+_ENUMS: dict[str, list[IntEnum]] = {
+    "AttrType": [*AttrType, *LaterAttrType],
+    "Type": [*VarType, *LaterVarType],
+}
 
 # Each field is "label type name number".
 _MESSAGES = {
-    "ProgramDesc": ["repeated BlockDesc blocks 1", "optional Version version 4"],
+    "ProgramDesc": [
+        "repeated BlockDesc blocks 1",
+        "optional Version version 4",
+        "optional bytes op_version_map 5",
+    ],
     "Version": ["optional int64 version 1"],
     "BlockDesc": [
         "required int32 idx 1",
@@ -60,6 +76,7 @@ _MESSAGES = {
         "optional int64 l 13",
         "repeated int32 blocks_idx 14",
         "repeated int64 longs 15",
+        "repeated double float64s 16",
     ],
     # Until February 2018, programs declared their variables in one of two other ways.
     "EarlyProgram": ["repeated EarlyBlock blocks 1"],
@@ -131,7 +148,8 @@ def _message_classes() -> dict[str, Any]:
     file: Any = descriptor_pb2.FileDescriptorProto(name="refluid.proto", syntax="proto2")
     for name, members in _ENUMS.items():
         values = [{"name": member.name, "number": member.value} for member in members]
-        file.enum_type.add(name=name, value=values)
+        # The names of two enumerations may clash unless each has a scope of its own.
+        file.message_type.add(name=name).enum_type.add(name="Code", value=values)
     for name, fields in _MESSAGES.items():
         file.message_type.add(name=name, field=[_field(*field.split()) for field in fields])
     pool = descriptor_pool.DescriptorPool()
@@ -148,5 +166,5 @@ def _field(label: str, kind: str, name: str, number: str) -> dict[str, Any]:
         return field | {"type": f"TYPE_{kind.upper()}"}
     return field | {
         "type": "TYPE_ENUM" if kind in _ENUMS else "TYPE_MESSAGE",
-        "type_name": f".{kind}",
+        "type_name": f".{kind}.Code" if kind in _ENUMS else f".{kind}",
     }

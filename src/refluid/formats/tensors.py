@@ -53,8 +53,10 @@ def read_tensor(file: IO[bytes], source: str, expected: VarSpec | None = None) -
 
 
 def read_separate(file: IO[bytes], source: str, expected: VarSpec | None = None) -> LoDArray:
-    """Read a file that holds one LoDTensor stream and nothing else."""
+    """Read a file that holds one stream and nothing else. SelectedRows come as the whole table."""
     start = file.tell()
+    if _holds_selected_rows(file):
+        return _whole_table(read_selected_rows(file, source, expected), source, expected), NO_LOD
     head = file.read(9)
     file.seek(start)
     # A description starts with the byte 8, which no count of LoD levels has in that place.
@@ -110,7 +112,9 @@ def read_selected_rows(file: IO[bytes], source: str, expected: VarSpec | None = 
     rows = reader.array(reader.unpack("<Q", "the row count"), _INT64, "the row numbers")
     (height,) = reader.unpack("<q", "the height")
     spec = _read_description(reader)
-    check_fits(spec, expected and expected.with_shape(-1, *expected.shape[1:]), source)
+    if expected and expected.shape:
+        expected = expected.with_shape(-1, *expected.shape[1:])
+    check_fits(spec, expected, source)
     limits.check_shape((height, *spec.shape[1:]), source)
     if len(rows) != spec.shape[0]:
         raise reader.error(f"has {len(rows)} row numbers for {spec.shape[0]} rows")
@@ -119,6 +123,37 @@ def read_selected_rows(file: IO[bytes], source: str, expected: VarSpec | None = 
     values = _read_elements(reader, spec)
     _require_end(reader)
     return SparseRows(rows, height, values)
+
+
+def _holds_selected_rows(file: IO[bytes]) -> bool:
+    """A stream does not record its kind, but only in SelectedRows do these sizes add up."""
+    start = file.tell()
+    try:
+        reader = Reader(file, "")
+        _read_version(reader)
+        (count,) = reader.unpack("<Q", "the row count")
+        reader.skip((count + 1) * _INT64.itemsize, "the row numbers")
+        spec = _read_description(reader)
+        return reader.remaining == math.prod(spec.shape) * spec.dtype.numpy.itemsize
+    except FormatError:
+        return False
+    finally:
+        file.seek(start)
+
+
+def _whole_table(sparse: SparseRows, source: str, expected: VarSpec | None) -> np.ndarray:
+    """Rows that are not listed are zeros, and those listed twice add up."""
+    rows, height, values = sparse
+    spec = VarSpec((height, *values.shape[1:]), VarType.of(values.dtype))
+    # A SelectedRows variable may be declared with its height or with its number of rows.
+    if expected and expected.kind is not VarType.SELECTED_ROWS:
+        check_fits(spec, expected, source)
+    try:
+        table = np.zeros(spec.shape, values.dtype)
+    except MemoryError:
+        raise FormatError(f"{source} stands for {spec}, which does not fit in memory") from None
+    np.add.at(table, rows, values)
+    return table
 
 
 def check_fits(stored: VarSpec, expected: VarSpec | None, subject: str) -> None:

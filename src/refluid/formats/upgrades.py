@@ -29,9 +29,17 @@ _INPUTS = {
 }
 _ATTRIBUTES = {
     "batch_norm": {"tensor_format": "data_layout"},
+    "cast": {"in_data_type": "in_dtype", "out_data_type": "out_dtype"},
     "conditional_block": {"block": "sub_block"},
     "recurrent": {"step_block": "sub_block"},
     "while": {"step_block": "sub_block"},
+    **{
+        op_type: {"data_type": "dtype"}
+        for op_type in (
+            *("fill_constant", "fill_constant_batch_size_like", "gaussian_random"),
+            *("rnn_memory_helper", "uniform_random"),
+        )
+    },
 }
 # Their one output was called Y.
 _ACTIVATIONS = {
@@ -110,6 +118,10 @@ def _retype(op: OpDesc, has_version: bool) -> None:
             op.type = "sequence_expand_as"
         case "sequence_concat" if op.attrs.get("axis"):
             op.type = "concat"
+            # Side by side, rows pair up whichever level the sequences are taken from.
+            op.attrs.pop("level", None)
+        case "dropout" if "is_training" in op.attrs:
+            op.attrs["is_test"] = not op.attrs.pop("is_training")
 
 
 def _replacements(program: ProgramDesc, block: BlockDesc, op: OpDesc) -> list[OpDesc]:

@@ -7,6 +7,9 @@ from typing import Any
 
 from refluid.ir.types import AttrType, VarType
 
+VERSION = 1_008_005
+PADDLE_2 = 2_000_000
+
 
 class Role(IntFlag):
     """What an operator is for. It is saved as the attribute `op_role`."""
@@ -122,6 +125,8 @@ class ProgramDesc:
     blocks: list[BlockDesc] = field(default_factory=lambda: [BlockDesc()])
     # Compiled plans are keyed on this, so whoever edits a program calls `touch`.
     revision: int = 0
+    # The release whose operators these are, as a file numbers it. 0 is any before September 2018.
+    version: int = VERSION
 
     def touch(self) -> None:
         self.revision += 1

@@ -58,6 +58,7 @@ def pad2d(
     data_format: Literal["NCHW", "NHWC"] = "NCHW",
 ) -> Tensor:
     """Pad images at the top, bottom, left and right."""
+    require(x.ndim == 4, "X must have 4 axes")
     margins = _last_axis_first(integers(paddings, paddings_tensor, None), 2)
     images = x if data_format == "NCHW" else x.permute(0, 3, 1, 2)
     if mode == "constant":

@@ -1,7 +1,8 @@
 """Moves variables between a scope and files. A load changes all of them or none."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,9 +10,17 @@ import torch
 
 from refluid.errors import EnforceNotMet
 from refluid.formats.folder import SavedFolder, Writer
-from refluid.formats.tensors import LoDArray, read_combined, read_separate, write_combined
+from refluid.formats.tensors import (
+    LoDArray,
+    SparseRows,
+    read_combined,
+    read_separate,
+    write_combined,
+    write_selected_rows,
+)
 from refluid.formats.tensors import write_tensor as write_separate
-from refluid.ir import VarDesc, VarType
+from refluid.ir import ProgramDesc, VarDesc, VarType
+from refluid.ops.rules import sizes_fit
 from refluid.runtime.scope import Scope
 
 _NEVER_SAVED = {VarType.FEED_MINIBATCH, VarType.FETCH_LIST, VarType.READER, VarType.RAW}
@@ -36,14 +45,48 @@ def stored_tensors(scope: Scope, names: Iterable[str]) -> dict[str, LoDArray]:
     return tensors
 
 
-def tensor_files(tensors: Mapping[str, LoDArray], combined: str | None) -> dict[str, Writer]:
-    """What to save: a file for each tensor, or the one file `combined`."""
+def tensor_files(
+    tensors: Mapping[str, LoDArray], combined: str | None, variables: Iterable[VarDesc] = ()
+) -> dict[str, Writer]:
+    """What to save: a file for each tensor, or the one file `combined`.
+
+    The original reads a separate file as the kind of its variable, which `variables` tell.
+    """
     if combined is not None:
         return {combined: partial(write_combined, tensors=tensors)}
+    sparse = {var.name for var in variables if var.spec.kind is VarType.SELECTED_ROWS}
     return {
-        name: partial(write_separate, array=array, lod=lod)
+        name: partial(
+            write_selected_rows, sparse=SparseRows(np.arange(len(array)), len(array), array)
+        )
+        if name in sparse
+        else partial(write_separate, array=array, lod=lod)
         for name, (array, lod) in tensors.items()
     }
+
+
+def resized_by(program: ProgramDesc) -> set[str]:
+    """The variables to which running the program may give another shape than the declared one."""
+    # Optimizers and batch norms write state too, but always in its own shape.
+    ops = (op for _, op in program.walk() if not op.is_update and op.type != "batch_norm")
+    return {name for op in ops for name in op.output_names}
+
+
+def as_expected(var: VarDesc, resized: Collection[str], scope: Scope | None = None) -> VarDesc:
+    """The variable with the shape that a file must have: any, its present one or the declared."""
+    if var.name in resized:
+        return replace(var, spec=var.spec.with_shape())
+    return var if scope is None else with_present_shape(var, scope)
+
+
+def with_present_shape(var: VarDesc, scope: Scope) -> VarDesc:
+    """The variable, declared anew if its value in the scope has another shape."""
+    cell = scope.find_cell(var.name)
+    if cell is None or not isinstance(value := cell.held[0], torch.Tensor) or not var.spec.shape:
+        return var
+    if value.ndim == var.spec.rank and all(map(sizes_fit, var.spec.shape, value.shape)):
+        return var
+    return replace(var, spec=var.spec.with_shape(*value.shape))
 
 
 def read_tensors(

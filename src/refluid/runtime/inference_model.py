@@ -1,7 +1,7 @@
 """A saved inference model: a program with its inputs, its outputs and its weights."""
 
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from refluid.errors import FormatError
@@ -11,9 +11,10 @@ from refluid.formats.pickles import decode_pickled_model, is_pickle
 from refluid.formats.program import decode_program
 from refluid.formats.tensors import LoDArray, read_combined
 from refluid.ir import OpDesc, ProgramDesc, VarDesc, VarSpec, VarType
-from refluid.runtime.checkpoints import is_saved, read_tensors
+from refluid.ops.compatibility import check_compatible
+from refluid.runtime.checkpoints import as_expected, is_saved, read_tensors, resized_by
+from refluid.runtime.stale_weights import MODEL_FILE, read_current
 
-MODEL_FILE = "__model__"
 _FILE_OPERATORS = {"save", "save_combine", "load", "load_combine"}
 
 
@@ -31,7 +32,7 @@ class InferenceModel:
         """Read a folder, whose weights are in a file each or all in `params_file`."""
         with saved_folder(folder) as saved:
             model = cls.decode(saved.read(model_file), str(Path(folder, model_file)))
-            model.tensors = read_tensors(saved, model.weights(), params_file)
+            model.tensors = read_current(saved, model.expected_weights(), params_file, model_file)
         return model
 
     @classmethod
@@ -43,19 +44,26 @@ class InferenceModel:
         with saved_folder(first.parent) as saved:
             model = cls.decode(saved.read(first.name), str(first))
         with saved_folder(second.parent) as saved:
-            model.tensors = read_tensors(saved, model.weights(), second.name)
+            model.tensors = read_tensors(saved, model.expected_weights(), second.name)
         return model
 
     @classmethod
     def from_bytes(cls, program: bytes, params: bytes) -> "InferenceModel":
         model = cls.decode(program, "the model")
-        expected = {var.name: var.spec for var in model.weights()}
+        expected = {var.name: var.spec for var in model.expected_weights()}
         model.tensors = read_combined(io.BytesIO(params), "the parameters", expected)
         return model
 
     @classmethod
     def decode(cls, data: bytes, source: str) -> "InferenceModel":
         """The model in a `__model__` file, without its weights."""
+        model = cls.decode_unchecked(data, source)
+        check_compatible(model.program, source)
+        return model
+
+    @classmethod
+    def decode_unchecked(cls, data: bytes, source: str) -> "InferenceModel":
+        """The same, only to be looked at: its operators may not mean what they mean here."""
         if is_pickle(data):
             program, feeds, fetches = decode_pickled_model(data, source)
         else:
@@ -71,6 +79,27 @@ class InferenceModel:
 
     def weights(self) -> list[VarDesc]:
         return [var for var in self.program.all_vars() if is_saved(var)]
+
+    def expected_weights(self) -> list[VarDesc]:
+        """The weights, with the shapes that their files must have."""
+        resized = resized_by(self.program)
+        lookups = (op for _, op in self.program.walk() if op.type.startswith("lookup_table"))
+        tables = {name for op in lookups for name in op.inputs.get("W", ())}
+        weights = (as_expected(var, resized) for var in self.weights())
+        # The original saves a pretrained table with the rows that it has, whatever was declared.
+        return [
+            replace(var, spec=var.spec.with_shape(-1, *var.spec.shape[1:]))
+            if var.name in tables and var.spec.shape
+            else var
+            for var in weights
+        ]
+
+
+def parse_program(data: bytes) -> ProgramDesc:
+    """A program that is to run, from its bytes."""
+    program = decode_program(data)
+    check_compatible(program, "the program")
+    return program
 
 
 def ports(program: ProgramDesc, kind: str) -> list[str]:

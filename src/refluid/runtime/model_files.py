@@ -7,10 +7,10 @@ from refluid.errors import FormatError
 from refluid.formats.folder import saved_folder
 from refluid.formats.paths import StrPath
 from refluid.runtime.inference_model import MODEL_FILE, InferenceModel
+from refluid.runtime.stale_weights import PARAMS_NAMES, newest_layout
 
 _PROGRAM_NAMES = (MODEL_FILE, "model")
 _PROGRAM_SUFFIXES = (".pdmodel", ".model")
-_PARAMS_NAMES = ("__params__", "params", "weights")
 _PARAMS_SUFFIXES = (".pdiparams", ".params")
 
 
@@ -73,22 +73,25 @@ def programs_in(folder: Path) -> list[Path]:
     return _files_named(folder, _PROGRAM_NAMES, _PROGRAM_SUFFIXES) if folder.is_dir() else []
 
 
-def read_program(program: Path) -> InferenceModel:
-    """The model in a program file, without its weights."""
+def read_program(program: Path, checked: bool = True) -> InferenceModel:
+    """The model in a program file, without its weights. One that is not `checked` must not run."""
+    decode = InferenceModel.decode if checked else InferenceModel.decode_unchecked
     with saved_folder(program.parent) as saved:
-        return InferenceModel.decode(saved.read(program.name), str(program))
+        return decode(saved.read(program.name), str(program))
 
 
 def _params_of(program: Path) -> Path | None:
-    folder = program.parent
-    names = [var.name for var in read_program(program).weights()]
-    with saved_folder(folder) as saved:
-        missing = [name for name in names if not saved.exists(name)]
-    if not missing:
+    folder, weights = program.parent, read_program(program).expected_weights()
+    if not weights:
         return None
-    found = _files_named(folder, _PARAMS_NAMES, _PARAMS_SUFFIXES)
+    names = [var.name for var in weights]
+    found = _files_named(folder, PARAMS_NAMES, _PARAMS_SUFFIXES)
     found = [path for path in found if path.name not in names]
     found = [path for path in found if path.stem == program.stem] or found
+    with saved_folder(folder) as saved:
+        if not (missing := [name for name in names if not saved.exists(name)]):
+            layout = newest_layout(saved, program.name, weights, [path.name for path in found])
+            return folder / layout if layout else None
     if not found:
         raise FormatError(
             f"{folder} lacks weights, such as {missing[0]!r}, and has no __params__, params or "

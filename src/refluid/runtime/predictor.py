@@ -7,9 +7,12 @@ from typing import Any
 import torch
 
 from refluid.compiler import CPU, Held
+from refluid.errors import EnforceNotMet
+from refluid.ops import Ragged
 from refluid.runtime import settings
-from refluid.runtime.checkpoints import install
+from refluid.runtime.checkpoints import install, stored_tensors
 from refluid.runtime.inference_model import InferenceModel
+from refluid.runtime.lod_tensor import LoDTensor
 from refluid.runtime.runner import Runner
 from refluid.runtime.scope import Scope
 
@@ -30,6 +33,12 @@ class Predictor:
         self._threads = threads
         self._compile()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A plan is generated code, so a copy compiles its own.
+        model = InferenceModel(self.program, self.feeds, self.fetches, {})
+        model.tensors = stored_tensors(self.scope, [var.name for var in model.weights()])
+        return Predictor, (model, self._device, self._threads)
+
     def _compile(self) -> None:
         self._settings = settings.options
         options = replace(self._settings, device=self._device)
@@ -37,6 +46,27 @@ class Predictor:
 
     def __call__(self, inputs: Sequence[Any]) -> list[Held]:
         """The outputs for inputs in the order of `feeds`. They must not be written to."""
+        try:
+            return self._run(inputs)
+        except EnforceNotMet as error:
+            if not (misfit := self._wrong_rank(inputs)):
+                raise
+            raise type(error)(f"{error}\n  {misfit}") from None
+
+    def _wrong_rank(self, inputs: Sequence[Any]) -> str | None:
+        """The likely cause of a failure: an input that lacks an axis, or has one too many."""
+        for name, given in zip(self.feeds, inputs):
+            value = given.held[0] if isinstance(given, LoDTensor) else given
+            shape = getattr(value.rows if isinstance(value, Ragged) else value, "shape", ())
+            declared = self.program.blocks[0].vars[name].spec.shape
+            if shape and declared and len(shape) != len(declared):
+                return (
+                    f"the input {name!r} is declared {len(declared)}-D, as {list(declared)}, "
+                    f"but got {list(shape)}"
+                )
+        return None
+
+    def _run(self, inputs: Sequence[Any]) -> list[Held]:
         if self._settings is not settings.options:
             self._compile()
         usual = torch.get_num_threads()

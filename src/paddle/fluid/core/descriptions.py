@@ -13,9 +13,11 @@ from typing import Any
 from paddle.fluid.core.op_description import OpDesc
 from refluid import ir
 from refluid.errors import near_match
-from refluid.formats.program import VERSION, decode_program, encode_part, encode_program
+from refluid.formats.program import encode_part, encode_program
 from refluid.ir import VarSpec, VarType
+from refluid.ir.program import VERSION
 from refluid.ir.renaming import rename_declaration, rename_everywhere
+from refluid.runtime.inference_model import parse_program
 
 # Inside `VarDesc`, the name VarType means its attribute.
 _Code = VarType
@@ -47,7 +49,7 @@ class ProgramDesc:
         return encode_program(self.ir)
 
     def parse_from_string(self, data: bytes) -> None:
-        self.ir.blocks = decode_program(data).blocks
+        self.ir.blocks = parse_program(data).blocks
         self.ir.touch()
 
     def num_blocks(self) -> int:

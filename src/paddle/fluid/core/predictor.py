@@ -9,6 +9,7 @@ import numpy as np
 
 from paddle.fluid.core.paddle_tensor import PaddleDType, PaddleTensor
 from paddle.fluid.core.predictor_config import AnalysisConfig, NativeConfig
+from refluid.compiler import Held
 from refluid.errors import FeedError, near_match
 from refluid.formats.program import encode_program
 from refluid.runtime import LoDTensor, Scope, as_fetched
@@ -26,10 +27,17 @@ class _Ports(threading.local):
 
     def __init__(self) -> None:
         self.tensors: dict[str, LoDTensor] = {}
+        self.results: dict[str, Held] = {}
+
+    def __reduce__(self) -> tuple[type["_Ports"], tuple[()]]:
+        # A copy starts empty, as another thread does.
+        return _Ports, ()
 
     def __getitem__(self, name: str) -> LoDTensor:
         if name not in self.tensors:
             self.tensors[name] = LoDTensor()
+        if name in self.results:
+            self.tensors[name].hold(*self.results.pop(name))
         return self.tensors[name]
 
 
@@ -73,7 +81,7 @@ class ZeroCopyTensor:
 
 
 class AnalysisPredictor:
-    """Threads may share one. Clones share its weights and its plan."""
+    """Threads may share one. Clones share its weights and its plan, and it can be pickled."""
 
     def __init__(self, config: AnalysisConfig) -> None:
         self._model = config.load()
@@ -94,13 +102,13 @@ class AnalysisPredictor:
             named = {_known(tensor.name, model.feeds, "input"): tensor for tensor in inputs}
             inputs = [named[_known(name, list(named), "given tensor")] for name in model.feeds]
         results = model([tensor.as_feed(name) for name, tensor in zip(model.feeds, inputs)])
+        self._ports.results = dict(zip(model.fetches, results))
         return [PaddleTensor.of_result(name, *held) for name, held in zip(model.fetches, results)]
 
     def zero_copy_run(self) -> bool:
         """Predict from the input tensors that this thread has filled."""
         results = self._model([self._ports[name] for name in self._model.feeds])
-        for name, held in zip(self._model.fetches, results):
-            self._ports[name].hold(*held)
+        self._ports.results = dict(zip(self._model.fetches, results))
         return True
 
     def get_input_names(self) -> list[str]:

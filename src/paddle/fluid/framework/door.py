@@ -15,6 +15,7 @@ from paddle.fluid.framework.variable import Variable, as_list
 from refluid.errors import EnforceNotMet
 from refluid.ir import OpDesc, VarSpec
 from refluid.ops import OpDef, lookup
+from refluid.ops.compatibility import has_attribute
 
 if TYPE_CHECKING:
     from paddle.fluid.framework.block import Block
@@ -44,6 +45,8 @@ def describe_op(
         written = _variables(block, outputs)
         if op_type not in ("feed", "fetch", "read"):
             definition = lookup(op_type)
+            # As in the original, an attribute that the operator lacks is dropped.
+            attrs = {name: attrs[name] for name in attrs if has_attribute(definition, name)}
             definition.check_input_slots(list(read))
             specs = _infer(definition, read, written, definition.decode_attrs(_given(attrs)))
             if name_outputs:

@@ -12,10 +12,11 @@ from paddle.fluid.framework.block import Block
 from paddle.fluid.framework.operator import Operator
 from paddle.fluid.framework.variable import Parameter, Variable, as_list, name_of
 from refluid.formats.limits import MAX_BLOCK_NESTING
-from refluid.formats.program import decode_program, program_text
+from refluid.formats.program import program_text
 from refluid.ir import BlockDesc, OpDesc, ProgramDesc, Role
 from refluid.ir.pruning import keeping, needed_for
 from refluid.runtime.cluster import Job
+from refluid.runtime.inference_model import parse_program
 
 _LOSS_GRADIENT = Role.Backward | Role.Loss
 
@@ -70,7 +71,7 @@ class Program:
     @staticmethod
     def parse_from_string(binary_str: bytes) -> Program:
         """Read a program from the bytes of a `__model__` file."""
-        return Program.wrapping(decode_program(binary_str))
+        return Program.wrapping(parse_program(binary_str))
 
     @property
     def random_seed(self) -> int:
@@ -165,7 +166,9 @@ class Program:
         names = [name_of(each) for each in as_list(targets) if not isinstance(each, Operator)]
         for name in names:
             self.global_block().var(name)
-        return Program.wrapping(needed_for(self.ir, names, as_list(feeded_var_names), ops), self)
+        data = {var.name for var in self.global_block().vars.values() if var.is_data}
+        part = needed_for(self.ir, names, as_list(feeded_var_names), ops, data)
+        return Program.wrapping(part, self)
 
     def to_string(self, throw_on_error: bool, with_details: bool = False) -> str:
         if with_details:

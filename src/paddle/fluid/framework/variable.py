@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence, Set, ValuesView
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -181,7 +182,8 @@ def as_list(items: Any) -> list[Any]:
     """An argument that may be None, one thing, or a collection of them."""
     if items is None:
         return []
-    return list(items) if isinstance(items, list | tuple | set | frozenset) else [items]
+    many = list | tuple | Set | ValuesView | Iterator | deque
+    return list(items) if isinstance(items, many) else [items]
 
 
 def _sizes(name: str, shape: Sequence[int]) -> tuple[int, ...]:

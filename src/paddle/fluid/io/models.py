@@ -12,7 +12,13 @@ from refluid.errors import FormatError, Unsupported
 from refluid.formats.folder import Writer, save_files
 from refluid.formats.paths import StrPath
 from refluid.formats.program import encode_program
-from refluid.runtime.checkpoints import install, is_saved, stored_tensors, tensor_files
+from refluid.runtime.checkpoints import (
+    install,
+    is_saved,
+    stored_tensors,
+    tensor_files,
+    with_present_shape,
+)
 from refluid.runtime.inference_model import MODEL_FILE, InferenceModel, add_ports
 
 
@@ -34,8 +40,10 @@ def save_inference_model(
     feeds, targets = as_list(feeded_var_names), as_list(target_vars)
     if not all(isinstance(name, str) for name in feeds):
         raise ValueError("feeded_var_names must be a list of names")
-    if not targets or not all(isinstance(target, Variable) for target in targets):
+    if not all(isinstance(target, Variable) for target in targets):
         raise ValueError("target_vars must be a list of Variables")
+    if export_for_deployment and not targets:
+        raise ValueError("target_vars must list at least one Variable")
     source, model_file = program_of(main_program), os.path.basename(model_filename or MODEL_FILE)
     if export_for_deployment:
         program = source._prune_with_input(feeds, targets)._inference_optimize()
@@ -46,10 +54,13 @@ def save_inference_model(
     fetches = [_output(program, index, name_of(var)) for index, var in enumerate(targets)]
     if export_for_deployment:
         add_ports(program.ir, feeds, fetches)
-    names = [] if program_only else [var.name for var in program.ir.all_vars() if is_saved(var)]
+    weights = [var for var in program.ir.all_vars() if is_saved(var)]
+    for var in weights:
+        var.spec = with_present_shape(var, global_scope()).spec
+    names = [] if program_only else [var.name for var in weights]
     combined = os.path.basename(params_filename) if params_filename and names else None
     files: dict[str, Writer | bytes] = {
-        **tensor_files(stored_tensors(global_scope(), names), combined)
+        **tensor_files(stored_tensors(global_scope(), names), combined, weights)
     }
     if model_file in files:
         raise FormatError(f"the model and its weights cannot both be saved as {model_file!r}")

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 from paddle.fluid.executor import Executor, global_scope
 from paddle.fluid.framework import Program, Variable
 from paddle.fluid.io.variables import (
+    expected_of,
     get_program_persistable_vars,
     is_belong_to_optimizer,
     is_parameter,
@@ -25,7 +27,8 @@ from refluid.formats.pickles import read_state, write_state
 from refluid.formats.program import encode_program
 from refluid.formats.tensors import LoDArray, check_fits, read_separate
 from refluid.ir import NO_LOD, VarSpec, VarType
-from refluid.runtime.checkpoints import install, read_tensors, stored_tensors
+from refluid.runtime.checkpoints import install, stored_tensors
+from refluid.runtime.stale_weights import read_current, same_values
 
 _PARTS = {".pdparams": is_parameter, ".pdopt": is_belong_to_optimizer}
 
@@ -54,12 +57,16 @@ def load(
     program, path = program_of(program), _without_ending(model_path)
     tensors: dict[str, LoDArray] = {}
     with saved_folder(path.parent) as saved:
-        pickled = saved.exists(f"{path.name}.pdparams") and not _is_combined(saved, path, var_list)
+        pickled = _is_pickled(saved, model_path, var_list)
         for ending, belongs in _PARTS.items() if pickled else ():
             if wanted := list(filter(belongs, program.list_vars())):
                 state = _read_pickle(saved, path.name + ending)
                 tensors |= _fitted(wanted, state, f"{path}{ending}")
-    if not pickled:
+    if pickled:
+        _check_not_superseded(
+            model_path, {name: array for name, (array, _) in tensors.items()}, var_list
+        )
+    else:
         tensors = _read_streams(Path(model_path), var_list, get_program_persistable_vars(program))
     install(global_scope(), tensors)
     warn_of_untouched(program, tensors)
@@ -71,9 +78,12 @@ def load_program_state(
     """Read anything that `load` can, as arrays by name."""
     path = _without_ending(model_path)
     with saved_folder(path.parent) as saved:
-        if saved.exists(f"{path.name}.pdparams") and not _is_combined(saved, path, var_list):
-            names = filter(saved.exists, (path.name + ending for ending in _PARTS))
-            return {key: value for n in names for key, value in _read_pickle(saved, n).items()}
+        pickled = _is_pickled(saved, model_path, var_list)
+        names = filter(saved.exists, (path.name + ending for ending in _PARTS if pickled))
+        state = {key: value for name in names for key, value in _read_pickle(saved, name).items()}
+    if pickled:
+        _check_not_superseded(model_path, state, var_list)
+        return state
     if var_list is None and Path(model_path).is_dir():
         return _read_every_tensor(Path(model_path))
     tensors = _read_streams(Path(model_path), var_list, var_list or ())
@@ -97,10 +107,43 @@ def _without_ending(model_path: StrPath) -> Path:
     return path.with_suffix("") if path.suffix in (*_PARTS, ".pdmodel") else path.absolute()
 
 
-def _is_combined(saved: SavedFolder, path: Path, var_list: Sequence[Variable] | None) -> bool:
-    """Combined files were published under the pickles' ending too."""
-    with saved.open(f"{path.name}.pdparams") as file:
-        return bool(var_list) and file.read(4) == bytes(4)
+def _is_pickled(
+    saved: SavedFolder, model_path: StrPath, var_list: Sequence[Variable] | None
+) -> bool:
+    name = f"{_without_ending(model_path).name}.pdparams"
+    # A final slash means the folder.
+    if not (os.path.basename(model_path) and saved.exists(name)):
+        return False
+    with saved.open(name) as file:
+        # Combined files were published under the pickles' ending too.
+        return not (var_list and file.read(4) == bytes(4))
+
+
+def _check_not_superseded(
+    model_path: StrPath, state: Mapping[str, Any], var_list: Sequence[Variable] | None
+) -> None:
+    """Refuse the pickles of a path that also names newer tensor streams with other values."""
+    path, pickles = Path(model_path).absolute(), f"{Path(model_path).absolute().name}.pdparams"
+    with saved_folder(path.parent) as saved:
+        if not saved.exists(pickles):
+            return
+        time = saved.modified_at(pickles)
+        combined = saved.exists(path.name) and saved.modified_at(path.name) > time
+    newer: dict[str, LoDArray] = {}
+    if path.is_dir():
+        with saved_folder(path) as saved:
+            for name in filter(state.__contains__, saved.names()):
+                if saved.modified_at(name) > time:
+                    with saved.open(name) as file, suppress(FormatError):
+                        newer[name] = read_separate(file, name)
+    elif combined and var_list:
+        with suppress(FormatError):
+            newer = _read_streams(path, var_list, ())
+    if not same_values(newer, {name: (value, NO_LOD) for name, value in state.items()}):
+        raise FormatError(
+            f"{path} holds newer values than {path}.pdparams: "
+            "give that ending to load the older ones, or use load_persistables for the newer"
+        )
 
 
 def _read_pickle(saved: SavedFolder, name: str) -> dict[str, Any]:
@@ -112,7 +155,7 @@ def _fitted(
     variables: Iterable[Variable], state: Mapping[str, Any], source: str
 ) -> dict[str, LoDArray]:
     tensors = {}
-    for var in variables:
+    for var in expected_of(variables):
         if var.name not in state:
             raise FormatError(f"{source} does not hold {var.name!r}")
         subject = f"{var.name!r} in {source}"
@@ -131,13 +174,15 @@ def _read_streams(
 ) -> dict[str, LoDArray]:
     if path.is_dir():
         with saved_folder(path) as saved:
-            return read_tensors(saved, [v.ir for v in candidates if saved.exists(v.name)], None)
+            return read_current(
+                saved, expected_of(v for v in candidates if saved.exists(v.name)), None
+            )
     with saved_folder(path.parent) as saved:
         if not saved.exists(path.name):
             raise FormatError(f"there is no folder or file {path}, and no {path}.pdparams")
         if var_list is None:
             raise ValueError(f"{path} is a combined file, which holds no names: give var_list")
-        return read_tensors(saved, [var.ir for var in var_list], path.name)
+        return read_current(saved, expected_of(var_list), path.name)
 
 
 def _read_every_tensor(folder: Path) -> dict[str, np.ndarray]:

@@ -3,6 +3,7 @@
 import io
 import warnings
 from collections.abc import Callable, Collection, Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,16 @@ from paddle.fluid.framework import Parameter, Program, Variable, default_main_pr
 from refluid.formats.folder import save_files, saved_folder
 from refluid.formats.paths import StrPath
 from refluid.formats.tensors import read_combined, write_combined
-from refluid.ir import VarType
+from refluid.ir import VarDesc, VarType
 from refluid.runtime.checkpoints import (
+    as_expected,
     install,
     is_saved,
-    read_tensors,
+    resized_by,
     stored_tensors,
     tensor_files,
 )
+from refluid.runtime.stale_weights import read_current
 
 Predicate = Callable[[Variable], bool]
 
@@ -59,6 +62,17 @@ def _chosen(
     return [var for var in variables if var.type is not VarType.RAW]
 
 
+def expected_of(variables: Iterable[Variable]) -> list[VarDesc]:
+    """The variables, with the shapes that a checkpoint must give them."""
+    resized = cache(resized_by)
+    return [
+        as_expected(
+            var.ir, () if is_parameter(var) else resized(var.block.program.ir), global_scope()
+        )
+        for var in variables
+    ]
+
+
 def _located(dirname: StrPath | None, filename: StrPath | None) -> tuple[Path, str | None]:
     """The folder and the combined file's name, which scripts may give with folders of its own."""
     path = Path(dirname or "", filename or "")
@@ -77,8 +91,8 @@ def save_vars(
 
     With neither a folder nor a file name, this returns the bytes of a combined file.
     """
-    names = [var.name for var in _chosen(main_program, vars, predicate)]
-    tensors = stored_tensors(global_scope(), names)
+    chosen = [var.ir for var in _chosen(main_program, vars, predicate)]
+    tensors = stored_tensors(global_scope(), [var.name for var in chosen])
     if not tensors:
         warnings.warn("there are no variables to save", stacklevel=2)
     elif dirname is None and filename is None:
@@ -86,7 +100,7 @@ def save_vars(
         return buffer.getvalue()
     else:
         folder, combined = _located(dirname, filename)
-        save_files(folder, tensor_files(tensors, combined))
+        save_files(folder, tensor_files(tensors, combined, chosen))
     return None
 
 
@@ -122,11 +136,11 @@ def load_vars(
 
     Without a folder, `filename` holds the bytes of a combined file.
     """
-    chosen = [var.ir for var in _chosen(main_program, vars, predicate)]
+    chosen = expected_of(_chosen(main_program, vars, predicate))
     if dirname is not None:
         folder, combined = _located(dirname, filename)
         with saved_folder(folder) as saved:
-            tensors = read_tensors(saved, chosen, combined)
+            tensors = read_current(saved, chosen, combined)
     elif isinstance(filename, bytes):
         expected = {var.name: var.spec for var in chosen}
         tensors = read_combined(io.BytesIO(filename), "the parameters", expected)

@@ -130,7 +130,8 @@ def _define_poolings(axes: int) -> None:
         x = channels_first(x, data_format)
         if global_pooling or adaptive:
             reduce = (_ADAPTIVE_MAX if pooling_type == "max" else _ADAPTIVE_AVERAGE)[axes + 2]
-            output = _pooled_sizes(x.shape[2:], tuple(ksize), global_pooling, adaptive)
+            sizes = image_sizes(x.shape, "NCHW", axes)
+            output = _pooled_sizes(sizes, tuple(ksize), global_pooling, adaptive)
             return in_layout(reduce(x, output), data_format)
         windows = sliding_windows(
             x.shape[2:], ksize, strides, paddings, padding_algorithm, None, ceil_mode
@@ -150,7 +151,7 @@ def _define_poolings(axes: int) -> None:
         paddings: Sequence[int] = zeros,
     ) -> tuple[Tensor, Tensor]:
         """Each window's maximum, and its place in the flattened image (-1 if all is padding)."""
-        sizes = x.shape[2:]
+        sizes = torch.Size(image_sizes(x.shape, "NCHW", axes))
         if global_pooling or adaptive:
             output = _pooled_sizes(sizes, tuple(ksize), global_pooling, adaptive)
             out, places = _ADAPTIVE_MAX[axes + 2](x, output, True)
