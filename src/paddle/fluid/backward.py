@@ -82,7 +82,7 @@ def _append(
     program = targets[0].block.program
     block = program.current_block()
     variables = list(program.list_vars())
-    stopped = {var.name for var in variables if var.stop_gradient and var.dtype.is_floating}
+    stopped = {var.name for var in variables if var.stop_gradient}
     stopped.update(map(name_of, as_list(no_grad_set)))
     names = [var.name for var in targets]
     reached = reached_variables(program.ir, names, stopped, sources, block.idx)

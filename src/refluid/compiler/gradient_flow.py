@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import filterfalse
 
 from refluid.compiler.graph import Carry, Graph, Node, Value, values_in
 from refluid.compiler.lowering import lower_so_far
@@ -10,35 +11,74 @@ from refluid.ir import ProgramDesc
 
 # What passes a gradient from its outputs to its inputs.
 Link = Node | Carry
+# A link with its differentiable inputs and its outputs.
+Ends = tuple[Link, list[Value], list[Value]]
 
 
 class GradientFlow:
     """The differentiable links of a graph, to be followed in either direction."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, through_integers: bool = True) -> None:
         self.inputs: dict[Link, list[Value]] = {}
         self.outputs: dict[Link, list[Value]] = {}
         self.readers: dict[Value, list[Link]] = defaultdict(list)
         self.writers: dict[Value, list[Link]] = defaultdict(list)
-        for node in graph.walk():
-            inputs = (v for slot, v in node.slot_inputs() if slot.name not in node.op.no_grad)
-            self._add(node, inputs, values_in(node.outputs))
-            for carry in node.carries:
-                self._add(carry, [carry.initial, carry.final], [carry.inside, carry.result])
+        # The integers that come of a cast of floats, and that a cast turns into floats again.
+        self.integers: set[Value] = set()
+        links = list(_links(graph))
+        for link, inputs, outputs in links:
+            self._add(link, filter(_is_floating, inputs), filter(_is_floating, outputs))
+        casts = [link for link, _, _ in links if isinstance(link, Node) and link.type == "cast"]
+        narrowed = [cast.output for cast in casts if self.inputs[cast] and not self.outputs[cast]]
+        widened = [cast.inputs[0] for cast in casts if self.outputs[cast] and not self.inputs[cast]]
+        if through_integers and narrowed and widened:
+            self._add_integers(links, narrowed, widened)
 
     def _add(self, link: Link, inputs: Iterable[Value], outputs: Iterable[Value]) -> None:
-        self.inputs[link] = [value for value in inputs if value.spec.dtype.is_floating]
-        self.outputs[link] = [value for value in outputs if value.spec.dtype.is_floating]
-        for value in self.inputs[link]:
+        self.inputs.setdefault(link, [])
+        self.outputs.setdefault(link, [])
+        for value in inputs:
+            self.inputs[link].append(value)
             self.readers[value].append(link)
-        for value in self.outputs[link]:
+        for value in outputs:
+            self.outputs[link].append(value)
             self.writers[value].append(link)
+
+    def _add_integers(self, links: list[Ends], narrowed: list[Value], widened: list[Value]) -> None:
+        whole = GradientFlow(Graph())
+        for ends in links:
+            whole._add(*_integer_ends(*ends))
+        self.integers = whole.downstream(narrowed, ()) & whole.upstream(widened, ())
+        for link, inputs in whole.inputs.items():
+            on_path = self.integers.__contains__
+            self._add(link, filter(on_path, inputs), filter(on_path, whole.outputs[link]))
 
     def upstream(self, targets: Iterable[Value], stopped: Collection[str]) -> set[Value]:
         return set(_reach(targets, self.writers, self.inputs, stopped))
 
     def downstream(self, sources: Iterable[Value], stopped: Collection[str]) -> set[Value]:
         return set(_reach(sources, self.readers, self.outputs, stopped))
+
+
+def _is_floating(value: Value) -> bool:
+    return value.spec.dtype.is_floating
+
+
+def _links(graph: Graph) -> Iterator[Ends]:
+    for node in graph.walk():
+        inputs = [value for slot, value in node.slot_inputs() if slot.name not in node.op.no_grad]
+        yield node, inputs, list(values_in(node.outputs))
+        for carry in node.carries:
+            yield carry, [carry.initial, carry.final], [carry.inside, carry.result]
+
+
+def _integer_ends(link: Link, inputs: list[Value], outputs: list[Value]) -> Ends:
+    """Integers pass a gradient where they are the data, and not where they are indices or sizes."""
+    if isinstance(link, Node) and link.type != "cast":
+        outputs = list(values_in(link.outputs[:1]))
+        if not link.op.pure or len({value.spec.dtype for value in inputs + outputs}) > 1:
+            return link, [], []
+    return link, list(filterfalse(_is_floating, inputs)), list(filterfalse(_is_floating, outputs))
 
 
 def _reach(
@@ -86,7 +126,7 @@ def reached_variables(
         return bool(used) and all(_is_sparse_lookup(link, table) for link in used)
 
     sparse = {name for name, value in graph.state.items() if only_looked_up(value)}
-    return Reached({value.name for value in values}, sparse)
+    return Reached({value.name for value in values - flow.integers}, sparse)
 
 
 def _is_sparse_lookup(link: Link, table: Value) -> bool:

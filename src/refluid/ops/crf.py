@@ -48,6 +48,7 @@ def _unpadded(padded: Tensor, length: Tensor) -> tuple[Tensor, Level]:
     "Emission, Transition, Label, Length -> LogLikelihood",
     infer=_costs,
     scratch=["Alpha", "EmissionExps", "TransitionExps"],
+    no_grad=["Label", "Length"],
 )
 def linear_chain_crf(
     emission: Ragged, transition: Tensor, label: Ragged, length: Tensor | None

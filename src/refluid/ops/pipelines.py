@@ -60,7 +60,7 @@ def join_stages(stages: list[Stage | None]) -> Pipeline | None:
     return kernels.pipeline(stages)
 
 
-@operator("X, Pipeline -> Out", lod_from="X", internal=True)
+@operator("X, Pipeline -> Out", lod_from="X", no_grad=True, internal=True)
 def run_pipeline(x: Ragged, pipeline: Pipeline | None) -> Tensor | None:
     if pipeline and x.lod and isinstance(x.rows, Tensor):
         return pipeline.run(x.rows, x.lod.innermost)

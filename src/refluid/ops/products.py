@@ -11,6 +11,7 @@ from refluid.ir import VarSpec
 from refluid.ops.dtypes import floats
 from refluid.ops.registry import operator
 from refluid.ops.rules import product, require_shape, sizes_fit
+from refluid.ops.surrogates import with_gradient_of
 
 
 def _product_shape(
@@ -71,13 +72,20 @@ def _a_cosine_a_row(x: VarSpec, y: VarSpec) -> VarSpec:
     return x.with_shape(x.shape[0], 1)
 
 
+def _row_lengths(x: Tensor) -> Tensor:
+    squares = x.square().sum(1, keepdim=True)
+    return with_gradient_of(squares, squares.clamp_min(1e-8)).sqrt()
+
+
 @operator("X, Y -> Out", infer=_a_cosine_a_row, lod_from="X", scratch=["XNorm", "YNorm"])
 def cos_sim(x: Tensor, y: Tensor) -> Tensor:
-    """The cosine between each row of `x` and the same row, or the only row, of `y`."""
+    """The cosine between each row of `x` and the same row, or the only row, of `y`.
+
+    A length below 1e-4 counts as 1e-4, so a row of zeros gives 0.
+    """
     require_shape("Y", y.shape, (1 if len(y) == 1 else len(x), *x.shape[1:]))
     x, y = x.flatten(1), y.flatten(1)
-    lengths = x.norm(dim=1, keepdim=True) * y.norm(dim=1, keepdim=True)
-    return (x * y).sum(1, keepdim=True) / lengths
+    return (x * y).sum(1, keepdim=True) / (_row_lengths(x) * _row_lengths(y))
 
 
 def _bilinear(x: VarSpec, y: VarSpec, weight: VarSpec, bias: VarSpec | None) -> VarSpec:

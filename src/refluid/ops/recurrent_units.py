@@ -60,7 +60,10 @@ def gru_unit(
     gate_activation: ActivationCode = 1,
     origin_mode: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """One step of a GRU. A row of Input holds the update, reset and candidate inputs."""
+    """One step of a GRU. A row of Input holds the update, reset and candidate inputs.
+
+    Only Hidden passes a gradient.
+    """
     size = x.shape[1] // 3
     check_shape("HiddenPrev", hidden, x.shape[0], size)
     gate_weight, candidate_weight = _matrices(weight) if isinstance(weight, Tensor) else weight
@@ -70,7 +73,7 @@ def gru_unit(
     remembered = reset * hidden
     candidate = _BY_CODE[activation](candidate + kernels.linear(remembered, candidate_weight))
     new = candidate.lerp(hidden, update) if origin_mode else hidden.lerp(candidate, update)
-    return torch.cat([gates, candidate], 1), remembered, new
+    return torch.cat([gates, candidate], 1).detach(), remembered.detach(), new
 
 
 def _lstm_step(x: VarSpec, cell: VarSpec) -> tuple[VarSpec, VarSpec]:
@@ -133,6 +136,7 @@ def lstmp(
     """An LSTM over each sequence whose hidden state is projected to a smaller one.
 
     Any `proj_activation` but identity stands for `cell_activation`: 1.8.5 trained models that way.
+    Cell passes no gradient.
     """
     way = kernels.Lstm(
         weight,
@@ -145,7 +149,7 @@ def lstmp(
         cell_activation=cell_activation,
         candidate_activation=candidate_activation,
     )
-    return kernels.lstmp(
+    projected, cell = kernels.lstmp(
         x.rows,
         way,
         projection,
@@ -154,3 +158,4 @@ def lstmp(
         cell_clip=cell_clip,
         projection_clip=proj_clip,
     )
+    return projected, cell.detach()

@@ -1,11 +1,13 @@
 """Puts on the autograd tape exactly what the backward operators need."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from refluid.compiler.gradient_flow import GradientFlow, Link
 from refluid.compiler.graph import Graph, Node, Value, make_node, mapped
+from refluid.compiler.passes.integer_gradients import shadow_integers
 from refluid.ir import VarType
 from refluid.ops import REGISTRY
 
@@ -32,18 +34,25 @@ def record_tape(
     backwards = [node for node in graph.walk() if node.type == "backward"]
     if not backwards and not fetches_differentiable:
         return
-    flow = GradientFlow(graph)
-    requests = []
-    for node in backwards:
-        targets, _, sources = node.inputs
-        stopped = frozenset(node.attrs["stopped"])
-        active = flow.upstream(targets, stopped) & flow.downstream(sources, stopped)
-        requests.append(_Request(node, stopped, active))
     given = [*graph.feeds.values(), *graph.state.values()] if fetches_differentiable else []
-    if fetches_differentiable:
-        active = flow.upstream(graph.fetches, fetches_stopped)
-        active &= flow.downstream(given, fetches_stopped)
-        requests.append(_Request(None, frozenset(), active))
+
+    def requests_in(flow: GradientFlow) -> Iterator[_Request]:
+        for node in backwards:
+            targets, _, sources = node.inputs
+            stopped = frozenset(node.attrs["stopped"])
+            active = flow.upstream(targets, stopped) & flow.downstream(sources, stopped)
+            yield _Request(node, stopped, active)
+        if fetches_differentiable:
+            active = flow.upstream(graph.fetches, fetches_stopped)
+            active &= flow.downstream(given, fetches_stopped)
+            yield _Request(None, frozenset(), active)
+
+    flow = GradientFlow(graph)
+    requests = list(requests_in(flow))
+    if integers := {value for request in requests for value in request.active & flow.integers}:
+        shadow_integers(graph, integers)
+        flow = GradientFlow(graph, through_integers=False)
+        requests = list(requests_in(flow))
 
     tape = _Tape(flow, requests, given)
     for node in list(graph.walk()):

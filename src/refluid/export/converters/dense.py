@@ -56,8 +56,8 @@ def matmul(x: Symbol, y: Symbol, *, transpose_x: bool, transpose_y: bool, alpha:
 @converts()
 def cos_sim(x: Symbol, y: Symbol) -> Symbol:
     x, y = _as_matrix(x, 1), _as_matrix(y, 1)
-    lengths = x.reduce("L2", 1, keep=True) * y.reduce("L2", 1, keep=True)
-    return (x * y).reduce("Sum", 1, keep=True) / lengths
+    x_length, y_length = (each.reduce("L2", 1, keep=True).op("Max", 1e-4) for each in (x, y))
+    return (x * y).reduce("Sum", 1, keep=True) / (x_length * y_length)
 
 
 @converts()

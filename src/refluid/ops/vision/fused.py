@@ -25,7 +25,12 @@ def _residual_for(x: Tensor, residual: Tensor | None, layout: Layout) -> Tensor 
     return channels_first(residual, layout)
 
 
-@operator("Input, Residual, LodSource, Filter, Bias -> Output", lod_from="LodSource", internal=True)
+@operator(
+    "Input, Residual, LodSource, Filter, Bias -> Output",
+    lod_from="LodSource",
+    no_grad=["LodSource"],
+    internal=True,
+)
 def fused_conv2d(
     x: Tensor,
     residual: Tensor | None,
@@ -52,7 +57,7 @@ def fused_conv2d(
 @operator(
     "X, Residual, LodSource, Scale, Bias, Mean, Variance -> Y, MeanOut, VarianceOut",
     lod_from={"Y": "LodSource"},
-    no_grad=["Mean", "Variance"],
+    no_grad=["LodSource", "Mean", "Variance"],
     internal=True,
 )
 def fused_batch_norm(
