@@ -9,6 +9,7 @@ from collections import namedtuple
 import numpy as np
 
 import paddle.fluid as fluid
+from paddle.fluid.data_feeder import convert_dtype
 
 Tensor = namedtuple("Tensor", "array lengths")
 
@@ -49,9 +50,12 @@ class Case:
     layer: in their place, a function that takes a variable for each input, by name, and returns a
         variable or a sequence of them for `outputs`. Parameters get values from their names.
     outputs: the expected values, from Fluid 1.8.5 or from a NumPy formula.
-    grads: gradients of the sum of the outputs, by input, where they are not the derivative (ties,
-        kinks). Otherwise finite differences check every input that has a gradient.
-    random: only shapes, types and LoD are compared.
+    no_grad: the floating inputs and trainable parameters that get no gradient, or True for all.
+    zero_grad: those whose gradient is all zeros, or True for all. No other may be.
+    detached: the floating outputs that pass no gradient, though they depend on an input with one.
+    grads: gradients of the sum of the outputs, where they are not the derivative (ties, kinks).
+        Finite differences check the others.
+    random: only shapes, types, LoD and which gradients exist are compared.
     """
 
     def __init__(
@@ -63,13 +67,17 @@ class Case:
         op=None,
         attrs=None,
         layer=None,
+        no_grad=(),
+        zero_grad=(),
+        detached=(),
         grads=None,
         random=False,
     ):
         self.behaviour, self.op, self.attrs, self.layer = behaviour, op, attrs or {}, layer
         self.inputs = {slot: tensor(value) for slot, value in inputs.items()}
         self.outputs = {slot: tensor(value) for slot, value in outputs.items()}
-        self.grads = grads and {slot: tensor(value) for slot, value in grads.items()}
+        self.no_grad, self.zero_grad, self.detached = no_grad, zero_grad, detached
+        self.grads = {slot: tensor(value) for slot, value in (grads or {}).items()}
         self.random = random
 
     def __repr__(self):
@@ -103,14 +111,27 @@ class Built:
             inputs = _by_slot(case.inputs, self.inputs)
             self.outputs = _call(case, inputs) if case.layer else _append(case, inputs, scratch)
         fluid.Executor(fluid.CPUPlace()).run(startup, scope=self.scope)
+        self.sources = {name: var for name, var in self.inputs.items() if not var.stop_gradient}
+        self.parameters = {}
         for parameter in self.program.global_block().all_parameters():
             if parameter.trainable:
-                cell = self.scope.find_var(parameter.name).get_tensor()
                 values = sample(*parameter.shape, seed=zlib.crc32(parameter.name.encode())) / 2
-                cell.set(values.astype(np.array(cell).dtype), fluid.CPUPlace())
+                self.sources[parameter.name] = parameter
+                self.parameters[parameter.name] = values.astype(convert_dtype(parameter.dtype))
+        self._set_parameters({})
+
+    def _set_parameters(self, changed_arrays):
+        for name, array in self.parameters.items():
+            stored = self.scope.find_var(name).get_tensor()
+            stored.set(changed_arrays.get(name, array), fluid.CPUPlace())
+
+    def array(self, name):
+        """The value of an input or a parameter."""
+        return self.parameters[name] if name in self.parameters else self.feeds[name].array
 
     def run(self, variables, program=None, **changed_arrays):
         """The values of variables, given by any keys, as Tensors."""
+        self._set_parameters(changed_arrays)
         feed = {}
         for name, (array, lengths) in self.feeds.items():
             fed = feed[self.inputs[name].name] = fluid.LoDTensor()
@@ -124,9 +145,8 @@ class Built:
         return dict(zip(variables, tensors))
 
     def gradients(self, weights):
-        """Append the gradients, by input, of the outputs' sum under the given weights."""
+        """Append the gradients, by input and parameter, of the outputs' weighted sum."""
         targets = [self.outputs[name] for name in weights]
-        sources = {name: var for name, var in self.inputs.items() if not var.stop_gradient}
         with fluid.program_guard(self.program):
             seeds = []
             for name, target in zip(weights, targets):
@@ -136,8 +156,8 @@ class Built:
                     name=key, shape=target.shape, dtype=target.dtype, stop_gradient=True
                 )
                 seeds.append(self.inputs[key])
-            grads = fluid.gradients(targets, list(sources.values()), seeds)
-        return {name: grad for name, grad in zip(sources, grads) if grad is not None}
+            grads = fluid.gradients(targets, list(self.sources.values()), seeds)
+        return {name: grad for name, grad in zip(self.sources, grads) if grad is not None}
 
 
 def _declare(name, fed, free_batch):

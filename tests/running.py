@@ -45,10 +45,22 @@ def planned_types(fetches, feeds, without=()):
     return [node.type for node in planned(fetches, feeds, without).walk()]
 
 
-def assert_pass_changes_nothing(name, fetches, feed, steps=2, rtol=1e-4, atol=1e-5):
-    """Take steps from the same state with and without a pass, and compare fetches and state."""
+def assert_pass_changes_nothing(name, fetches, feed, steps=2, rtol=1e-4, atol=1e-5, zero_grad=()):
+    """Take steps from the same state with and without a pass, and compare fetches and state.
+
+    Training must move every parameter but those in `zero_grad`, which is True for all.
+    """
     start()
     names = [var.name for var in fluid.default_main_program().list_vars() if var.persistable]
+    trained = []
+    if zero_grad is not True and any(
+        op.type == "backward" for op in fluid.default_main_program().global_block().ops
+    ):
+        trained = [
+            p.name
+            for p in fluid.default_main_program().all_parameters()
+            if p.trainable and p.name not in zero_grad
+        ]
     initial = {each: stored(each) for each in names}
 
     def results(disabled):
@@ -56,6 +68,8 @@ def assert_pass_changes_nothing(name, fetches, feed, steps=2, rtol=1e-4, atol=1e
             fluid.global_scope().var(each).get_tensor().set(values, PLACE)
         with settings.changed(disabled_passes=frozenset(disabled)):
             fetched = [value for _ in range(steps) for value in run(list(fetches), **feed)]
+        unmoved = [each for each in trained if np.array_equal(stored(each), initial[each])]
+        assert not unmoved, f"{unmoved} get no gradient, and are not in zero_grad"
         return fetched + [stored(each) for each in names]
 
     for with_pass, without in zip(results([]), results([name]), strict=True):

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import paddle.fluid as fluid
-from cases import Built, flat, sample
+from cases import Built, flat
+from gradient_checks import check_gradients
 from refluid import kernels
 from refluid.compiler import PASS_NAMES
 from refluid.formats.program import encode_program
@@ -56,41 +57,5 @@ def test_declared_shape_and_type_fit_the_result(case):
             assert shapes_fit(declared.shape[first:], array.shape[first:]), (name, declared.shape)
 
 
-def weighted_gradients(built, weigh):
-    results = built.run(built.outputs)
-    floating = {name: each.array for name, each in results.items() if each.array.dtype.kind == "f"}
-    weights = {name: weigh(array).astype(array.dtype) for name, array in floating.items()}
-    variables = built.gradients(weights) if weights else {}
-    return weights, {name: each.array for name, each in built.run(variables).items()}
-
-
-def random_weights(array):
-    return sample(*array.shape, seed=1)
-
-
 def test_gradients(case):
-    if case.grads:
-        _, grads = weighted_gradients(Built(case), np.ones_like)
-        for name, (expected, _) in flat(case.grads).items():
-            np.testing.assert_allclose(grads[name], expected, rtol=2e-4, atol=1e-5, err_msg=name)
-    elif not case.random:
-        check_against_finite_differences(case)
-
-
-def check_against_finite_differences(case):
-    """Along random directions in float64; then float32, where the tuned kernels run, must agree."""
-    wide = Built(case, widen=True)
-    weights, grads = weighted_gradients(wide, random_weights)
-    _, narrow = weighted_gradients(Built(case), random_weights)
-
-    def total(name, array):
-        results = wide.run(wide.outputs, **{name: array})
-        return sum((results[output].array * weight).sum() for output, weight in weights.items())
-
-    for name, grad in grads.items():
-        at = wide.feeds[name].array
-        for seed in (2, 3):
-            step = 1e-6 * sample(*at.shape, seed=seed).astype("float64")
-            change = (total(name, at + step) - total(name, at - step)) / 2
-            assert (grad * step).sum() == pytest.approx(change, rel=1e-4, abs=1e-12), name
-        np.testing.assert_allclose(narrow[name], grad, rtol=2e-3, atol=1e-4, err_msg=name)
+    check_gradients(case)

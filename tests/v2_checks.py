@@ -1,10 +1,16 @@
 """Runs `paddle.v2` layers on lists of samples, and checks them against formulas."""
 
 import numpy as np
+import pytest
+import torch
 
 import paddle.v2 as paddle
 from cases import sample
+from paddle import fluid
 from paddle.v2 import data_type, layer
+from paddle.v2.network import Network
+from paddle.v2.topology import Topology
+from refluid.ops import Ragged
 
 LINEAR = paddle.activation.Linear()
 
@@ -42,13 +48,47 @@ def close(got, want, tolerance=1e-5):
     np.testing.assert_allclose(got, want, rtol=20 * tolerance, atol=tolerance)
 
 
-def check(output, columns, formula, field="value", differentiable=True):
-    """`columns` has each data layer's items, and `formula` takes the parameters' values."""
+def check(output, columns, formula, field="value", differentiable=True, no_grad=()):
+    """`columns` has each data layer's items, and `formula` takes the parameters' values.
+
+    `no_grad` names the dense data layers that get no gradient.
+    """
     parameters, values = random_parameters(output)
     samples = list(zip(*columns))
     close(paddle.infer(output, parameters, samples, field=field), formula(*values))
-    if differentiable and values and field == "value":
-        check_gradients(output, parameters, samples, formula)
+    if differentiable and field == "value":
+        check_input_gradients(output, parameters, samples, no_grad)
+        if values:
+            check_gradients(output, parameters, samples, formula)
+
+
+def check_input_gradients(output, parameters, samples, no_grad=()):
+    """What the layers before would get, against finite differences of the network."""
+    network = Network.for_inference(Topology(output))
+    block, feed = network.program.global_block(), network.feeder(None)(samples)
+    out = block.var(network.outputs[output.name]["value"])
+    names = [name for name, kind in network.data_types if kind.type == data_type.DataType.Dense]
+    inputs = [block.var(network.feed_variables[name]) for name in names]
+    for each in inputs:
+        each.stop_gradient = False
+    with fluid.program_guard(network.program), fluid.unique_name.guard("check_"):
+        loss = fluid.layers.reduce_sum(fluid.layers.sin(out + 0.5))
+        grads = dict(zip(names, fluid.gradients(loss, inputs)))
+    assert {name for name, grad in grads.items() if grad is None} == set(no_grad)
+
+    def fetch(variable, **changed):
+        (result,) = network.run(parameters, feed | changed, [variable.name]).values()
+        return result.rows.numpy(force=True).astype("float64")
+
+    for name in set(names) - set(no_grad):
+        rows, lod = feed[name]
+        step = torch.from_numpy(1e-3 * sample(*rows.shape, seed=3))
+        ahead, behind = (
+            np.sin(fetch(out, **{name: Ragged(rows + way * step, lod)}) + 0.5).sum()
+            for way in (1, -1)
+        )
+        derivative = fetch(grads[name]).ravel() @ step.numpy().ravel()
+        assert derivative == pytest.approx((ahead - behind) / 2, rel=0.05, abs=5e-6), name
 
 
 def check_gradients(output, parameters, samples, formula):

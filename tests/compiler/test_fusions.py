@@ -158,4 +158,14 @@ def test_attention_is_three_nodes(form):
     types = [each for each in planned_types([out], ["x"]) if each != "reshape2"]
     assert types[-3:] == ["additive_scores", "sequence_softmax", "weighted_sums"]
     feed = {"x": sequences(sample(9, 5), LENGTHS)}
+    # The softmax takes out the bias of the scores.
+    assert_pass_changes_nothing("fuse_attention", [out, trained(out)], feed, zero_grad=["fc_2.b_0"])
+
+
+def test_attention_scores_without_a_softmax_train_their_bias():
+    keys = layers.fc(fluid.data("x", [None, 5], lod_level=1), 4)
+    queries = layers.sequence_expand(layers.sequence_pool(keys, "average"), keys)
+    out = layers.fc(layers.elementwise_add(keys, queries, act="tanh"), 1)
+    assert "additive_scores" in planned_types([out], ["x"])
+    feed = {"x": sequences(sample(9, 5), LENGTHS)}
     assert_pass_changes_nothing("fuse_attention", [out, trained(out)], feed)

@@ -70,7 +70,18 @@ def test_inference_is_the_same_without_a_pass(name, layout):
 def test_training_is_the_same_without_a_pass(name, layout):
     loss = layers.mean(layers.square(network(layout)))
     fluid.optimizer.Momentum(0.01, 0.9).minimize(loss)
-    assert_pass_changes_nothing(name, [loss], {"x": X}, atol=5e-5)
+    # A batch norm takes out the bias before it.
+    biases = [f"conv2d_{index}.b_0" for index in range(4)]
+    assert_pass_changes_nothing(name, [loss], {"x": X}, atol=5e-5, zero_grad=biases)
+
+
+def test_a_residual_fused_into_a_convolution_gets_its_gradient():
+    shortcut = layers.conv2d(images(), 4, 1)
+    out = layers.elementwise_add(layers.conv2d(shortcut, 4, 3, padding=1), shortcut, act="relu")
+    loss = layers.mean(layers.square(out))
+    assert computing_types([out], ["x"]) == ["fused_conv2d"] * 2
+    fluid.optimizer.SGD(0.1).minimize(loss)
+    assert_pass_changes_nothing("fuse_convolutions", [loss], {"x": X})
 
 
 def test_inference_takes_a_node_for_each_convolution():
@@ -154,4 +165,5 @@ def test_a_gradient_penalty_is_the_same_without_a_pass(name):
     score = layers.conv2d(layers.leaky_relu(unit(x), 0.2), 1, 3)
     penalty = layers.mean(layers.square(fluid.gradients(score, x)[0]))
     fluid.optimizer.SGD(1e-3).minimize(penalty)
-    assert_pass_changes_nothing(name, [penalty], {"x": X}, atol=5e-5)
+    biases = ["conv2d_0.b_0", "batch_norm_0.b_0", "conv2d_1.b_0"]
+    assert_pass_changes_nothing(name, [penalty], {"x": X}, atol=5e-5, zero_grad=biases)

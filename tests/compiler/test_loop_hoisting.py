@@ -32,7 +32,8 @@ def check(out, lengths):
     loss = layers.reduce_sum(out * out)
     fluid.optimizer.SGD(0.1).minimize(loss)
     ids = np.int64(sample(sum(lengths), 1, low=0, high=5))
-    assert_pass_changes_nothing("hoist_from_loops", [out, loss], {"ids": sequences(ids, lengths)})
+    feed, zero_grad = {"ids": sequences(ids, lengths)}, () if any(lengths) else True
+    assert_pass_changes_nothing("hoist_from_loops", [out, loss], feed, zero_grad=zero_grad)
 
 
 @pytest.mark.parametrize("lengths", [[2, 0, 4, 1], [0, 0]])

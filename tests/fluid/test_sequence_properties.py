@@ -7,8 +7,9 @@ import pytest
 
 import paddle.fluid as fluid
 from cases import Built, Case, Tensor, many, ragged, sample
+from gradient_checks import check_gradients, ones, weighted_gradients
 from paddle.fluid import layers
-from test_tables import assert_same, check_against_finite_differences, weighted_gradients
+from test_tables import assert_same
 
 WIDTH = 2
 CORNERS = [[], [0], [0, 0, 0], [1], [1, 1, 1], [0, 5, 0]]
@@ -57,8 +58,10 @@ def check(layer, inputs, *outputs):
     case = Case("", layer=layer, inputs=inputs, outputs=named)
     built = Built(case, free_batch=True)
     assert_same(built.run(built.outputs), case.outputs)
-    for name, grad in weighted_gradients(built, np.ones_like)[1].items():
-        assert grad.shape == built.feeds[name].array.shape
+    floating, grads = weighted_gradients(built, ones)
+    assert not floating or grads.keys() == built.sources.keys()
+    for name, grad in grads.items():
+        assert grad.shape == built.array(name).shape
         assert np.isfinite(grad).all()
 
 
@@ -233,7 +236,7 @@ def slice_into_gru(x):
 
 def attention(x):
     query = layers.sequence_expand(layers.sequence_pool(x, "average"), x)
-    shares = layers.sequence_softmax(layers.fc(layers.tanh(x + query), 1))
+    shares = layers.sequence_softmax(layers.fc(layers.tanh(x + query), 1, bias_attr=False))
     context = layers.sequence_pool(
         layers.elementwise_mul(x, layers.reshape(shares, [-1]), 0), "sum"
     )
@@ -255,5 +258,4 @@ def second_derivative(x):
 def test_gradient_of_a_chain(chain):
     inputs = {"x": ragged(sample(8, 6), [3, 0, 1, 4])}
     case = Case("", layer=chain, inputs=inputs, outputs={"out": []})
-    assert weighted_gradients(Built(case), np.ones_like)[1]["x"].any()
-    check_against_finite_differences(case)
+    check_gradients(case)

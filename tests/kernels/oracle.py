@@ -76,7 +76,7 @@ def assert_matches_twin(draw, function, *tensors, tolerance=2e-5):
     def gradients(outputs, inputs):
         given = [each.to(outputs[0].dtype) for each in cotangents]
         inputs = [each for each in inputs if each is not None]
-        return list(torch.autograd.grad(outputs, inputs, given, materialize_grads=True))
+        return list(torch.autograd.grad(outputs, inputs, given))
 
     actual += [*untaped, *gradients(actual, narrow)]
     expected += [*expected, *gradients(expected, wide)]

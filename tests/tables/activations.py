@@ -28,12 +28,13 @@ def gelu_by_tanh(x):
     return x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
 
 
-def follows(name, formula, x=WIDE, **options):
+def follows(name, formula, x=WIDE, zero_grad=(), **options):
     return Case(
         f"{name}{options or ''} follows its formula and keeps the LoD",
         layer=partial(getattr(layers, name), **options),
         inputs={"x": ragged(x, [1, 2])},
         outputs={"out": ragged(formula(x), [1, 2], "float32")},
+        zero_grad=zero_grad,
     )
 
 
@@ -43,6 +44,7 @@ def at_kinks(name, x, out, slopes, **options):
         layer=partial(getattr(layers, name), **options),
         inputs={"x": tensor(x, "float32")},
         outputs={"out": tensor(out, "float32")},
+        zero_grad=() if any(slopes) else True,
         grads={"x": tensor(slopes, "float32")},
     )
 
@@ -53,12 +55,12 @@ CASES = [
     follows("asin", np.arcsin, UNIT),
     follows("atan", np.arctan),
     follows("brelu", lambda x: x.clip(-1, 2), t_min=-1.0, t_max=2.0),
-    follows("ceil", np.ceil),
+    follows("ceil", np.ceil, zero_grad=True),
     follows("cos", np.cos),
     follows("elu", lambda x: elu(x, 0.5), alpha=0.5),
     follows("erf", erf),
     follows("exp", np.exp),
-    follows("floor", np.floor),
+    follows("floor", np.floor, zero_grad=True),
     follows("gelu", lambda x: x / 2 * (1 + erf(x / math.sqrt(2)))),
     follows("gelu", gelu_by_tanh, approximate=True),
     follows("hard_shrink", lambda x: x * (abs(x) > 2), threshold=2.0),
@@ -72,12 +74,12 @@ CASES = [
     follows("reciprocal", lambda x: 1 / x, UNIT),
     follows("relu", lambda x: x.clip(0)),
     follows("relu6", lambda x: x.clip(0, 2), threshold=2.0),
-    follows("round", np.round),
+    follows("round", np.round, zero_grad=True),
     follows("rsqrt", lambda x: x**-0.5, UNIT),
     follows("selu", lambda x: 1.050701 * elu(x, 1.673263)),
     follows("selu", lambda x: 2 * elu(x, 3), scale=2.0, alpha=3.0),
     follows("sigmoid", sigmoid),
-    follows("sign", np.sign),
+    follows("sign", np.sign, zero_grad=True),
     follows("sin", np.sin),
     follows("soft_relu", lambda x: softplus(x.clip(-2, 2)), threshold=2.0),
     follows("softplus", softplus),

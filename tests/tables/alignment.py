@@ -95,5 +95,6 @@ CASES = [
         layer=lambda x, label: layers.edit_distance(layers.ctc_greedy_decoder(x, 0), label, False),
         inputs={"x": ragged(scores_for([0, 0, 0]), [1, 1, 1]), "label": SAID},
         outputs={"distance": [[3.0], [2.0], [1.0]], "count": [3]},
+        no_grad=True,
     ),
 ]

@@ -46,9 +46,9 @@ CASES = [
     Case(
         "adds a bias and applies relu",
         op="fc",
-        inputs={"Input": X, "W": W, "Bias": W[0]},
+        inputs={"Input": X, "W": W, "Bias": -W[0]},
         attrs={"activation_type": "relu"},
-        outputs={"Out": np.maximum(X @ W + W[0], 0)},
+        outputs={"Out": np.maximum(X @ W - W[0], 0)},
     ),
     Case(
         "gives zeros, and no gradient, for the padding id",
@@ -92,5 +92,11 @@ CASES = [
             "old": [[0.0, 0.0], [-0.281956, 0.131511]],
             "new": [[[0.0, 0.0]], [[0.04973, 0.153278]]],
         },
+    ),
+    Case(
+        "cast passes a gradient between floats",
+        layer=lambda x: layers.cast(x, "float64"),
+        inputs={"x": X},
+        outputs={"out": X.astype("float64")},
     ),
 ]

@@ -167,6 +167,7 @@ CASES = [
             "beam lengths": [[1, 2, 4], [4, 4, 4]],
             "lengths": [[1, 2, 4], [4, 4, 4]],
         },
+        no_grad=True,
     ),
     Case(
         "beam search in test mode, time first",
@@ -183,6 +184,7 @@ CASES = [
             "beam lengths": [[1, 2, 4], [4, 4, 4]],
             "lengths": [[1, 2, 4], [4, 4, 4]],
         },
+        no_grad=True,
     ),
     Case(
         "tiling for beams repeats each row",

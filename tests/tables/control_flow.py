@@ -106,7 +106,7 @@ def by_row(x, mask):
 def routed(x, mask):
     outputs = [L.create_tensor("float32") for _ in range(2)]
     for each in outputs:
-        L.assign(x * 0.0, each)
+        L.assign(x * 3.0, each)
     flow.select_output(x, outputs, mask)
     return [*outputs, flow.select_input(outputs, mask)]
 
@@ -233,6 +233,7 @@ CASES = [
         layer=ranked_then_shrunk,
         inputs={"x": FLAT, "memory": column(1, 2, 3, 4)},
         outputs={"ranked": column(3, 1, 4, 2), "shrunk": column(3, 1)},
+        no_grad=["x"],
     ),
     Case(
         "sequences are ranked and shrink whole",
@@ -242,6 +243,7 @@ CASES = [
             "ranked": ragged(column(3, 4, 1, 5, 2), [2, 1, 1, 1]),
             "shrunk": ragged(column(3, 4, 1), [2, 1]),
         },
+        no_grad=["x"],
     ),
     Case(
         "a mask splits and merges whole sequences",
@@ -319,7 +321,7 @@ CASES = [
         "select_output writes one output and leaves the other",
         layer=routed,
         inputs={"x": A, "mask": np.array([1], "int32")},
-        outputs={"first": A * 0, "second": A, "selected": A},
+        outputs={"first": A * 3, "second": A, "selected": A},
     ),
     Case(
         "StaticRNN with a given and a constant memory",
@@ -365,6 +367,7 @@ CASES = [
             "scores": ragged(column(0.6, 0.5), [[2, 2], [1, 1, 0, 0]]),
             "parents": np.array([0, 1], "int32"),
         },
+        no_grad=True,
     ),
     Case(
         "beam_search accumulates probabilities, and breaks ties by prefix and column",
@@ -379,6 +382,7 @@ CASES = [
             "scores": ragged(column(*np.log([0.5, 0.5, 1, 1])), [[2, 2], [0, 2, 2, 0]]),
             "parents": np.array([1, 1, 2, 2], "int32"),
         },
+        no_grad=True,
     ),
     Case(
         "beam_search_decode puts the best first, and keeps one end mark",
@@ -393,6 +397,7 @@ CASES = [
             "ids": ragged([1, 3, 6, 7, 1, 0, 1, 4, 0, 1, 5, 0], [[2, 2], [4, 2, 3, 3]]),
             "scores": ragged([0.0, 2, 5, 8, 0, 1, 0, 3, 7, 0, 4, 6], [[2, 2], [4, 2, 3, 3]]),
         },
+        no_grad=True,
     ),
     Case(
         "gather_tree follows each beam's parents",

@@ -16,7 +16,13 @@ def as_weight(initializer, *shape):
 CASES = [
     row("ones fills", lambda: layers.ones([1, 2], "int32"), int32([1, 1])),
     row("zeros fills", lambda: layers.zeros([2], "float64"), np.zeros(2)),
-    row("zeros_like keeps the LoD", lambda x: layers.zeros_like(x), ragged(0 * X, [1, 2]), x=ROWS),
+    row(
+        "zeros_like keeps the LoD",
+        lambda x: layers.zeros_like(x),
+        ragged(0 * X, [1, 2]),
+        x=ROWS,
+        no_grad=True,
+    ),
     row("ones_like keeps the dtype", lambda x: layers.ones_like(x), [1, 1], x=[5, 6]),
     row(
         "fill_constant_batch_size_like counts sequences",
@@ -29,6 +35,7 @@ CASES = [
         lambda x: layers.fill_constant_batch_size_like(x, [1, -1], "float32", 0.5, 1, 1),
         [[0.5] * 4],
         x=ROWS,
+        no_grad=True,
     ),
     row("range counts down", lambda: layers.range(5, -2, -3, "int64"), [5, 2, -1]),
     row(
@@ -71,12 +78,14 @@ CASES = [
         lambda x: layers.uniform_random_batch_size_like(x, [-1, 1], seed=999),
         [[-0.955089], [0.894833], [0.502505]],
         x=ROWS,
+        no_grad=True,
     ),
     row(
         "seeded gaussian_random_batch_size_like",
         lambda x: layers.gaussian_random_batch_size_like(x, [1, -1], 1, 1, seed=999),
         [[0.836976, 0.957329, 5.3e-05, 0.315042]],
         x=X,
+        no_grad=True,
     ),
     row(
         "seeded TruncatedNormal",
@@ -116,11 +125,12 @@ CASES = [
         X,
         x=X,
     ),
-    row(
+    Case(
         "dropout can drop everything",
-        lambda x: layers.dropout(x, 1.0, dropout_implementation="upscale_in_train"),
-        0 * X,
-        x=X,
+        layer=lambda x: layers.dropout(x, 1.0, dropout_implementation="upscale_in_train"),
+        inputs={"x": X},
+        outputs={"out": 0 * X},
+        zero_grad=True,
     ),
     Case(
         "draws from a seed",
@@ -142,6 +152,7 @@ CASES = [
         inputs={"x": sample(5, 3, 4)},
         outputs={"out": sample(5, 2, 3)},
         random=True,
+        no_grad=True,
     ),
     Case(
         "gives rows, their places and a seed",

@@ -76,6 +76,7 @@ CASES = [
             ),
             inputs={"x": sample(1, 1, 1, 1), "image": sample(1, 1, 10, 10)},
             outputs={"boxes": around_the_centre(*sizes), "variances": [[[UNITS] * 4]]},
+            no_grad=True,
         )
         for first, sizes in [
             (False, [(4, 4), (8, 2), (2, 8), (6, 6)]),
@@ -87,6 +88,7 @@ CASES = [
         layer=lambda x, image: layers.prior_box(x, image, 4, clip=True, steps=[3, 2], offset=0)[0],
         inputs={"x": sample(1, 1, 1, 2), "image": sample(1, 1, 5, 10)},
         outputs={"boxes": [[[[0.0, 0.0, 0.2, 0.4]], [[0.1, 0.0, 0.5, 0.4]]]]},
+        no_grad=True,
     ),
     *(
         Case(
@@ -94,6 +96,7 @@ CASES = [
             layer=lambda x, y, normalized=normalized: layers.iou_similarity(x, y, normalized),
             inputs={"x": ragged(CROWD[0][:1], [1]), "y": CROWD[0]},
             outputs={"out": ragged([[1.0, overlap, 0.0]], [1])},
+            no_grad=True,
         )
         for normalized, overlap in [(True, 12 / 16), (False, 20 / 25)]
     ),
@@ -102,12 +105,14 @@ CASES = [
         layer=lambda priors, units, boxes: layers.box_coder(priors, units, boxes),
         inputs={"priors": PRIORS, "units": [UNITS] * 4, "boxes": ragged(TRUTH, [2, 1])},
         outputs={"codes": ragged(encoded(UNITS), [2, 1])},
+        no_grad=True,
     ),
     Case(
         "box_coder decodes",
         layer=lambda priors, codes: layers.box_coder(priors, UNITS, codes, "decode_center_size"),
         inputs={"priors": PRIORS, "codes": encoded(UNITS)},
         outputs={"boxes": [[box] * 4 for box in TRUTH]},
+        no_grad=True,
     ),
     Case(
         "box_coder decodes pixels, with the priors along axis 0",
@@ -115,6 +120,7 @@ CASES = [
         inputs={"PriorBox": CROWD[0], "TargetBox": [[[1.0, 0.0, 0.0, 0.0]]] * 3},
         attrs={"code_type": "decode_center_size", "box_normalized": False, "axis": 1},
         outputs={"OutputBox": [[[5.0, 0, 9, 4]], [[5, 0, 9, 3]], [[7, 5, 8, 6]]]},
+        no_grad=True,
     ),
     Case(
         "bipartite_match gives a beaten row its next column, and a tie to the first",
@@ -124,6 +130,7 @@ CASES = [
             "rows": tensor([[1, 0, -1, -1], [-1, 0, -1, -1]], "int32"),
             "strengths": [[0.95, 0.8, 0, 0], [0, 0.4, 0, 0]],
         },
+        no_grad=True,
     ),
     Case(
         "bipartite_match per prediction",
@@ -133,6 +140,7 @@ CASES = [
             "rows": tensor([[1, 0, 0, -1], [-1, 0, 0, -1]], "int32"),
             "strengths": [[0.95, 0.8, 0.6, 0], [0, 0.4, 0.4, 0]],
         },
+        no_grad=True,
     ),
     Case(
         "target_assign weighs matches and negatives",
@@ -163,6 +171,7 @@ CASES = [
         outputs={
             "found": ragged([[1, 0.8, 0, 0, 4, 4], [2, 0.6, 0, 0, 4, 3], [2, 0.5, 5, 5, 6, 6]], [3])
         },
+        no_grad=True,
     ),
     Case(
         "an image may have no detection",
@@ -173,6 +182,7 @@ CASES = [
             "Out": ragged([[1, 0.8, 0, 0, 4, 4], [2, 0.6, 0, 0, 4, 3]], [0, 2]),
             "Index": ragged([[3], [4]], [0, 2], "int32"),
         },
+        no_grad=True,
     ),
     Case(
         "multiclass_nms with a box for each class lists them in their order",
@@ -182,6 +192,7 @@ CASES = [
             "scores": ragged([[0.9, 0.2], [0.9, 0.3], [0.9, 0.4]], [3]),
         },
         outputs={"found": ragged([[1, 0.3, 0, 0, 4, 3], [1, 0.4, 5, 5, 6, 6]], [2])},
+        no_grad=True,
     ),
     Case(
         "detection_output",
@@ -195,6 +206,7 @@ CASES = [
             "units": [UNITS] * 4,
         },
         outputs={"found": ragged([[1, 0.8, *TRUTH[0]]], [1]), "at": ragged([[1]], [1], "int32")},
+        no_grad=True,
     ),
     *(
         Case(
@@ -204,6 +216,7 @@ CASES = [
             ),
             inputs={"found": FOUND, "labels": LABELS},
             outputs={"score": [score]},
+            no_grad=True,
         )
         for options, score in [
             ({}, 5 / 12),
@@ -216,6 +229,7 @@ CASES = [
         layer=lambda x, regions: layers.roi_pool(x, regions, 1, 2, 0.5),
         inputs={"x": PLANE, "regions": ragged([[0.0, 0, 5, 1], [6, 2, 12, 4]], [2])},
         outputs={"out": [[[[5.0, 7]]], [[[11, 0]]]]},
+        no_grad=["regions"],
     ),
     Case(
         "roi_pool takes offsets as a tensor, and the first of a tie takes the gradient",
@@ -223,6 +237,7 @@ CASES = [
         inputs={"x": [[[[9.0, 9]]], [[[2, 2]]]], "regions": [[0.0, 0, 1, 0]], "offsets": [0, 0, 1]},
         outputs={"out": [[[[2.0]]]]},
         grads={"x": [[[[0.0, 0]]], [[[1, 0]]]]},
+        no_grad=["regions"],
     ),
     Case(
         "multi_box_head",
@@ -242,6 +257,7 @@ CASES = [
                 [0.2, 0.2, 0.8, 0.8],
             ],
         },
+        no_grad=["image"],
     ),
     Case(
         "ssd_loss",
@@ -254,6 +270,7 @@ CASES = [
             "priors": PRIORS,
         },
         outputs={"loss": [[2.416694], [2.519159]]},
+        no_grad=["truth", "priors"],
     ),
     Case(
         "yolo_box clips, and blanks what it doubts",
@@ -263,12 +280,14 @@ CASES = [
             "size": tensor([[20, 40]], "int32"),
         },
         outputs={"boxes": [[[10.0, 0, 30, 19], [0, 0, 0, 0]]], "scores": [[[0.25], [0]]]},
+        no_grad=True,
     ),
     Case(
         "yolov3_loss",
         layer=yolo_loss,
         inputs={"x": sample(2, 14, 2, 2), "boxes": OBJECTS, "kinds": KINDS},
         outputs={"loss": [15.94859, 5.27297]},
+        no_grad=["boxes"],
     ),
     Case(
         "yolov3_loss weighs boxes, and a score of 0 makes background",
@@ -280,6 +299,7 @@ CASES = [
             "scores": [[0.5, 0.0], [1.0, 1.0]],
         },
         outputs={"loss": [8.082894, 5.27297]},
+        no_grad=["boxes", "scores"],
     ),
     Case(
         "yolov3_loss trains a prediction on the last of its boxes",
@@ -291,5 +311,6 @@ CASES = [
                 [-0.552236, 0.629967, -1.52, 1.52, -0.433573, -0.526267, 0.283607]
             ).reshape(1, 7, 1, 1)
         },
+        no_grad=["boxes"],
     ),
 ]

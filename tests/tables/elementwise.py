@@ -99,6 +99,7 @@ CASES = [
         op="elementwise_mod",
         inputs={"X": [-7.5, 7.5], "Y": [2.0, -2.0]},
         outputs={"Out": [0.5, -0.5]},
+        no_grad=True,
     ),
     Case(
         "keeps int32",

@@ -24,6 +24,7 @@ CASES = [
         ],
         inputs={"label": [[0.0, 1.0]], "prior": [[0.2, 0.8]]},
         outputs={"even": [[0.05, 0.95]], "by prior": [[0.1, 0.9]]},
+        no_grad=True,
     ),
     Case(
         "scales the gradient",
@@ -56,5 +57,6 @@ CASES = [
         inputs={"X": [-127.0, 63.5], "Scale": [3.0]},
         attrs={"max_range": 127.0},
         outputs={"Out": [-3.0, 1.5]},
+        no_grad=True,
     ),
 ]

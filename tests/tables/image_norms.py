@@ -57,7 +57,7 @@ CASES = [
         layer=with_statistics,
         inputs={"x": X},
         outputs={"y": BATCH, "m": X.mean((0, 2, 3)) / 4, "v": 0.75 + X.var((0, 2, 3)) / 4},
-        grads={"x": np.zeros_like(X)},
+        detached=["m", "v"],
     ),
     row("with channels last", layers.batch_norm, last(X), last(BATCH), data_layout="NHWC"),
     row("with an activation", layers.batch_norm, X, np.tanh(BATCH), act="tanh"),
@@ -67,7 +67,13 @@ CASES = [
         ragged(ROWS, [2, 3]),
         ragged(affine(standardise(ROWS, 0), "batch_norm"), [2, 3]),
     ),
-    row("passes a single row through", layers.batch_norm, ROWS[:1], ROWS[:1]),
+    Case(
+        "batch_norm passes a single row through",
+        layer=lambda x: layers.batch_norm(x),
+        inputs={"x": ROWS[:1]},
+        outputs={"y": ROWS[:1]},
+        zero_grad=["batch_norm_0.w_0", "batch_norm_0.b_0"],
+    ),
     row(
         "with global statistics", layers.batch_norm, X, FROZEN, use_global_stats=True, epsilon=1e-3
     ),
@@ -100,6 +106,7 @@ CASES = [
         inputs={"weight": ROWS},
         outputs={"out": SPECTRAL.T},
         grads={"weight": SLOPE.T},
+        no_grad=["spectral_norm_0.w_0", "spectral_norm_0.w_1"],
     ),
     Case(
         "affine_channel",

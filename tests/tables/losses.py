@@ -75,6 +75,7 @@ CASES = [
         ],
         inputs={"x": X, "label": Q},
         outputs=dict.fromkeys(["apart", "together"], -(Q * np.log(P)).sum(1, keepdims=True)),
+        no_grad=["label"],
     ),
     Case(
         "the gradient is softmax - label even if the labels do not sum to one",
@@ -82,6 +83,7 @@ CASES = [
         inputs={"logits": X, "label": 2 * Q},
         outputs={"out": -(2 * Q * np.log(P)).sum(1, keepdims=True)},
         grads={"logits": P - 2 * Q},
+        no_grad=["label"],
     ),
     Case(
         "softmax_with_cross_entropy gives an ignored row no loss and no gradient",
@@ -115,18 +117,21 @@ CASES = [
         layer=layers.sigmoid_cross_entropy_with_logits,
         inputs={"x": ragged(X, [3]), "label": Q},
         outputs={"out": ragged(softplus(X) - X * Q, [3])},
+        no_grad=["label"],
     ),
     Case(
         "sigmoid_cross_entropy_with_logits normalises by the labels that count",
         layer=partial(layers.sigmoid_cross_entropy_with_logits, ignore_index=-1, normalize=True),
         inputs={"x": LEAD, "label": SIGNS},
         outputs={"out": softplus(-LEAD) * WITHOUT_ROW_1 / 2},
+        no_grad=["label"],
     ),
     Case(
         "log_loss adds epsilon inside both logarithms",
         layer=partial(layers.log_loss, epsilon=0.1),
         inputs={"input": [[0.0], [0.3]], "label": [[1.0], [0.0]]},
         outputs={"out": -np.log(np.float32([[0.1], [0.8]]))},
+        no_grad=["label"],
     ),
     Case(
         "smooth_l1 sums each row",
@@ -139,6 +144,7 @@ CASES = [
         layer=partial(layers.smooth_l1, sigma=2.0),
         inputs={"x": X, "y": Y, "inside_weight": P, "outside_weight": Q},
         outputs={"out": (4 * huber((X - Y) * P, 0.25) * Q).sum(1, keepdims=True)},
+        no_grad=["inside_weight", "outside_weight"],
     ),
     Case(
         "huber_loss turns linear at delta",
@@ -156,6 +162,7 @@ CASES = [
             "none": DIVERGENCE,
             **{f"over {n}": DIVERGENCE.sum().reshape(1) / n for n in (1, 12, 3)},
         },
+        no_grad=["target"],
     ),
     Case(
         "skips targets that are not positive",
@@ -164,6 +171,7 @@ CASES = [
         attrs={"reduction": "none"},
         outputs={"Loss": [0.0, 0.0, 1.0]},
         grads={"X": [0.0, 0.0, -1.0]},
+        no_grad=["Target"],
     ),
     Case(
         "dice_loss is one minus the mean overlap",
@@ -182,11 +190,13 @@ CASES = [
         layer=layers.rank_loss,
         inputs={"label": P[:, :1], "left": X[:, :1], "right": Y[:, :1]},
         outputs={"out": softplus(LEAD) - P[:, :1] * LEAD},
+        no_grad=["label"],
     ),
     Case(
         "margin_rank_loss is zero past the margin",
         layer=partial(layers.margin_rank_loss, margin=0.5),
         inputs={"label": SIGNS, "left": [[2.0], [2.0], [1.25]], "right": [[1.0], [1.0], [1.0]]},
         outputs={"out": [[0.0], [1.5], [0.25]]},
+        no_grad=["label"],
     ),
 ]

@@ -25,6 +25,7 @@ def contrasts(name, sampler, chances, **tables):
         inputs={**inputs, "SampleWeight": row_weights, **tables},
         attrs={**attrs, "sampler": sampler},
         outputs={"Cost": tensor(-logs.sum(1, keepdims=True) * row_weights, "float32")},
+        no_grad=["SampleWeight", *(slot for slot in tables if slot.endswith("Probs"))],
     )
 
 
@@ -82,6 +83,7 @@ CASES = [
             "chances": [[0.2, 0.5, 0.1], [0.1, 0.5, 0.1]],
         },
         outputs={"dropped": [[0.495575], [1.658208]], "kept": [[0.495575], [1.832564]]},
+        no_grad=["chances"],
     ),
     Case(
         "sampled_softmax_with_cross_entropy draws its own samples",

@@ -25,6 +25,7 @@ CASES = [
         layer=lambda q, k, v: nets.scaled_dot_product_attention(q, k, v, num_heads=2),
         inputs={"q": QUERIES, "k": KEYS, "v": VALUES},
         outputs={"out": [[[-0.270249, -0.203274], [-0.281324, -0.21077]]]},
+        zero_grad=["fc_1.b_0"],
     ),
     Case(
         "sequence_conv_pool",
@@ -50,5 +51,6 @@ CASES = [
         ),
         inputs={"x": IMAGES},
         outputs={"out": [[[[0.311995]]], [[[-0.098657]]]]},
+        zero_grad=["conv2d_0.b_0"],
     ),
 ]

@@ -63,4 +63,14 @@ CASES = [
         inputs={"X": X, "Y": Y[:, :3]},
         outputs={"Out": sum(np.roll(X, 1 - tap, 1) * Y[:, [tap]] for tap in range(3))},
     ),
+    Case(
+        "takes a length below 1e-4 as 1e-4, so a row of zeros gives 0",
+        op="cos_sim",
+        inputs={"X": [[0.0, 0.0], [5e-5, 0.0]], "Y": [[1.0, 2.0], [1.0, 2.0]]},
+        outputs={"Out": [[0.0], [0.223607]]},
+        grads={
+            "X": [[4472.136, 8944.272], [3354.102, 8944.272]],
+            "Y": [[0.0, 0.0], [0.178885, -0.089443]],
+        },
+    ),
 ]

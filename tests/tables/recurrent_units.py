@@ -14,6 +14,7 @@ CASES = [
             "reset": [[0.110046, -0.276046]],
             "gates": [[0.570978, 0.701804, 0.635934, 0.398241, 0.168578, -0.568958]],
         },
+        detached=["reset", "gates"],
     ),
     Case(
         "gru_unit in origin_mode, without a bias",
@@ -47,6 +48,7 @@ CASES = [
                 [[-0.535725, 0.202002], [-0.220804, 0.081068], [-0.356098, -0.095175]], [1, 2]
             ),
         },
+        detached=["cell"],
     ),
     Case(
         "dynamic_lstmp runs backwards from given states, with clips",
@@ -68,6 +70,8 @@ CASES = [
             "projection": ragged([[0.03], [0.03]], [1, 1]),
             "cell": ragged([[0.170857, -0.204293], [0.053897, -0.3]], [1, 1]),
         },
+        detached=["cell"],
+        zero_grad=True,
     ),
     Case(
         "applies the cell's activation to the projection",
@@ -80,5 +84,18 @@ CASES = [
         },
         attrs={"cell_activation": "sigmoid", "proj_activation": "relu", "is_reverse": True},
         outputs={"Projection": ragged([[0.453364], [0.454742], [0.472984]], [1, 2])},
+    ),
+    Case(
+        "starts from given states",
+        op="lstmp",
+        inputs={
+            "Input": STEPS,
+            "Weight": sample(1, 8),
+            "ProjWeight": sample(2, 1),
+            "Bias": sample(1, 14),
+            "H0": HIDDEN[:, :1],
+            "C0": CELL,
+        },
+        outputs={"Projection": ragged([[0.179857], [0.13625], [0.081791]], [1, 2])},
     ),
 ]

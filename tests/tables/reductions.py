@@ -105,6 +105,7 @@ CASES = [
         layer=lambda x: layers.topk(layers.assign(x), 2),
         inputs={"x": [[2.0, 0.0, 1.0, 5.0]]},
         outputs={"values": [[5.0, 2.0]], "places": [[3, 0]]},
+        no_grad=True,
     ),
     Case(
         "argmax and argmin take the first of two ties, along axis 0 by default",

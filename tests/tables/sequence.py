@@ -262,5 +262,6 @@ CASES = [
         layer=lambda x, size: layers.im2sequence(x, input_image_size=size, out_stride=2),
         inputs={"x": X.reshape(2, 1, 2, 3), "size": [[1.5, 3.5], [3.5, 1.5]]},
         outputs={"out": ragged(X.reshape(12, 1)[[0, 1, 6, 9]], [2, 2])},
+        no_grad=["size"],
     ),
 ]

@@ -11,8 +11,8 @@ def int32(*values):
     return tensor(values, "int32")
 
 
-def row(behaviour, layer, out, **inputs):
-    return Case(behaviour, layer=layer, inputs=inputs, outputs={"out": out})
+def row(behaviour, layer, out, no_grad=(), **inputs):
+    return Case(behaviour, layer=layer, inputs=inputs, outputs={"out": out}, no_grad=no_grad)
 
 
 CASES = [
@@ -148,6 +148,14 @@ CASES = [
         like=np.zeros((3, 4), "int64"),
     ),
     row(
+        "expand_as adds the gradients of its copies",
+        lambda x, like: layers.expand_as(x, like),
+        np.tile(X, [2, 1]),
+        x=X,
+        like=np.zeros((6, 4), "float32"),
+        no_grad=["like"],
+    ),
+    row(
         "slice clamps its bounds and keeps the LoD",
         lambda x: layers.slice(x, [1], [-3], [99]),
         ragged(X[:, 1:], [1, 2]),
@@ -180,6 +188,7 @@ CASES = [
         op="crop",
         inputs={"X": X, "Y": np.zeros((2, 2), "float32"), "Offsets": int32(1, 2)},
         outputs={"Out": X[1:, 2:]},
+        no_grad=["Y"],
     ),
     row(
         "pad adds a border",

@@ -15,7 +15,7 @@ def step(op, behaviour, state, move, new_state, rate=True, **attrs):
     """A row in which the parameter falls by `move`."""
     inputs = {"Param": PARAM, "Grad": GRAD, **state, **({"LearningRate": [RATE]} if rate else {})}
     outputs = {f"{slot}Out": value for slot, value in {"Param": PARAM - move, **new_state}.items()}
-    return Case(behaviour, op=op, inputs=inputs, attrs=attrs, outputs=outputs)
+    return Case(behaviour, op=op, inputs=inputs, attrs=attrs, outputs=outputs, no_grad=True)
 
 
 def ints(*values):
@@ -154,24 +154,28 @@ CASES = [
             "out_old_num_accumulates": [5],
             "out_num_updates": [16384],
         },
+        no_grad=True,
     ),
     Case(
         "accuracy counts a label among the top k",
         layer=lambda x, y: layers.accuracy(x, y, k=2),
         inputs={"x": SCORES, "y": [[2], [1], [2]]},
         outputs={"out": [2 / 3]},
+        no_grad=True,
     ),
     Case(
         "gives both counts",
         op="accuracy",
         inputs={"Out": [[0.5], [0.5]], "Indices": [[1], [0]], "Label": [[1], [1]]},
         outputs={"Accuracy": [0.5], "Correct": ints(1), "Total": ints(2)},
+        no_grad=True,
     ),
     Case(
         "auc counts a tie as half and skips negative labels",
         layer=lambda x, y: layers.auc(x, y)[:2],
         inputs={"x": [[0.9], [0.4], [0.4], [0.1], [1.0]], "y": [[1], [1], [0], [0], [-1]]},
         outputs={"all": np.array([0.875]), "batch": np.array([0.875])},
+        no_grad=True,
     ),
     Case(
         "chunk_eval ends a chunk with its sequence",
@@ -210,6 +214,7 @@ CASES = [
             "AccumMetrics": np.array([0.75, 0.75, 0.75, 2 / 3, 2 / 3, 2 / 3]),
             "AccumStatesInfo": [[3.0, 3, 3, 0], [3, 0, 3, 3]],
         },
+        no_grad=True,
     ),
     Case(
         "pairs stay within a query, and a tie is also negative",
@@ -221,5 +226,6 @@ CASES = [
             "Weight": [[1.0], [2.0], [3.0], [4.0], [5.0]],
         },
         outputs={"PositivePair": [5.0], "NegativePair": [7.0], "NeutralPair": [4.0]},
+        no_grad=True,
     ),
 ]

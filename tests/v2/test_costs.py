@@ -86,7 +86,7 @@ def test_rank_cost():
         return np.log1p(np.exp(lead)) - np.c_[BITS] * lead
 
     cost = layer.rank_cost(scores(1), dense("right", 1), dense("y", 1))
-    check(cost, [X, WEIGHT, np.c_[BITS]], formula)
+    check(cost, [X, WEIGHT, np.c_[BITS]], formula, no_grad=["y"])
 
 
 def test_coeff_scales_the_gradient_and_not_the_reported_cost():

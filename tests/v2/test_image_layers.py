@@ -5,7 +5,16 @@ from numpy.lib.stride_tricks import sliding_window_view
 import paddle.v2 as paddle
 from cases import sample
 from paddle.v2 import activation, layer, networks, pooling
-from v2_checks import LINEAR, check, close, dense, random_parameters, softmax, train
+from v2_checks import (
+    LINEAR,
+    check,
+    check_input_gradients,
+    close,
+    dense,
+    random_parameters,
+    softmax,
+    train,
+)
 
 IMAGES = sample(2, 4, 5, 6)
 ROWS = IMAGES.reshape(2, -1)
@@ -174,6 +183,8 @@ def test_multibox_loss_mines_the_hardest_background():
     shifted = [1, *(QUARTERS[0] + [0.025, 0, 0.025, 0]), 0]
     expected = 0.5**2 / 2 - np.log(chances[1, 0]) - np.log(chances[0, 2])
     close(paddle.infer(cost, paddle.parameters.create(cost), [(*FED, [shifted])]), [[expected]])
+    samples, parameters = [(*FED, [shifted])], paddle.parameters.create(cost)
+    check_input_gradients(cost, parameters, samples, no_grad=["truth", "image"])
 
 
 def test_detection_map_counts_a_missed_object():

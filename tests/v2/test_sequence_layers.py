@@ -45,7 +45,8 @@ TWO, SEVEN, NESTED = [[1, 5, 3], [4, 2]], [[1, 2, 3, 4, 5, 6, 7]], [[[1, 2], [3]
 )
 def test_worked_examples(pool, items, options, expected):
     output = POOLS[pool][0](dense("x", 1, 2 if items is NESTED else 1), **options)
-    check(output, [items], lambda: np.reshape(expected, (-1, 1)))
+    no_grad = ["x"] if pool == "index" else []
+    check(output, [items], lambda: np.reshape(expected, (-1, 1)), no_grad=no_grad)
 
 
 def test_the_bias_follows_the_pooling_even_of_an_empty_sequence():
@@ -95,9 +96,9 @@ def test_expand():
     rows, per_sample, nested = sample(2, 2), dense("x", 2), dense("nested", 1, 2)
     like = dense("like", 1, 1)
     output = layer.expand(per_sample, like, bias_attr=True)
-    check(output, [rows, TWO], lambda c: rows[[0, 0, 0, 1, 1]] + c)
+    check(output, [rows, TWO], lambda c: rows[[0, 0, 0, 1, 1]] + c, no_grad=["like"])
     each = layer.last_seq(layer.expand(per_sample, nested), agg_level=TO_SEQUENCE)
-    check(each, [rows, NESTED], lambda: rows[[0, 0, 1]])
+    check(each, [rows, NESTED], lambda: rows[[0, 0, 1]], no_grad=["nested"])
     lasts = layer.last_seq(nested, agg_level=TO_SEQUENCE)
     spread = layer.expand(lasts, nested, expand_level=layer.ExpandLevel.FROM_SEQUENCE)
     check(spread, [NESTED], lambda: [[2], [2], [3], [5], [5]])
@@ -114,12 +115,19 @@ def test_seq_concat_and_seq_reshape():
 def test_choosing_by_score():
     x, scores = dense("x", 1, 2), dense("scores", 1, 1)
     best = layer.kmax_seq_score(scores, beam_size=2)
-    check(best, [[[0.1, 0.9], [0.3]]], lambda: [[1, 0], [0, -1]])
+    check(best, [[[0.1, 0.9], [0.3]]], lambda: [[1, 0], [0, -1]], no_grad=["scores"])
     chosen = layer.sub_nested_seq(x, best)
-    check(chosen, [NESTED, [[0.1, 0.9], [0.3]]], lambda: [[3], [1], [2], [4], [5]])
+    check(
+        chosen, [NESTED, [[0.1, 0.9], [0.3]]], lambda: [[3], [1], [2], [4], [5]], no_grad=["scores"]
+    )
     starts = dense("starts", 2)
     tails = layer.seq_slice(scores, starts, None)
-    check(layer.pooling(tails, pooling.Sum()), [TWO, [[2, 1], [0, -1]]], lambda: [[3], [8], [6]])
+    check(
+        layer.pooling(tails, pooling.Sum()),
+        [TWO, [[2, 1], [0, -1]]],
+        lambda: [[3], [8], [6]],
+        no_grad=["starts"],
+    )
 
 
 def windows(x, before, after):
