@@ -237,6 +237,7 @@ def test_the_views_of_a_dict_stand_for_lists(tmp_path):
     io.save_inference_model(tmp_path, named.keys(), named.values(), start())
     program, feeds, fetches = io.load_inference_model(tmp_path, None)
     assert feeds == ["x"]
+    assert len(program._prune_with_input(named, fetches).global_block().ops) == 2
     assert start().run(program, {"x": np.float32([4])}, iter(fetches))[0] == 8
 
 

@@ -136,7 +136,7 @@ _FIXED = {
 # A tensor of rank 0 has the shape [1] here. These would pass that axis on to a larger result.
 _RANK_SENSITIVE = {
     *("gather", "gather_nd", "lookup_table_v2", "one_hot_v2", "scatter", "sequence_mask", "shape"),
-    *("stack", "unsqueeze", "unsqueeze2", "where_index"),
+    *("stack", "tensor_array_to_tensor", "unsqueeze", "unsqueeze2", "where_index"),
 }
 
 

@@ -182,7 +182,7 @@ def as_list(items: Any) -> list[Any]:
     """An argument that may be None, one thing, or a collection of them."""
     if items is None:
         return []
-    many = list | tuple | Set | ValuesView | Iterator | deque
+    many = list | tuple | dict | Set | ValuesView | Iterator | deque
     return list(items) if isinstance(items, many) else [items]
 
 
