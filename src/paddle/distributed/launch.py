@@ -13,6 +13,7 @@ from paddle.distributed.environment import worker_variables
 from paddle.distributed.processes import add_shared_arguments, count, free_ports, run_job
 
 DEFAULT_PORT = 6070
+DEFAULT_CLOUD_PORT = 6170
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -31,7 +32,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--use_paddlecloud",
         action="store_true",
-        help="take the machines from PADDLE_TRAINERS, and this one from POD_IP",
+        help="take the machines and their ports from PaddleCloud's environment variables",
     )
     size = parser.add_mutually_exclusive_group()
     size.add_argument("--selected_gpus", help="a worker for each of these GPUs: by default all")
@@ -61,21 +62,55 @@ def _items(text: str) -> list[str]:
     return text.replace(",", " ").split()
 
 
+def _from_options(options: argparse.Namespace, workers: int) -> tuple[list[str], int]:
+    """The endpoints of all workers, and this machine's number."""
+    machines = _items(options.cluster_node_ips)
+    if options.node_ip not in machines:
+        raise ValueError(f"--node_ip {options.node_ip} is not one of {','.join(machines)}")
+    if options.started_port or options.use_paddlecloud or len(machines) > 1:
+        endpoints = _consecutive(machines, options.started_port or DEFAULT_PORT, workers)
+    else:
+        endpoints = [f"{options.node_ip}:{port}" for port in free_ports(workers)]
+    return endpoints, machines.index(options.node_ip)
+
+
+def _from_cloud(options: argparse.Namespace, workers: int) -> tuple[list[str], int]:
+    """The same from PaddleCloud's variables, which grant each machine some ports."""
+    given = os.environ
+    for name in ("PADDLE_TRAINERS", "PADDLE_TRAINER_ID", "TRAINER_PORTS_NUM"):
+        if name not in given:
+            raise ValueError(f"--use_paddlecloud needs the environment variable {name}")
+    machines, granted = _items(given["PADDLE_TRAINERS"]), int(given["TRAINER_PORTS_NUM"])
+    machine = int(given["PADDLE_TRAINER_ID"])
+    if not 0 <= machine < len(machines):
+        raise ValueError(f"PADDLE_TRAINER_ID is {machine}, but there are {len(machines)} machines")
+    if listed := _items(given.get("DISTRIBUTED_TRAINER_ENDPOINTS", "")):
+        if len(listed) != len(machines) * granted or granted < workers:
+            raise ValueError(
+                "DISTRIBUTED_TRAINER_ENDPOINTS must list TRAINER_PORTS_NUM endpoints "
+                f"for each machine, and at least {workers}"
+            )
+        return [each for index, each in enumerate(listed) if index % granted < workers], machine
+    port = options.started_port or DEFAULT_CLOUD_PORT
+    if len(machines) > 1 and granted >= workers:
+        port = int(given.get("PADDLE_PORT") or port)
+    return _consecutive(machines, port, workers), machine
+
+
+def _consecutive(machines: list[str], port: int, workers: int) -> list[str]:
+    return [f"{machine}:{port + index}" for machine in machines for index in range(workers)]
+
+
 def launch() -> int:
     parser = _parser()
     options = parser.parse_args()
-    cloud = os.environ if options.use_paddlecloud else {}
-    machines = _items(cloud.get("PADDLE_TRAINERS", options.cluster_node_ips))
-    own = cloud.get("POD_IP", options.node_ip)
-    if own not in machines:
-        parser.error(f"--node_ip {own} is not one of the machines, {','.join(machines)}")
     gpus = _gpus(options, parser)
-    if options.started_port or len(machines) > 1:
-        ports = [(options.started_port or DEFAULT_PORT) + index for index in range(len(gpus))]
-    else:
-        ports = free_ports(len(gpus))
-    endpoints = [f"{machine}:{port}" for machine in machines for port in ports]
-    first_rank = machines.index(own) * len(gpus)
+    on_cloud = options.use_paddlecloud and os.environ.get("PADDLE_TRAINERS_NUM", "1") != "1"
+    try:
+        endpoints, machine = (_from_cloud if on_cloud else _from_options)(options, len(gpus))
+    except ValueError as error:
+        parser.error(str(error))
+    first_rank = machine * len(gpus)
     roles = {
         f"workerlog.{index}": worker_variables(first_rank + index, endpoints, gpu)
         for index, gpu in enumerate(gpus)

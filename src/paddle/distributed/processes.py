@@ -1,6 +1,7 @@
 """Runs this machine's processes of a job, and ends them all if one fails."""
 
 import argparse
+import math
 import os
 import signal
 import socket
@@ -72,8 +73,12 @@ def _attempt(command: Sequence[str], roles: Roles, log_dir: str | None) -> int:
             environment = {**os.environ, **variables}
             running[name] = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
             stack.callback(_stop, running[name])
-        while running:
+        deadline = math.inf
+        while running and time.monotonic() < deadline:
             time.sleep(0.1)
+            if all(roles[name].get("TRAINING_ROLE") == "PSERVER" for name in running):
+                # Servers do not return by themselves if the workers never joined them.
+                deadline = min(deadline, time.monotonic() + _SECONDS_TO_STOP)
             for name, process in list(running.items()):
                 if status := process.poll():
                     who = name.replace("log.", " ")

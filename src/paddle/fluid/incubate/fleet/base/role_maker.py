@@ -93,11 +93,13 @@ class RoleMakerBase:
         output[:] = _REDUCTIONS[mode](self._gathered(input), axis=0)
 
     def _gathered(self, numbers: Any) -> np.ndarray:
-        own = torch.from_numpy(np.array(numbers, order="C"))
+        own = np.array(numbers, order="C")
         if not (worker := self._worker()):
-            return own[None].numpy()
+            return own[None]
+        # As bytes, since the backends lack several types, such as the unsigned ones.
         with worker.together() as team:
-            return team.gather(own).numpy()
+            rows = team.gather(torch.from_numpy(own.reshape(-1).view(np.uint8))).numpy()
+        return rows.view(own.dtype).reshape(len(rows), *own.shape)
 
     def _worker(self) -> Worker | None:
         """None for a server, and for a worker that is alone."""
