@@ -24,6 +24,7 @@ class Block:
         self.ir = program.ir.blocks[idx]
         self.vars: dict[str, Variable] = {}
         self.ops: list[Operator] = []
+        self._positions: dict[Operator, int] = {}
         self._sync_with_cpp()
 
     def _sync_with_cpp(self) -> None:
@@ -84,10 +85,22 @@ class Block:
         earlier = outermost.vars.get(kwargs.get("name", ""))
         kwargs["stop_gradient"] = False
         parameter = Parameter(outermost, *args, **kwargs)
-        written = earlier and any(earlier.name in op.output_names for op in outermost.ir.ops)
-        if kwargs.get("initializer") and not written:
-            kwargs["initializer"](parameter, self)
+        if initializer := kwargs.get("initializer"):
+            if earlier is not None:
+                parameter.op = earlier.op or outermost._writer_of(earlier.name)
+            if parameter.op is None:
+                initializer(parameter, self)
         return parameter
+
+    def _index_of(self, op: Operator) -> int:
+        position = self._positions.get(op, 0)
+        if self.ops[position : position + 1] != [op]:
+            position = self.ops.index(op)
+            self._positions = {each: index for index, each in enumerate(self.ops)}
+        return position
+
+    def _writer_of(self, name: str) -> Operator | None:
+        return next((op for op in self.ops if name in op.ir.output_names), None)
 
     def _clone_variable(self, var: Variable, force_persistable: bool = True) -> Variable:
         """Declare here a variable of another program."""
@@ -159,6 +172,9 @@ class Block:
         return op
 
     def _remove_op(self, index: int) -> None:
+        for name in self.ir.ops[index].output_names:
+            if (var := self._find_var_recursive(name)) and var.op is self.ops[index]:
+                var.op = None
         del self.ops[index], self.ir.ops[index]
         self.program.ir.touch()
 

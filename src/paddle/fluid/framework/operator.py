@@ -43,7 +43,7 @@ class Operator:
 
     @property
     def idx(self) -> int:
-        return self.block.ops.index(self)
+        return self.block._index_of(self)
 
     @property
     def desc(self) -> core.OpDesc:

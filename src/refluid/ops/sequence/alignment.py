@@ -16,9 +16,12 @@ from refluid.ops.registry import operator
 from refluid.ops.rules import product
 from refluid.ops.sequence.rows import (
     filtered,
+    length_buckets,
     padded,
     require_one_column,
     require_same_count,
+    selected,
+    take,
     unpadded,
     without_placeholder,
 )
@@ -83,14 +86,21 @@ def warpctc(
         raise EnforceNotMet(f"Label holds the blank, {blank}: give the blank a class of its own")
     if not steps.total:
         return scores.sum().expand(steps.count, 1)
-    log_probs = padded(scores.log_softmax(1), steps, steps.longest, scores.new_zeros(1))
-    lengths = torch.as_tensor(steps.lengths), torch.as_tensor(label.sequences.lengths)
-    loss = F.ctc_loss(
-        log_probs.transpose(0, 1), label.rows.long(), *lengths, blank, "none", zero_infinity=True
-    )
+    log_probs = Ragged(scores.log_softmax(1), logits.lod)
+    buckets = length_buckets(steps, label.sequences)
+    losses = [_ctc_loss(selected(log_probs, b), selected(label, b), blank) for b in buckets]
+    loss = take(torch.cat(losses), np.concatenate(buckets).argsort())
     if norm_by_times:
-        loss = loss.detach() + (loss - loss.detach()) / lengths[0].to(loss).clamp(min=1)
+        counts = torch.as_tensor(steps.lengths).to(loss).clamp(min=1)
+        loss = loss.detach() + (loss - loss.detach()) / counts
     return loss.unsqueeze(1)
+
+
+def _ctc_loss(log_probs: Ragged, label: Ragged, blank: int) -> Tensor:
+    rows, steps = log_probs.rows, log_probs.sequences
+    table = padded(rows, steps, max(steps.longest, 1), rows.new_zeros(1)).transpose(0, 1)
+    lengths = torch.as_tensor(steps.lengths), torch.as_tensor(label.sequences.lengths)
+    return F.ctc_loss(table, label.rows.long(), *lengths, blank, "none", zero_infinity=True)
 
 
 def _aligned(x: VarSpec, lengths: VarSpec | None) -> tuple[VarSpec, VarSpec | None]:
@@ -146,7 +156,9 @@ def edit_distance(
     references = _tokens(references, reference_lengths, "Refs")
     level, device = references.sequences, references.rows.device
     require_same_count("sequences in Hyps", hypotheses.sequences.count, "in Refs", level.count)
-    distances = _levenshtein(hypotheses, references)
+    distances = np.zeros(level.count)
+    for bucket in length_buckets(hypotheses.sequences, level):
+        distances[bucket] = _levenshtein(selected(hypotheses, bucket), selected(references, bucket))
     if normalized:
         if not level.lengths.all():
             raise EnforceNotMet(

@@ -1,5 +1,7 @@
 """Row numbers that follow from a LoD, and the checks that the sequence operators share."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from torch import Tensor
 
@@ -8,6 +10,8 @@ from refluid.ir import Level, LoD
 from refluid.ir.lod import Indices
 from refluid.kernels import to_device, to_host
 from refluid.ops.values import Ragged
+
+_MOST_CELLS_PER_ROW = 4
 
 
 def take(rows: Tensor, numbers: Indices) -> Tensor:
@@ -71,3 +75,31 @@ def without_placeholder(x: Ragged) -> Ragged:
     if x.lod and not x.lod.innermost.total and x.rows.shape == (1, 1):
         return Ragged(x.rows[:0], x.lod)
     return x
+
+
+def length_buckets(first: Level, second: Level) -> list[Indices]:
+    """Groups of sequence numbers, in each of which both levels pad to their longest cheaply."""
+    everything = np.arange(first.count)
+    return [
+        bucket
+        for group in _buckets(everything, first.lengths)
+        for bucket in _buckets(group, second.lengths)
+    ]
+
+
+def _buckets(numbers: Indices, lengths: Indices) -> Iterator[Indices]:
+    numbers = numbers[np.argsort(-lengths[numbers], kind="stable")]
+    while len(numbers):
+        sizes = lengths[numbers]
+        cells = sizes[0] * np.arange(1, len(sizes) + 1)
+        count = np.count_nonzero(cells <= _MOST_CELLS_PER_ROW * sizes.cumsum())
+        yield np.sort(numbers[:count])
+        numbers = numbers[count:]
+
+
+def selected(x: Ragged, numbers: Indices) -> Ragged:
+    """The sequences with these rising numbers."""
+    if len(numbers) == x.sequences.count:
+        return x
+    level = Level.from_lengths(x.sequences.lengths[numbers])
+    return Ragged(take(x.rows, runs(x.sequences.offsets[numbers], level)), LoD([level]))
