@@ -256,3 +256,12 @@ def test_a_wrong_conversion_fails_the_check(monkeypatch):
     x = fluid.data("x", [None, 2])
     with pytest.raises(EnforceNotMet, match="disagrees with refluid on the output 'tanh_0"):
         to_onnx(model_of([x], [layers.tanh(x)]))
+
+
+def test_a_crop_by_padding_and_an_axis_within_one_rank():
+    x, y = fluid.data("x", [1, 1, 3, 4]), fluid.data("y", [4, 1, 1, 1])
+    out = layers.elementwise_add(layers.pad2d(x, [2, -2, -1, 1], "reflect"), y, axis=3)
+    image, bias = RANDOM.random((1, 1, 3, 4), "float32"), RANDOM.random((4, 1, 1, 1), "float32")
+    (found,) = run(to_onnx(model_of([x, y], [out])), {"x": image, "y": bias})
+    padded = np.pad(image, [(0, 0), (0, 0), (2, 0), (0, 1)], "reflect")
+    np.testing.assert_allclose(found, padded[:, :, :-2, 1:] + bias.ravel(), rtol=1e-6)

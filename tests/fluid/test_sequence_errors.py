@@ -9,6 +9,7 @@ from refluid.compiler.plan import Options, optimised_graph
 from refluid.errors import EnforceNotMet, Unsupported
 
 WORDS, IDS = ragged(sample(3, 2), [2, 1]), ragged([[0], [1], [1]], [2, 1])
+TOKENS = ragged(IDS.array, [2, 1], "int32")
 
 
 def build(layer, *values):
@@ -44,8 +45,9 @@ def distance(*arguments):
         (lambda x: layers.lod_reset(x, target_lod=[2, 1]), [WORDS], "must start at 0"),
         (lambda x: layers.lod_reset(x, target_lod=[0, 2]), [WORDS], "there are 3 rows"),
         (lambda x: layers.lod_append(x, [0, 3]), [WORDS], "the level inside it has 1"),
-        (layers.warpctc, [WORDS, ragged([[1], [2]], [1, 1])], "label 2 is outside"),
-        (layers.warpctc, [WORDS, IDS], "Label holds the blank"),
+        (layers.warpctc, [WORDS, ragged([[1], [2]], [1, 1], "int32")], "label 2 is outside"),
+        (layers.warpctc, [WORDS, TOKENS], "Label holds the blank"),
+        (layers.sequence_softmax, [WORDS], "one value in each row"),
         (distance, [IDS, ragged([[1]], [1, 0])], "reference 1 is empty"),
         (lambda x, h: layers.gru_unit(x, h, 6)[0], [sample(3, 6), sample(1, 2)], "HiddenPrev"),
     ],
@@ -59,13 +61,12 @@ def test_a_run_names_what_does_not_fit(layer, values, message):
 @pytest.mark.parametrize(
     ("layer", "values", "kind", "message"),
     [
-        (layers.sequence_softmax, [WORDS], EnforceNotMet, "one value in each row"),
-        (layers.sequence_last_step, [IDS], TypeError, "floating-point"),
+        (layers.sequence_last_step, [IDS], TypeError, "float32 or float64, not int64"),
         (lambda x: layers.sequence_enumerate(x, 2), [WORDS], TypeError, "int32 or int64"),
         (layers.sequence_concat, [WORDS], TypeError, "a list"),
         (layers.lod_reset, [WORDS], ValueError, "y or target_lod"),
         (lambda x: layers.sequence_conv(x, 1, 3, 2), [WORDS], Unsupported, "contextStride=2"),
-        (lambda x, y: layers.warpctc(x, y, 2), [WORDS, IDS], EnforceNotMet, "blank=2"),
+        (lambda x, y: layers.warpctc(x, y, 2), [WORDS, TOKENS], EnforceNotMet, "blank=2"),
         (lambda x, n: distance(x, x, True, [0], n, n), [[[1]], [1]], Unsupported, "ignored_tokens"),
         (lambda x: layers.gru_unit(x, x, 6), [WORDS], EnforceNotMet, "Input must have shape"),
         (layers.lstm_unit, [WORDS, WORDS, sample(3, 3)], ValueError, "but the cell is"),

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from paddle.fluid.batch_queue import Batch, BatchQueue
 from paddle.fluid.data_feeder import as_batch
 from paddle.reader.prefetch import Prefetcher
 from paddle.reader.types import Reader
@@ -13,13 +14,12 @@ from refluid.errors import EnforceNotMet, FeedError
 from refluid.ir import VarSpec
 from refluid.runtime import LoDTensor
 
-Batch = list[LoDTensor]
-
 
 class BatchSource:
     """Runs `reader`, whose items have an array or a LoDTensor for each of `width` variables.
 
-    With `automatic`, the first `take` of a pass starts it.
+    With `automatic`, the first `take` of a pass starts it. Without a reader, a script may
+    `push` batches, which is what 1.8.5's `reader.queue` offers.
     """
 
     def __init__(
@@ -34,11 +34,15 @@ class BatchSource:
         self._capacity = capacity
         self._automatic = automatic
         self._pass: Prefetcher[Batch] | None = None
+        self._pushed = BatchQueue(capacity)
+        # Whether a script holds the queue, so that a run should wait for what it pushes.
+        self.exposed = False
 
     @property
     def running(self) -> bool:
-        """Whether `take` can be called."""
-        return self._automatic or self._pass is not None
+        """Whether a pass is under way."""
+        pushing = len(self._pushed) > 0 or self._pushed.closed
+        return self._automatic or self._pass is not None or pushing
 
     def start(self) -> None:
         """Begin a pass from the first batch."""
@@ -49,6 +53,8 @@ class BatchSource:
 
     def reset(self) -> None:
         """End the pass, and wait for its thread so that two passes never overlap."""
+        self._pushed.close()
+        self._pushed = BatchQueue(self._capacity)
         ended, self._pass = self._pass, None
         if ended is not None:
             ended.close()
@@ -58,13 +64,35 @@ class BatchSource:
         """The next batches, or fewer at the end of the pass. Raises what the reader raised."""
         if self._pass is None and self._automatic:
             self.start()
-        if self._pass is None:
+        if not (self.running or (self.exposed and self.reader is None)):
             raise EnforceNotMet("the program's reader is not running: call its start() first")
-        return list(islice(self._pass, count))
+        return list(islice(self._pass or self._pushed, count))
+
+    def push(self, batch: Iterable[Any]) -> bool:
+        """Wait for room and add a batch. False if the queue is closed."""
+        if self._pass is not None:
+            raise EnforceNotMet("a generator is filling this queue: reset() the reader first")
+        return self._pushed.push(as_tensors(batch, self._width))
+
+    def close(self) -> None:
+        """End the pass after the batches that are ready."""
+        if self._pass is not None:
+            ready = self.take(self.size())
+            self.reset()
+            self._pushed = BatchQueue(self._capacity, ready)
+        self._pushed.close()
+
+    def kill(self) -> None:
+        """Make the next run fail, as when the producer has."""
+        self.close()
+        self._pushed.close(kill=True)
+
+    def is_closed(self) -> bool:
+        return self._pushed.closed
 
     def size(self) -> int:
         """How many batches are ready."""
-        return 0 if self._pass is None else min(self._pass.ready, self._capacity)
+        return len(self._pushed) if self._pass is None else min(self._pass.ready, self._capacity)
 
     def capacity(self) -> int:
         return self._capacity

@@ -1,5 +1,6 @@
 """A program with the places that it runs on."""
 
+import copy
 from typing import Any, Self
 
 from paddle.fluid.framework import Program, as_list
@@ -77,8 +78,21 @@ class CompiledProgram:
             if any(device.type != place.device.type for device in devices):
                 raise AssertionError(f"an executor on {place} cannot run on {self._places}")
             self._refuse_options(len(devices))
-            self._bound = lender if lender and lender.devices == devices else Places(scope, devices)
+            reduces = self._build_strategy.reduce_strategy == BuildStrategy.ReduceStrategy.Reduce
+            if lender and lender.devices == devices:
+                self._bound = lender
+            else:
+                self._bound = Places(scope, devices, reduces and place.device.type == "cpu")
         return self._bound
+
+    def _earlier_steps(self) -> list[Self]:
+        """What one run of the bound program executes before the step whose fetches it returns."""
+        options, asynchronous = self._exec_strategy, self._build_strategy.async_mode
+        if not options or (options.use_experimental_executor and not asynchronous):
+            return []
+        step = copy.copy(self)
+        step._exec_strategy = None
+        return [step] * (options.num_iteration_per_run - 1)
 
     def _default_places(self, place: AnyPlace) -> list[Any]:
         if not self._is_data_parallel:

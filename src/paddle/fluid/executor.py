@@ -96,6 +96,8 @@ class Executor:
         places: Places | None
         if isinstance(program, CompiledProgram):
             places = program._bind(scope, self.place)
+            for step in program._earlier_steps():
+                self.run(step, feed, prune_to, scope=scope, return_numpy=False, use_prune=use_prune)
             ir, scope, device = program._description(), places.scope, places.devices[0]
             program, average = program._program, program._averages
         elif isinstance(program, Program):

@@ -151,7 +151,7 @@ def _centred(var: Variable, block: Block, variance: float, uniform: bool, seed: 
 
 
 class NumpyArrayInitializer(Initializer):
-    """The values of an array, converted to the variable's dtype."""
+    """An array, converted to the variable's dtype. It keeps its shape, whatever was declared."""
 
     def __init__(self, value: np.ndarray) -> None:
         if not isinstance(value, np.ndarray):
@@ -159,9 +159,6 @@ class NumpyArrayInitializer(Initializer):
         self._value = value
 
     def __call__(self, var: Variable, block: Block) -> Operator:
-        if var.shape and -1 not in var.shape and math.prod(var.shape) != self._value.size:
-            shapes = f"{list(var.shape)}, but its array has {list(self._value.shape)}"
-            raise ValueError(f"{var.name!r} has shape {shapes}")
         attrs = array_attributes(self._value.astype(var.dtype.numpy, copy=False))
         return block._prepend_op(type="assign_value", outputs={"Out": var}, attrs=attrs)
 

@@ -5,10 +5,12 @@ from typing import Any
 
 from paddle.fluid.framework import Variable
 from paddle.fluid.layer_helper import LayerHelper
+from paddle.fluid.layers.arguments import checked
 from paddle.fluid.layers.dense import look_up
 from paddle.fluid.layers.gathering import encode_ids
 
 
+@checked(name=(bytes, str), shape=(list, tuple))
 def data(
     name: str, shape: Sequence[int | None], dtype: Any = "float32", lod_level: int = 0
 ) -> Variable:
@@ -24,6 +26,7 @@ def data(
     )
 
 
+@checked(input=("int64",))
 def embedding(
     input: Variable,
     size: Sequence[int],

@@ -6,6 +6,7 @@ from typing import Any
 from paddle.fluid import layers, unique_name
 from paddle.fluid.framework import Variable
 from paddle.fluid.layer_helper import LayerHelper
+from paddle.fluid.layers.arguments import FLOATS, WIDE_FLOATS, checked
 from refluid.ir import VarType
 
 __all__ = [
@@ -88,6 +89,7 @@ def img_conv_group(
     return layers.pool2d(maps, pool_size, pool_type, pool_stride, use_cudnn=use_cudnn)
 
 
+@checked(input=WIDE_FLOATS)
 def sequence_conv_pool(
     input: Variable,
     num_filters: int,
@@ -104,12 +106,14 @@ def sequence_conv_pool(
     return layers.sequence_pool(features, pool_type)
 
 
+@checked(input=FLOATS)
 def glu(input: Variable, dim: int = -1) -> Variable:
     """A gated linear unit: the first half of axis `dim`, times the sigmoid of the second."""
     values, gates = layers.split(input, 2, dim)
     return layers.elementwise_mul(values, layers.sigmoid(gates))
 
 
+@checked(queries=WIDE_FLOATS, keys=WIDE_FLOATS, values=WIDE_FLOATS)
 def scaled_dot_product_attention(
     queries: Variable,
     keys: Variable,

@@ -2,6 +2,8 @@
 
 from typing import Any, ClassVar
 
+import numpy as np
+
 from paddle.fluid.initializer import Initializer
 from paddle.fluid.regularizer import WeightDecayRegularizer
 
@@ -20,6 +22,10 @@ class ParamAttr:
     ) -> None:
         if not isinstance(name, str | None):
             raise TypeError(f"a parameter's name is a string, not {type(name).__name__}")
+        if isinstance(learning_rate, str | list | tuple | None):
+            raise TypeError(f"a parameter's learning_rate is a number, not {learning_rate!r}")
+        if not isinstance(trainable, int | np.integer | np.bool_):
+            raise TypeError(f"trainable is a bool, not {trainable!r}")
         if name == "":
             raise ValueError("a parameter's name cannot be empty")
         self.name = name

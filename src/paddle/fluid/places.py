@@ -16,7 +16,7 @@ class _Place:
     device: torch.device
 
     def _equals(self, other: object) -> bool:
-        return type(other) is type(self) and repr(other) == repr(self)
+        return isinstance(other, _Place) and repr(other) == repr(self)
 
     __eq__ = _equals
 
@@ -66,9 +66,13 @@ class Place(_Place):
 
     def set_place(self, place: _Place) -> None:
         self.device = place.device
+        self._pinned = place._equals(CUDAPinnedPlace())
 
     def is_cpu_place(self) -> bool:
-        return self.device.type == "cpu"
+        return self.device.type == "cpu" and not self._pinned
+
+    def is_cuda_pinned_place(self) -> bool:
+        return self._pinned
 
     def is_gpu_place(self) -> bool:
         return self.device.type == GPU_TYPE
@@ -79,6 +83,8 @@ class Place(_Place):
         return self.device.index
 
     def __repr__(self) -> str:
+        if self._pinned:
+            return "CUDAPinnedPlace"
         return f"CUDAPlace({self.device.index})" if self.is_gpu_place() else "CPUPlace"
 
 

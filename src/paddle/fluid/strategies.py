@@ -16,7 +16,10 @@ class _Options:
 
 
 class BuildStrategy(_Options):
-    """`gradient_scale_strategy` says how the places' gradients are combined."""
+    """`gradient_scale_strategy` says how the places' gradients are combined.
+
+    Under the `reduce_strategy` Reduce, CPU places share their running statistics and counters.
+    """
 
     class ReduceStrategy(IntEnum):
         AllReduce = 0
@@ -28,6 +31,7 @@ class BuildStrategy(_Options):
         Customized = 2  # Weighted by the loss's gradient, which the script feeds.
 
     gradient_scale_strategy = GradientScaleStrategy.CoeffNumDevice
+    reduce_strategy = ReduceStrategy.AllReduce
 
     # These are refused where they would change results.
     async_mode = False
@@ -51,7 +55,6 @@ class BuildStrategy(_Options):
     mkldnn_enabled_op_types: Any = frozenset()
     nccl_comm_num = 1
     num_trainers = 1  # Only checked against what the program was transpiled for.
-    reduce_strategy = ReduceStrategy.AllReduce
     remove_unnecessary_lock = True
     trainer_id = 0
     trainers_endpoints: Any = ()
@@ -62,7 +65,10 @@ class BuildStrategy(_Options):
 
 
 class ExecutionStrategy(_Options):
-    """None of these options has an effect."""
+    """Only `num_iteration_per_run` has an effect: one run takes that many steps.
+
+    As in 1.8.5, that needs `use_experimental_executor = False` or the build's `async_mode`.
+    """
 
     allow_op_delay = False
     num_iteration_per_drop_scope = 100

@@ -5,6 +5,7 @@ import multiprocessing
 import pickle
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import zip_longest
 from multiprocessing.connection import Connection, wait
 from multiprocessing.util import Finalize
 from typing import Any
@@ -26,9 +27,13 @@ def multiprocess_reader(
 
     With `use_pipe` the readers take turns, and tuples arrive as lists. Without it samples come
     as they are ready, and up to `queue_size` of them wait for the consumer.
+    On a system that cannot fork, the readers take turns in this process.
     """
     if not isinstance(readers, list | tuple) or not readers:
         raise ValueError("multiprocess_reader needs a list of one or more readers")
+
+    if "fork" not in multiprocessing.get_all_start_methods():
+        return lambda: _in_turns(readers, tuples_as_lists=use_pipe)
 
     def merged() -> Iterator[Any]:
         workers: list[_Worker] = []
@@ -48,6 +53,13 @@ def multiprocess_reader(
             kill_workers()
 
     return merged
+
+
+def _in_turns(readers: Sequence[Reader], tuples_as_lists: bool) -> Iterator[Any]:
+    for samples in zip_longest(*(reader() for reader in readers), fillvalue=_Finished):
+        for sample in samples:
+            if sample is not _Finished:
+                yield _as_lists(sample) if tuples_as_lists else sample
 
 
 class _Worker:

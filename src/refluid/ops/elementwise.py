@@ -10,11 +10,11 @@ from refluid.ir import VarSpec, VarType
 from refluid.kernels import SparseRows
 from refluid.ops.dtypes import booleans
 from refluid.ops.registry import operator
-from refluid.ops.rules import sizes_fit
+from refluid.ops.rules import shapes_fit, sizes_fit
 
 
 def _placed(shape: Sequence[int], rank: int, axis: int) -> tuple[int, ...]:
-    """The shorter operand's shape, padded with ones so that it starts at `axis`."""
+    """An operand's shape, padded with ones so that it starts at `axis`."""
     start = rank - len(shape) if axis == -1 else axis
     padded = (1,) * start + tuple(shape)
     if start < 0 or any(size != 1 for size in padded[rank:]):
@@ -26,9 +26,13 @@ def aligned(x: Tensor, y: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     """The operands, shaped so that torch broadcasts them as Fluid does."""
     if x.dtype != y.dtype:
         raise EnforceNotMet(f"X is {x.dtype} but Y is {y.dtype}")
-    if axis == -1 or x.ndim == y.ndim:
+    if axis == -1 or (x.ndim == y.ndim and (axis == 0 or x.shape == y.shape)):
         return x, y
-    if x.ndim > y.ndim:
+    if x.ndim == y.ndim:
+        sizes = y.shape[: max((i + 1 for i, size in enumerate(y.shape) if size != 1), default=0)]
+        if sizes != x.shape[axis : axis + len(sizes)]:
+            raise EnforceNotMet(f"shape {list(y.shape)} is not in {list(x.shape)} at axis {axis}")
+    if x.ndim >= y.ndim:
         return x, y.reshape(_placed(y.shape, x.ndim, axis))
     return x.reshape(_placed(x.shape, y.ndim, axis)), y
 
@@ -36,8 +40,11 @@ def aligned(x: Tensor, y: Tensor, axis: int) -> tuple[Tensor, Tensor]:
 def broadcast(x: VarSpec, y: VarSpec, *, axis: int) -> VarSpec:
     if not (x.rank and y.rank):
         return x
-    left = _placed(x.shape, y.rank, axis) if x.rank < y.rank else x.shape
-    right = _placed(y.shape, x.rank, axis) if y.rank < x.rank else y.shape
+    left, right = x.shape, y.shape
+    if x.rank < y.rank:
+        left = _placed(left, y.rank, axis)
+    elif y.rank < x.rank or not (shapes_fit(left, right) or -1 in right[y.rank - axis :]):
+        right = _placed(right, x.rank, axis)
     pairs = list(zip(left, right))
     fit = all(1 in pair or sizes_fit(*pair) for pair in pairs)
     require(fit, f"shapes {list(x.shape)} and {list(y.shape)} do not broadcast at axis {axis}")
@@ -53,7 +60,10 @@ _arithmetic = operator("X, Y -> Out", infer=broadcast, lod_from="X")
 
 @_arithmetic
 def elementwise_add(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
-    """Add. The shorter operand lines up with the longer one at `axis`, or else at its end."""
+    """Add. The shorter operand lines up with the longer one at `axis`, or else at its end.
+
+    Between different shapes of one rank, it is `y`, without its trailing ones, that moves.
+    """
     return torch.add(*aligned(x, y, axis))
 
 

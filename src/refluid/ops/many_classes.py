@@ -23,6 +23,8 @@ _HIT_PENALTY = 1e20
 
 def _scores(x: Tensor, weight: Tensor, bias: Tensor | None, ids: Tensor, sparse: bool) -> Tensor:
     """For each row of `x`, the score of each of its ids."""
+    if bias is not None and bias.numel() != len(weight):
+        raise EnforceNotMet(f"Bias must hold {len(weight)} values")
     rows = torch.embedding(weight, ids, sparse=sparse and weight.is_leaf)
     scores = torch.bmm(rows, x.unsqueeze(2)).squeeze(2)
     return scores if bias is None else scores + bias.reshape(-1)[ids]
@@ -163,6 +165,7 @@ def hierarchical_sigmoid(
 
     A path ends at its first negative node. As in Fluid, each step after that adds log(2).
     """
+    require(len(label) == len(x), "Label must have a row for each of the input's")
     if nodes is None:
         nodes, branches = _complete_tree_paths(label, num_classes)
     if branches is None:

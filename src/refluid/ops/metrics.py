@@ -61,6 +61,7 @@ def auc(
 
     Scores are the last column, and negative labels are skipped.
     """
+    require(predict.ndim == 2 and predict.shape[1] <= 2, "Predict must have one or two columns")
     scores, label = predict[:, -1], label.flatten()
     require(len(label) == len(scores), "Label must have one value for each score")
     require(((scores >= 0) & (scores <= 1)).all(), "Predict must hold probabilities from 0 to 1")

@@ -16,7 +16,7 @@ from refluid.ops.values import Ragged
 
 def _margins(paddings: Shape, axes: int) -> list[tuple[int, int]]:
     """What goes before and after each axis."""
-    if len(paddings) != 2 * axes or min(paddings) < 0:
+    if len(paddings) != 2 * axes:
         raise EnforceNotMet(f"paddings must be {2 * axes} sizes, not {list(paddings)}")
     return list(zip(paddings[::2], paddings[1::2]))
 
@@ -27,6 +27,7 @@ def _last_axis_first(paddings: Shape, axes: int) -> list[int]:
 
 def _padded(x: VarSpec, *, paddings: Shape) -> VarSpec:
     margins = _margins(paddings, x.rank)
+    require(min(paddings) >= 0, f"paddings cannot be negative: {list(paddings)}")
     return declared_rows(x, [total([size, *pair]) for size, pair in zip(x.shape, margins)])
 
 
@@ -41,9 +42,9 @@ def _framed(
 ) -> VarSpec:
     require(x.rank == 4, "X must have 4 axes")
     shape = list(x.shape)
-    margins = [(-1, -1)] * 2 if paddings_tensor else _margins(paddings, 2)
+    margins = [(0, 0)] * 2 if paddings_tensor else _margins(paddings, 2)
     for axis, pair in enumerate(margins, data_format.index("H")):
-        shape[axis] = total([shape[axis], *pair])
+        shape[axis] = -1 if paddings_tensor or shape[axis] < 0 else max(shape[axis] + sum(pair), -1)
     return x.with_shape(*shape)
 
 
@@ -57,12 +58,15 @@ def pad2d(
     mode: Literal["constant", "reflect", "edge"] = "constant",
     data_format: Literal["NCHW", "NHWC"] = "NCHW",
 ) -> Tensor:
-    """Pad images at the top, bottom, left and right."""
+    """Pad images at the top, bottom, left and right. A negative padding crops."""
     require(x.ndim == 4, "X must have 4 axes")
     margins = _last_axis_first(integers(paddings, paddings_tensor, None), 2)
     images = x if data_format == "NCHW" else x.permute(0, 3, 1, 2)
+    borders, crops = [max(size, 0) for size in margins], [min(size, 0) for size in margins]
     if mode == "constant":
-        images = F.pad(images, margins, value=pad_value)
+        images = F.pad(images, borders, value=pad_value)
     else:
-        images = F.pad(images, margins, "replicate" if mode == "edge" else mode)
+        images = F.pad(images, borders, "replicate" if mode == "edge" else mode)
+    if any(crops):
+        images = F.pad(images, crops)
     return images if data_format == "NCHW" else images.permute(0, 2, 3, 1)

@@ -29,19 +29,23 @@ class Replica:
 
     It has its own copy of what it writes, such as running statistics, and on another device of
     what it reads too. A copy is renewed when anything but the same step changes the original.
+    With `shares_state` it writes to the originals, but for the counter of learning rate schedules.
     """
 
-    def __init__(self, main: Scope, device: torch.device, shares_memory: bool) -> None:
+    def __init__(
+        self, main: Scope, device: torch.device, shares_memory: bool, shares_state: bool
+    ) -> None:
         self.scope = main.new_scope()
         self._main = main
         self._device = device
         self._shares_memory = shares_memory
+        self._shares_state = shares_state
         self._stamps: dict[str, int] = {}
 
     def prepare(self, runner: Runner) -> None:
         plan = runner.plan
         read = [] if self._shares_memory else [*plan.state, *plan.prelude_state]
-        for name in {*self._stamps, *plan.updated, *plan.written, *read}:
+        for name in {*self._stamps, *self._private(runner), *read}:
             original = self._main.cell(name)
             if self._stamps.get(name) != original.stamp:
                 value, lod = original.held
@@ -53,17 +57,25 @@ class Replica:
 
     def keep_own(self, runner: Runner) -> None:
         """Note that the first place has just made the same writes as this one."""
-        for name in (*runner.plan.updated, *runner.plan.written):
+        for name in self._private(runner):
             self._stamps[name] = self._main.cell(name).stamp
+
+    def _private(self, runner: Runner) -> set[str]:
+        written = {*runner.plan.updated, *runner.plan.written}
+        return written & {"@LR_DECAY_COUNTER@"} if self._shares_state else written
 
 
 class Places:
     """Several devices, with their state. Programs that share variables share one of these."""
 
-    def __init__(self, scope: Scope, devices: Sequence[torch.device]) -> None:
+    def __init__(
+        self, scope: Scope, devices: Sequence[torch.device], shares_state: bool = False
+    ) -> None:
         self.scope = scope
         self.devices = list(devices)
-        self._replicas = [Replica(scope, each, each == devices[0]) for each in devices[1:]]
+        self._replicas = [
+            Replica(scope, each, each == devices[0], shares_state) for each in devices[1:]
+        ]
 
     def run(
         self,

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, DTypeLike
 
-from refluid.errors import EnforceNotMet
+from refluid.errors import EnforceNotMet, Unsupported
 from refluid.ir import NO_LOD, LoD, VarType
 from refluid.kernels import SparseRows
 from refluid.ops.values import VAR_TYPES, describe, moved
@@ -50,10 +50,11 @@ class LoDTensor:
         self.stamp = next(_stamps)
 
     def set(self, array: ArrayLike, place: object = None, zero_copy: bool = False) -> None:
-        """Copy an array in. The LoD stays."""
-        copy = np.array(array, order="C", ndmin=1)
-        VarType.of(copy.dtype)
-        self.hold(torch.from_numpy(copy), self.held[1])
+        """Copy an array in, or with `zero_copy` share a contiguous one. The LoD stays."""
+        values = np.asarray(array) if zero_copy else np.array(array, order="C")
+        values = np.require(values, requirements=["C", "A", "W"])
+        VarType.of(values.dtype)
+        self.hold(torch.from_numpy(np.atleast_1d(values)), self.held[1])
 
     def set_lod(self, lod: Iterable[Iterable[int]]) -> None:
         """Set the LoD as offsets."""
@@ -116,6 +117,17 @@ class LoDTensor:
 
     def __repr__(self) -> str:
         return f"LoDTensor(lod={self.lod()}, shape={self.shape()},\n{np.asarray(self)})"
+
+
+class ScopeTensor(LoDTensor):
+    """The tensor of a scope's variable, every change of which must be recorded."""
+
+    __slots__ = ()
+
+    def set(self, array: ArrayLike, place: object = None, zero_copy: bool = False) -> None:
+        if zero_copy:
+            raise Unsupported("zero_copy=True is for tensors that are fed, not a scope's variables")
+        super().set(array, place)
 
 
 class LoDTensorArray(list[LoDTensor]):

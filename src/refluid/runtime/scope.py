@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from refluid.runtime.lod_tensor import LoDTensor
+from refluid.runtime.lod_tensor import LoDTensor, ScopeTensor
 
 
 class ScopeVariable:
@@ -39,11 +39,13 @@ class Scope:
         """The cell that a run writes: the nearest of that name, or a new one in the root."""
         if name in self.cells:
             return self.cells[name]
-        return self._parent.cell(name) if self._parent else self.cells.setdefault(name, LoDTensor())
+        if self._parent:
+            return self._parent.cell(name)
+        return self.cells.setdefault(name, ScopeTensor())
 
     def var(self, name: str) -> ScopeVariable:
         """This scope's own variable, which is made if need be."""
-        return ScopeVariable(self.cells.setdefault(name, LoDTensor()))
+        return ScopeVariable(self.cells.setdefault(name, ScopeTensor()))
 
     def find_var(self, name: str) -> ScopeVariable | None:
         cell = self.find_cell(name)

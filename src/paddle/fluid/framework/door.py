@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import refluid
 from paddle.fluid import unique_name
 from paddle.fluid.core.op_description import set_attrs
+from paddle.fluid.framework.shape_hints import weakened
 from paddle.fluid.framework.variable import Variable, as_list
 from refluid.errors import EnforceNotMet
 from refluid.ir import OpDesc, VarSpec
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from paddle.fluid.framework.block import Block
 
 Slots = dict[str, list[Variable]]
+_MISFITS = (EnforceNotMet, IndexError, ValueError)
 _OUR_FOLDERS = tuple(
     str(folder / "_")[:-1] for folder in (Path(__file__).parents[2], Path(refluid.__file__).parent)
 )
@@ -51,7 +53,7 @@ def describe_op(
             specs = _infer(definition, read, written, definition.decode_attrs(_given(attrs)))
             if name_outputs:
                 _create_outputs(block, definition, specs, written, name_outputs)
-            _declare(specs, written)
+            _declare(specs, written, any(v.shape_is_hint for g in read.values() for v in g))
         set_attrs(op, _given(attrs))
     op.inputs = {slot: [var.name for var in group] for slot, group in read.items()}
     op.outputs = {slot: [var.name for var in group] for slot, group in written.items()}
@@ -85,19 +87,29 @@ def _variables(block: Block, slots: Mapping[str, Any]) -> Slots:
 
 def _infer(op: OpDef, read: Slots, written: Slots, attrs: Mapping[str, Any]) -> dict[str, Any]:
     """What each output will hold, as far as that is known."""
-    arguments: list[Any] = []
-    for slot in op.inputs:
-        specs = [var.spec for var in (written if slot.previous else read).get(slot.name, ())]
-        if len(specs) > 1 and not slot.many:
-            raise ValueError(f"{slot.name} takes one variable, not {len(specs)}")
-        arguments.append((specs if slot.many else specs[0]) if specs else None)
+    slots = [(s, (written if s.previous else read).get(s.name, [])) for s in op.inputs]
+    for slot, group in slots:
+        if len(group) > 1 and not slot.many:
+            raise ValueError(f"{slot.name} takes one variable, not {len(group)}")
     if op.infer is None:
         return {}
-    try:
+
+    def apply_rule(changed: Mapping[str, VarSpec]) -> dict[str, Any]:
+        arguments: list[Any] = []
+        for slot, group in slots:
+            specs = [changed.get(var.name, var.spec) for var in group]
+            arguments.append((specs if slot.many else specs[0]) if specs else None)
         return dict(zip((slot.name for slot in op.outputs), op.output_specs(arguments, attrs)))
-    except (EnforceNotMet, IndexError, ValueError) as error:
-        if any(not var.shape for slot in op.inputs for var in read.get(slot.name, ())):
+
+    try:
+        return apply_rule({})
+    except _MISFITS as error:
+        inputs = [var for slot in op.inputs for var in read.get(slot.name, ())]
+        if any(not var.shape for var in inputs):
             return {}  # An input has no declared shape, so the checks wait for the run.
+        for changed in weakened(op.type, {v.name: v.spec for v in inputs if v.shape_is_hint}):
+            with suppress(*_MISFITS):
+                return apply_rule(changed)
         if isinstance(error, EnforceNotMet):
             raise
         raise EnforceNotMet("an input has the wrong number of axes") from error
@@ -111,13 +123,13 @@ def _create_outputs(
             written[slot] = [block.create_var(name=unique_name.generate(prefix)) for _ in group]
 
 
-def _declare(specs: dict[str, Any], written: Slots) -> None:
+def _declare(specs: dict[str, Any], written: Slots, as_hints: bool) -> None:
     for slot, group in written.items():
         inferred = as_list(specs.get(slot))
         if inferred and len(inferred) != len(group):
             raise ValueError(f"{slot} takes {len(inferred)} variables, not {len(group)}")
         for var, spec in zip(group, inferred):
-            var.ir.spec = spec
+            var.ir.spec, var.shape_is_hint = spec, as_hints
 
 
 @contextmanager

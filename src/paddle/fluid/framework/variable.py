@@ -58,6 +58,8 @@ class Variable(Arithmetic):
         self.error_clip = error_clip
         self._stop_gradient = stop_gradient
         self.is_data = is_data
+        # Whether nothing checks its declared shape, or those of the variables that it comes from.
+        self.shape_is_hint = not (self.ir.need_check_feed or self.ir.persistable)
         self.belong_to_optimizer = belong_to_optimizer
         block.vars[name] = self
 

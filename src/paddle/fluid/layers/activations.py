@@ -8,6 +8,7 @@ import numpy as np
 from paddle.fluid.framework import Variable
 from paddle.fluid.initializer import Constant
 from paddle.fluid.layer_helper import LayerHelper, emit
+from paddle.fluid.layers.arguments import FLOATS, WIDE_FLOATS, WIDE_NUMBERS, check_dtype, checked
 from paddle.fluid.layers.variables import assign
 
 __all__ = [
@@ -72,7 +73,7 @@ ceil = _pointwise("ceil", "the nearest whole number that is not less")
 cos = _pointwise("cos", "its cosine")
 exp = _pointwise("exp", "e ** x")
 floor = _pointwise("floor", "the nearest whole number that is not greater")
-log = _pointwise("log", "its natural logarithm")
+log = checked(x=WIDE_FLOATS)(_pointwise("log", "its natural logarithm"))
 logsigmoid = _pointwise("logsigmoid", "log(sigmoid(x))")
 reciprocal = _pointwise("reciprocal", "1 / x")
 relu = _pointwise("relu", "max(x, 0)")
@@ -98,14 +99,17 @@ def erf(x: Variable) -> Variable:
     return emit("erf", X=x)
 
 
+@checked(x=WIDE_NUMBERS)
 def pow(x: Variable, factor: float | Variable = 1.0, name: str | None = None) -> Variable:
     """Raise each value to one power."""
     if isinstance(factor, Variable):
+        check_dtype("pow", "factor", factor, WIDE_FLOATS)
         factor.stop_gradient = True
         return emit("pow", name, X=x, FactorTensor=factor)
     return emit("pow", name, X=x, factor=factor)
 
 
+@checked(x=FLOATS)
 def brelu(
     x: Variable, t_min: float = 0.0, t_max: float = 24.0, name: str | None = None
 ) -> Variable:
@@ -113,31 +117,37 @@ def brelu(
     return emit("brelu", name, X=x, t_min=t_min, t_max=t_max)
 
 
+@checked(x=FLOATS)
 def relu6(x: Variable, threshold: float = 6.0, name: str | None = None) -> Variable:
     """Bound each value by 0 and `threshold`."""
     return emit("relu6", name, X=x, threshold=threshold)
 
 
+@checked(x=FLOATS)
 def leaky_relu(x: Variable, alpha: float = 0.02, name: str | None = None) -> Variable:
     """max(x, alpha * x)."""
     return emit("leaky_relu", name, X=x, alpha=alpha)
 
 
+@checked(x=FLOATS)
 def thresholded_relu(x: Variable, threshold: float | None = None) -> Variable:
     """Zero the values that are not above `threshold`, by default 1."""
     return emit("thresholded_relu", X=x, threshold=threshold)
 
 
+@checked(x=FLOATS)
 def soft_relu(x: Variable, threshold: float = 40.0, name: str | None = None) -> Variable:
     """The softplus of values bounded by `-threshold` and `threshold`."""
     return emit("soft_relu", name, X=x, threshold=threshold)
 
 
+@checked(x=FLOATS)
 def elu(x: Variable, alpha: float = 1.0, name: str | None = None) -> Variable:
     """x where it is positive, and alpha * (exp(x) - 1) elsewhere."""
     return emit("elu", name, X=x, alpha=alpha)
 
 
+@checked(x=WIDE_FLOATS)
 def selu(
     x: Variable, scale: float | None = None, alpha: float | None = None, name: str | None = None
 ) -> Variable:
@@ -150,16 +160,19 @@ def gelu(x: Variable, approximate: bool = False) -> Variable:
     return emit("gelu", X=x, approximate=approximate)
 
 
+@checked(x=FLOATS)
 def hard_shrink(x: Variable, threshold: float | None = None) -> Variable:
     """Zero the values within `threshold` of zero, by default 0.5."""
     return emit("hard_shrink", X=x, threshold=threshold)
 
 
+@checked(x=FLOATS)
 def softshrink(x: Variable, alpha: float | None = None) -> Variable:
     """Move each value towards zero by `alpha`, by default 0.5, stopping at zero."""
     return emit("softshrink", X=x, **{"lambda": alpha})
 
 
+@checked(x=FLOATS)
 def hard_sigmoid(
     x: Variable, slope: float = 0.2, offset: float = 0.5, name: str | None = None
 ) -> Variable:
@@ -167,6 +180,7 @@ def hard_sigmoid(
     return emit("hard_sigmoid", name, X=x, slope=slope, offset=offset)
 
 
+@checked(x=FLOATS)
 def stanh(
     x: Variable, scale_a: float = 0.67, scale_b: float = 1.7159, name: str | None = None
 ) -> Variable:
@@ -174,11 +188,13 @@ def stanh(
     return emit("stanh", name, X=x, scale_a=scale_a, scale_b=scale_b)
 
 
+@checked(x=FLOATS)
 def swish(x: Variable, beta: float = 1.0, name: str | None = None) -> Variable:
     """x * sigmoid(beta * x)."""
     return emit("swish", name, X=x, beta=beta)
 
 
+@checked(x=FLOATS)
 def hard_swish(
     x: Variable,
     threshold: float = 6.0,
@@ -190,6 +206,7 @@ def hard_swish(
     return emit("hard_swish", name, X=x, threshold=threshold, scale=scale, offset=offset)
 
 
+@checked(x=WIDE_FLOATS)
 def prelu(x: Variable, mode: str, param_attr: Any = None, name: str | None = None) -> Variable:
     """Scale negative values by a learnt slope: one for "all", each "channel" or each "element"."""
     layer = LayerHelper("prelu", x=x, name=name)
@@ -201,6 +218,7 @@ def prelu(x: Variable, mode: str, param_attr: Any = None, name: str | None = Non
     return layer.emit("prelu", X=x, Alpha=slopes, mode=mode)
 
 
+@checked(input=FLOATS)
 def softmax(
     input: Variable, use_cudnn: bool = False, name: str | None = None, axis: int = -1
 ) -> Variable:

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from paddle.fluid import layers
 from paddle.fluid.framework import Variable
 from paddle.fluid.layer_helper import LayerHelper, emit
+from paddle.fluid.layers.arguments import WIDE_FLOATS, checked
 from refluid.errors import Unsupported
 
 __all__ = ["ctc_greedy_decoder", "edit_distance", "warpctc"]
 
 
+@checked(input=WIDE_FLOATS, label=("int32",), input_length=("int64",), label_length=("int64",))
 def warpctc(
     input: Variable,
     label: Variable,
@@ -61,6 +63,7 @@ def ctc_greedy_decoder(
     return tokens if input_length is None else (tokens, lengths)
 
 
+@checked(input=("int64",), label=("int64",))
 def edit_distance(
     input: Variable,
     label: Variable,

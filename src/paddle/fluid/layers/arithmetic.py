@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 
 from paddle.fluid.framework import Variable
 from paddle.fluid.layer_helper import LayerHelper, emit
+from paddle.fluid.layers.arguments import FLOATS, NUMBERS, WIDE_NUMBERS, checked
 from refluid.ir import VarSpec
-from refluid.ops.dtypes import floats, numbers
+from refluid.ops.dtypes import numbers
 
 __all__ = [
     "elementwise_add",
@@ -58,6 +59,7 @@ elementwise_mod = _elementwise("elementwise_mod", "x % y.")
 elementwise_floordiv = _elementwise("elementwise_floordiv", "x / y, rounded towards zero.")
 
 
+@checked(x=(*NUMBERS, "int16", "int8", "uint8"))
 def scale(
     x: Variable,
     scale: float | Variable = 1.0,
@@ -73,17 +75,19 @@ def scale(
     return layer.append_activation(scaled)
 
 
+@checked(input=WIDE_NUMBERS, out=WIDE_NUMBERS)
 def sums(input: Variable | Sequence[Variable], out: Variable | None = None) -> Variable:
     """Add tensors of one shape, into `out` if that is given."""
     return emit("sum", X=input, Out=out)
 
 
+@checked(x=WIDE_NUMBERS)
 def sum(x: Variable | Sequence[Variable]) -> Variable:
     """Add tensors of one shape."""
     return sums(x)
 
 
+@checked(x=FLOATS)
 def mean(x: Variable, name: str | None = None) -> Variable:
     """The mean of all the values, with shape [1]."""
-    check_dtypes("mean", floats, x)
     return emit("mean", name, X=x)

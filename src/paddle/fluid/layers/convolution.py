@@ -7,13 +7,14 @@ from typing import Any
 from paddle.fluid.framework import Variable
 from paddle.fluid.initializer import Normal
 from paddle.fluid.layer_helper import LayerHelper
-from paddle.fluid.layers.arguments import FLOATS, check_dtype
+from paddle.fluid.layers.arguments import FLOATS, check_dtype, checked
 from paddle.fluid.layers.windows import PerAxis, channel_axis, padding_attrs, per_axis
 from refluid.ops.vision.windows import padding_pairs
 
 __all__ = ["conv2d", "conv2d_transpose", "conv3d", "conv3d_transpose"]
 
 
+@checked(input=FLOATS)
 def conv2d(
     input: Variable,
     num_filters: int,

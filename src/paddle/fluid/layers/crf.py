@@ -4,10 +4,12 @@ from typing import Any
 
 from paddle.fluid.framework import Variable
 from paddle.fluid.layer_helper import LayerHelper
+from paddle.fluid.layers.arguments import WIDE_FLOATS, checked
 
 __all__ = ["crf_decoding", "linear_chain_crf"]
 
 
+@checked(input=WIDE_FLOATS, label=("int64",))
 def linear_chain_crf(
     input: Variable, label: Variable, param_attr: Any = None, length: Variable | None = None
 ) -> Variable:
@@ -26,6 +28,7 @@ def linear_chain_crf(
     )
 
 
+@checked(input=WIDE_FLOATS)
 def crf_decoding(
     input: Variable, param_attr: Any, label: Variable | None = None, length: Variable | None = None
 ) -> Variable:

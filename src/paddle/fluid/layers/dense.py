@@ -1,12 +1,14 @@
 """Layers that apply a table or a matrix of weights to each row."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from paddle.fluid.framework import Variable
 from paddle.fluid.layer_helper import LayerHelper, emit
+from paddle.fluid.layers.arguments import FLOATS, checked
 from refluid.errors import Unsupported
-from refluid.ops.rules import product
+from refluid.ir import VarType
 
 __all__ = ["embedding", "fc", "mul"]
 
@@ -33,12 +35,15 @@ def fc(
     for x, attr in layer.iter_inputs_and_params():
         if num_flatten_dims == -1:
             num_flatten_dims = len(x.shape) - 1
-        weight = layer.create_parameter(attr, [product(x.shape[num_flatten_dims:]), size], dtype)
+        # As in 1.8.5, two unknown sizes cancel: pooled images of shape [3, -1, -1] have 3 features.
+        features = math.prod(x.shape[num_flatten_dims:])
+        weight = layer.create_parameter(attr, [features, size], dtype)
         products.append(layer.emit("mul", X=x, Y=weight, x_num_col_dims=num_flatten_dims))
     total = products[0] if len(products) == 1 else layer.emit("sum", X=products)
     return layer.append_activation(layer.append_bias_op(total, num_flatten_dims))
 
 
+@checked(x=FLOATS, y=FLOATS)
 def mul(
     x: Variable,
     y: Variable,
@@ -50,6 +55,7 @@ def mul(
     return emit("mul", name, X=x, Y=y, x_num_col_dims=x_num_col_dims, y_num_col_dims=y_num_col_dims)
 
 
+@checked(input=("int64",))
 def embedding(
     input: Variable,
     size: Sequence[int],
@@ -79,6 +85,8 @@ def look_up(
 ) -> Variable:
     if is_distributed:
         raise Unsupported("is_distributed=True: refluid does not shard a table over servers")
+    if not VarType.of(dtype).is_floating:
+        raise TypeError(f"embedding: dtype must be a floating-point type, not {dtype!r}")
     layer = LayerHelper("embedding")
     table = layer.create_parameter(param_attr, size, dtype)
     if padding_idx is not None and padding_idx < 0:

@@ -9,7 +9,7 @@ from paddle.fluid import unique_name
 from paddle.fluid.framework import Variable, default_main_program
 from paddle.fluid.initializer import NumpyArrayInitializer
 from paddle.fluid.layer_helper import LayerHelper, emit
-from paddle.fluid.layers.arguments import FLOATS, NUMBERS, check_dtype, check_type
+from paddle.fluid.layers.arguments import FLOATS, WIDE_FLOATS, check_type, checked
 from paddle.fluid.layers.variables import Integers, integer_arguments
 from refluid.ir import VarType
 
@@ -24,6 +24,7 @@ __all__ = [
 ]
 
 
+@checked(x=FLOATS)
 def dropout(
     x: Variable,
     dropout_prob: float,
@@ -37,7 +38,6 @@ def dropout(
     "downgrade_in_infer" scales the values down in testing, and "upscale_in_train" scales them up
     in training. With `seed`, or the program's `random_seed`, every step drops the same places.
     """
-    check_dtype("dropout", "x", x, FLOATS)
     seed = seed or default_main_program().random_seed or seed
     layer = LayerHelper("dropout", name=name)
     return layer.emit(
@@ -72,6 +72,7 @@ def gaussian_random(
     return emit("gaussian_random", **sizes, dtype=_floating(dtype), mean=mean, std=std, seed=seed)
 
 
+@checked(input=WIDE_FLOATS)
 def uniform_random_batch_size_like(
     input: Variable,
     shape: Sequence[int],
@@ -123,9 +124,9 @@ def sampling_id(
     return emit("sampling_id", X=x, min=min, max=max, seed=seed)
 
 
+@checked(x=(*WIDE_FLOATS, "int16", "int32", "uint8"))
 def random_crop(x: Variable, shape: Sequence[int], seed: int | Variable | None = None) -> Variable:
     """A part of the last axes, from a new place for each item at each run."""
-    check_dtype("random_crop", "x", x, (*NUMBERS, "uint8", "int16"))
     check_type("random_crop", "shape", shape, list, tuple)
     layer = LayerHelper("random_crop")
     seed = np.random.randint(-65536, 65536) if seed is None else seed

@@ -4,10 +4,12 @@ from typing import Any
 
 from paddle.fluid.framework import Variable
 from paddle.fluid.layer_helper import emit
+from paddle.fluid.layers.arguments import WIDE_FLOATS, checked
 
 __all__ = ["add_position_encoding", "label_smooth"]
 
 
+@checked(label=WIDE_FLOATS)
 def label_smooth(
     label: Variable,
     prior_dist: Variable | None = None,
@@ -23,6 +25,7 @@ def label_smooth(
     return smoothed
 
 
+@checked(input=WIDE_FLOATS)
 def add_position_encoding(
     input: Variable, alpha: float, beta: float, name: str | None = None
 ) -> Variable:

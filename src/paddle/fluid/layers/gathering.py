@@ -7,7 +7,14 @@ import numpy as np
 
 from paddle.fluid.framework import Variable
 from paddle.fluid.layer_helper import emit
-from paddle.fluid.layers.arguments import INTEGERS, NUMBERS, check_dtype, check_type
+from paddle.fluid.layers.arguments import (
+    INTEGERS,
+    NUMBERS,
+    WIDE_NUMBERS,
+    check_dtype,
+    check_type,
+    checked,
+)
 from paddle.fluid.layers.variables import Integers, zeros
 
 __all__ = [
@@ -60,6 +67,7 @@ def scatter_nd(
     return scatter_nd_add(zeros(shape, updates.dtype), index, updates, name)
 
 
+@checked(inputs=WIDE_NUMBERS, index=INTEGERS)
 def multiplex(inputs: Sequence[Variable], index: Variable) -> Variable:
     """Each row from the input that the same row of `index` names."""
     check_type("multiplex", "inputs", inputs, list, tuple)
@@ -67,7 +75,6 @@ def multiplex(inputs: Sequence[Variable], index: Variable) -> Variable:
         raise ValueError(f"multiplex needs at least 2 inputs, not {len(inputs)}")
     for each in inputs:
         check_dtype("multiplex", "inputs", each, NUMBERS)
-    check_dtype("multiplex", "index", index, INTEGERS)
     return emit("multiplex", X=inputs, Ids=index)
 
 
@@ -76,6 +83,7 @@ def where(condition: Variable) -> Variable:
     return emit("where_index", Condition=condition)
 
 
+@checked(input=INTEGERS)
 def one_hot(input: Variable, depth: int | Variable, allow_out_of_range: bool = False) -> Variable:
     """A row of `depth` zeros for each id, with a one at the id, in place of a last axis of 1."""
     return encode_ids("one_hot", input, depth, allow_out_of_range)

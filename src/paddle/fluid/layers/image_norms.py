@@ -5,7 +5,7 @@ from typing import Any
 from paddle.fluid.framework import Variable
 from paddle.fluid.initializer import Constant, Normal
 from paddle.fluid.layer_helper import LayerHelper
-from paddle.fluid.layers.arguments import FLOATS, check_dtype, check_type
+from paddle.fluid.layers.arguments import FLOATS, WIDE_FLOATS, check_type, checked
 from paddle.fluid.layers.windows import channel_axis
 from paddle.fluid.param_attr import ParamAttr
 from refluid.ir import VarType
@@ -32,6 +32,7 @@ def _standardising(layer: LayerHelper, shape: list[int], dtype: VarType) -> dict
     }
 
 
+@checked(input=FLOATS)
 def batch_norm(
     input: Variable,
     act: str | None = None,
@@ -56,7 +57,6 @@ def batch_norm(
     layer = LayerHelper(
         "batch_norm", param_attr=param_attr, bias_attr=bias_attr, act=act, name=name
     )
-    check_dtype("batch_norm", "input", input, FLOATS)
     dtype = VarType.FP32 if input.dtype == VarType.FP16 else input.dtype
     shape = _channel_shape(input, data_layout)
     arguments: dict[str, Any] = _standardising(layer, shape, dtype)
@@ -80,6 +80,7 @@ def batch_norm(
     return layer.append_activation(out)
 
 
+@checked(input=WIDE_FLOATS)
 def instance_norm(
     input: Variable,
     epsilon: float = 1e-05,
@@ -88,12 +89,12 @@ def instance_norm(
     name: str | None = None,
 ) -> Variable:
     """Standardise each channel of each image, then scale and shift it."""
-    check_dtype("instance_norm", "input", input, FLOATS)
     layer = LayerHelper("instance_norm", param_attr=param_attr, bias_attr=bias_attr, name=name)
     slots = _standardising(layer, _channel_shape(input, "NCHW"), input.dtype)
     return layer.emit("instance_norm", X=input, epsilon=epsilon, **slots)
 
 
+@checked(input=WIDE_FLOATS)
 def group_norm(
     input: Variable,
     groups: int,
@@ -108,7 +109,6 @@ def group_norm(
 
     It has a scale only if `param_attr` is given, and a bias only if `bias_attr` is.
     """
-    check_dtype("group_norm", "input", input, FLOATS)
     layer = LayerHelper("group_norm", act=act, name=name)
     shape, dtype = _channel_shape(input, data_layout), input.dtype
     out = layer.emit(
@@ -126,6 +126,7 @@ def group_norm(
     return layer.append_activation(out)
 
 
+@checked(weight=WIDE_FLOATS)
 def spectral_norm(
     weight: Variable,
     dim: int = 0,
@@ -134,7 +135,6 @@ def spectral_norm(
     name: str | None = None,
 ) -> Variable:
     """Divide a weight by an estimate of its largest singular value, with `dim` as the rows."""
-    check_dtype("spectral_norm", "weight", weight, FLOATS)
     check_type("spectral_norm", "dim", dim, int)
     check_type("spectral_norm", "power_iters", power_iters, int)
     check_type("spectral_norm", "eps", eps, float)
@@ -151,6 +151,7 @@ def spectral_norm(
     )
 
 
+@checked(input=WIDE_FLOATS)
 def lrn(
     input: Variable,
     n: int = 5,
@@ -161,7 +162,6 @@ def lrn(
     data_format: str = "NCHW",
 ) -> Variable:
     """Divide by (k + alpha * the sum of squares over `n` neighbouring channels) ** beta."""
-    check_dtype("lrn", "input", input, FLOATS)
     channel_axis(data_format)
     if len(input.shape) != 4:
         raise ValueError(f"lrn: the input must have 4 axes, not {len(input.shape)}")
@@ -173,6 +173,7 @@ def lrn(
     return out
 
 
+@checked(x=WIDE_FLOATS)
 def affine_channel(
     x: Variable,
     scale: Variable | None = None,
@@ -182,7 +183,6 @@ def affine_channel(
     act: str | None = None,
 ) -> Variable:
     """Multiply each channel by its `scale` and add its `bias`, as a frozen batch norm does."""
-    check_dtype("affine_channel", "x", x, FLOATS)
     layer = LayerHelper("affine_channel", name=name, act=act)
     out = layer.emit("affine_channel", X=x, Scale=scale, Bias=bias, data_layout=data_layout)
     return layer.append_activation(out)

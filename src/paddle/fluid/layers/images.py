@@ -6,7 +6,7 @@ from typing import Any
 
 from paddle.fluid.framework import Variable
 from paddle.fluid.layer_helper import LayerHelper, emit
-from paddle.fluid.layers.arguments import FLOATS, check_dtype, check_type
+from paddle.fluid.layers.arguments import WIDE_FLOATS, check_type, checked
 from paddle.fluid.layers.variables import integer_arguments
 from paddle.fluid.layers.windows import channel_axis
 
@@ -143,24 +143,24 @@ def image_resize_short(input: Variable, out_short_len: int, resample: str = "BIL
     return image_resize(input, [int(size * factor + 0.5) for size in sizes], resample=resample)
 
 
+@checked(x=WIDE_FLOATS)
 def maxout(x: Variable, groups: int, name: str | None = None, axis: int = 1) -> Variable:
     """The largest of each run of `groups` channels."""
-    check_dtype("maxout", "x", x, FLOATS)
     return emit("maxout", name, X=x, groups=groups, axis=3 if axis == -1 else axis)
 
 
+@checked(x=WIDE_FLOATS)
 def pixel_shuffle(x: Variable, upscale_factor: int) -> Variable:
     """Enlarge images, by turning each run of `upscale_factor` squared channels into a square."""
-    check_dtype("pixel_shuffle", "x", x, FLOATS)
     check_type("pixel_shuffle", "upscale_factor", upscale_factor, int)
     return emit("pixel_shuffle", X=x, upscale_factor=upscale_factor)
 
 
+@checked(x=WIDE_FLOATS)
 def temporal_shift(
     x: Variable, seg_num: int, shift_ratio: float = 0.25, name: str | None = None
 ) -> Variable:
     """In clips of `seg_num` frames, delay one share of the channels and advance another."""
-    check_dtype("temporal_shift", "x", x, FLOATS)
     check_type("temporal_shift", "seg_num", seg_num, int)
     check_type("temporal_shift", "shift_ratio", shift_ratio, float)
     return emit("temporal_shift", name, X=x, seg_num=seg_num, shift_ratio=shift_ratio)

@@ -5,7 +5,7 @@ from typing import Any
 
 from paddle.fluid.framework import Variable, as_list
 from paddle.fluid.layer_helper import LayerHelper, emit
-from paddle.fluid.layers.arguments import NUMBERS, check_dtype, check_type
+from paddle.fluid.layers.arguments import NUMBERS, WIDE_NUMBERS, check_dtype, check_type, checked
 from paddle.fluid.layers.variables import Integers, integer_arguments
 from refluid.ir import VarType
 
@@ -76,17 +76,16 @@ def unstack(x: Variable, axis: int = 0, num: int | None = None) -> list[Variable
     return emit("unstack", X=x, axis=axis, num=x.shape[axis] if num is None else num)
 
 
+@checked(x=(*WIDE_NUMBERS, "bool"))
 def expand(x: Variable, expand_times: Integers, name: str | None = None) -> Variable:
     """Repeat the whole tensor so many times along each axis, as `numpy.tile` does."""
-    check_dtype("expand", "x", x, (*NUMBERS, "bool"))
     layer = LayerHelper("expand", name=name)
     slots = "ExpandTimes", "expand_times_tensor"
     times = integer_arguments(expand_times, "expand_times", *slots, layer)
     return layer.emit("expand", X=x, **times)
 
 
+@checked(x=(*WIDE_NUMBERS, "bool"), target_tensor=(*WIDE_NUMBERS, "bool"))
 def expand_as(x: Variable, target_tensor: Variable, name: str | None = None) -> Variable:
     """Repeat the whole tensor until it has the target's shape."""
-    check_dtype("expand_as", "x", x, (*NUMBERS, "bool"))
-    check_dtype("expand_as", "target_tensor", target_tensor, (*NUMBERS, "bool"))
     return emit("expand_as", name, X=x, target_tensor=target_tensor)

@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 from paddle.fluid.framework import Variable
 from paddle.fluid.layer_helper import emit
-from paddle.fluid.layers.arithmetic import check_dtypes
-from refluid.ops.dtypes import numbers
+from paddle.fluid.layers.arguments import WIDE_NUMBERS, check_dtype
 
 __all__ = [
     "equal",
@@ -22,7 +21,8 @@ __all__ = [
 
 
 def _compare(op_type: str, x: Variable, y: Variable, cond: Variable | None) -> Variable:
-    check_dtypes(op_type, numbers, x, y)
+    check_dtype(op_type, "x", x, WIDE_NUMBERS)
+    check_dtype(op_type, "y", y, WIDE_NUMBERS)
     return emit(op_type, X=x, Y=y, Out=cond, stop_gradient=cond is None)
 
 

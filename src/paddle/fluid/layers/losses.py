@@ -2,6 +2,7 @@
 
 from paddle.fluid.framework import Variable
 from paddle.fluid.layer_helper import LayerHelper, emit
+from paddle.fluid.layers.arguments import FLOATS, INTEGERS, WIDE_FLOATS, checked
 from paddle.fluid.layers.reductions import reduce_mean, reduce_sum
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
 ]
 
 
+@checked(input=FLOATS)
 def cross_entropy(
     input: Variable, label: Variable, soft_label: bool = False, ignore_index: int = -100
 ) -> Variable:
@@ -46,17 +48,20 @@ def softmax_with_cross_entropy(
     return (loss, softmax) if return_softmax else loss
 
 
+@checked(input=WIDE_FLOATS, label=WIDE_FLOATS)
 def square_error_cost(input: Variable, label: Variable) -> Variable:
     """(input - label) ** 2, value by value."""
     layer = LayerHelper("square_error_cost")
     return layer.emit("square", X=layer.emit("elementwise_sub", X=input, Y=label))
 
 
+@checked(input=WIDE_FLOATS, label=WIDE_FLOATS)
 def mse_loss(input: Variable, label: Variable) -> Variable:
     """The mean of (input - label) ** 2, with shape [1]."""
     return reduce_mean(square_error_cost(input, label))
 
 
+@checked(x=FLOATS)
 def sigmoid_cross_entropy_with_logits(
     x: Variable,
     label: Variable,
@@ -69,6 +74,7 @@ def sigmoid_cross_entropy_with_logits(
     return emit(op_type, name, X=x, Label=label, ignore_index=ignore_index, normalize=normalize)
 
 
+@checked(input=WIDE_FLOATS, label=WIDE_FLOATS)
 def log_loss(
     input: Variable, label: Variable, epsilon: float = 0.0001, name: str | None = None
 ) -> Variable:
@@ -76,6 +82,7 @@ def log_loss(
     return emit("log_loss", name, Predicted=input, Labels=label, epsilon=epsilon)
 
 
+@checked(x=WIDE_FLOATS, y=WIDE_FLOATS)
 def smooth_l1(
     x: Variable,
     y: Variable,
@@ -93,6 +100,7 @@ def smooth_l1(
     return layer.emit("smooth_l1_loss", X=x, Y=y, **weights, Diff=difference, sigma=sigma)
 
 
+@checked(input=WIDE_FLOATS, label=WIDE_FLOATS)
 def huber_loss(input: Variable, label: Variable, delta: float) -> Variable:
     """A loss that is quadratic within `delta` of the label, and linear beyond."""
     layer = LayerHelper("huber_loss")
@@ -100,6 +108,7 @@ def huber_loss(input: Variable, label: Variable, delta: float) -> Variable:
     return layer.emit("huber_loss", X=input, Y=label, Residual=residual, delta=delta)
 
 
+@checked(x=WIDE_FLOATS, target=WIDE_FLOATS, reduction=(str,))
 def kldiv_loss(
     x: Variable, target: Variable, reduction: str = "mean", name: str | None = None
 ) -> Variable:
@@ -107,6 +116,7 @@ def kldiv_loss(
     return emit("kldiv_loss", name, X=x, Target=target, reduction=reduction)
 
 
+@checked(label=INTEGERS)
 def dice_loss(
     input: Variable, label: Variable, epsilon: float = 1e-05, name: str | None = None
 ) -> Variable:
@@ -118,11 +128,13 @@ def dice_loss(
     return reduce_mean(1 - overlap * 2 / (both + epsilon))
 
 
+@checked(input=FLOATS)
 def bpr_loss(input: Variable, label: Variable, name: str | None = None) -> Variable:
     """Bayesian personalised ranking: the loss of the label's score against each other score."""
     return emit("bpr_loss", name, X=input, Label=label)
 
 
+@checked(label=WIDE_FLOATS, left=WIDE_FLOATS, right=WIDE_FLOATS)
 def rank_loss(
     label: Variable, left: Variable, right: Variable, name: str | None = None
 ) -> Variable:
@@ -130,6 +142,7 @@ def rank_loss(
     return emit("rank_loss", name, Label=label, Left=left, Right=right)
 
 
+@checked(label=WIDE_FLOATS, left=WIDE_FLOATS, right=WIDE_FLOATS)
 def margin_rank_loss(
     label: Variable, left: Variable, right: Variable, margin: float = 0.1, name: str | None = None
 ) -> Variable:

@@ -8,6 +8,7 @@ import numpy as np
 from paddle.fluid.framework import Variable
 from paddle.fluid.initializer import NumpyArrayInitializer
 from paddle.fluid.layer_helper import LayerHelper
+from paddle.fluid.layers.arguments import WIDE_FLOATS, checked
 from paddle.fluid.param_attr import ParamAttr
 
 __all__ = ["hsigmoid", "nce", "sampled_softmax_with_cross_entropy"]
@@ -15,6 +16,7 @@ __all__ = ["hsigmoid", "nce", "sampled_softmax_with_cross_entropy"]
 _SAMPLERS = ("uniform", "log_uniform", "custom_dist")
 
 
+@checked(input=WIDE_FLOATS, label=("int64",))
 def nce(
     input: Variable,
     label: Variable,
@@ -89,6 +91,7 @@ def alias_tables(distribution: Sequence[float] | None, classes: int) -> dict[str
     }
 
 
+@checked(input=WIDE_FLOATS, label=("int64",))
 def hsigmoid(
     input: Variable,
     label: Variable,

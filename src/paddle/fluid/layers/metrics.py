@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from paddle.fluid.framework import Variable
 from paddle.fluid.initializer import Constant
 from paddle.fluid.layer_helper import LayerHelper, emit
-from paddle.fluid.layers.arguments import FLOATS, INTEGERS, check_dtype
+from paddle.fluid.layers.arguments import FLOATS, INTEGERS, WIDE_FLOATS, checked
 from paddle.fluid.layers.reductions import topk
 from refluid.ir import VarType
 
 __all__ = ["accuracy", "auc", "chunk_eval"]
 
 
+@checked(input=FLOATS)
 def accuracy(
     input: Variable,
     label: Variable,
@@ -23,13 +24,13 @@ def accuracy(
 
     `correct` and `total`, if given, receive the two counts.
     """
-    check_dtype("accuracy", "input", input, FLOATS)
     scores, indices = topk(input, k)
     return emit("accuracy", Out=scores, Indices=indices, Label=label, Correct=correct, Total=total)[
         0
     ]
 
 
+@checked(input=WIDE_FLOATS, label=INTEGERS)
 def auc(
     input: Variable,
     label: Variable,
@@ -42,8 +43,6 @@ def auc(
 
     Set the four state variables to zero to start afresh.
     """
-    check_dtype("auc", "input", input, ("float32", "float64"))
-    check_dtype("auc", "label", label, INTEGERS)
     layer = LayerHelper("auc")
     areas = [layer.create_variable_for_type_inference("float64") for _ in range(2)]
     states: list[Variable] = []
@@ -65,6 +64,7 @@ def auc(
     return areas[0], areas[1], states
 
 
+@checked(input=("int64",), label=("int64",))
 def chunk_eval(
     input: Variable,
     label: Variable,
@@ -78,8 +78,6 @@ def chunk_eval(
     The scheme is IOB, IOE, IOBES or plain. A label is its chunk's type times the scheme's number
     of tags, plus its tag; the label after all those is outside any chunk.
     """
-    check_dtype("chunk_eval", "input", input, ("int64",))
-    check_dtype("chunk_eval", "label", label, ("int64",))
     return emit(
         "chunk_eval",
         Inference=input,

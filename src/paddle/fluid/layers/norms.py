@@ -1,11 +1,13 @@
 """Layers that bound values, or rescale them by their norm."""
 
+import math
+from numbers import Real
 from typing import Any
 
 from paddle.fluid.framework import Variable
 from paddle.fluid.initializer import Constant
 from paddle.fluid.layer_helper import LayerHelper
-from refluid.ops.rules import product
+from paddle.fluid.layers.arguments import FLOATS, WIDE_FLOATS, checked
 
 __all__ = ["clip", "clip_by_norm", "l2_normalize", "layer_norm"]
 
@@ -17,16 +19,19 @@ def _clipped(op_type: str, x: Variable, name: str | None, **bounds: float) -> Va
     return layer.emit(op_type, X=x, Out=out, **bounds)
 
 
+@checked(x=FLOATS)
 def clip(x: Variable, min: float, max: float, name: str | None = None) -> Variable:
     """Bound each value by `min` and `max`."""
     return _clipped("clip", x, name, min=min, max=max)
 
 
+@checked(x=WIDE_FLOATS, max_norm=(Real,))
 def clip_by_norm(x: Variable, max_norm: float, name: str | None = None) -> Variable:
     """Scale a tensor down, if need be, until its L2 norm is `max_norm`."""
     return _clipped("clip_by_norm", x, name, max_norm=max_norm)
 
 
+@checked(x=WIDE_FLOATS)
 def l2_normalize(
     x: Variable, axis: int | None, epsilon: float = 1e-12, name: str | None = None
 ) -> Variable:
@@ -37,6 +42,7 @@ def l2_normalize(
     return layer.emit("norm", X=x, axis=1 if axis is None else axis, epsilon=epsilon)
 
 
+@checked(input=WIDE_FLOATS)
 def layer_norm(
     input: Variable,
     scale: bool = True,
@@ -51,7 +57,7 @@ def layer_norm(
     """Give the axes from `begin_norm_axis` mean 0 and variance 1, then a learnt scale and shift."""
     layer = LayerHelper("layer_norm", input=input, act=act, name=name)
     dtype = layer.input_dtype()
-    shape = [product(input.shape[begin_norm_axis:])]
+    shape = [math.prod(input.shape[begin_norm_axis:])]
     gain = layer.create_parameter(param_attr, shape, dtype, False, Constant(1.0)) if scale else None
     bias = layer.create_parameter(bias_attr, shape, dtype, is_bias=True) if shift else None
     mean, variance = (layer.create_variable_for_type_inference(dtype, True) for _ in range(2))

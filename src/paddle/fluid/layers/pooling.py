@@ -4,7 +4,7 @@ from typing import Any
 
 from paddle.fluid.framework import Variable
 from paddle.fluid.layer_helper import emit
-from paddle.fluid.layers.arguments import check_type
+from paddle.fluid.layers.arguments import NUMBERS, check_type, checked
 from paddle.fluid.layers.windows import PerAxis, padding_attrs, per_axis
 
 __all__ = ["adaptive_pool2d", "adaptive_pool3d", "pool2d", "pool3d"]
@@ -50,6 +50,7 @@ def pool3d(
     return _pool(3, input, pool_type, *window, use_cudnn, data_format, name)
 
 
+@checked(input=NUMBERS)
 def adaptive_pool2d(
     input: Variable,
     pool_size: PerAxis,
@@ -61,6 +62,7 @@ def adaptive_pool2d(
     return _adaptive_pool(2, input, pool_size, pool_type, require_index, name)
 
 
+@checked(input=NUMBERS)
 def adaptive_pool3d(
     input: Variable,
     pool_size: PerAxis,

@@ -4,6 +4,7 @@ from typing import Any
 
 from paddle.fluid.framework import Variable
 from paddle.fluid.layer_helper import LayerHelper, emit
+from paddle.fluid.layers.arguments import WIDE_FLOATS, checked
 from refluid.ops.rules import sizes_fit
 
 __all__ = ["bilinear_tensor_product", "cos_sim", "matmul"]
@@ -25,6 +26,7 @@ def matmul(
     return emit("matmul", name, X=x, Y=y, **transposes, alpha=alpha)
 
 
+@checked(X=WIDE_FLOATS, Y=WIDE_FLOATS)
 def cos_sim(X: Variable, Y: Variable) -> Variable:
     """The cosine between each row of X and the same row, or the only row, of Y."""
     return emit("cos_sim", X=X, Y=Y)

@@ -29,25 +29,27 @@ class ReaderVariable(Variable):
 
     @property
     def queue(self) -> BatchSource:
+        """What a script may `push` batches into, in place of giving a generator."""
+        self.ir.source.exposed = True
         return self.ir.source
 
     def start(self) -> None:
         """Begin a pass. The run after its last batch raises `core.EOFException`."""
-        self.queue.start()
+        self.ir.source.start()
 
     def reset(self) -> None:
         """End the pass."""
-        self.queue.reset()
+        self.ir.source.reset()
 
     def decorate_batch_generator(self, reader: Reader) -> None:
         """Read from a generator of batches: an array or a LoDTensor for each variable."""
-        self.queue.reader = reader
+        self.ir.source.reader = reader
 
     def decorate_sample_list_generator(self, reader: Reader) -> None:
         """Read from a generator of lists of samples."""
         specs = list(map(_with_batch_axis, self.ir.reads))
         names = [f"field {index}" for index in range(len(specs))]
-        self.queue.reader = batches_of_samples(reader, names, specs)
+        self.ir.source.reader = batches_of_samples(reader, names, specs)
 
     decorate_tensor_provider = decorate_batch_generator
     decorate_paddle_reader = decorate_sample_list_generator

@@ -4,10 +4,12 @@ from typing import Any
 
 from paddle.fluid.framework import Variable
 from paddle.fluid.layer_helper import LayerHelper
+from paddle.fluid.layers.arguments import WIDE_FLOATS, checked
 
 __all__ = ["dynamic_gru", "dynamic_lstm"]
 
 
+@checked(input=WIDE_FLOATS, h_0=WIDE_FLOATS)
 def dynamic_gru(
     input: Variable,
     size: int,
@@ -40,6 +42,7 @@ def dynamic_gru(
     )
 
 
+@checked(input=WIDE_FLOATS, h_0=WIDE_FLOATS, c_0=WIDE_FLOATS)
 def dynamic_lstm(
     input: Variable,
     size: int,

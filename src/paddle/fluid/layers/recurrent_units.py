@@ -1,16 +1,19 @@
 """Single steps of a GRU and of an LSTM, and the LSTM with a projection."""
 
 import warnings
+from numbers import Integral
 from typing import Any
 
 from paddle.fluid import layers
 from paddle.fluid.framework import Variable
 from paddle.fluid.layer_helper import LayerHelper
+from paddle.fluid.layers.arguments import WIDE_FLOATS, checked
 from refluid.ops.rules import sizes_fit
 
 __all__ = ["dynamic_lstmp", "gru_unit", "lstm_unit"]
 
 
+@checked(input=WIDE_FLOATS, hidden=WIDE_FLOATS, size=(Integral,))
 def gru_unit(
     input: Variable,
     hidden: Variable,
@@ -47,6 +50,7 @@ def gru_unit(
     return new, remembered, gates
 
 
+@checked(x_t=WIDE_FLOATS, hidden_t_prev=WIDE_FLOATS, cell_t_prev=WIDE_FLOATS)
 def lstm_unit(
     x_t: Variable,
     hidden_t_prev: Variable,
@@ -69,6 +73,7 @@ def lstm_unit(
     return hidden, cell
 
 
+@checked(input=WIDE_FLOATS, h_0=WIDE_FLOATS, c_0=WIDE_FLOATS)
 def dynamic_lstmp(
     input: Variable,
     size: int,

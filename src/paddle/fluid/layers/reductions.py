@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from paddle.fluid.framework import Variable
 from paddle.fluid.layer_helper import emit
+from paddle.fluid.layers.arguments import NUMBERS, WIDE_NUMBERS, check_dtype, checked
 
 __all__ = [
     "argmax",
@@ -24,13 +25,16 @@ __all__ = [
 ]
 
 
-def _reduction(op_type: str, meaning: str) -> Callable[..., Variable]:
+def _reduction(
+    op_type: str, meaning: str, dtypes: Sequence[str] = NUMBERS
+) -> Callable[..., Variable]:
     def layer(
         input: Variable,
         dim: int | Sequence[int] | None = None,
         keep_dim: bool = False,
         name: str | None = None,
     ) -> Variable:
+        check_dtype(op_type, "input", input, dtypes)
         everything = dim is None or (isinstance(dim, Sequence) and not dim)
         axes = [0] if everything else dim
         return emit(op_type, name, X=input, dim=axes, keep_dim=keep_dim, reduce_all=everything)
@@ -40,13 +44,13 @@ def _reduction(op_type: str, meaning: str) -> Callable[..., Variable]:
     return layer
 
 
-reduce_sum = _reduction("reduce_sum", "The sum")
-reduce_mean = _reduction("reduce_mean", "The mean")
+reduce_sum = _reduction("reduce_sum", "The sum", WIDE_NUMBERS)
+reduce_mean = _reduction("reduce_mean", "The mean", WIDE_NUMBERS)
 reduce_prod = _reduction("reduce_prod", "The product")
 reduce_max = _reduction("reduce_max", "The greatest value")
 reduce_min = _reduction("reduce_min", "The least value")
-reduce_all = _reduction("reduce_all", "Whether all are true")
-reduce_any = _reduction("reduce_any", "Whether any is true")
+reduce_all = _reduction("reduce_all", "Whether all are true", ["bool"])
+reduce_any = _reduction("reduce_any", "Whether any is true", ["bool"])
 
 
 def cumsum(
@@ -56,6 +60,7 @@ def cumsum(
     return emit("cumsum", X=x, axis=axis, exclusive=exclusive, reverse=reverse)
 
 
+@checked(x=WIDE_NUMBERS)
 def isfinite(x: Variable) -> Variable:
     """Whether every value is finite, with shape [1]."""
     return emit("isfinite", X=x)
@@ -77,6 +82,7 @@ def topk(input: Variable, k: int | Variable, name: str | None = None) -> tuple[V
     return emit("top_k", name, X=input, **count, stop_gradient=True)
 
 
+@checked(input=(*WIDE_NUMBERS, "int16", "uint8"))
 def argsort(
     input: Variable, axis: int = -1, descending: bool = False, name: str | None = None
 ) -> tuple[Variable, Variable]:
@@ -84,11 +90,13 @@ def argsort(
     return emit("argsort", name, X=input, axis=axis, descending=descending, stop_gradient=True)
 
 
+@checked(x=(*WIDE_NUMBERS, "int16", "uint8"))
 def argmax(x: Variable, axis: int = 0) -> Variable:
     """The place of the first greatest value along an axis."""
     return emit("arg_max", X=x, axis=axis, stop_gradient=True)
 
 
+@checked(x=(*WIDE_NUMBERS, "int16", "uint8"))
 def argmin(x: Variable, axis: int = 0) -> Variable:
     """The place of the first least value along an axis."""
     return emit("arg_min", X=x, axis=axis, stop_gradient=True)

@@ -5,6 +5,7 @@ from typing import Any
 
 from paddle.fluid.framework import Variable
 from paddle.fluid.layer_helper import LayerHelper, emit
+from paddle.fluid.layers.arguments import INTEGERS, WIDE_FLOATS, WIDE_NUMBERS, checked
 from refluid.ir import VarType
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
 ]
 
 
+@checked(x=WIDE_NUMBERS)
 def lod_reset(
     x: Variable, y: Variable | None = None, target_lod: Sequence[int] | None = None
 ) -> Variable:
@@ -40,6 +42,7 @@ def lod_reset(
     return emit("lod_reset", X=x, Y=y, target_lod=target_lod if y is None else None)
 
 
+@checked(x=WIDE_NUMBERS)
 def lod_append(x: Variable, level: Variable | Iterable[int]) -> Variable:
     """Add an innermost level to the LoD of `x`, given as offsets."""
     if x is None or not isinstance(level, Variable | Iterable):
@@ -48,6 +51,7 @@ def lod_append(x: Variable, level: Variable | Iterable[int]) -> Variable:
     return LayerHelper("lod_append").emit("lod_reset", X=x, append=True, **offsets)
 
 
+@checked(input=WIDE_FLOATS)
 def sequence_pool(
     input: Variable, pool_type: str, is_test: bool = False, pad_value: float = 0.0
 ) -> Variable:
@@ -61,21 +65,25 @@ def sequence_pool(
     return emit("sequence_pool", X=input, pooltype=pooltype, pad_value=pad_value, is_test=is_test)
 
 
+@checked(input=WIDE_FLOATS)
 def sequence_first_step(input: Variable) -> Variable:
     """The first row of each sequence, or zeros if it is empty."""
     return sequence_pool(input, "first")
 
 
+@checked(input=WIDE_FLOATS)
 def sequence_last_step(input: Variable) -> Variable:
     """The last row of each sequence, or zeros if it is empty."""
     return sequence_pool(input, "last")
 
 
+@checked(input=WIDE_FLOATS)
 def sequence_softmax(input: Variable, use_cudnn: bool = False, name: str | None = None) -> Variable:
     """Turn one score a row into weights that add up to 1 in each sequence."""
     return emit("sequence_softmax", name, X=input, use_cudnn=use_cudnn)
 
 
+@checked(x=WIDE_NUMBERS)
 def sequence_expand(
     x: Variable, y: Variable, ref_level: int = -1, name: str | None = None
 ) -> Variable:
@@ -86,11 +94,13 @@ def sequence_expand(
     return emit("sequence_expand", name, X=x, Y=y, ref_level=ref_level)
 
 
+@checked(x=WIDE_NUMBERS)
 def sequence_expand_as(x: Variable, y: Variable, name: str | None = None) -> Variable:
     """Repeat each row of `x` along its sequence in `y`. The result has the LoD of `y`."""
     return emit("sequence_expand_as", name, X=x, Y=y)
 
 
+@checked(input=(*WIDE_FLOATS, "int64"))
 def sequence_concat(input: list[Variable], name: str | None = None) -> Variable:
     """Join the inputs' first sequences end to end, then their second ones, and so on."""
     if not isinstance(input, list):
@@ -100,11 +110,13 @@ def sequence_concat(input: list[Variable], name: str | None = None) -> Variable:
     return layer.emit("sequence_concat", X=input)
 
 
+@checked(x=(*WIDE_NUMBERS, "int8"))
 def sequence_reverse(x: Variable, name: str | None = None) -> Variable:
     """Turn each sequence back to front."""
     return emit("sequence_reverse", name, X=x)
 
 
+@checked(input=WIDE_NUMBERS, offset=INTEGERS, length=INTEGERS)
 def sequence_slice(
     input: Variable, offset: Variable, length: Variable, name: str | None = None
 ) -> Variable:
@@ -114,11 +126,13 @@ def sequence_slice(
     return out
 
 
+@checked(input=WIDE_NUMBERS)
 def sequence_reshape(input: Variable, new_dim: int) -> Variable:
     """Cut the values of each sequence into rows of `new_dim`."""
     return emit("sequence_reshape", X=input, new_dim=new_dim)
 
 
+@checked(input=WIDE_NUMBERS, index=INTEGERS, updates=WIDE_NUMBERS)
 def sequence_scatter(
     input: Variable, index: Variable, updates: Variable, name: str | None = None
 ) -> Variable:
@@ -126,6 +140,7 @@ def sequence_scatter(
     return emit("sequence_scatter", name, X=input, Ids=index, Updates=updates)
 
 
+@checked(x=WIDE_NUMBERS, pad_value=WIDE_NUMBERS)
 def sequence_pad(
     x: Variable, pad_value: Variable, maxlen: int | None = None, name: str | None = None
 ) -> tuple[Variable, Variable]:
@@ -138,6 +153,7 @@ def sequence_pad(
     return out, length
 
 
+@checked(x=WIDE_NUMBERS, length=("int64",))
 def sequence_unpad(x: Variable, length: Variable, name: str | None = None) -> Variable:
     """Make sequences of the first `length` steps of a padded batch."""
     out = emit("sequence_unpad", name, X=x, Length=length)
@@ -158,6 +174,7 @@ def sequence_mask(
     return emit("sequence_mask", name, X=x, out_dtype=out_dtype, stop_gradient=True, **width)
 
 
+@checked(input=INTEGERS)
 def sequence_enumerate(
     input: Variable, win_size: int, pad_value: int = 0, name: str | None = None
 ) -> Variable:
@@ -166,6 +183,7 @@ def sequence_enumerate(
     return emit("sequence_enumerate", name, X=input, stop_gradient=True, **window)
 
 
+@checked(input=WIDE_FLOATS)
 def sequence_conv(
     input: Variable,
     num_filters: int,
@@ -197,6 +215,7 @@ def sequence_conv(
     return layer.append_activation(layer.append_bias_op(out))
 
 
+@checked(input=WIDE_FLOATS)
 def row_conv(
     input: Variable, future_context_size: int, param_attr: Any = None, act: str | None = None
 ) -> Variable:
@@ -207,6 +226,7 @@ def row_conv(
     return layer.append_activation(layer.emit("row_conv", X=input, Filter=weight))
 
 
+@checked(input=WIDE_FLOATS)
 def im2sequence(
     input: Variable,
     filter_size: int | Sequence[int] = 1,

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from paddle.fluid.framework import Variable
 from paddle.fluid.layer_helper import LayerHelper, emit
-from paddle.fluid.layers.arguments import FLOATS, NUMBERS, check_dtype, check_type
+from paddle.fluid.layers.arguments import NUMBERS, WIDE_NUMBERS, check_type, checked
 from paddle.fluid.layers.variables import Integers, integer_arguments
 
 __all__ = ["flatten", "reshape", "shape", "squeeze", "transpose", "unsqueeze"]
 
 
+@checked(x=NUMBERS)
 def reshape(
     x: Variable,
     shape: Integers,
@@ -25,7 +26,6 @@ def reshape(
     >>> reshape(fluid.data("x", [2, 4, 6]), [0, -1, 3]).shape
     (2, 8, 3)
     """
-    check_dtype("reshape", "x", x, NUMBERS)
     check_type("reshape", "actual_shape", actual_shape, Variable, type(None))
     layer = LayerHelper("reshape2", name=name, act=act)
     sizes = {"Shape": actual_shape} | integer_arguments(
@@ -34,9 +34,9 @@ def reshape(
     return layer.append_activation(layer.emit("reshape2", X=x, Out=x if inplace else None, **sizes))
 
 
+@checked(input=(*NUMBERS, "int8"))
 def squeeze(input: Variable, axes: Sequence[int], name: str | None = None) -> Variable:
     """Drop these axes of size 1. An empty list drops all such axes."""
-    check_dtype("squeeze", "input", input, (*NUMBERS, "int8"))
     check_type("squeeze", "axes", axes, list, tuple)
     return LayerHelper("squeeze", name=name).emit("squeeze2", X=input, axes=axes)
 
@@ -51,24 +51,24 @@ def unsqueeze(input: Variable, axes: int | Integers, name: str | None = None) ->
     return layer.emit("unsqueeze2", X=input, **places)
 
 
+@checked(x=(*WIDE_NUMBERS, "int8"))
 def flatten(x: Variable, axis: int = 1, name: str | None = None) -> Variable:
     """A matrix whose rows are the axes before `axis`, and whose columns are the rest."""
-    check_dtype("flatten", "x", x, (*FLOATS, "int8", "int32", "int64"))
     if not isinstance(axis, int) or not 0 <= axis <= len(x.shape):
         raise ValueError(f"flatten: axis must be an integer from 0 to {len(x.shape)}, not {axis!r}")
     return LayerHelper("flatten", name=name).emit("flatten2", X=x, axis=axis)
 
 
+@checked(x=NUMBERS)
 def transpose(x: Variable, perm: Sequence[int], name: str | None = None) -> Variable:
     """Reorder the axes: axis `i` of the result is axis `perm[i]` of `x`."""
-    check_dtype("transpose", "x", x, NUMBERS)
     check_type("transpose", "perm", perm, list, tuple)
     if len(perm) != len(x.shape) or max(perm, default=0) >= len(x.shape):
         raise ValueError(f"transpose: perm {perm} does not order the axes of shape {list(x.shape)}")
     return LayerHelper("transpose", name=name).emit("transpose2", X=x, axis=perm)
 
 
+@checked(input=WIDE_NUMBERS)
 def shape(input: Variable) -> Variable:
     """The sizes that a tensor has at run time, as int32."""
-    check_dtype("shape", "input", input, NUMBERS)
     return emit("shape", Input=input)

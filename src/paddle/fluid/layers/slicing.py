@@ -1,6 +1,7 @@
 """Layers that take a regular part of a tensor, or put a border round one."""
 
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from paddle.fluid.framework import Variable
 from paddle.fluid.framework.indexing import infer_flags
 from paddle.fluid.layer_helper import LayerHelper, emit
-from paddle.fluid.layers.arguments import FLOATS, NUMBERS, check_dtype, check_type
+from paddle.fluid.layers.arguments import NUMBERS, WIDE_FLOATS, WIDE_NUMBERS, check_type, checked
 from paddle.fluid.layers.variables import Integers, integer_arguments
 
 __all__ = ["crop", "pad", "pad2d", "reverse", "slice", "strided_slice"]
@@ -35,21 +36,22 @@ def _take(op_type: str, input: Variable, axes: Sequence[int], **bounds: Integers
     return layer.emit(op_type, Input=input, axes=axes, **arguments)
 
 
+@checked(input=WIDE_NUMBERS)
 def strided_slice(
     input: Variable, axes: Sequence[int], starts: Integers, ends: Integers, strides: Integers
 ) -> Variable:
     """Python's `start:end:stride`, except that going backwards an end of -1 is past the front."""
-    check_dtype("strided_slice", "input", input, NUMBERS)
     check_type("strided_slice", "axes", axes, list, tuple)
     return _take("strided_slice", input, axes, starts=starts, ends=ends, strides=strides)
 
 
+@checked(x=(*WIDE_NUMBERS, "uint8"), axis=(Integral, tuple, list))
 def reverse(x: Variable, axis: int | Sequence[int]) -> Variable:
     """Turn one axis, or several, back to front."""
-    check_dtype("reverse", "x", x, (*NUMBERS, "uint8"))
     return emit("reverse", X=x, axis=axis)
 
 
+@checked(x=WIDE_FLOATS)
 def crop(
     x: Variable,
     shape: Sequence[int] | Variable | None = None,
@@ -57,7 +59,6 @@ def crop(
     name: str | None = None,
 ) -> Variable:
     """The part at `offsets` with this shape. A variable given as `shape` lends its own shape."""
-    check_dtype("crop", "x", x, FLOATS)
     check_type("crop", "shape", shape, list, tuple, Variable)
     offsets = [0] * len(x.shape) if offsets is None else offsets
     part: dict[str, Any] = {
@@ -67,14 +68,15 @@ def crop(
     return emit("crop", name, X=x, **part)
 
 
+@checked(x=NUMBERS)
 def pad(
     x: Variable, paddings: Sequence[int], pad_value: float = 0.0, name: str | None = None
 ) -> Variable:
     """Add a border. `paddings` lists, axis by axis, how much goes before and after."""
-    check_dtype("pad", "x", x, NUMBERS)
     return emit("pad", name, X=x, paddings=paddings, pad_value=pad_value)
 
 
+@checked(input=NUMBERS)
 def pad2d(
     input: Variable,
     paddings: Sequence[int] | Variable = (0, 0, 0, 0),
@@ -84,7 +86,6 @@ def pad2d(
     name: str | None = None,
 ) -> Variable:
     """Pad images at the top, bottom, left and right. `mode` is constant, reflect or edge."""
-    check_dtype("pad2d", "input", input, NUMBERS)
     dynamic = isinstance(paddings, Variable)
     return emit(
         "pad2d",

@@ -5,13 +5,14 @@ import math
 from paddle.fluid.framework import Variable
 from paddle.fluid.initializer import Initializer
 from paddle.fluid.layer_helper import LayerHelper
-from paddle.fluid.layers.arguments import check_dtype, check_type
+from paddle.fluid.layers.arguments import WIDE_FLOATS, check_type, checked
 from refluid.ir import VarType
 from refluid.ops.stacked_lstm import weight_shapes
 
 __all__ = ["lstm"]
 
 
+@checked(input=WIDE_FLOATS, init_h=WIDE_FLOATS, init_c=WIDE_FLOATS)
 def lstm(
     input: Variable,
     init_h: Variable,
@@ -31,8 +32,6 @@ def lstm(
     `max_len` sized cuDNN's buffers, and sets no limit here.
     """
     helper = LayerHelper("cudnn_lstm", name=name)
-    for argument, value in {"input": input, "init_h": init_h, "init_c": init_c}.items():
-        check_dtype("lstm", argument, value, ["float32", "float64"])
     sizes = {"max_len": max_len, "hidden_size": hidden_size, "num_layers": num_layers}
     for argument, size in sizes.items():
         check_type("lstm", argument, size, int)

@@ -6,10 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from paddle.fluid.framework import Parameter, Variable
+from paddle.fluid.framework import Parameter, Variable, as_list
 from paddle.fluid.initializer import Constant, Initializer, array_attributes
 from paddle.fluid.layer_helper import LayerHelper, emit
-from paddle.fluid.layers.arguments import NUMBERS, check_dtype, check_type
+from paddle.fluid.layers.arguments import (
+    INTEGERS,
+    NUMBERS,
+    WIDE_NUMBERS,
+    check_dtype,
+    check_type,
+    checked,
+)
 from paddle.fluid.param_attr import ParamAttr
 from refluid.ir import VarType
 
@@ -34,6 +41,7 @@ __all__ = [
 Integers = Variable | Sequence[int | Variable]
 
 
+@checked(name=(bytes, str), shape=(list, tuple))
 def data(
     name: str,
     shape: Sequence[int | None],
@@ -67,6 +75,7 @@ def create_tensor(dtype: Any, name: str | None = None, persistable: bool = False
     return layer.create_variable(name=layer.name, dtype=dtype, persistable=persistable)
 
 
+@checked(shape=(list, tuple, np.ndarray), default_initializer=(Initializer,))
 def create_parameter(
     shape: Sequence[int],
     dtype: Any,
@@ -81,6 +90,7 @@ def create_parameter(
     return layer.create_parameter(attr, shape, dtype, is_bias, default_initializer)
 
 
+@checked(shape=(list, tuple, np.ndarray))
 def create_global_var(
     shape: Sequence[int],
     value: float,
@@ -108,12 +118,16 @@ def fill_constant(
     """A tensor full of one value."""
     layer = LayerHelper("fill_constant")
     dtype = VarType.of(dtype)
+    if dtype.numpy.name not in (*NUMBERS, "bool"):
+        raise TypeError(f"fill_constant: dtype cannot be {dtype.numpy}")
+    if out is not None:
+        check_dtype("fill_constant", "out", out, [dtype.numpy.name])
     filling = {"ValueTensor": value} if isinstance(value, Variable) else _number(value, dtype)
     return layer.emit(
         "fill_constant",
         **integer_arguments(shape, "shape", "ShapeTensor", "ShapeTensorList"),
         **filling,
-        dtype=out.dtype if out else dtype,
+        dtype=dtype,
         force_cpu=force_cpu,
         Out=out,
         stop_gradient=True,
@@ -158,18 +172,19 @@ def zeros(shape: Integers, dtype: Any, force_cpu: bool = False) -> Variable:
     return fill_constant(shape, dtype, 0.0, force_cpu)
 
 
+@checked(x=(*WIDE_NUMBERS, "bool"), out=(*WIDE_NUMBERS, "bool"))
 def zeros_like(x: Variable, out: Variable | None = None) -> Variable:
     """Zeros with the shape, dtype and LoD of `x`."""
     return _like("zeros_like", "fill_zeros_like", x, out, stop_gradient=True)
 
 
+@checked(x=(*WIDE_NUMBERS, "bool"), out=(*WIDE_NUMBERS, "bool"))
 def ones_like(x: Variable, out: Variable | None = None) -> Variable:
     """Ones with the shape, dtype and LoD of `x`."""
     return _like("ones_like", "fill_any_like", x, out, value=1.0)
 
 
 def _like(name: str, op_type: str, x: Variable, out: Variable | None, **arguments: Any) -> Variable:
-    check_dtype(name, "x", x, (*NUMBERS, "bool"))
     return LayerHelper(name).emit(op_type, X=x, Out=out, **arguments)
 
 
@@ -206,6 +221,9 @@ def integer_arguments(
     The attribute keeps what is known at build time, with -1 for the rest. The constants among
     the parts are named after `layer`, if that is given.
     """
+    for each in as_list(values):
+        if isinstance(each, Variable):
+            check_dtype(whole, attribute, each, INTEGERS)
     if isinstance(values, Variable):
         return {whole: values}
     if not isinstance(values, list | tuple | builtins.range | np.ndarray):

@@ -47,6 +47,7 @@ class GeneratorLoader:
 
     @property
     def queue(self) -> BatchSource:
+        self._source.exposed = True
         return self._source
 
     @property

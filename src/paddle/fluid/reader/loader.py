@@ -1,5 +1,7 @@
 """The loader of a data set that is read by index."""
 
+import multiprocessing
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -48,6 +50,9 @@ class DataLoader:
             raise AssertionError("a DataLoader needs a feed_list, or return_list=True")
         if num_workers < 0 or timeout < 0:
             raise AssertionError("num_workers and timeout cannot be negative")
+        if num_workers and "fork" not in multiprocessing.get_all_start_methods():
+            warnings.warn("this system cannot fork, so num_workers is taken as 0", stacklevel=2)
+            num_workers = 0
         if batch_sampler is None:
             batch_sampler = BatchSampler(dataset, None, shuffle, batch_size, drop_last)
         elif batch_size != 1 or shuffle or drop_last:

@@ -8,6 +8,7 @@ from functools import reduce
 from refluid.export.converters.table import converts, refuse_if
 from refluid.export.symbols import Symbol
 from refluid.ir import VarType
+from refluid.ops.rules import shapes_fit
 
 Binary = Callable[[Symbol, Symbol], Symbol]
 
@@ -79,11 +80,17 @@ _BINARY: dict[str, Binary | str] = {
 def _broadcasting(name: str, combine: Binary | str) -> None:
     @converts(name)
     def convert(x: Symbol, y: Symbol, *, axis: int) -> Symbol:
-        if axis != -1 and x.rank > y.rank:
+        if axis != -1 and (x.rank > y.rank or _moves_within_rank(x, y, axis)):
             y = _placed(y, x.rank, axis)
         elif axis != -1 and x.rank < y.rank:
             x = _placed(x, y.rank, axis)
         return x.op(combine, y) if isinstance(combine, str) else combine(x, y)
+
+
+def _moves_within_rank(x: Symbol, y: Symbol, axis: int) -> bool:
+    tail = slice(x.rank - axis, None)
+    alike = set(x.shape[tail]) == {1} and shapes_fit(x.shape, y.shape)
+    return x.rank == y.rank and set(y.shape[tail]) == {1} and not alike
 
 
 def _placed(x: Symbol, rank: int, axis: int) -> Symbol:

@@ -225,7 +225,12 @@ def pad2d(
     data_format: str,
 ) -> Symbol:
     sides = integers(x.builder, paddings, margins, None).take(x.builder.integers(0, 2, 1, 3))
-    return x.op("Pad", sides, pad_value, [2, 3] if data_format == "NCHW" else [1, 2], mode=mode)
+    axes = [2, 3] if data_format == "NCHW" else [1, 2]
+    if margins is None and min(paddings) >= 0:
+        return x.op("Pad", sides, pad_value, axes, mode=mode)
+    # A reflection may reach into what is cropped, so cropping comes last.
+    padded = x.op("Pad", sides.op("Max", 0), pad_value, axes, mode=mode)
+    return padded.op("Pad", sides.op("Min", 0), pad_value, axes)
 
 
 @converts()

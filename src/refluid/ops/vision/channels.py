@@ -30,6 +30,7 @@ def _fewer_channels(x: VarSpec, *, groups: int, axis: int) -> VarSpec:
 @operator("X -> Out", infer=_fewer_channels)
 def maxout(x: Tensor, *, groups: int, axis: Literal[1, 3, -1] = 1) -> Tensor:
     """The largest of each run of `groups` channels. The first of equals takes the gradient."""
+    require(x.ndim == 4, f"the input must have 4 axes, not {x.ndim}")
     runs = x.unflatten(axis, (x.shape[axis] // groups, groups))
     return runs.max(axis % x.ndim + 1).values
 

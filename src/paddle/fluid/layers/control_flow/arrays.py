@@ -4,24 +4,19 @@ from typing import Any
 
 from paddle.fluid.framework import Variable, as_list
 from paddle.fluid.layer_helper import LayerHelper, emit
-from paddle.fluid.layers.arguments import (
-    NUMBERS,
-    check_dtype,
-    check_kind,
-    check_type,
-)
+from paddle.fluid.layers.arguments import WIDE_NUMBERS, check_dtype, check_kind, check_type, checked
 from refluid.ir import VarType
 
 
+@checked(x=WIDE_NUMBERS)
 def increment(x: Variable, value: float = 1.0, in_place: bool = True) -> Variable:
     """Add `value` to a variable of one element, or to a copy of it."""
-    check_dtype("increment", "x", x, NUMBERS)
     return emit("increment", X=x, Out=x if in_place else None, step=float(value))
 
 
+@checked(x=WIDE_NUMBERS)
 def is_empty(x: Variable, cond: Variable | None = None) -> Variable:
     """Whether a tensor has no elements. The answer goes into `cond`, if that is given."""
-    check_dtype("is_empty", "x", x, NUMBERS)
     if cond is not None:
         check_dtype("is_empty", "cond", cond, ["bool"])
     return emit("is_empty", X=x, Out=cond, stop_gradient=cond is None)
@@ -37,9 +32,9 @@ def create_array(dtype: Any) -> Variable:
     return _new_array(LayerHelper("array"), dtype)
 
 
+@checked(i=("int64",))
 def array_write(x: Variable, i: Variable, array: Variable | None = None) -> Variable:
     """Put `x` at index `i` of an array, or of a new one, and return the array."""
-    check_dtype("array_write", "i", i, ["int64"])
     check_type("array_write", "x", x, Variable)
     layer = LayerHelper("array_write")
     array = _new_array(layer, x.dtype) if array is None else array
@@ -47,9 +42,9 @@ def array_write(x: Variable, i: Variable, array: Variable | None = None) -> Vari
     return layer.emit("write_to_array", X=x, I=i, Out=array)
 
 
+@checked(i=("int64",))
 def array_read(array: Variable, i: Variable) -> Variable:
     """The item at index `i`."""
-    check_dtype("array_read", "i", i, ["int64"])
     check_kind("array_read", "array", array, VarType.LOD_TENSOR_ARRAY)
     return LayerHelper("array_read").emit("read_from_array", X=array, I=i)
 

@@ -4,11 +4,10 @@ from typing import Any
 
 from paddle.fluid.framework import Variable
 from paddle.fluid.layer_helper import LayerHelper, emit
-from paddle.fluid.layers.arguments import (
-    check_dtype,
-)
+from paddle.fluid.layers.arguments import INTEGERS, WIDE_FLOATS, checked
 
 
+@checked(pre_ids=("int64",), pre_scores=WIDE_FLOATS, scores=WIDE_FLOATS)
 def beam_search(
     pre_ids: Variable,
     pre_scores: Variable,
@@ -27,9 +26,6 @@ def beam_search(
     Without `ids`, a candidate's id is its column. Unless `is_accumulated`, scores are
     probabilities, whose logarithms are added to `pre_scores`.
     """
-    check_dtype("beam_search", "pre_ids", pre_ids, ["int64"])
-    check_dtype("beam_search", "pre_scores", pre_scores, ["float32", "float64"])
-    check_dtype("beam_search", "scores", scores, ["float32", "float64"])
     layer = LayerHelper("beam_search", name=name)
     results = layer.emit(
         "beam_search",
@@ -46,12 +42,11 @@ def beam_search(
     return results if return_parent_idx else results[:2]
 
 
+@checked(ids=("int64",), scores=WIDE_FLOATS)
 def beam_search_decode(
     ids: Variable, scores: Variable, beam_size: int, end_id: int, name: str | None = None
 ) -> tuple[Variable, Variable]:
     """From arrays of each step's selections, the words and scores by source and by sentence."""
-    check_dtype("beam_search_decode", "ids", ids, ["int64"])
-    check_dtype("beam_search_decode", "scores", scores, ["float32", "float64"])
     layer = LayerHelper("beam_search_decode", name=name)
     return layer.emit(
         "beam_search_decode",
@@ -64,8 +59,7 @@ def beam_search_decode(
     )
 
 
+@checked(ids=INTEGERS, parents=INTEGERS)
 def gather_tree(ids: Variable, parents: Variable) -> Variable:
     """Each beam's whole path, from the ids and parent beams of shape [steps, batch, beams]."""
-    check_dtype("gather_tree", "ids", ids, ["int32", "int64"])
-    check_dtype("gather_tree", "parents", parents, ["int32", "int64"])
     return emit("gather_tree", Ids=ids, Parents=parents)

@@ -7,11 +7,7 @@ from typing import Any, Self
 
 from paddle.fluid.framework import Block, Variable
 from paddle.fluid.layer_helper import LayerHelper, emit
-from paddle.fluid.layers.arguments import (
-    check_callable,
-    check_dtype,
-    check_type,
-)
+from paddle.fluid.layers.arguments import INTEGERS, check_callable, check_dtype, check_type, checked
 from paddle.fluid.layers.control_flow.blocks import (
     BlockGuard,
     append_owner,
@@ -92,23 +88,24 @@ class Switch:
         return _only_if(self._none_so_far)
 
 
+@checked(mask=("int32",))
 def select_input(inputs: Sequence[Variable], mask: Variable) -> Variable:
     """The input at position `mask`."""
     check_type("select_input", "inputs", inputs, list, tuple)
-    check_dtype("select_input", "mask", mask, ["int32"])
     layer, first = LayerHelper("select_input"), inputs[0]
     out = layer.create_variable(dtype=first.dtype, shape=first.shape, type=first.type)
     return layer.emit("select_input", X=inputs, Mask=mask, Out=out)
 
 
+@checked(mask=("int32",))
 def select_output(input: Variable, outputs: Sequence[Variable], mask: Variable) -> Any:
     """Copy `input` into the output at position `mask`, and return all the outputs."""
     check_type("select_output", "input", input, Variable)
     check_type("select_output", "outputs", outputs, list, tuple)
-    check_dtype("select_output", "mask", mask, ["int32"])
     return emit("select_output", X=input, Mask=mask, Out=outputs)
 
 
+@checked(pred=("bool",))
 def cond(
     pred: Variable,
     true_fn: Branch | None = None,
@@ -119,7 +116,6 @@ def cond(
 
     Both must return the same nest of variables, or nothing.
     """
-    check_dtype("cond", "pred", pred, ["bool"])
     check_type("cond", "name", name, str, type(None))
     LayerHelper("cond", name=name)
     if_true = None if true_fn is None else _branch(pred, true_fn)
@@ -169,6 +165,7 @@ def case(
     return _first_that_holds(*_with_default("case", pairs, default))
 
 
+@checked(branch_index=(*INTEGERS, "uint8"))
 def switch_case(
     branch_index: Variable,
     branch_fns: Mapping[int, Branch] | Sequence[Any],
@@ -180,7 +177,6 @@ def switch_case(
     `branch_fns` is a dict, a list of (index, function) pairs, or a list of functions.
     """
     LayerHelper("switch_case", name=name)
-    check_dtype("switch_case", "branch_index", branch_index, ["uint8", "int32", "int64"])
     check_type("switch_case", "branch_fns", branch_fns, list, tuple, dict)
     if branch_index.dtype.numpy.name != "int64":
         branch_index = cast(branch_index, "int64")

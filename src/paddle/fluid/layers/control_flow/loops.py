@@ -1,20 +1,16 @@
 """Loops that run while a condition holds."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from paddle.fluid.framework import Variable
 from paddle.fluid.layer_helper import LayerHelper
-from paddle.fluid.layers.arguments import (
-    check_callable,
-    check_dtype,
-    check_type,
-)
+from paddle.fluid.layers.arguments import check_callable, check_dtype, check_type
 from paddle.fluid.layers.control_flow.blocks import BlockGuard, append_owner, outer_variables
 from paddle.fluid.layers.utils import assert_same_structure, flatten, map_structure
 from paddle.fluid.layers.variables import assign
+from refluid.ops.rules import product
 
 
 class While:
@@ -26,7 +22,8 @@ class While:
     def __init__(self, cond: Variable, is_test: bool = False, name: str | None = None) -> None:
         self.helper = LayerHelper("while", name=name)
         check_dtype("While", "cond", cond, ["bool"])
-        if math.prod(cond.shape) != 1:
+        # A counter may be compared with a fed bound, whose size is declared as unknown.
+        if product(cond.shape) != 1 and not (cond.op and product(cond.shape) < 0):
             raise TypeError(f"a loop's condition must be one value, not of shape {cond.shape}")
         self.cond_var = cond
         self.is_test = is_test

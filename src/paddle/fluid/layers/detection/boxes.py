@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from paddle.fluid.framework import Variable, as_list
 from paddle.fluid.layer_helper import emit
-from paddle.fluid.layers.arguments import check_dtype, check_type
+from paddle.fluid.layers.arguments import WIDE_FLOATS, check_type, checked
 
 Sizes = float | Sequence[float]
 
 
+@checked(input=(*WIDE_FLOATS, "int8", "uint8"))
 def prior_box(
     input: Variable,
     image: Variable,
@@ -31,7 +32,6 @@ def prior_box(
     >>> prior_box(features, image, 10, [20], [2], flip=True)[0].shape
     (3, 5, 4, 4)
     """
-    check_dtype("prior_box", "input", input, ("uint8", "int8", "float32", "float64"))
     if not isinstance(steps, list | tuple) or len(steps) != 2:
         raise ValueError(f"prior_box: steps must be a width and a height, not {steps!r}")
     largest = as_list(max_sizes)
