@@ -146,3 +146,12 @@ def test_shuffle_batch_says_where_each_row_went():
     shuffled, places = EXECUTOR.run(fetch_list=[out, places])
     assert not np.array_equal(shuffled, rows)
     np.testing.assert_array_equal(shuffled[places], rows)
+
+
+@pytest.mark.parametrize("probability", [5e-6, 2.2e-5, 0.3, 0.7, 1 - 5e-6])
+def test_dropout_does_not_round_its_probability(probability):
+    count, runs = 2_000_000, 10
+    kept = layers.dropout(layers.ones([count], "float32"), probability)
+    dropped = sum(count - np.count_nonzero(EXECUTOR.run(fetch_list=[kept])[0]) for _ in range(runs))
+    deviation = math.sqrt(count * runs * probability * (1 - probability))
+    assert dropped == pytest.approx(count * runs * probability, abs=4 * deviation)

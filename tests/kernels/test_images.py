@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 
@@ -24,7 +26,7 @@ def assert_convolves_like_twin(draw, x, weight, placement):
 def test_three_by_three_filters_match_their_twin(seed, monkeypatch):
     draw = Draw(seed)
     monkeypatch.setattr(convolution, "_FEWEST_TILES_UNPACKED", 1)
-    monkeypatch.setattr(convolution, "_LARGEST_SUMMED_FILTERS", 70 * 70 * 9)
+    monkeypatch.setattr(convolution, "_FEWEST_CHANNELS", 8)
     inputs, outputs = draw.choice(8, 16, 19, 70), draw.choice(8, 21, 32, 80)
     x = draw.tensor(draw.choice(1, 2, 5), inputs, draw.choice(3, 8, 13), draw.choice(7, 10, 17))
     placement = PADDED._replace(padding=(draw.choice(0, 1, 3), draw.choice(0, 1, 2)))
@@ -43,20 +45,38 @@ def test_other_filters_match_their_twin(seed):
 
 def test_packed_filters_serve_any_image_size():
     draw = Draw(0)
-    weight = draw.tensor(16, 16, 3, 3, scale=0.1)
+    weight = draw.tensor(32, 32, 3, 3, scale=0.05)
     packed = PackedFilter(weight)
     for count, size in (1, 1), (2, 9), (0, 5), (1, 4), (1, 30):
-        x = draw.tensor(count, 16, size, size)
+        x = draw.tensor(count, 32, size, size)
         expected = torch.conv2d(x, weight, padding=1)
         torch.testing.assert_close(kernels.convolve(x, packed, PADDED), expected)
 
 
 def test_a_blank_region_passes_no_gradient_through_a_relu():
     draw = Draw(0)
-    x, bias = draw.tensor(16, 8, 16, 16), torch.zeros(8, requires_grad=True)
+    x, bias = draw.tensor(16, 32, 16, 16), torch.zeros(32, requires_grad=True)
     x[..., 5:] = 0
-    out = kernels.convolve(x, draw.tensor(8, 8, 3, 3), PADDED, bias, None, Rectifier(0.0))
+    out = kernels.convolve(x, draw.tensor(32, 32, 3, 3), PADDED, bias, None, Rectifier(0.0))
     assert not torch.autograd.grad(out[..., 6:].sum(), bias)[0].any()
+
+
+@pytest.mark.parametrize("value", [1.0, 1e30, math.inf, math.nan])
+@pytest.mark.parametrize("place", [(0, 0), (3, 4), (4, 3), (5, 5), (8, 9)])
+def test_a_pixel_reaches_only_its_own_windows(value, place, monkeypatch):
+    monkeypatch.setattr(convolution, "_FEWEST_TILES_UNPACKED", 1)
+    weight, x = Draw(0).tensor(32, 32, 3, 3).abs() + 1, torch.zeros(1, 32, 9, 10)
+    x[0, 1, *place] = value
+
+    def results():
+        leaves = x.clone().requires_grad_(), weight.clone().requires_grad_()
+        out = kernels.convolve(*leaves, PADDED)
+        packed = kernels.convolve(x, PackedFilter(weight), PADDED)
+        return packed, out, *torch.autograd.grad(out, leaves, x.clamp(max=1e8))
+
+    with kernels.plain_twins():
+        expected = results()
+    torch.testing.assert_close(results(), expected, rtol=1e-5, atol=0, equal_nan=True)
 
 
 def test_filters_for_other_channels_are_refused():

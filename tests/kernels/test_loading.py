@@ -21,6 +21,13 @@ kernels.sgd([param], [torch.ones(3)], [torch.ones(1)])
 assert not param.any() and "numba" not in sys.modules
 """
 
+SOFTMAX = """
+import numba, torch
+from refluid import kernels
+from refluid.ir import Level
+print(kernels.segment_softmax(torch.ones(2, 1), Level([0, 2])).tolist(), numba.config.DISABLE_JIT)
+"""
+
 OTHER_PROCESSOR = """
 import sys, torch
 from kernels.oracle import Draw, assert_matches_twin
@@ -84,6 +91,13 @@ def test_a_warm_start_is_silent_and_needs_no_numba():
     if not (loading.cache_folder() / "updates.all_dense.bin").exists():
         pytest.skip("the cache cannot be written")
     assert _python(WARM_START).stderr == ""
+
+
+def test_numbas_debugging_settings_do_not_change_the_code(tmp_path):
+    names = "DISABLE_JIT", "DEBUG_JIT", "DEBUGINFO", "BOUNDSCHECK", "EXTEND_VARIABLE_LIFETIMES"
+    settings = {f"NUMBA_{name}": "1" for name in names} | {"NUMBA_OPT": "0"}
+    result = _python(SOFTMAX, NUMBA_CACHE_DIR=str(tmp_path), **settings)
+    assert result.stdout == "[[0.5], [0.5]] 1\n"
 
 
 def test_an_edit_to_any_helper_changes_the_cache(monkeypatch, tmp_path):

@@ -71,7 +71,7 @@ def test_only_the_twin_has_a_second_derivative():
         out = kernels.linear(x, x.detach(), None, "tanh").square().sum()
         torch.autograd.grad(out, x, create_graph=True)[0].sum().backward()
 
-    with pytest.raises(RuntimeError, match="differentiate twice"):
+    with pytest.raises(NotImplementedError, match="no second derivatives"):
         curvature()
     with kernels.plain_twins():
         curvature()

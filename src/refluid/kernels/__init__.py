@@ -8,10 +8,12 @@ from refluid.kernels.activations import ACTIVATIONS, Activation
 from refluid.kernels.attention import additive_scores, segment_softmax, weighted_sums
 from refluid.kernels.convolution import PackedFilter, Placement, channels_last, convolve
 from refluid.kernels.crf import crf_loss, viterbi, viterbi_stage
-from refluid.kernels.dispatch import plain_twins
+from refluid.kernels.dispatch import plain_twins, tunable
+from refluid.kernels.forking import default_generator, usable_threads
 from refluid.kernels.gru_layers import Gru, PackedGru, gru, gru_layer, gru_stage, pack_gru
 from refluid.kernels.linear_layers import linear, linear_stack, linear_stage, pack
 from refluid.kernels.lstm_layers import Lstm, lstm, lstm_layer, lstm_stage, lstmp
+from refluid.kernels.modes import default_modes, is_transformed, plain_arithmetic
 from refluid.kernels.normalization import batch_norm, plain_batch_norm
 from refluid.kernels.pipelines import Pipeline, Stage, lookup_stage, pipeline
 from refluid.kernels.pointwise import tanh
@@ -27,6 +29,13 @@ from refluid.kernels.window_maxima import window_maxima
 
 __all__ = [
     "plain_twins",
+    "tunable",
+    # The process and the thread
+    "default_generator",
+    "default_modes",
+    "is_transformed",
+    "plain_arithmetic",
+    "usable_threads",
     # Devices
     "to_device",
     "to_host",

@@ -4,11 +4,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from refluid.ir import Level
 from refluid.kernels.checks import check_rows, check_shape, check_size, matrix_shape
-from refluid.kernels.dispatch import tunable
+from refluid.kernels.dispatch import first_order, tunable
 from refluid.kernels.launch import Routine, launch_sequences
 from refluid.kernels.pooling import segment_pool
 from refluid.kernels.transfers import to_device
@@ -70,7 +69,7 @@ class _Scores(torch.autograd.Function):
         return out
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         keys, queries, vector = ctx.saved_tensors
         grads = torch.empty_like(keys), torch.zeros_like(queries), torch.zeros_like(queries)
@@ -89,7 +88,7 @@ class _Softmax(torch.autograd.Function):
         return out
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
         (shares,) = ctx.saved_tensors
         out = torch.empty_like(shares)
@@ -107,7 +106,7 @@ class _Sums(torch.autograd.Function):
         return out
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         rows, weights = ctx.saved_tensors
         grads = torch.empty_like(rows), torch.empty_like(weights)

@@ -7,19 +7,16 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
-from torch.nn.grad import conv2d_weight
+from torch.nn.grad import conv2d_input, conv2d_weight
 
 from refluid.kernels import winograd
-from refluid.kernels.dispatch import on_tape, tunable
+from refluid.kernels.dispatch import first_order, on_tape, tunable
 from refluid.kernels.launch import contiguous
-from refluid.kernels.rectifiers import IDENTITY, RELU, Rectifier
+from refluid.kernels.rectifiers import IDENTITY, Rectifier
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available()
 # Winograd's transforms are not repaid by fewer channels, nor its larger filters by fewer tiles.
-_FEWEST_CHANNELS, _FEWEST_TILES, _FEWEST_TILES_UNPACKED = 8, 4, 192
-# Each thread sums four times the filters' size, which for more would not stay in its cache.
-_LARGEST_SUMMED_FILTERS = 128 * 128 * 9
+_FEWEST_CHANNELS, _FEWEST_TILES, _FEWEST_TILES_UNPACKED = 32, 4, 512
 
 
 class Placement(NamedTuple):
@@ -76,14 +73,13 @@ def convolve(
             x, residual = channels_last(x), None if residual is None else channels_last(residual)
             ending = bias, residual, rectifier
             if _suits_winograd(filters, placement, shape, _FEWEST_TILES):
-                return winograd.convolve(x, weight.transformed, padding, shape, *ending)
+                out = winograd.convolve(x, weight.transformed, padding, shape, *ending)
+                if out is not None:
+                    return out
             if _HAS_ONEDNN:
                 return _onednn(x, weight, placement, *ending)
         elif _suits_winograd(filters, placement, shape, _FEWEST_TILES_UNPACKED):
-            # Winograd turns the zeros of a blank region into rounding noise, which would let
-            # gradients through a relu. A bare convolution is one that a batch norm follows.
-            keep_zeros = bias is not None or rectifier != IDENTITY
-            out = _Winograd.apply(channels_last(x), filters, bias, padding, shape, keep_zeros)
+            out = _Winograd.apply(channels_last(x), filters, bias, padding, shape)
             return rectifier.finish(out, residual)
     padding, strides, dilations, groups = placement
     out = torch.conv2d(x, filters, bias, strides, padding, dilations, groups)
@@ -113,30 +109,27 @@ def _onednn(
 ) -> Tensor:
     fused = torch.ops.mkldnn._convolution_pointwise
     arguments = weight.blocked(placement, x.shape), bias, *placement
+    # oneDNN's own relu and clip turn NaN into 0.
     if residual is not None:
-        # After a sum, torch offers only a relu.
-        if rectifier == RELU:
-            return fused.binary(x, residual, *arguments, "add", 1.0, "relu", [], "")
         out = fused.binary(x, residual, *arguments, "add", 1.0, None, [], "")
-        return rectifier.finish(out, None)
-    if rectifier.cap != math.inf:
-        return fused.default(x, *arguments, "hardtanh", [0.0, rectifier.cap], "")
-    if 0 < rectifier.slope < 1:
+    elif 0 < rectifier.slope < 1:
         return fused.default(x, *arguments, "leaky_relu", [rectifier.slope], "")
-    return fused.default(x, *arguments, "relu" if rectifier == RELU else "none", [], "")
+    else:
+        out = fused.default(x, *arguments, "none", [], "")
+    return rectifier.finish(out, None)
 
 
 def _suits_winograd(
     filters: Tensor, placement: Placement, shape: Sequence[int], least: int
 ) -> bool:
-    """Whether it applies, to `least` tiles or more that are at least half full."""
+    """Whether it applies, to `least` tiles or more that are mostly full."""
     outputs, inputs, *window = filters.shape
     if window != [3, 3] or max(*placement.strides, *placement.dilations, placement.groups) > 1:
         return False
     pixels = math.prod(shape) // outputs
     return (
         min(outputs, inputs) >= _FEWEST_CHANNELS
-        and least <= winograd.tile_count(shape) <= pixels / 8
+        and least <= winograd.tile_count(shape) <= pixels / 2.5
     )
 
 
@@ -149,29 +142,29 @@ class _Winograd(torch.autograd.Function):
         bias: Tensor | None,
         padding: Sequence[int],
         shape: Sequence[int],
-        keep_zeros: bool,
     ) -> Tensor:
         ctx.padding = padding
         ctx.save_for_backward(x, filters)
-        if keep_zeros:
-            return torch.conv2d(x, filters, bias, 1, padding)
-        return winograd.convolve(x, winograd.transform(filters), padding, shape, bias)
+        out = winograd.convolve(x, winograd.transform(filters), padding, shape, bias)
+        return torch.conv2d(x, filters, bias, 1, padding) if out is None else out
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, filters = ctx.saved_tensors
         grad = grad.contiguous(memory_format=torch.channels_last)
         for_x, for_filters, for_bias = ctx.needs_input_grad[:3]
         return (
-            winograd.input_gradient(x, filters, ctx.padding, grad) if for_x else None,
-            _filter_gradient(x, filters, ctx.padding, grad) if for_filters else None,
+            _input_gradient(x, filters, ctx.padding, grad) if for_x else None,
+            # By Winograd's method, a tap's gradient would read pixels that the tap never meets.
+            conv2d_weight(x, filters.shape, grad, padding=ctx.padding) if for_filters else None,
             grad.sum((0, 2, 3)) if for_bias else None,
-            *[None] * 3,
+            None,
+            None,
         )
 
 
-def _filter_gradient(x: Tensor, filters: Tensor, padding: Sequence[int], grad: Tensor) -> Tensor:
-    if filters.numel() <= _LARGEST_SUMMED_FILTERS:
-        return winograd.filter_gradient(x, padding, grad)
-    return conv2d_weight(x, filters.shape, grad, padding=padding)
+def _input_gradient(x: Tensor, filters: Tensor, padding: Sequence[int], grad: Tensor) -> Tensor:
+    mirrored = winograd.transform(filters.flip(2, 3).transpose(0, 1))
+    out = winograd.convolve(grad, mirrored, [2 - amount for amount in padding], x.shape)
+    return conv2d_input(x.shape, filters, grad, padding=padding) if out is None else out

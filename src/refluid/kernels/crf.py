@@ -8,12 +8,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from refluid.errors import EnforceNotMet
 from refluid.ir import Level
 from refluid.kernels.checks import check_range, check_rows, check_shape, check_size, matrix_shape
-from refluid.kernels.dispatch import on_tape, tunable
+from refluid.kernels.dispatch import first_order, on_tape, tunable
 from refluid.kernels.launch import (
     Routine,
     address,
@@ -109,7 +108,7 @@ class _Loss(torch.autograd.Function):
         return costs
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, d_costs: Tensor) -> tuple[Tensor | None, ...]:
         labels, odds, alphas, chances = ctx.saved_tensors
         rows, tags = alphas.shape

@@ -1,11 +1,16 @@
 """The choice between a tuned kernel and its plain twin."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import wraps
+from typing import Any
 
 import torch
 from torch import Tensor
+
+from refluid.errors import Unsupported
+from refluid.kernels.modes import plain_arithmetic
 
 
 class _Mode(threading.local):
@@ -31,6 +36,22 @@ def tunable(*tensors: Tensor | None) -> bool:
         if tensor is not None and not (tensor.dtype is torch.float32 and tensor.is_cpu):
             return False
     return not _mode.plain
+
+
+def first_order(backward: Callable[..., Any]) -> Callable[..., Any]:
+    """Refuse to record a native backward pass, which torch would take for a constant."""
+
+    @wraps(backward)
+    def checked(ctx: Any, *grads: Tensor | None) -> Any:
+        if torch.is_grad_enabled():
+            raise Unsupported(
+                "the tuned kernels have no second derivatives: for create_graph=True, "
+                "run the forward pass inside refluid.kernels.plain_twins()"
+            )
+        with plain_arithmetic():
+            return backward(ctx, *grads)
+
+    return checked
 
 
 def on_tape(*tensors: Tensor | None) -> bool:

@@ -7,17 +7,17 @@ their tensors alive until `launch` returns.
 
 import ctypes
 import math
-import os
 import struct
 import threading
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from itertools import pairwise
 
 import torch
 from torch import Tensor
 
 from refluid.ir import Level
+from refluid.kernels.forking import usable_threads
 from refluid.kernels.loading import load
 
 # Sizes that Python and native code share, in floats.
@@ -38,12 +38,14 @@ class Routine:
 
     def __init__(self, name: str) -> None:
         self.name = name
+        # Encodes a call. It takes each parameter but the first, with addresses for pointers.
+        self.call: Callable[..., bytes] = self._first_call
 
-    @cached_property
-    def call(self) -> Callable[..., bytes]:
-        """Encodes a call. It takes each parameter but the first, with addresses for pointers."""
+    def _first_call(self, *arguments: float) -> bytes:
+        # Python 3.11's cached_property would hold a lock meanwhile, which a forked child inherits.
         layout, entry = load(self.name)
-        return partial(struct.Struct("2q" + layout).pack, entry, len(layout))
+        self.call = partial(struct.Struct("2q" + layout).pack, entry, len(layout))
+        return self.call(*arguments)
 
 
 class Buffer(threading.local):
@@ -60,22 +62,11 @@ class Buffer(threading.local):
 
 
 _scratch = Buffer()
-_forked = False
-
-
-def _note_fork() -> None:
-    global _forked
-    _forked = True
-
-
-# A forked child has none of OpenMP's threads, and would wait for them for ever.
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_note_fork)
 
 
 def launch(chains: Sequence[bytes], extra_scratch: int = 0) -> None:
     """Run the chains. Each has PRODUCT_SCRATCH floats of scratch, then `extra_scratch` more."""
-    threads = torch.get_num_threads() if len(chains) > 1 and not _forked else 1
+    threads = usable_threads(torch.get_num_threads()) if len(chains) > 1 else 1
     share = PRODUCT_SCRATCH + padded(extra_scratch)
     scratch = _scratch.reserve(share * min(threads, len(chains)))
     header = _HEADER.pack(0, scratch, share * FLOAT_BYTES, len(chains))

@@ -5,11 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from refluid.ir import Level
 from refluid.kernels.activations import activation_named
-from refluid.kernels.dispatch import on_tape, tunable
+from refluid.kernels.dispatch import first_order, on_tape, tunable
 from refluid.kernels.launch import ALIGNMENT, Routine, address, contiguous, launch, threads_for
 from refluid.kernels.pipelines import Stage
 from refluid.kernels.products import (
@@ -65,7 +64,7 @@ def linear(
     if type(weight) is Repeated and work and tunable(x, bias):
         return _Step.apply(x, weight.token, bias, weight, activation)
     # A single column would leave all but one lane of each vector idle.
-    if work > _SMALLEST and width > 1 and tunable(x, matrix, bias):
+    if tunable(x, matrix, bias) and work > _SMALLEST and width > 1:
         if not on_tape(x, matrix, bias):
             return multiply(x, weight, bias, activation)
         if work > _SMALLEST_ON_TAPE:
@@ -101,7 +100,7 @@ def linear_stack(
 ) -> Tensor:
     """`linear` layers, each reading the one before. They take a single place on the tape."""
     tensors = x, *weights, *biases
-    if _is_large(x, weights, biases) and tunable(*tensors) and on_tape(*tensors):
+    if tunable(*tensors) and on_tape(*tensors) and _is_large(x, weights, biases):
         return _Stack.apply(weights, activations, *tensors)
     for layer in zip(weights, biases, activations, strict=True):
         x = linear(x, *layer)
@@ -136,7 +135,7 @@ class _Stack(torch.autograd.Function):
         return out
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         out, *saved = ctx.saved_tensors
         activations, needed = ctx.activations, ctx.needs_input_grad[2:]

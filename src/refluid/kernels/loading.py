@@ -10,11 +10,12 @@ import os
 import shutil
 import sys
 import tempfile
-import threading
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from refluid.kernels.forking import fork_safe_lock
 
 SYMBOL_PREFIX = "refluid."
 _DIGEST_BYTES = hashlib.sha256().digest_size
@@ -32,7 +33,7 @@ class Loaded(NamedTuple):
     address: int
 
 
-_lock = threading.RLock()
+_lock = fork_safe_lock()
 _loaded: dict[str, Loaded] = {}
 
 

@@ -4,10 +4,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from refluid.kernels.convolution import channels_last
-from refluid.kernels.dispatch import tunable
+from refluid.kernels.dispatch import first_order, tunable
 from refluid.kernels.launch import Routine, address, even_spans, launch, threads_for
 from refluid.kernels.rectifiers import IDENTITY, Rectifier
 
@@ -39,9 +38,15 @@ def plain_batch_norm(
         return x.clone(), mean, variance
     # Torch updates these two in place, and with the unbiased variance.
     unbiasing = count / (count - 1)
-    mean, unbiased = mean.clone(), variance * unbiasing
-    y = torch.batch_norm(x, scale, bias, mean, unbiased, True, 1 - momentum, epsilon, True)
-    return y, mean, unbiased / unbiasing
+    moved, unbiased = mean.clone(), variance * unbiasing
+    if x.is_cpu:
+        # With the channels last, torch's CPU kernel loses the last digits of a large mean.
+        origin = x.detach()[0].reshape(x.shape[1], -1)[:, 0]
+        x = x - origin.view(-1, *[1] * (x.dim() - 2))
+    y = torch.batch_norm(x, scale, bias, moved, unbiased, True, 1 - momentum, epsilon, True)
+    if x.is_cpu:
+        moved = moved + (1 - momentum) * origin
+    return y, moved, unbiased / unbiasing
 
 
 def batch_norm(
@@ -124,7 +129,7 @@ class _BatchNorm(torch.autograd.Function):
         return y, mean, variance
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, grad: Tensor | None, *_statistics: None) -> tuple[Tensor | None, ...]:
         if grad is None:
             return (None,) * 9

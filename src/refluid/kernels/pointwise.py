@@ -14,7 +14,7 @@ _WORK_PER_VALUE = 16
 
 
 def tanh(x: Tensor) -> Tensor:
-    if x.numel() < _FEWEST_VALUES or not (tunable(x) and x.is_contiguous()):
+    if not (tunable(x) and x.numel() >= _FEWEST_VALUES and x.is_contiguous()):
         return x.tanh()
     return _Tanh.apply(x) if on_tape(x) else _native(x)
 

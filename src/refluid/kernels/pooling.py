@@ -6,12 +6,11 @@ from typing import Any, Literal, get_args
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from refluid.errors import EnforceNotMet
 from refluid.ir import Level
 from refluid.kernels.checks import check_rows
-from refluid.kernels.dispatch import on_tape, tunable
+from refluid.kernels.dispatch import first_order, on_tape, tunable
 from refluid.kernels.launch import Routine, address, launch_sequences
 from refluid.kernels.transfers import to_device
 
@@ -73,7 +72,7 @@ class _Sums(torch.autograd.Function):
         return _native(_SUMS, matrix, level, torch.float32)
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         return grad.index_select(0, torch.from_numpy(ctx.level.segment_ids)), None
 

@@ -18,7 +18,7 @@ class Rectifier(NamedTuple):
         if residual is not None:
             fresh = fresh.add_(residual) if fresh.shape == residual.shape else fresh + residual
         if self.cap != math.inf:
-            return F.hardtanh(fresh, 0.0, self.cap)
+            return F.hardtanh_(fresh, 0.0, self.cap)
         if self.slope == 0:
             return fresh.relu_()
         return fresh if self.slope == 1 else F.leaky_relu_(fresh, self.slope)

@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from refluid.errors import EnforceNotMet
 from refluid.ir import Level
 from refluid.kernels.checks import check_rows, check_shape, check_size, matrix_shape
-from refluid.kernels.dispatch import on_tape, tunable
+from refluid.kernels.dispatch import first_order, on_tape, tunable
 from refluid.kernels.launch import (
     FLOAT_BYTES,
     MOST_KEPT,
@@ -229,7 +228,7 @@ class _Recurrence(torch.autograd.Function):
         return tuple(states)
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, *d_states: Tensor | None) -> tuple[Tensor | None, ...]:
         x, hidden, memory, gates, *slots = ctx.saved_tensors
         ways = [Way(*tensors, *options) for tensors, options in zip(_by_way(slots), ctx.options)]

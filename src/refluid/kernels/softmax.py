@@ -5,15 +5,14 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from refluid.errors import EnforceNotMet
 from refluid.kernels.checks import check_indices
-from refluid.kernels.dispatch import tunable
+from refluid.kernels.dispatch import first_order, tunable
 from refluid.kernels.launch import Routine, address, even_spans, launch, threads_for
 
 # Fluid lets no logit fall further than this below the greatest, so no probability is ever zero.
-# Floors are written through `.data`: as there, the gradient then comes from the floored result.
+# Floors are written off the tape: as there, the gradient then comes from the floored result.
 WIDEST_GAP = 64.0
 
 _LOSS, _GRADIENT = Routine("softmax.loss"), Routine("softmax.gradient")
@@ -23,15 +22,15 @@ _WORK_PER_VALUE = 16
 
 def softmax_loss(logits: Tensor, labels: Tensor, ignored: int) -> Tensor:
     """For each row of a matrix, minus the log of its label's softmax. An ignored row costs 0."""
-    if logits.numel() >= _FEWEST_VALUES and tunable(logits):
+    if tunable(logits) and logits.numel() >= _FEWEST_VALUES:
         _check_count(logits, labels)
         check_indices("label", labels, logits.shape[1], ignored)
         return _Loss.apply(logits.contiguous(), labels.to("cpu", torch.int64).contiguous(), ignored)
     logs = torch.log_softmax(logits, 1)
     loss = negated_picks(logs, labels, ignored)
     # Asking whether any loss needs the cap saves work on the CPU, but would stall a device.
-    if loss.numel() and not (loss.is_cpu and loss.data.max().item() <= WIDEST_GAP):
-        loss.data.clamp_max_(WIDEST_GAP - logs.data.amax(1))
+    if loss.numel() and not (tunable(loss) and loss.detach().max().item() <= WIDEST_GAP):
+        loss.detach().clamp_max_(WIDEST_GAP - logs.detach().amax(1))
     return loss
 
 
@@ -71,7 +70,7 @@ class _Loss(torch.autograd.Function):
         return out
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         logits, labels, moments = ctx.saved_tensors
         tensors = moments, grad.contiguous(), torch.empty_like(logits)

@@ -5,10 +5,9 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from refluid.ir import Level
-from refluid.kernels.dispatch import on_tape, tunable
+from refluid.kernels.dispatch import first_order, on_tape, tunable
 from refluid.kernels.linear_layers import linear
 from refluid.kernels.pooling import segment_argmax, segment_pool
 from refluid.kernels.products import Weight, unpacked
@@ -38,7 +37,7 @@ class _WindowMaxima(torch.autograd.Function):
         return products.gather(0, best).where(found, 0)
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         rows, weight, winners, found = ctx.saved_tensors
         sequences, filters, length = winners.shape

@@ -1,5 +1,6 @@
 """Dropout."""
 
+import math
 from functools import lru_cache
 from typing import Literal
 
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from refluid.errors import EnforceNotMet
 from refluid.ir import VarSpec
-from refluid.kernels import minstd
+from refluid.kernels import default_generator, minstd, tunable
 from refluid.ops.registry import operator
 
 
@@ -55,11 +56,22 @@ def _seeded_mask(seed: int, probability: float, count: int) -> np.ndarray:
     return (minstd.uniform(seed, count, np.float32) >= probability).view(np.uint8)
 
 
+@default_generator()
 def _fresh_mask(x: Tensor, probability: float) -> Tensor:
-    count = x.numel()
-    if not x.is_cpu or count < 4096:
-        return torch.rand(x.shape, device=x.device).ge_(probability).to(x.dtype)
+    if not tunable(x) or x.numel() < 4096:
+        precision = torch.float64 if x.is_cpu else torch.float32
+        return (torch.rand(x.shape, dtype=precision, device=x.device) >= probability).to(x.dtype)
+    if probability <= 0.5:
+        return _rare_zeros(x.numel(), probability).view(x.shape)
+    return 1 - _rare_zeros(x.numel(), 1 - probability).view(x.shape)
+
+
+def _rare_zeros(count: int, probability: float) -> Tensor:
+    """Ones, each of which is zero with a probability of at most a half."""
     # The CPU's generator is the cost, so each of its 64-bit draws decides four values.
     words = torch.empty((count + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
-    draws = words.view(torch.int16)[:count].view(x.shape).float()
-    return draws.ge_(round(probability * 2**16) - 2**15).to(x.dtype)
+    steps, rest = divmod(probability * 2**16, 1)
+    mask = words.view(torch.int16)[:count].float().ge_(steps - 2**15)
+    # That rounds the probability down. A Poisson process over the places makes up the rest.
+    rate = torch.tensor(-count * math.log1p(-rest / (2**16 - steps)), dtype=torch.float64)
+    return mask.index_fill_(0, torch.randint(count, [int(torch.poisson(rate))]), 0)

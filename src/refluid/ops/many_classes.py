@@ -11,6 +11,7 @@ from torch import Tensor
 
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec, VarType
+from refluid.kernels import default_generator
 from refluid.kernels.checks import check_indices
 from refluid.ops.dtypes import floats
 from refluid.ops.registry import operator
@@ -45,6 +46,7 @@ def _source(seed: int) -> torch.Generator | None:
     return torch.Generator().manual_seed(seed) if seed else None
 
 
+@default_generator()
 def _log_uniform(shape: Sequence[int], classes: int, source: torch.Generator | None) -> Tensor:
     uniform = torch.rand(shape, dtype=torch.float64, generator=source)
     return ((uniform * math.log(classes + 1)).exp().long() - 1) % classes
@@ -54,6 +56,7 @@ def _log_uniform_chances(ids: Tensor, classes: int) -> Tensor:
     return (ids.double() + 1).reciprocal().log1p() / math.log(classes + 1)
 
 
+@default_generator()
 def _by_alias(
     shape: Sequence[int], aliases: Tensor, keep_chances: Tensor, source: torch.Generator | None
 ) -> Tensor:
@@ -101,7 +104,8 @@ def nce(
     if custom_neg_classes:
         noise = torch.tensor(custom_neg_classes).expand(shape)
     elif sampler == UNIFORM:
-        noise = torch.randint(classes, shape, generator=source)
+        with default_generator():
+            noise = torch.randint(classes, shape, generator=source)
     elif sampler == LOG_UNIFORM:
         noise = _log_uniform(shape, classes - 1, source)
     else:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec, VarType
-from refluid.kernels import minstd, to_device
+from refluid.kernels import default_generator, minstd, to_device
 from refluid.ops.creation import batch_shape, of_batch_shape, of_given_shape, of_stated_shape
 from refluid.ops.integer_lists import integers
 from refluid.ops.registry import operator
@@ -36,7 +36,8 @@ def _standard(
     seeded, fresh = sources
     precision = dtype if dtype is VarType.FP64 else VarType.FP32
     if not seed:
-        return fresh(shape, dtype=TORCH_DTYPES[precision], device=device)
+        with default_generator():
+            return fresh(shape, dtype=TORCH_DTYPES[precision], device=device)
     values = seeded(seed % 2**32, math.prod(shape), precision.numpy)
     return torch.from_numpy(values).view(tuple(shape)).to(device)
 

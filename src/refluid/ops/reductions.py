@@ -8,6 +8,7 @@ from torch import Tensor
 
 from refluid.errors import EnforceNotMet
 from refluid.ir import NO_LOD, VarSpec, VarType
+from refluid.kernels import is_transformed
 from refluid.ops.dtypes import booleans, numbers
 from refluid.ops.registry import operator
 from refluid.ops.rules import axis_of
@@ -76,7 +77,7 @@ def _extreme(pick: Reducer) -> Reducer:
         if not all(x.shape[axis] for axis in axes):
             raise EnforceNotMet("an empty axis has no greatest or least value")
         best = pick(x.detach(), axes, True)
-        if x.requires_grad:
+        if x.requires_grad or (is_transformed() and x.is_floating_point()):
             # Every tied value takes the whole gradient, where torch would share it out.
             best = with_gradient_of(torch.where(x == best, x, 0).sum(axes, True), best)
         return best if keep else best.squeeze(axes)

@@ -25,8 +25,15 @@ def _along_an_axis(x: VarSpec, *, axis: int) -> VarSpec:
     return x
 
 
+def _floored(x: Tensor, axis: int) -> Tensor:
+    shifted = x - x.detach().amax(axis, keepdim=True)
+    return with_gradient_of(shifted, shifted.clamp_min(-WIDEST_GAP))
+
+
 @operator("X -> Out", infer=_along_an_axis, lod_from="X")
 def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
+    if kernels.is_transformed():  # It cannot follow a write through `.data`.
+        return torch.softmax(_floored(x, axis), axis)
     out = torch.softmax(x, axis)
     if out.numel():
         values = out.data
@@ -56,7 +63,7 @@ def _by_rows(kernel: Callable[..., Tensor], x: Tensor, label: Tensor, ignored: i
 
 def _finite_log(x: Tensor) -> Tensor:
     logs = x.log()
-    logs.data.clamp_min_(max(_LOG_OF_ZERO, torch.finfo(x.dtype).min))
+    logs.detach().clamp_min_(max(_LOG_OF_ZERO, torch.finfo(x.dtype).min))
     return logs
 
 
@@ -118,14 +125,16 @@ def softmax_loss(
 
 def _soft_loss(logits: Tensor, label: Tensor, axis: int) -> Tensor:
     _check_soft_labels(logits, label)
-    logs = torch.log_softmax(logits, axis)
-    logs.data.clamp_min_(logs.data.amax(axis, keepdim=True) - WIDEST_GAP)
+    transformed = kernels.is_transformed()
+    logs = torch.log_softmax(_floored(logits, axis) if transformed else logits, axis)
+    if not transformed:
+        logs.data.clamp_min_(logs.data.amax(axis, keepdim=True) - WIDEST_GAP)
     loss = -(label * logs).sum(axis, keepdim=True)
-    if not loss.requires_grad:
+    if not (loss.requires_grad or transformed):
         return loss
     # Fluid's gradient is softmax - label, even for labels that do not sum to one.
     missing = 1 - label.sum(axis, keepdim=True)
-    if missing.is_cpu and (missing.abs() < 1e-5).all():
+    if missing.is_cpu and not transformed and (missing.abs() < 1e-5).all():
         return loss
     return with_gradient_of(loss + missing * logits.logsumexp(axis, keepdim=True), loss)
 

@@ -6,5 +6,5 @@ from torch import Tensor
 def with_gradient_of(surrogate: Tensor, value: Tensor) -> Tensor:
     """`value`, differentiated as `surrogate`. Adding their difference would fail on infinities."""
     result = surrogate.clone()
-    result.data.copy_(value.detach())
+    result.detach().copy_(value.detach())
     return result

@@ -20,6 +20,7 @@ from refluid.formats.tensors import (
 )
 from refluid.formats.tensors import write_tensor as write_separate
 from refluid.ir import ProgramDesc, VarDesc, VarType
+from refluid.kernels import default_modes
 from refluid.ops.rules import sizes_fit
 from refluid.runtime.scope import Scope
 
@@ -104,6 +105,7 @@ def read_tensors(
     return tensors
 
 
+@default_modes
 def install(scope: Scope, tensors: Mapping[str, LoDArray], model: str | None = None) -> None:
     """Give the scope the arrays, which become its own. `model` names an inference model."""
     _warn_of_replaced_model(scope, tensors)

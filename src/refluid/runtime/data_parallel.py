@@ -9,6 +9,7 @@ import torch
 from refluid.compiler import Held
 from refluid.errors import FeedError
 from refluid.ir import NO_LOD, ProgramDesc, grad_name
+from refluid.kernels import default_modes
 from refluid.ops.values import moved
 from refluid.runtime.cluster import Worker
 from refluid.runtime.cluster.gradients import Gradients
@@ -77,6 +78,7 @@ class Places:
             Replica(scope, each, each == devices[0], shares_state) for each in devices[1:]
         ]
 
+    @default_modes
     def run(
         self,
         program: ProgramDesc,

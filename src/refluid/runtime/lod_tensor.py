@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from refluid.errors import EnforceNotMet, Unsupported
 from refluid.ir import NO_LOD, LoD, VarType
-from refluid.kernels import SparseRows
+from refluid.kernels import SparseRows, default_modes
 from refluid.ops.values import VAR_TYPES, describe, moved
 
 _stamps = itertools.count()
@@ -49,6 +49,7 @@ class LoDTensor:
         """Record a change. No two states of any tensors have the same stamp."""
         self.stamp = next(_stamps)
 
+    @default_modes
     def set(self, array: ArrayLike, place: object = None, zero_copy: bool = False) -> None:
         """Copy an array in, or with `zero_copy` share a contiguous one. The LoD stays."""
         values = np.asarray(array) if zero_copy else np.array(array, order="C")

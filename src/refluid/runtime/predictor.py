@@ -8,6 +8,7 @@ import torch
 
 from refluid.compiler import CPU, Held
 from refluid.errors import EnforceNotMet
+from refluid.kernels import usable_threads
 from refluid.ops import Ragged
 from refluid.runtime import settings
 from refluid.runtime.checkpoints import install, stored_tensors
@@ -72,7 +73,7 @@ class Predictor:
         usual = torch.get_num_threads()
         if self._threads in (None, usual):
             return self._runner.run(self.scope, inputs)
-        torch.set_num_threads(self._threads or usual)
+        torch.set_num_threads(usable_threads(self._threads or usual))
         try:
             return self._runner.run(self.scope, inputs)
         finally:

@@ -10,6 +10,7 @@ import torch
 from refluid.compiler import CPU, Held, Options, Plan
 from refluid.errors import EnforceNotMet
 from refluid.ir import NO_LOD, ProgramDesc, VarType
+from refluid.kernels import default_modes
 from refluid.ops import Ragged, TensorArray
 from refluid.runtime import settings
 from refluid.runtime.feeds import fed_value
@@ -34,6 +35,7 @@ class Runner:
         self._fetch_count = len(fetches)
         self._constants: tuple[list[int] | None, list[Held]] = (None, [])
 
+    @default_modes
     def run(self, scope: Scope, feeds: Sequence[Any]) -> list[Held]:
         """The fetched values, which may view feeds or state: copy what is to be kept.
 
@@ -42,6 +44,7 @@ class Runner:
         fed = [fed_value(var, given, self._device) for var, given in zip(self._feed_vars, feeds)]
         return self.run_on(scope, fed)
 
+    @default_modes
     def run_on(self, scope: Scope, fed: Sequence[Held]) -> list[Held]:
         """`run`, on feeds that are already run-time values."""
         plan = self.plan

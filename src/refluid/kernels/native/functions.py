@@ -15,6 +15,7 @@ from refluid.kernels.native.vectors import (
 )
 
 _LN2 = math.log(2)
+_SMALLEST_NORMAL = 2.0**-126
 # Adding this rounds to an integer, and leaves it in the low bits as a biased exponent.
 _ROUNDER = 1.5 * 2**23 + 127
 
@@ -22,8 +23,9 @@ _ROUNDER = 1.5 * 2**23 + 127
 @helper
 def _exp_parts(x: Vector) -> tuple[Vector, Vector]:
     """A power of two and a small `rest`, such that `exp(x) = power * (1 + rest)`."""
-    x = where(x > 87.0, 87.0, x)
-    x = where(full(-87.0) > x, -87.0, x)
+    # At these limits the exponent is the greatest, and that of zero.
+    x = where(x > 88.0, 88.0, x)
+    x = where(full(-88.0) > x, -88.0, x)
     rounded = x * (1 / _LN2) + _ROUNDER
     r = x - (rounded - _ROUNDER) * _LN2
     square = r * r
@@ -34,6 +36,7 @@ def _exp_parts(x: Vector) -> tuple[Vector, Vector]:
 
 @helper
 def exp(x: Vector) -> Vector:
+    """It underflows to zero, but levels off at exp(88) and does not overflow."""
     power, rest = _exp_parts(x)
     return power + power * rest
 
@@ -67,6 +70,12 @@ def add_to(target: Floats, source: Floats, count: int) -> None:
     for j in range(0, count, LANES):
         left = count - j
         store(target + j, load(target + j, left) + load(source + j, left), left)
+
+
+@helper
+def relu_gradient(grad: Vector, out: Vector) -> Vector:
+    """As in torch, a NaN lets the gradient through."""
+    return where(full(_SMALLEST_NORMAL) > out, 0.0, grad)
 
 
 padded = helper(launch.padded)

@@ -3,8 +3,10 @@
 `saved` holds the batch's means and then the reciprocals of its standard deviations.
 """
 
+import math
+
 from refluid.kernels.launch import PRODUCT_SCRATCH
-from refluid.kernels.native.functions import rectify
+from refluid.kernels.native.functions import rectify, relu_gradient
 from refluid.kernels.native.toolchain import Floats, helper, routine
 from refluid.kernels.native.vectors import LANES, full, load, store, where
 
@@ -26,10 +28,11 @@ def moments(scratch: Floats, first: int, last: int, width: int, out: Floats, x: 
         share = rows / (before + rows)
         for channel in range(0, width, LANES):
             column, lanes = x + (start * width + channel), width - channel
-            total, squares = full(0.0), full(0.0)
+            # Summing distances from the first value makes the mean of a constant exact.
+            origin, total, squares = load(column, lanes), full(0.0), full(0.0)
             for row in range(rows):
-                total = total + load(column + row * width, lanes)
-            centre = total / rows
+                total = total + (load(column + row * width, lanes) - origin)
+            centre = origin + total / rows
             for row in range(rows):
                 deviation = load(column + row * width, lanes) - centre
                 squares = squares + deviation * deviation
@@ -121,8 +124,12 @@ def gradient_sums(
                 passed = load(grad + at, lanes)
                 if y:
                     value = load(y + at, lanes)
-                    below = passed * slope if slope else full(0.0)
-                    passed = where(value > 0.0, where(full(cap) > value, passed, 0.0), below)
+                    if slope:
+                        passed = where(value > 0.0, passed, passed * slope)
+                    else:
+                        passed = relu_gradient(passed, value)
+                    if cap < math.inf:
+                        passed = where(full(cap) > value, passed, 0.0)
                     store(inner + at, passed, lanes)
                 total = total + passed
                 weighted = weighted + passed * (load(x + at, lanes) - mean)

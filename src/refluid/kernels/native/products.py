@@ -6,7 +6,7 @@ between a matrix's rows and along them.
 """
 
 from refluid.kernels.launch import BLOCK, BLOCK_DEPTH, STRIP
-from refluid.kernels.native.functions import add_to, clear, sigmoid, tanh
+from refluid.kernels.native.functions import add_to, clear, relu_gradient, sigmoid, tanh
 from refluid.kernels.native.tiles import PANEL, TILE_ROWS, multiply_tile, transpose_square
 from refluid.kernels.native.toolchain import Floats, helper, routine
 from refluid.kernels.native.vectors import LANES, full, load, store, where
@@ -229,7 +229,7 @@ def times_slope(
             at = m * row + left + n
             g, y = load(grad + at, wide - n), load(out + at, wide - n)
             if activation == _RELU:
-                g = where(y > 0.0, g, 0.0)
+                g = relu_gradient(g, y)
             else:
                 g = g * (1.0 - y * y) if activation == _TANH else g * y * (1.0 - y)
             store(grad + at, g, wide - n)

@@ -5,14 +5,15 @@ Numba infers the types and lowers each function. LLVM then optimises a whole rou
 
 import inspect
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, partial
 from typing import Annotated, Any, TypeAlias, get_args
 
 import llvmlite.binding as llvm
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, codegen, compiler, datamodel
+from numba.core import cgutils, codegen, compiler, config, datamodel
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, register_model, type_callable
@@ -52,6 +53,8 @@ def _is_not_null(context: Any, builder: Builder, signature: Any, values: Any) ->
 Floats = Annotated[Any, floats]
 Words = Annotated[Any, words]
 _SCALARS = {int: types.int64, float: types.float64}
+
+_SWITCHED_OFF = "BOUNDSCHECK", "DEBUG_JIT", "DEBUG_NRT", "DEBUGINFO_DEFAULT", "DISABLE_JIT"
 
 _sources: dict[str, Callable[..., None]] = {}
 
@@ -106,6 +109,20 @@ def invoke(builder: Builder, name: str, result: ir.Type, *arguments: ir.Value) -
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
+@contextmanager
+def _own_settings() -> Iterator[None]:
+    """Set aside the NUMBA_* settings that change the code, which is cached for every process."""
+    config.reload_config()  # or Numba would, part of the way through
+    before = {name: getattr(config, name) for name in _SWITCHED_OFF}
+    vars(config).update(dict.fromkeys(_SWITCHED_OFF, 0))
+    try:
+        yield
+    finally:
+        vars(config).update(before)
+
+
+@global_compiler_lock
+@_own_settings()
 def build(name: str) -> Build:
     """Compile a routine, whose module has been imported."""
     parameters = _parameter_types(_sources[name])
@@ -139,7 +156,6 @@ def _lower(function: Callable[..., Any], *given: types.Type) -> Any:
 
 
 @cache
-@global_compiler_lock
 def _lower_once(function: Callable[..., Any], parameters: tuple[types.Type, ...]) -> Any:
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True

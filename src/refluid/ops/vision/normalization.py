@@ -8,7 +8,7 @@ from torch import Tensor
 
 from refluid.errors import require
 from refluid.ir import VarSpec
-from refluid.kernels import plain_batch_norm
+from refluid.kernels import is_transformed, plain_batch_norm
 from refluid.ops.registry import operator
 from refluid.ops.rules import product, require_shape
 from refluid.ops.vision.layouts import (
@@ -97,12 +97,21 @@ def affine_channel(
     return x * per_channel(scale, x.ndim) + per_channel(bias, x.ndim)
 
 
+def _standardize_groups(
+    x: Tensor, groups: int, scale: Tensor | None, bias: Tensor | None, epsilon: float
+) -> Tensor:
+    """`torch.group_norm`, whose mean of squares, forward and backward, cannot bear an offset."""
+    rows = x.flatten(1).unflatten(1, (groups, -1))
+    shifted = rows - rows.detach()[:, :, :1]
+    return torch.group_norm(shifted.reshape_as(x), groups, scale, bias, epsilon)
+
+
 @operator(
     "X, Scale, Bias -> Y", infer=_scaled, lod_from="X", scratch=["SavedMean", "SavedVariance"]
 )
 def instance_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
     """Standardise each channel of each image."""
-    return torch.group_norm(x, x.shape[1], scale, bias, epsilon)
+    return _standardize_groups(x, x.shape[1], scale, bias, epsilon)
 
 
 def _grouped(
@@ -132,9 +141,9 @@ def group_norm(
     # Torch's gradient fails when there is a bias and no scale.
     scale = x.new_ones(channels) if scale is None else scale
     if channels % groups == 0:
-        return in_layout(torch.group_norm(x, groups, scale, bias, epsilon), data_layout)
+        return in_layout(_standardize_groups(x, groups, scale, bias, epsilon), data_layout)
     parts = x.split(math.ceil(channels / groups), 1)
-    y = torch.cat([torch.group_norm(part, 1, eps=epsilon) for part in parts], 1)
+    y = torch.cat([_standardize_groups(part, 1, None, None, epsilon) for part in parts], 1)
     y = y * per_channel(scale, y.ndim)
     return in_layout(y if bias is None else y + per_channel(bias, y.ndim), data_layout)
 
@@ -190,7 +199,7 @@ def spectral_norm(
         u = u / (u.norm() + eps)
     sigma = u @ matrix @ v
     out = matrix / sigma
-    if weight.requires_grad:
+    if weight.requires_grad or is_transformed():
         slope = (1 - torch.outer(u, v) * out.sum()) / sigma
         out = out + (moved.flatten(1) - matrix) * slope
     return out.reshape(moved.shape).movedim(0, dim)

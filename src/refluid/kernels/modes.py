@@ -1,0 +1,57 @@
+"""The modes of torch that a caller may have switched on around a run."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+import torch
+from torch.autograd import forward_ad
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def is_transformed() -> bool:
+    """Whether a tracer or a transform is following torch's calls, and would miss other writes."""
+    return (
+        torch.jit.is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack() > 0
+        or forward_ad._current_level >= 0
+    )
+
+
+def _arithmetic_is_changed() -> bool:
+    return (
+        torch._C._is_any_autocast_enabled()
+        or torch.get_default_dtype() is not torch.float32
+        or torch._C._is_torch_function_mode_enabled()  # A default device is such a mode.
+    )
+
+
+@contextmanager
+def plain_arithmetic() -> Iterator[None]:
+    """No autocast, and new tensors are float32 on the CPU unless they say otherwise."""
+    with ExitStack() as stack:
+        if _arithmetic_is_changed():
+            stack.enter_context(torch._C._DisableAutocast())
+            if torch.get_default_device().type != "cpu":
+                stack.enter_context(torch.device("cpu"))
+            if (dtype := torch.get_default_dtype()) is not torch.float32:
+                stack.callback(torch.set_default_dtype, dtype)
+                torch.set_default_dtype(torch.float32)
+        yield
+
+
+def default_modes(function: Callable[P, T]) -> Callable[P, T]:
+    """Run a function in `plain_arithmetic`, and outside inference mode."""
+
+    @wraps(function)
+    def shielded(*args: P.args, **kwargs: P.kwargs) -> T:
+        if not (_arithmetic_is_changed() or torch.is_inference_mode_enabled()):
+            return function(*args, **kwargs)
+        with torch.inference_mode(False), plain_arithmetic():
+            return function(*args, **kwargs)
+
+    return shielded
