@@ -1,7 +1,8 @@
 """A program as a trainable `torch.nn.Module`."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +11,8 @@ from torch import Tensor, nn
 
 from refluid import kernels
 from refluid.compiler import CPU, Plan
-from refluid.errors import FeedError, near_match, require
+from refluid.errors import FeedError, Unsupported, near_match, require
+from refluid.export.trace_guards import TraceGuards
 from refluid.formats.folder import save_files
 from refluid.formats.paths import StrPath
 from refluid.formats.program import encode_program
@@ -18,10 +20,12 @@ from refluid.formats.tensors import LoDArray
 from refluid.ir import LoD, ProgramDesc
 from refluid.ir.pruning import needed_for
 from refluid.ops import Ragged
+from refluid.ops.vision.normalization import uses_running_statistics
 from refluid.runtime import Scope, settings
 from refluid.runtime.checkpoints import install, stored_tensors, tensor_files
 from refluid.runtime.feeds import fed_value
 from refluid.runtime.inference_model import MODEL_FILE, InferenceModel, add_ports, ports
+from refluid.runtime.lod_tensor import LoDTensor
 from refluid.runtime.model_files import read_model
 
 # Input slots that hold running statistics or estimates.
@@ -81,6 +85,18 @@ def _names(given: Any, declared: Collection[str]) -> list[str]:
         if name not in declared:
             raise FeedError(f"the program has no variable {name!r}.{near_match(name, declared)}")
     return names
+
+
+@contextmanager
+def _under_callers_modes() -> Iterator[None]:
+    """Compute in the declared precision, and in calls that any tracer or transform can follow."""
+    with ExitStack() as stack:
+        stack.enter_context(kernels.plain_arithmetic())
+        if kernels.is_transformed():
+            stack.enter_context(kernels.plain_twins())
+        if torch.jit.is_tracing():
+            stack.enter_context(TraceGuards())
+        yield
 
 
 class FluidModule(nn.Module):
@@ -143,22 +159,43 @@ class FluidModule(nn.Module):
         """The parameter or buffer that has this name in Fluid."""
         return getattr(*self._places[name])
 
+    @torch.compiler.disable(reason="a refluid plan is compiled already")
     def forward(self, *inputs: Any, **named: Any) -> Tensor | tuple[Tensor, ...]:
         """Take a tensor, or `(rows, lengths)`, for each feed. A LoD output comes as its rows."""
         given = dict(zip(self.feeds, inputs)) | named
         if len(inputs) + len(named) != len(self.feeds) or given.keys() != set(self.feeds):
             raise FeedError(f"the module takes each of the inputs {self.feeds} once")
-        values = [_as_feed(given[name]) for name in self.feeds]
+        values = [_as_feed(given[name], self._uncast) for name in self.feeds]
+        with _under_callers_modes():
+            return self._run(values)
+
+    def _uncast(self, feed: Tensor) -> Tensor:
+        """Under autocast, a feed from an earlier layer goes back to the weights' precision."""
+        kind = feed.device.type
+        if not (torch.is_autocast_enabled(kind) and feed.dtype is torch.get_autocast_dtype(kind)):
+            return feed
+        return feed.to(next((each.dtype for each in self.parameters()), torch.float32))
+
+    def _run(self, values: list[Any]) -> Tensor | tuple[Tensor, ...]:
         device = self._device(values)
         plan, declared = self._plan(device), self._program.blocks[0].vars
+        self._refuse_hidden_updates(plan)
         fed = [fed_value(declared[name], value, device) for name, value in zip(self.feeds, values)]
         state = [(self.variable(name), self._lods[name]) for name in plan.state]
         results = plan.run(fed, state, [])
         for name, (value, lod) in zip(plan.written, results[len(self.fetches) :]):
-            setattr(*self._places[name], value.detach().clone())
+            with torch.inference_mode(False):  # The buffer outlives the mode.
+                setattr(*self._places[name], value.detach().clone())
             self._lods[name] = lod
         outputs = tuple(value for value, _ in results[: len(self.fetches)])
         return outputs[0] if len(outputs) == 1 else outputs
+
+    def _refuse_hidden_updates(self, plan: Plan) -> None:
+        if plan.written and (_is_recorded() or torch._C._are_functorch_transforms_active()):
+            raise Unsupported(
+                f"the module updates {plan.written[0]!r}, which a trace or a transform would lose"
+                + (": call eval() first" if self.training else "")
+            )
 
     def _device(self, feeds: list[Any]) -> torch.device:
         for name in self._places:
@@ -174,6 +211,7 @@ class FluidModule(nn.Module):
             if self._was_saved or not self.training:
                 changes["is_test"] = not self.training
             program = _with_attributes(self._program, changes)
+            _drop_unchanged_statistics(program)
             options = replace(
                 settings.options, device=device, differentiable=True, stopped=self._stopped
             )
@@ -208,9 +246,12 @@ class FluidModule(nn.Module):
         return super().__getstate__() | {"_plans": {}}
 
 
+@torch.compiler.disable(reason="the lengths are read on the host")
 def crf_loss(emission: Tensor, transition: Tensor, labels: Tensor, lengths: Any) -> Tensor:
     """Each sequence's cost under a linear-chain CRF: the loss that a saved tagger has lost."""
-    return kernels.crf_loss(emission, transition, labels, Ragged(emission, _lod(lengths)).sequences)
+    level = Ragged(emission, _lod(lengths)).sequences
+    with _under_callers_modes():
+        return kernels.crf_loss(emission.to(transition.dtype), transition, labels, level)
 
 
 def _untrained(program: ProgramDesc) -> set[str]:
@@ -231,15 +272,44 @@ def _with_attributes(program: ProgramDesc, changes: Mapping[str, bool]) -> Progr
     return copy
 
 
-def _as_feed(given: Any) -> Any:
-    if isinstance(given, Ragged) or not isinstance(given, tuple):
+def _drop_unchanged_statistics(program: ProgramDesc) -> None:
+    """A frozen batch norm writes its statistics back as they were, which is no update."""
+    for _, op in program.walk():
+        flags = map(op.attrs.get, ("is_test", "use_global_stats", "trainable_statistics"))
+        if op.type == "batch_norm" and uses_running_statistics(*map(bool, flags)):
+            for slot in "Mean", "Variance":
+                if op.outputs.get(f"{slot}Out") == op.inputs[slot]:
+                    del op.outputs[f"{slot}Out"]
+
+
+def _is_recorded() -> bool:
+    return torch.jit.is_tracing() or torch.compiler.is_exporting()
+
+
+def _refuse_recording_sequences() -> None:
+    if _is_recorded():
+        raise Unsupported(
+            "a trace or an export would fix the lengths of the sequences: use `refluid export`"
+        )
+
+
+def _as_feed(given: Any, convert: Callable[[Tensor], Tensor]) -> Any:
+    if isinstance(given, Tensor):
+        return convert(given)
+    if isinstance(given, Ragged | LoDTensor):
+        rows, lod = given if isinstance(given, Ragged) else given.held
+        if lod:
+            _refuse_recording_sequences()
+        return given if rows is None else Ragged(convert(rows), lod)
+    if not isinstance(given, tuple):
         return given
     rows, lengths = given
-    return Ragged(torch.as_tensor(rows), _lod(lengths))
+    return Ragged(convert(torch.as_tensor(rows)), _lod(lengths))
 
 
 def _lod(lengths: Any) -> LoD:
     """One level of lengths, or a list of levels with the outermost first."""
+    _refuse_recording_sequences()
     listed = lengths.tolist() if hasattr(lengths, "tolist") else list(lengths)
     nested = listed and torch.as_tensor(listed[0]).ndim
     return LoD.from_lengths(listed if nested else [listed])
