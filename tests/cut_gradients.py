@@ -2,6 +2,9 @@
 
     python tests/cut_gradients.py [pytest's arguments]
 
+A cut zeroes the gradient. For an operator that programs name, a second one lists the input in
+`no_grad`, so that its gradient is not even declared.
+
 A first run notes which tests send a gradient to each input. Each cut then runs only those.
 """
 
@@ -63,20 +66,32 @@ class Mutations:
         self.running = test
         return not any(report.failed for report in runtestprotocol(test, log=False))
 
+    def _cuts(self, key):
+        """Each cut holds while its name is yielded."""
+        self.cut = key
+        yield f"{key}(zero)"
+        op_type, slot = key.split(".")
+        op = REGISTRY[op_type]
+        if not op.internal:
+            object.__setattr__(op, "no_grad", op.no_grad | {slot})
+            yield f"{key}(no_grad)"
+            object.__setattr__(op, "no_grad", op.no_grad - {slot})
+
     def pytest_runtestloop(self, session):
         broken = [test for test in session.items if not self._passes(test)]
-        survivors = []
-        for key, tests in sorted(self.tests.items()):
-            self.cut = key
-            if all(self._passes(test) for test in tests if test not in broken):
-                survivors.append(key)
+        survived = {
+            cut: all(self._passes(test) for test in tests if test not in broken)
+            for key, tests in sorted(self.tests.items())
+            for cut in self._cuts(key)
+        }
+        survivors = [cut for cut in survived if survived[cut]]
         inputs = (
             f"{op.type}.{slot.name}"
             for op in self.ops
             for slot in op.inputs
             if slot.name not in op.no_grad
         )
-        print(f"\n{len(self.tests) - len(survivors)} of {len(self.tests)} cuts fail a test")
+        print(f"\n{len(survived) - len(survivors)} of {len(survived)} cuts fail a test")
         print("survivors:", *survivors)
         print("never differentiated:", *sorted(set(inputs) - set(self.tests)))
         print("failing without a cut:", *(test.nodeid for test in broken))
