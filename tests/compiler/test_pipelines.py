@@ -157,7 +157,7 @@ def test_a_bad_id_is_named_and_the_next_batch_is_served(bad, served):
         ("embedding_0.w_0", (WORDS, 5), "gru"),
         ("gru_0.b_0", (1, 3), "gru"),
         ("fc_2.w_0", (4, TAGS), "mul"),
-        ("fc_2.b_0", (2,), "mul"),
+        ("fc_2.b_0", (2,), "elementwise_add"),
         ("moves", (TAGS, TAGS), "crf_decoding"),
     ],
 )

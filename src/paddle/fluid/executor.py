@@ -18,8 +18,9 @@ from refluid.ir import ProgramDesc
 from refluid.runtime import Scope, as_fetched, fetched_array, fetched_tensor, run_program
 from refluid.runtime.cluster import Job, Worker, serve, worker_of
 from refluid.runtime.cluster.state import state_names
-from refluid.runtime.data_parallel import Places, stages_of
+from refluid.runtime.data_parallel import Places
 from refluid.runtime.shares import merged, split_feed
+from refluid.runtime.stages import cut
 
 _scope = Scope()
 
@@ -119,7 +120,7 @@ class Executor:
         feed = known_feeds(program, feed)
         if prune_to is not None:
             ir, (feed,) = pruned(ir, [feed], prune_to)
-        if reads := reads_of(ir):
+        if reads := ir.cached(reads_of):
             (feed,) = with_batches([feed], reads)
         results = [convert(*held) for held in run_program(ir, scope, feed, fetches, device)]
         if job and program._starts_job:
@@ -128,7 +129,7 @@ class Executor:
 
     def _worker_for(self, job: Job, program: ProgramDesc) -> Worker | None:
         """A program that does not train, such as a clone for testing, runs by itself."""
-        if not stages_of(program).losses:
+        if not program.cached(cut).losses:
             return None
         self._worker = worker_of(job)
         return self._worker
@@ -184,7 +185,7 @@ def _shared_out(
     feeds = feeds or [{}] * places
     if prune_to is not None:
         ir, feeds = pruned(ir, feeds, prune_to)
-    return ir, with_batches(feeds, reads_of(ir))
+    return ir, with_batches(feeds, ir.cached(reads_of))
 
 
 def _fetches(fetch_list: Any) -> tuple[list[str], list[Operator]]:

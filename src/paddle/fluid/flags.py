@@ -8,11 +8,10 @@ from typing import Any
 import torch
 
 from refluid.errors import near_match
-from refluid.runtime.finite import check_finite
-from refluid.runtime.hooks import switch_hook
+from refluid.runtime.finite import check_nan_inf
 
 _EFFECTS: dict[str, Callable[[bool], None]] = {
-    "FLAGS_check_nan_inf": partial(switch_hook, check_finite),
+    "FLAGS_check_nan_inf": check_nan_inf,
     "FLAGS_cudnn_deterministic": partial(setattr, torch.backends.cudnn, "deterministic"),
     "FLAGS_cudnn_exhaustive_search": partial(setattr, torch.backends.cudnn, "benchmark"),
 }

@@ -2,7 +2,6 @@
 
 import warnings
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 from paddle.fluid.batch_source import BatchSource
 from paddle.fluid.framework import Program, name_of
@@ -16,9 +15,6 @@ class Read(NamedTuple):
     source: BatchSource
     names: list[str]
     drop_last: bool
-
-
-_reads: WeakKeyDictionary[ProgramDesc, tuple[int, list[Read]]] = WeakKeyDictionary()
 
 
 def known_feeds(program: Program, feed: Any) -> Feed:
@@ -39,18 +35,14 @@ def known_feeds(program: Program, feed: Any) -> Feed:
 
 def reads_of(program: ProgramDesc) -> list[Read]:
     """The program's reads. Those of a loaded model have no source, and must be fed instead."""
-    revision, reads = _reads.get(program, (None, []))
-    if revision != program.revision:
-        block = program.blocks[0]
-        reads = [
-            Read(source, op.output_names, op.attrs.get("drop_last", True))
-            for op in block.ops
-            if op.type == "read"
-            for name in op.input_names
-            if name in block.vars and (source := block.vars[name].source)
-        ]
-        _reads[program] = program.revision, reads
-    return reads
+    block = program.blocks[0]
+    return [
+        Read(source, op.output_names, op.attrs.get("drop_last", True))
+        for op in block.ops
+        if op.type == "read"
+        for name in op.input_names
+        if name in block.vars and (source := block.vars[name].source)
+    ]
 
 
 def with_batches(feeds: list[Feed], reads: list[Read]) -> list[Feed]:

@@ -84,12 +84,15 @@ def _written_outside(lowering: Lowering, op: OpDesc) -> list[VarDesc]:
     if op.sub_block is None:
         raise ValueError("the attribute sub_block is missing")
     program = lowering.program
-    written = (
+    inner = list(program.walk(op.sub_block))
+    written = [
         lowering.var(name, block.idx)
-        for block, inner in program.walk(op.sub_block)
-        if inner.type not in ("while", "conditional_block")
-        for name in inner.output_names
-    )
+        for block, each in inner
+        if each.type not in ("while", "conditional_block")
+        for name in each.output_names
+    ]
+    if lowering.in_scope and any(each.type == "py_func" for _, each in inner):
+        written += lowering.rebound_state()
     return [
         var
         for var in dict.fromkeys(written)

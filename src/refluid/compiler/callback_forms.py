@@ -29,10 +29,23 @@ def lower_py_func(lowering: Lowering, op: OpDesc) -> None:
         )
     node = lowering.node_without_outputs(op)
     inputs = node.inputs[0] or []
-    outputs = [lowering.write(lowering.var(name)) for name in op.outputs.get("Out", [])]
+    transaction, written = lowering.graph.transaction, op.outputs.get("Out", [])
+    stored = {var: lowering.current[var] for var in lowering.rebound_state()}
+    if lowering.in_scope:
+        names = [var.name for var in stored]
+        lowering.nodes.append(
+            make_node("store_state", [transaction, list(stored.values())], [], op, names=names)
+        )
+    outputs = [lowering.write(lowering.var(name)) for name in written]
     op_type, attrs = "call_python", {"forward": op.callbacks[0], "count": len(outputs)}
     if op.callbacks[1:]:
         passed = [each.name not in node.attrs["backward_skip_vars"] for each in inputs + outputs]
         op_type = "call_python_with_gradient"
         attrs |= {"backward": op.callbacks[1], "passed": passed}
     lowering.nodes.append(make_node(op_type, [inputs], [outputs], op, **attrs))
+    if lowering.in_scope:
+        stored = {var: value for var, value in stored.items() if var.name not in written}
+        given, loaded = [transaction, list(stored.values())], list(map(lowering.write, stored))
+        names = [var.name for var in stored]
+        lowering.nodes.append(make_node("load_state", given, [loaded], op, names=names))
+        lowering.keep_gradients(stored)

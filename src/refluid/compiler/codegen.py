@@ -22,6 +22,8 @@ from refluid.ops import Ragged, Slot
 Hook = Callable[[Node, Callable[..., Any]], Callable[..., Any]]
 # Python refuses more than 20.
 MAX_LOOP_NESTING = 16
+# Python refuses more than 100 levels of indentation. Deeper branches test a flag on each line.
+_DEEPEST_BRANCH = 64
 _UNSET = ("None", "NO_LOD")
 
 
@@ -70,9 +72,10 @@ class _Writer:
         # The expressions for each value's data and LoD. A value that is not here was never set.
         self.locals: dict[Value, tuple[str, str]] = {}
         self._numbers = itertools.count()
+        self._flag = ""
 
     def line(self, depth: int, text: str, node: Node | None = None) -> None:
-        self.lines.append(" " * depth + text)
+        self.lines.append(" " * depth + (f"if {self._flag}: {text}" if self._flag else text))
         if node:
             self.node_at_line[len(self.lines)] = node
 
@@ -114,10 +117,19 @@ class _Writer:
         carried = ", ".join(self.new_pair(carry.inside) for carry in carries)
         self.locals.update((carry.result, self.locals[carry.inside]) for carry in carries)
         self.line(depth, f"[{carried}] = [{', '.join(self.pair(c.initial) for c in carries)}]")
-        self.line(depth, f"{'while' if node.body.repeats else 'if'} {self._call(node)}:", node)
+        outer_flag, self._flag = self._flag, ""
+        condition = f"{outer_flag} and {self._call(node)}" if outer_flag else self._call(node)
+        if node.body.repeats or depth < _DEEPEST_BRANCH:
+            self.line(depth, f"{'while' if node.body.repeats else 'if'} {condition}:", node)
+            depth += 1
+        else:
+            flag = f"c{next(self._numbers)}"
+            self.line(depth, f"{flag} = {condition}", node)
+            self._flag = flag
         finals = [carry.final for carry in carries]
-        self.region(node.body.nodes, finals, depth + 1, loops)
-        self.line(depth + 1, f"[{carried}] = [{', '.join(map(self.pair, finals))}]")
+        self.region(node.body.nodes, finals, depth, loops)
+        self.line(depth, f"[{carried}] = [{', '.join(map(self.pair, finals))}]")
+        self._flag = outer_flag
 
     def _call(self, node: Node) -> str:
         defaults = node.op.defaults

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from refluid.ir import OpDesc, VarSpec
+from refluid.ir import OpDesc, VarSpec, VarType
 from refluid.ops import REGISTRY, OpDef, Slot
 
 
@@ -23,6 +23,11 @@ class Value:
     def again(self) -> "Value":
         """A new value of the same name and spec."""
         return Value(self.name, self.spec)
+
+
+def opaque(name: str) -> Value:
+    """A value that is not made of tensors."""
+    return Value(name, VarSpec(kind=VarType.RAW))
 
 
 # What fills one slot: a Value, a list of them, or None.
@@ -107,6 +112,8 @@ class Graph:
     fetches: list[Value] = field(default_factory=list)
     # Persistable variables that the run rebinds.
     writes: dict[str, Value] = field(default_factory=dict)
+    # The run's way to its scope, for the few nodes that need one.
+    transaction: Value = field(default_factory=lambda: opaque("transaction"))
 
     def results(self) -> list[Value]:
         return [*self.fetches, *self.writes.values()]
@@ -134,7 +141,9 @@ class Graph:
         """Make every reader of each key read its replacement."""
 
         def replacement(value: Value) -> Value:
-            return replacements.get(value, value)
+            while value in replacements:
+                value = replacements[value]
+            return value
 
         for node in self.walk():
             node.rewire(replacement)
@@ -171,10 +180,15 @@ def make_node(
 
 def walk(nodes: Iterable[Node]) -> Iterator[Node]:
     """Each node, followed by those of its body."""
-    for node in nodes:
-        yield node
-        if node.body:
-            yield from walk(node.body.nodes)
+    pending = [iter(nodes)]
+    while pending:
+        for node in pending[-1]:
+            yield node
+            if node.body:
+                pending.append(iter(node.body.nodes))
+                break
+        else:
+            pending.pop()
 
 
 def values_in(arguments: Iterable[Argument]) -> Iterator[Value]:

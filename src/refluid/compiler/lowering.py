@@ -1,7 +1,7 @@
 """Turns a program, whose names are written many times, into a graph."""
 
-from collections import ChainMap
-from collections.abc import Callable, Iterator, Sequence
+from collections import ChainMap, Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -25,19 +25,18 @@ def lower_so_far(program: ProgramDesc, block_idx: int, fetches: Sequence[str]) -
     return lowering.graph
 
 
-def lower(program: ProgramDesc, feeds: Sequence[str], fetches: Sequence[str]) -> Graph:
-    lowering = Lowering(program)
+def lower(
+    program: ProgramDesc, feeds: Sequence[str], fetches: Sequence[str], in_scope: bool = False
+) -> Graph:
+    """`in_scope` says that the state lives in a scope, which a `py_func` can read and set."""
+    lowering = Lowering(program, in_scope)
     graph = lowering.graph
     for name in feeds:
         var = _outermost(program, name, "feed")
         graph.feeds[name] = lowering.write(var)
     lowering.lower_block(0)
     graph.fetches = [lowering.read(_outermost(program, name, "fetch")) for name in fetches]
-    graph.writes = {
-        var.name: value
-        for var, value in lowering.current.items()
-        if var.persistable and value is not graph.state.get(var.name)
-    }
+    graph.writes = {var.name: lowering.current[var] for var in lowering.rebound_state()}
     return graph
 
 
@@ -58,8 +57,9 @@ def _outermost(program: ProgramDesc, name: str, purpose: str) -> VarDesc:
 class Lowering:
     """Walks the operators in order, and knows which value each variable holds."""
 
-    def __init__(self, program: ProgramDesc) -> None:
+    def __init__(self, program: ProgramDesc, in_scope: bool = False) -> None:
         self.program = program
+        self.in_scope = in_scope
         self.graph = Graph()
         self.nodes = self.graph.nodes
         self.block_idx = 0
@@ -72,6 +72,13 @@ class Lowering:
         for var in program.all_vars():
             if var.persistable:
                 self._persistable.setdefault(var.name, var)
+        # For each variable, how many backward operators are yet to ask for its gradient.
+        self._awaited = Counter(
+            name
+            for _, op in program.walk()
+            if op.type == "backward"
+            for name in op.inputs.get("Sources", ())
+        )
 
     def var(self, name: str, block_idx: int | None = None) -> VarDesc:
         var = self.program.find_var(name, self.block_idx if block_idx is None else block_idx)
@@ -90,6 +97,18 @@ class Lowering:
     def write(self, var: VarDesc) -> Value:
         self.current[var] = Value(var.name, var.spec)
         return self.current[var]
+
+    def rebound_state(self) -> list[VarDesc]:
+        """The persistable variables that hold another value than the run found."""
+        written = (var for var in self._persistable.values() if var in self.current)
+        return [var for var in written if self.current[var] is not self.graph.state.get(var.name)]
+
+    def keep_gradients(self, replaced: Mapping[VarDesc, Value]) -> None:
+        """Let the gradient of each parameter's new value reach the value that it replaced."""
+        for var, old in replaced.items():
+            used = var in self._first_used and self.current[var] is not old
+            if used and self._awaited[var.name] and var.spec.kind is VarType.LOD_TENSOR:
+                self.add("straight_through", [old, self.current[var]], var)
 
     def _unwritten(self, var: VarDesc) -> Value:
         value = Value(var.name, var.spec)
@@ -119,9 +138,8 @@ class Lowering:
 
     def lower_op(self, op: OpDesc) -> None:
         node = self.node_without_outputs(op)
-        parameter = (
-            node.inputs[node.op.input_index("Param")] if "ParamOut" in node.op.in_place else None
-        )
+        state = (self._persistable.get(name) for name in op.output_names if self._awaited[name])
+        replaced = {var: self.current[var] for var in state if var and var in self.current}
         for slot in node.op.outputs:
             names = op.outputs.get(slot.name, [])
             if slot.name in node.op.in_place and self._update_in_place(node, slot, names):
@@ -129,10 +147,7 @@ class Lowering:
             else:
                 node.outputs.append(_argument(slot, [self.write(self.var(n)) for n in names]))
         self.nodes.append(node)
-        if parameter and parameter not in node.updates:
-            for var in map(self.var, op.outputs.get("ParamOut", [])):
-                if var.name == parameter.name:
-                    self.add("stand_in", [parameter, self.current[var]], var)
+        self.keep_gradients(replaced)
 
     def node_without_outputs(self, op: OpDesc) -> Node:
         definition = lookup(op.type)
@@ -185,7 +200,7 @@ class Lowering:
 
     def lower_sequence_pool(self, op: OpDesc) -> None:
         self.lower_op(op)
-        pool = self.nodes[-1]
+        pool = next(node for node in reversed(self.nodes) if node.source is op)
         if pool.attrs["pooltype"] == "MAX":
             for name in op.outputs.get("MaxIndex", []):
                 places = self.write(self.var(name))
@@ -195,6 +210,7 @@ class Lowering:
         if self._open_loops:
             raise Unsupported("gradients cannot be taken inside a loop: take them after it")
         sources = [self.var(name) for name in op.inputs.get("Sources", [])]
+        self._awaited.subtract(op.inputs.get("Sources", []))
         used = [self._first_used.get(var) or self.read(var) for var in sources]
         node = self.node_without_outputs(op)
         targets, given = node.inputs[0], dict(zip(node.attrs["seeded"], node.inputs[1] or []))

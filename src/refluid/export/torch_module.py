@@ -10,14 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from refluid import kernels
-from refluid.compiler import CPU, Plan
+from refluid.compiler import CPU, Compiler, Plan
 from refluid.errors import FeedError, Unsupported, near_match, require
 from refluid.export.trace_guards import TraceGuards
 from refluid.formats.folder import save_files
 from refluid.formats.paths import StrPath
 from refluid.formats.program import encode_program
 from refluid.formats.tensors import LoDArray
-from refluid.ir import LoD, ProgramDesc
+from refluid.ir import NO_LOD, LoD, ProgramDesc
 from refluid.ir.pruning import needed_for
 from refluid.ops import Ragged
 from refluid.ops.vision.normalization import uses_running_statistics
@@ -121,7 +121,7 @@ class FluidModule(nn.Module):
         self._program = part.program
         self._was_saved = was_saved
         self._stopped = frozenset(stopped)
-        self._plans: dict[tuple[bool, torch.device], Plan] = {}
+        self._plans: dict[tuple[bool, torch.device], Compiler] = {}
         self._places: dict[str, tuple[nn.Module, str]] = {}
         self._lods = {name: lod for name, (_, lod) in whole.tensors.items()}
         untrained = _untrained(whole.program).union(buffers)
@@ -178,11 +178,12 @@ class FluidModule(nn.Module):
 
     def _run(self, values: list[Any]) -> Tensor | tuple[Tensor, ...]:
         device = self._device(values)
-        plan, declared = self._plan(device), self._program.blocks[0].vars
-        self._refuse_hidden_updates(plan)
+        compiler, declared = self._plan(device), self._program.blocks[0].vars
         fed = [fed_value(declared[name], value, device) for name, value in zip(self.feeds, values)]
-        state = [(self.variable(name), self._lods[name]) for name in plan.state]
-        results = plan.run(fed, state, [])
+        state = [(self.variable(name), self._lods[name]) for name in compiler.reads]
+        plan = compiler.plan_for(fed, state)
+        self._refuse_hidden_updates(plan)
+        results = plan.run(fed, [state[index] for index in plan.state], [], [(None, NO_LOD)])
         for name, (value, lod) in zip(plan.written, results[len(self.fetches) :]):
             with torch.inference_mode(False):  # The buffer outlives the mode.
                 setattr(*self._places[name], value.detach().clone())
@@ -203,7 +204,7 @@ class FluidModule(nn.Module):
         tensors = (each.rows if isinstance(each, Ragged) else each for each in feeds)
         return next((each.device for each in tensors if isinstance(each, Tensor)), CPU)
 
-    def _plan(self, device: torch.device) -> Plan:
+    def _plan(self, device: torch.device) -> Compiler:
         key = (self.training, device)
         if key not in self._plans:
             # torch's optimizers mostly refuse sparse gradients.
@@ -215,7 +216,7 @@ class FluidModule(nn.Module):
             options = replace(
                 settings.options, device=device, differentiable=True, stopped=self._stopped
             )
-            self._plans[key] = Plan(program, self.feeds, self.fetches, options)
+            self._plans[key] = Compiler(program, self.feeds, self.fetches, options)
         return self._plans[key]
 
     def write_to(self, scope: Scope) -> None:

@@ -1,7 +1,16 @@
 """Programs and LoD as plain Python data."""
 
 from refluid.ir.lod import NO_LOD, Level, LoD
-from refluid.ir.program import BlockDesc, OpDesc, ProgramDesc, Role, VarDesc, VarSpec, grad_name
+from refluid.ir.program import (
+    BlockDesc,
+    OpDesc,
+    ProgramDesc,
+    Role,
+    SymInt,
+    VarDesc,
+    VarSpec,
+    grad_name,
+)
 from refluid.ir.types import AttrType, VarType
 
 __all__ = [
@@ -13,6 +22,7 @@ __all__ = [
     "OpDesc",
     "ProgramDesc",
     "Role",
+    "SymInt",
     "VarDesc",
     "VarSpec",
     "VarType",

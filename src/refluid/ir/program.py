@@ -1,14 +1,16 @@
 """A program: blocks of operators over named variables."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import IntFlag
-from typing import Any
+from typing import Any, TypeVar
 
 from refluid.ir.types import AttrType, VarType
 
 VERSION = 1_008_005
 PADDLE_2 = 2_000_000
+Result = TypeVar("Result")
 
 
 class Role(IntFlag):
@@ -21,6 +23,25 @@ class Role(IntFlag):
     Dist = 8
     LRSched = 16
     Loss = 256
+
+
+class SymInt(int):
+    """An unknown size with an identity: two axes that hold the same one are equally long.
+
+    It counts as -1, so a shape rule passes it along like any other unknown size.
+    """
+
+    _numbers = itertools.count()
+    _number: int
+
+    def __new__(cls, _: int = -1) -> "SymInt":
+        symbol = super().__new__(cls, -1)
+        symbol._number = next(cls._numbers)
+        return symbol
+
+    @property
+    def name(self) -> str:
+        return f"s{self._number}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,13 +144,25 @@ class BlockDesc:
 @dataclass(eq=False)
 class ProgramDesc:
     blocks: list[BlockDesc] = field(default_factory=lambda: [BlockDesc()])
-    # Compiled plans are keyed on this, so whoever edits a program calls `touch`.
-    revision: int = 0
     # The release whose operators these are, as a file numbers it. 0 is any before September 2018.
     version: int = VERSION
+    # What is worked out from the program, such as its plans. It lives no longer than the program,
+    # even if it refers back to it.
+    cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def touch(self) -> None:
-        self.revision += 1
+        """Whoever edits a program calls this."""
+        self.cache = {}
+
+    def cached(self, analysis: Callable[..., Result], *arguments: Hashable) -> Result:
+        """`analysis(self, *arguments)`, worked out once until the program is edited."""
+        cache, key = self.cache, (analysis, *arguments)
+        if key not in cache:
+            cache[key] = analysis(self, *arguments)
+        return cache[key]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"cache": {}}
 
     def copy(self) -> "ProgramDesc":
         return ProgramDesc([block.copy() for block in self.blocks])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -102,10 +103,22 @@ def track(x: Tensor | None) -> Tensor | None:
     return x.view_as(x) if x.requires_grad else x.data.requires_grad_()
 
 
-@operator("Old, New -> Out", lod_from="New", no_grad=["New"], internal=True)
-def stand_in(old: Tensor, new: Tensor) -> Tensor:
-    """An updated copy of a parameter, whose gradient counts as the parameter's own."""
-    return new + (old - old.detach()) if old.requires_grad else new
+class _StraightThrough(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, old: Tensor, new: Tensor) -> Tensor:
+        return new.view_as(new)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+        return grad, grad
+
+
+@operator("Old, New -> Out", infer=lambda old, new: new, lod_from="New", internal=True)
+def straight_through(old: Tensor | None, new: Tensor) -> Tensor:
+    """A parameter's new value, whose gradient also counts as the parameter's own."""
+    if old is None or not old.requires_grad or old.shape != new.shape:
+        return new
+    return _StraightThrough.apply(old, new)
 
 
 @operator("X -> Out", lod_from="X", no_grad=True, internal=True)

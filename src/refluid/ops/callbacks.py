@@ -86,7 +86,7 @@ def printers(source: str, result: str, attrs: dict[str, Any]) -> dict[str, Print
     }
 
 
-@operator("In -> Out", lod_from="In", effect=True, internal=True)
+@operator("In -> Out", infer=like_input, lod_from="In", effect=True, internal=True)
 def show(x: Ragged, *, forward: Printer | None, backward: Printer | None) -> Tensor:
     rows, lod = x
     if rows is None:

@@ -10,7 +10,7 @@ from refluid.ir import VarSpec, VarType
 from refluid.kernels import SparseRows
 from refluid.ops.dtypes import booleans
 from refluid.ops.registry import operator
-from refluid.ops.rules import shapes_fit, sizes_fit
+from refluid.ops.rules import same_size, shapes_fit, sizes_fit
 
 
 def _placed(shape: Sequence[int], rank: int, axis: int) -> tuple[int, ...]:
@@ -48,7 +48,15 @@ def broadcast(x: VarSpec, y: VarSpec, *, axis: int) -> VarSpec:
     pairs = list(zip(left, right))
     fit = all(1 in pair or sizes_fit(*pair) for pair in pairs)
     require(fit, f"shapes {list(x.shape)} and {list(y.shape)} do not broadcast at axis {axis}")
-    return x.with_shape(*(-1 if -1 in pair and max(pair) <= 1 else max(pair) for pair in pairs))
+    return x.with_shape(*(_broadcast_size(*pair) for pair in pairs))
+
+
+def _broadcast_size(first: int, second: int) -> int:
+    if second == 1 or same_size(first, second):
+        return first
+    if first == 1:
+        return second
+    return max(int(first), int(second))
 
 
 def _verdicts(x: VarSpec, y: VarSpec, *, axis: int) -> VarSpec:

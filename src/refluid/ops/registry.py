@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from types import NoneType, UnionType
 from typing import Any, TypeVar, Union, get_args, get_origin
 
@@ -57,6 +57,7 @@ class OpDef:
     attributes: Mapping[str, Attribute]
     takes_device: bool
     infer: ShapeRule | None
+    declares: ShapeRule | None
     lod_from: Mapping[str, str]
     scratch: tuple[str, ...]
     unread: tuple[str, ...]
@@ -74,6 +75,11 @@ class OpDef:
     def pure(self) -> bool:
         """Whether a pass may run it earlier, or once in place of many times."""
         return not (self.random or self.effect or self.in_place)
+
+    @cached_property
+    def regroups(self) -> bool:
+        """Whether a LoD may decide how many rows its outputs have."""
+        return any(slot.ragged for slot in (*self.inputs, *self.outputs))
 
     @cached_property
     def defaults(self) -> dict[str, Any]:
@@ -111,23 +117,16 @@ class OpDef:
             if not (slot.name in filled or slot.optional or slot.previous):
                 raise ValueError(f"the input {slot.name} is missing")
 
-    def output_specs(self, inputs: Sequence[SlotSpecs], attrs: Mapping[str, Any]) -> list[Any]:
+    def output_specs(
+        self, inputs: Sequence[SlotSpecs], attrs: Mapping[str, Any], declared: bool = False
+    ) -> list[Any]:
         """Apply the shape rule: a SlotSpecs for each output."""
-        assert self.infer is not None
-        input_count, wanted = self._rule_parameters
-        found = self.infer(*inputs[:input_count], **{name: attrs[name] for name in wanted})
+        rule = self.declares if declared else self.infer
+        assert rule is not None
+        input_count, wanted = _rule_parameters(rule)
+        found = rule(*inputs[:input_count], **{n: attrs[n] for n in wanted if n in attrs})
         results = found if len(self.outputs) > 1 else [found]
         return [self._settled(slot, spec, inputs) for slot, spec in zip(self.outputs, results)]
-
-    @cached_property
-    def _rule_parameters(self) -> tuple[int, list[str]]:
-        assert self.infer is not None
-        parameters = inspect.signature(self.infer).parameters.values()
-        named = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
-        taken = {attribute.parameter for attribute in self.attributes.values()}
-        takes_all = any(p.kind is p.VAR_POSITIONAL for p in parameters)
-        count = len(self.inputs) if takes_all else len(parameters) - len(named)
-        return count, [name for name in named if name in taken]
 
     def _settled(self, slot: Slot, spec: SlotSpecs, inputs: Sequence[SlotSpecs]) -> Any:
         """Rules deal in shapes and types. LoD level and sparsity follow from the declaration."""
@@ -167,6 +166,7 @@ def operator(
     *,
     name: str | None = None,
     infer: ShapeRule | None = None,
+    declares: ShapeRule | None = None,
     lod_from: str | Mapping[str, str] | None = None,
     scratch: Sequence[str] = (),
     unread: Sequence[str] = (),
@@ -188,6 +188,7 @@ def operator(
     name: the operator's type, if it is not the function's name without a trailing underscore.
     infer: the shape rule. It takes a VarSpec for as many leading inputs as it likes, and the
         attributes that it names. Without one, the outputs stay as they were declared.
+    declares: the rule for the shapes that a layer declares, where the original's are not true.
     lod_from: the input whose LoD all outputs take, or a map from output to input.
     scratch: outputs that the original declares for its own use. They are never computed.
     unread: inputs that the original declares and that do not affect the result.
@@ -221,6 +222,7 @@ def operator(
             },
             takes_device="device" in signature.parameters,
             infer=infer,
+            declares=declares or infer,
             lod_from=dict.fromkeys(output_names, lod_from)
             if isinstance(lod_from, str)
             else lod_from or {},
@@ -236,6 +238,15 @@ def operator(
         return function
 
     return register
+
+
+@cache
+def _rule_parameters(rule: ShapeRule) -> tuple[int | None, list[str]]:
+    """How many leading inputs a shape rule takes, and which attributes."""
+    parameters = inspect.signature(rule).parameters.values()
+    named = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
+    takes_all = any(p.kind is p.VAR_POSITIONAL for p in parameters)
+    return None if takes_all else len(parameters) - len(named), named
 
 
 def _options(annotation: Any) -> tuple[Any, ...]:

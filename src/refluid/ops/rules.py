@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from refluid.errors import EnforceNotMet
-from refluid.ir import VarSpec
+from refluid.ir import SymInt, VarSpec
 
 
 def like_input(x: VarSpec) -> VarSpec:
@@ -16,12 +16,28 @@ def one_number(x: VarSpec) -> VarSpec:
 
 
 def product(sizes: Sequence[int]) -> int:
-    return -1 if min(sizes, default=0) < 0 else math.prod(sizes)
+    factors = [size for size in sizes if size != 1]
+    if len(factors) == 1:
+        return factors[0]  # A symbol stays itself.
+    return -1 if min(factors, default=0) < 0 else math.prod(factors)
 
 
 def total(sizes: Iterable[int]) -> int:
     sizes = list(sizes)
     return -1 if min(sizes, default=0) < 0 else sum(sizes)
+
+
+def same_size(first: int, second: int) -> bool:
+    """Whether two sizes are sure to be equal: the same number, or the same symbol."""
+    return first == second >= 0 or (first is second and isinstance(first, SymInt))
+
+
+def join(first: VarSpec, second: VarSpec) -> VarSpec:
+    """The narrowest type that holds a value of either."""
+    if first.rank != second.rank or first.dtype is not second.dtype:
+        return second.with_shape()
+    sizes = zip(first.shape, second.shape)
+    return second.with_shape(*(a if same_size(a, b) else -1 for a, b in sizes))
 
 
 def sizes_fit(first: int, second: int) -> bool:

@@ -9,19 +9,22 @@ from refluid import kernels
 from refluid.ir import VarSpec
 from refluid.kernels import Packed, SparseRows
 from refluid.ops.registry import operator
+from refluid.ops.rules import like_input
 from refluid.ops.values import Ragged, TensorArray
 
 
 # Marked random so that no pass shares one copy among runs.
-@operator("X -> Out", lod_from="X", internal=True, random=True)
+@operator("X -> Out", infer=like_input, lod_from="X", internal=True, random=True)
 def private_copy(x: Tensor) -> Tensor:
     """A tensor that an in-place operator may overwrite."""
     return x.clone(memory_format=torch.contiguous_format)
 
 
 @operator("State -> Out", internal=True, no_grad=True)
-def addresses(state: list[Tensor]) -> frozenset[int]:
-    return frozenset(tensor.untyped_storage().data_ptr() for tensor in state)
+def addresses(state: list[Any]) -> frozenset[int]:
+    return frozenset(
+        tensor.untyped_storage().data_ptr() for tensor in state if isinstance(tensor, Tensor)
+    )
 
 
 @operator("X, Addresses -> Out", lod_from="X", internal=True)
@@ -34,12 +37,19 @@ def unshare(x: Any, updated: frozenset[int]) -> Any:
     return x
 
 
+@operator(
+    "X, Source -> Out", infer=like_input, lod_from="Source", no_grad=["Source"], internal=True
+)
+def with_lod_of(x: Tensor, source: Tensor) -> Tensor:
+    return x
+
+
 @operator("X -> Out", lod_from="X", internal=True)
 def to_dense(x: Tensor | SparseRows) -> Tensor:
     return x.dense() if isinstance(x, SparseRows) else x
 
 
-@operator("-> Out", internal=True)
+@operator("-> Out", infer=lambda *, items: items, internal=True)
 def empty_array(*, items: VarSpec) -> TensorArray:
     return TensorArray(declared=items)
 

@@ -1,7 +1,6 @@
 """What a variable holds at run time, when it is more than a dense tensor."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import Any, NamedTuple
 
 import torch
@@ -10,6 +9,7 @@ from torch import Tensor
 from refluid.errors import EnforceNotMet
 from refluid.ir import NO_LOD, Level, LoD, VarSpec, VarType
 from refluid.kernels import SparseRows
+from refluid.ops.vectors import PersistentVector
 
 TORCH_DTYPES = {
     VarType.BOOL: torch.bool,
@@ -44,36 +44,31 @@ class Ragged(NamedTuple):
 
 
 class TensorArray:
-    """An immutable list of tensors, with None where nothing was written.
+    """An immutable list of tensors, with None where nothing was written."""
 
-    An array shares its storage with the one that it was appended to, so a loop that appends
-    takes linear time.
-    """
-
-    __slots__ = ("_declared", "_items", "_length")
+    __slots__ = ("_declared", "_items")
 
     def __init__(
         self, items: Iterable[Ragged | None] = (), declared: VarSpec | None = None
     ) -> None:
         self._declared = declared
-        self._items = list(items)
-        self._length = len(self._items)
+        self._items = items if type(items) is PersistentVector else PersistentVector(list(items))
 
     def __len__(self) -> int:
-        return self._length
+        return len(self._items)
 
     def __iter__(self) -> Iterator[Ragged | None]:
-        return islice(self._items, self._length)
+        return iter(self._items)
 
     def __getitem__(self, index: int) -> Ragged:
-        item = self._items[index] if 0 <= index < self._length else None
+        item = self._items.get(index)
         if item is None:
             raise EnforceNotMet(f"item {index} of an array of length {len(self)} was never written")
         return item
 
     def tensors(self) -> list[Tensor]:
         """The items without their LoDs. All must have been written."""
-        return [self[index].rows for index in range(self._length)]
+        return [(item or self[index]).rows for index, item in enumerate(self)]
 
     def blank(self, device: torch.device) -> Ragged:
         """An item without rows, as declared: the result of a loop that did not run."""
@@ -86,20 +81,9 @@ class TensorArray:
 
     def written(self, index: int, item: Ragged) -> "TensorArray":
         """This array with `item` at `index`."""
-        items = self._items
-        if index == self._length:
-            items.append(item)
-            # Comparing after the append, not before, makes this safe among threads.
-            if items[index] is item:
-                longer = TensorArray.__new__(TensorArray)
-                longer._declared, longer._items, longer._length = None, items, index + 1
-                return longer
-            items.pop()
         if index < 0:
             raise EnforceNotMet(f"cannot write item {index} of an array")
-        items = [*self, *[None] * (index + 1 - self._length)]
-        items[index] = item
-        return TensorArray(items)
+        return TensorArray(self._items.set(index, item))
 
 
 def moved(value: Any, device: torch.device) -> Any:
@@ -111,6 +95,17 @@ def moved(value: Any, device: torch.device) -> Any:
     if isinstance(value, TensorArray) and any(x and x.rows.device != device for x in value):
         return TensorArray(item and Ragged(item.rows.to(device), item.lod) for item in value)
     return value
+
+
+def spec_of(value: Any, declared: VarSpec) -> VarSpec:
+    """The type that a run-time value has. What it does not show is taken from its declaration."""
+    if isinstance(value, SparseRows):
+        shape = (value.height, *value.values.shape[1:])
+        return VarSpec(shape, VAR_TYPES[value.values.dtype], kind=VarType.SELECTED_ROWS)
+    if isinstance(value, Tensor):
+        dtype = VAR_TYPES.get(value.dtype, declared.dtype)
+        return VarSpec(tuple(value.shape), dtype, declared.lod_level)
+    return declared.with_shape() if isinstance(value, TensorArray) else declared
 
 
 def describe(value: object, lod: LoD = NO_LOD) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 
@@ -14,15 +13,15 @@ from refluid.ops.values import moved
 from refluid.runtime.cluster import Worker
 from refluid.runtime.cluster.gradients import Gradients
 from refluid.runtime.feeds import fed_value
-from refluid.runtime.runner import Runner, owned, runner_for
+from refluid.runtime.locking import training_step
+from refluid.runtime.runner import Runner, runner_for
 from refluid.runtime.scope import Scope
 from refluid.runtime.shares import summed
 from refluid.runtime.stages import Stage, Stages, cut
+from refluid.runtime.transaction import owned
 
 # What one place knows during a run, besides its state.
 Values = dict[str, Held]
-
-_cuts: WeakKeyDictionary[ProgramDesc, tuple[int, Stages]] = WeakKeyDictionary()
 
 
 class Replica:
@@ -44,8 +43,7 @@ class Replica:
         self._stamps: dict[str, int] = {}
 
     def prepare(self, runner: Runner) -> None:
-        plan = runner.plan
-        read = [] if self._shares_memory else [*plan.state, *plan.prelude_state]
+        read = [] if self._shares_memory else runner.reads
         for name in {*self._stamps, *self._private(runner), *read}:
             original = self._main.cell(name)
             if self._stamps.get(name) != original.stamp:
@@ -62,7 +60,7 @@ class Replica:
             self._stamps[name] = self._main.cell(name).stamp
 
     def _private(self, runner: Runner) -> set[str]:
-        written = {*runner.plan.updated, *runner.plan.written}
+        written = set(runner.writes)
         return written & {"@LR_DECAY_COUNTER@"} if self._shares_state else written
 
 
@@ -79,6 +77,7 @@ class Places:
         ]
 
     @default_modes
+    @training_step
     def run(
         self,
         program: ProgramDesc,
@@ -91,7 +90,7 @@ class Places:
 
         The places' gradients are averaged, or else summed, and so are those of a job's workers.
         """
-        stages = stages_of(program)
+        stages = program.cached(cut)
         self._check_feeds(feeds, training=bool(stages.losses))
         places = [self._fed(program, feed, device) for feed, device in zip(feeds, self.devices)]
         if worker and stages.losses:
@@ -174,10 +173,3 @@ class Places:
         results = runner.run_on(self.scope, [values[name] for name in given])
         for each in places:
             each.update(zip(wanted, results))
-
-
-def stages_of(program: ProgramDesc) -> Stages:
-    known = _cuts.get(program)
-    if not known or known[0] != program.revision:
-        known = _cuts[program] = program.revision, cut(program)
-    return known[1]

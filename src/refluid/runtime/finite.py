@@ -1,17 +1,26 @@
 """Stops a run at the first operator that gives a NaN or an infinity."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor
 
 from refluid.compiler.graph import Node
 from refluid.errors import EnforceNotMet
-from refluid.runtime.hooks import new_tape_entries, tensors_in
+from refluid.runtime import settings
+from refluid.runtime.hooks import new_tape_entries, switch_hook, tensors_in
 
 # They only pass on a value, so the blame belongs to the operator that uses it.
-_MARKERS = {"track", "detach", "clip_gradient", "gate_gradient", "private_copy", "unshare"}
+_MARKERS = {
+    "track",
+    "detach",
+    "clip_gradient",
+    "gate_gradient",
+    "private_copy",
+    "unshare",
+    "load_state",
+}
 
 
 class _Suspects(threading.local):
@@ -22,6 +31,11 @@ class _Suspects(threading.local):
 
 
 _suspects = _Suspects()
+
+
+def check_nan_inf(on: bool) -> None:
+    settings.change(hooks_may_raise=on)
+    switch_hook(check_finite, on)
 
 
 def check_finite(node: Node, call: Callable[..., Any]) -> Callable[..., Any]:
@@ -39,7 +53,7 @@ def check_finite(node: Node, call: Callable[..., Any]) -> Callable[..., Any]:
 
         suspects.clear()
         result = call(*arguments)
-        for value, held in _named_results(node, result):
+        for value, held in _named_results(node, result) + _named_updates(node, arguments):
             if fault := _fault_in(held):
                 raise EnforceNotMet(f"{value.name!r} holds {fault}{_origin(suspects)}")
         for entry in new_tape_entries(result, check_finite):
@@ -50,8 +64,16 @@ def check_finite(node: Node, call: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _named_results(node: Node, result: Any) -> list[tuple[Any, Any]]:
+    return _named(node.outputs, result if len(node.outputs) > 1 else [result])
+
+
+def _named_updates(node: Node, arguments: tuple[Any, ...]) -> list[tuple[Any, Any]]:
+    return [pair for pair in _named(node.inputs, arguments) if pair[0] in node.updates]
+
+
+def _named(slots: Sequence[Any], values: Sequence[Any]) -> list[tuple[Any, Any]]:
     pairs: list[tuple[Any, Any]] = []
-    for slot, held in zip(node.outputs, result if len(node.outputs) > 1 else [result]):
+    for slot, held in zip(slots, values):
         pairs += zip(slot, held) if isinstance(slot, list) else [(slot, held)]
     return [(value, held) for value, held in pairs if value]
 

@@ -22,7 +22,7 @@ class LoDTensor:
     Forked readers call `set` and the LoD methods, which therefore start no threads.
     """
 
-    __slots__ = ("held", "stamp")
+    __slots__ = ("held", "stamp", "type")
 
     def __init__(self, recursive_sequence_lengths: Iterable[Iterable[int]] = ()) -> None:
         self.hold(None, LoD.from_lengths(recursive_sequence_lengths))
@@ -36,6 +36,8 @@ class LoDTensor:
     def hold(self, value: Any, lod: LoD = NO_LOD) -> None:
         """Take a run-time value that nothing else refers to."""
         self.held: tuple[Any, LoD] = (value, lod)
+        # What a plan is compiled for.
+        self.type = (value.dtype, value.shape) if isinstance(value, torch.Tensor) else type(value)
         self.touch()
 
     def held_on(self, device: torch.device) -> tuple[Any, LoD]:

@@ -91,7 +91,7 @@ def _infer(op: OpDef, read: Slots, written: Slots, attrs: Mapping[str, Any]) -> 
     for slot, group in slots:
         if len(group) > 1 and not slot.many:
             raise ValueError(f"{slot.name} takes one variable, not {len(group)}")
-    if op.infer is None:
+    if op.declares is None:
         return {}
 
     def apply_rule(changed: Mapping[str, VarSpec]) -> dict[str, Any]:
@@ -99,7 +99,8 @@ def _infer(op: OpDef, read: Slots, written: Slots, attrs: Mapping[str, Any]) -> 
         for slot, group in slots:
             specs = [changed.get(var.name, var.spec) for var in group]
             arguments.append((specs if slot.many else specs[0]) if specs else None)
-        return dict(zip((slot.name for slot in op.outputs), op.output_specs(arguments, attrs)))
+        found = op.output_specs(arguments, attrs, declared=True)
+        return dict(zip((slot.name for slot in op.outputs), found))
 
     try:
         return apply_rule({})

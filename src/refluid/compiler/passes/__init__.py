@@ -19,6 +19,7 @@ from refluid.compiler.passes.pipelines import make_pipelines
 from refluid.compiler.passes.pooling import fuse_max_pooling
 from refluid.compiler.passes.recurrences import fuse_recurrences
 from refluid.compiler.passes.stacks import stack_linear_layers
+from refluid.compiler.passes.tables import share_tables
 from refluid.compiler.passes.updates import merge_updates
 
 Pass = Callable[[Graph], None]
@@ -38,6 +39,7 @@ REWRITES: list[Pass] = [
     merge_updates,
     pack_weights,
     share_loop_weights,
+    share_tables,
     stack_linear_layers,
     keep_counters_on_host,
     make_pipelines,

@@ -15,7 +15,7 @@ def _scores(node: Node, producers: Producers) -> list[Node] | None:
         return None
     tanh = producers.only_for(node.inputs[0], "tanh")
     add = tanh and producers.only_for(tanh.inputs[0], "elementwise_add")
-    if not add or any(term.spec.rank != 2 for term in add.inputs):
+    if not add or add.attrs["axis"] > 0 or any(term.spec.rank != 2 for term in add.inputs):
         return None
     for keys, other in (add.inputs, reversed(add.inputs)):
         if expand := producers.only_for(other, "sequence_expand", "sequence_expand_as"):
@@ -34,6 +34,6 @@ def _weighted_sums(node: Node, producers: Producers) -> list[Node] | None:
     if not (mul := producers.only_for(node.inputs[0], "elementwise_mul")):
         return None
     rows, weights = mul.inputs
-    if rows.spec.rank != 2 or weights.spec.shape[1:] not in ((), (1,)):
+    if mul.attrs["axis"] > 0 or rows.spec.rank != 2 or weights.spec.shape[1:] not in ((), (1,)):
         return None
     return [make_node("weighted_sums", mul.inputs, node.outputs, node.source, **mul.attrs)]

@@ -37,7 +37,7 @@ def absorb_ending(fused_type: str, node: Node, producers: Producers) -> list[Nod
 
     if (rectifier := _rectifier(node)) and (fused := unfinished(node.inputs[0])):
         return extended(fused, fused.inputs, rectifier=rectifier)
-    if node.type == "elementwise_add" and _alike(*node.inputs):
+    if node.type == "elementwise_add" and node.attrs["axis"] in (-1, 0) and _alike(*node.inputs):
         first, second = node.inputs
         if (fused := unfinished(first)) and not fused.inputs[1]:
             return extended(fused, [fused.inputs[0], second, *fused.inputs[2:]])
@@ -47,7 +47,7 @@ def absorb_ending(fused_type: str, node: Node, producers: Producers) -> list[Nod
 
 
 def _alike(first: Value, second: Value) -> bool:
-    return (first.spec.rank, first.spec.dtype) == (second.spec.rank, second.spec.dtype)
+    return first.spec.rank == second.spec.rank > 0 and first.spec.dtype is second.spec.dtype
 
 
 def _rectifier(node: Node) -> Rectifier | None:

@@ -17,7 +17,7 @@ def share_loop_weights(graph: Graph) -> None:
 
 
 def _packings(loop: Node, packed: set[Value]) -> list[Node]:
-    if not (loop.body and loop.body.repeats):
+    if not (loop.body and loop.body.repeats) or loop.updates:
         return []
     changing = {carry.inside for carry in loop.carries}
     changing.update(value for node in walk(loop.body.nodes) for value in node.results())

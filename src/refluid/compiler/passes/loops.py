@@ -35,7 +35,7 @@ def hoist_from_loops(graph: Graph) -> None:
         # Where one node of the region turns into several.
         expanded: dict[Node, list[Node]] = {}
         for node in region:
-            if node.body and node.body.repeats:
+            if node.body and node.body.repeats and not node.updates:
                 loop = _Loop(node, writers, uses)
                 loop.hoist_inputs()
                 for carry in list(node.carries):
@@ -68,12 +68,13 @@ def _applied(node: Node, replacements: dict[Value, Value], output: Value) -> Nod
 class _Loop:
     def __init__(self, node: Node, writers: dict[Value, Node], uses: Counter[Value]) -> None:
         assert node.body is not None
-        self.body, self.writers, self.uses = node.body, writers, uses
+        self.node, self.body, self.writers, self.uses = node, node.body, writers, uses
         self.inside = {carry.inside for carry in node.carries}
         self.inside.update(value for each in walk(node.body.nodes) for value in each.results())
         self.own_nodes = set(node.body.nodes)
         # New nodes that must run ahead of the loop.
         self.before: list[Node] = []
+        self.trimmed: set[tuple[Value, Value]] = set()
 
     def _row_inputs(self, node: Node | None) -> list[Value]:
         """The inputs of a row-wise node that hold rows, if the others are the same at each step."""
@@ -81,15 +82,45 @@ class _Loop:
             return []
         rows = [value for slot, value in node.slot_inputs() if slot.name in _ROW_SLOTS[node.type]]
         others = [value for value in node.reads() if value not in rows]
+        rank = rows[0].spec.rank
         if node.type in ("softmax", "elementwise_add"):
-            across_rows = node.attrs["axis"] == 0 or rows[0].spec.rank < 2
+            across_rows = not rank or node.attrs["axis"] % rank == 0
             if across_rows or any(value.spec.rank != 1 for value in others):
                 return []
+        if node.type in ("fc", "cross_entropy", "cross_entropy2", "lookup_table") and rank < 2:
+            return []
         return [] if self.inside.intersection(others) else rows
 
     def _written_by(self, value: Value, op_type: str) -> Node | None:
         node = self.writers.get(value)
         return node if node and node.type == op_type else None
+
+    def _visits_every_step(self, table: Value, index: Value) -> bool:
+        """Whether the loop is `for index in range(max_sequence_len(table))`."""
+        carries = {carry.inside: carry for carry in self.body.carries}
+        counter, condition = carries.get(index), carries.get(self.node.inputs[0])
+        if not (counter and condition):
+            return False
+        start = self._written_by(counter.initial, "fill_constant")
+        step = self._written_by(counter.final, "increment")
+        if not (start and step and step.inputs == [index] and step.attrs["step"] == 1):
+            return False
+        if any(start.inputs) or float(start.attrs["str_value"] or start.attrs["value"]):
+            return False
+        for result, count in (condition.initial, counter.initial), (condition.final, counter.final):
+            test = self._written_by(result, "less_than")
+            limit = test and self._written_by(test.inputs[1], "max_sequence_len")
+            if not (test and limit and test.inputs[0] is count and limit.inputs == [table]):
+                return False
+        return True
+
+    def _reached_rows(self, whole: Value, table: Value, node: Node) -> Value:
+        """A step input may have longer sequences than the one that decides the steps."""
+        ranking = self._written_by(table, "lod_rank_table")
+        if (whole, table) in self.trimmed or (ranking and ranking.inputs == [whole]):
+            return whole
+        self.before.append(make_node("trim_to_table", [whole, table], [whole.again()], node.source))
+        return self.before[-1].output
 
     def hoist_inputs(self) -> None:
         """Replace each function of step inputs by a step input."""
@@ -105,10 +136,14 @@ class _Loop:
             if len(steps) != 1 or len(wholes) != len(set(rows)):
                 continue
             ((table, index),) = steps
+            if not self._visits_every_step(table, index):
+                continue
+            wholes = {each: self._reached_rows(rows, table, node) for each, rows in wholes.items()}
             whole, array = _applied(node, wholes, node.output.again()), _array_like(node.output)
             split = make_node("lod_tensor_to_array", [whole.output, table], [array], node.source)
             read = make_node("read_from_array", [array, index], node.outputs, node.source)
             self.before += [whole, split]
+            self.trimmed.add((whole.output, table))
             self.body.nodes[position] = read
             self.writers.update({array: split, node.output: read})
 
@@ -123,6 +158,13 @@ class _Loop:
         step_value, index, _ = write.inputs
         heirs: list[Node] = []
 
+        def origin(value: Value) -> Value:
+            """The value that stays in the loop, and that this one has its LoD from."""
+            rows = self._row_inputs(self.writers.get(value)) if self.uses[value] == 1 else []
+            return origin(rows[0]) if rows else value
+
+        lod_source = origin(step_value)
+
         def gathered(value: Value, output: Value) -> None:
             node = self.writers.get(value)
             rows = self._row_inputs(node) if self.uses[value] == 1 else []
@@ -132,6 +174,10 @@ class _Loop:
                     gathered(each, whole)
                 heirs.append(_applied(node, wholes, output))
                 return
+            if lod_source is not value:
+                # A step's LoD says which of its rows belong to which sequence.
+                value, plain = value.again(), value
+                self.body.nodes.append(make_node("with_lod_of", [plain, lod_source], [value]))
             empty, inside, final, result = (_array_like(value) for _ in range(4))
             self.before.append(make_node("empty_array", [], [empty], items=empty.spec))
             self.body.carries.append(Carry(empty, inside, final, result))

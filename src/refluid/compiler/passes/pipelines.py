@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from refluid.compiler.graph import Body, Carry, Graph, Node, Value, make_node, values_in
+from refluid.compiler.graph import Body, Carry, Graph, Node, Value, make_node, opaque, values_in
 from refluid.ir import VarType
 
 _LOOKUPS = ("lookup_table", "lookup_table_v2")
@@ -45,7 +45,7 @@ def _stages(graph: Graph, uses: Counter[Value]) -> dict[Node, Node]:
 
 def _stage(node: Node) -> Node | None:
     def made(op_type: str, inputs: list, **attrs: object) -> Node:
-        return make_node(op_type, inputs, [Value(node.output.name)], node.source, **attrs)
+        return make_node(op_type, inputs, [opaque(node.output.name)], node.source, **attrs)
 
     inputs, attrs = node.inputs, node.attrs
     if not node.outputs or not node.output:
@@ -74,7 +74,7 @@ def _lines(stages: dict[Node, Node], uses: Counter[Value]) -> list[list[Node]]:
 
 def _piped(line: list[Node], stages: list[Node]) -> list[Node]:
     last = line[-1]
-    result, pipeline = last.output, Value("pipeline")
+    result, pipeline = last.output, opaque("pipeline")
     join = make_node("join_stages", [[stage.output for stage in stages]], [pipeline], last.source)
     run = make_node("run_pipeline", [_rows_read(line[0]), pipeline], [result.again()], last.source)
     branch = make_node("if_declined", [run.output], [], last.source)

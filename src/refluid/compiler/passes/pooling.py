@@ -20,7 +20,7 @@ def _pooled_convolution(node: Node, producers: Producers) -> list[Node] | None:
         value = activation.inputs[0]
     if add := producers.only_for(value, "elementwise_add"):
         value, bias = add.inputs
-        if bias.spec.rank != 1 or add.attrs["axis"] == 0:
+        if bias.spec.rank != 1 or add.attrs["axis"] not in (-1, 1):
             return None
     convolution = producers.only_for(value, "sequence_conv")
     if not convolution or convolution.attrs["padding_trainable"]:

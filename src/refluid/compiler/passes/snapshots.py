@@ -1,35 +1,51 @@
 """Keeps values immutable although optimizers write in place."""
 
-from refluid.compiler.graph import Graph, Node, Value, last_uses, make_node, walk
+from refluid.compiler.graph import Graph, Node, Value, last_uses, make_node, opaque, walk
+
+_MARKERS = ("track", "clip_gradient", "gate_gradient", "detach")
+
+
+def state_aliases(graph: Graph) -> dict[Value, Value]:
+    """For the state and each marked form of it on the tape, the state that it is."""
+    aliases = {value: value for value in graph.state.values()}
+    for node in graph.nodes:
+        if node.type in _MARKERS and node.inputs[0] in aliases:
+            aliases[node.output] = aliases[node.inputs[0]]
+    return aliases
 
 
 def protect_snapshots(graph: Graph) -> None:
     """Copy a value that turns out to view a parameter, if it is used after an update.
 
     Scripts keep a parameter's old value with `assign(w)` or `w * 1.0`, which need not copy.
+    The parameter's own forms must see the update: a second backward uses the new weights.
     """
     updates = [position for position, node in enumerate(graph.nodes) if node.updates]
     if not updates:
         return
     last_use = last_uses(graph.nodes) | dict.fromkeys(graph.results(), len(graph.nodes))
     state = [value for position in updates for value in graph.nodes[position].updates]
-    suspects = set(state)
-    addresses = Value("addresses")
+    aliases, suspects, addresses = state_aliases(graph), set(state), opaque("addresses")
     checks: dict[Value, list[Node]] = {}
     viewed: set[Value] = set()
-    for node in graph.nodes[: updates[-1]]:
-        read = suspects.intersection(value for inner in walk([node]) for value in inner.reads())
-        if not read or node.updates or node.type == "run_tape":
-            continue
-        viewed |= read
-        suspects.update(node.results())
-        # A tracked parameter must see the update: a second backward uses the new weights.
-        if node.type != "track":
+    for outer in graph.nodes[: updates[-1] + 1]:
+        for node in walk([outer]) if outer.updates else [outer]:
+            # A gradient can only be a seed that was passed along.
+            inputs = node.inputs[1] if node.type == "run_tape" else _all_reads(node)
+            read = suspects.intersection(inputs)
+            if not read or (node.updates and not node.body):
+                continue
+            viewed |= read
+            suspects.update(node.results())
             for value in node.results():
-                if last_use.get(value, -1) >= updates[0]:
+                if value not in aliases and last_use.get(value, -1) >= updates[0]:
                     checks[value] = [make_node("unshare", [value, addresses], [value.again()])]
     if checks:
         graph.substitute({value: check.output for value, (check,) in checks.items()})
         graph.insert_after(checks)
         exposed = [value for value in dict.fromkeys(state) if value in viewed]
         graph.nodes.insert(0, make_node("addresses", [exposed], [addresses]))
+
+
+def _all_reads(node: Node) -> list[Value]:
+    return [value for inner in walk([node]) for value in inner.reads()]

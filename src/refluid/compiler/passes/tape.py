@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from refluid.compiler.gradient_flow import GradientFlow, Link
-from refluid.compiler.graph import Graph, Node, Value, make_node, mapped
+from refluid.compiler.graph import Graph, Node, Value, make_node, mapped, opaque
 from refluid.compiler.passes.integer_gradients import shadow_integers
 from refluid.ir import VarType
 from refluid.ops import REGISTRY
@@ -34,6 +34,7 @@ def record_tape(
     backwards = [node for node in graph.walk() if node.type == "backward"]
     if not backwards and not fetches_differentiable:
         return
+    _drop_needless_straight_throughs(graph, backwards)
     given = [*graph.feeds.values(), *graph.state.values()] if fetches_differentiable else []
 
     def requests_in(flow: GradientFlow) -> Iterator[_Request]:
@@ -62,6 +63,25 @@ def record_tape(
             tape.convert(request.node, later=requests[position + 1 :])
     graph.insert_after(tape.additions)
     graph.nodes[:0] = [make_node("new_valve", [], [valve]) for valve in tape.valves.values()]
+
+
+def _drop_needless_straight_throughs(graph: Graph, backwards: list[Node]) -> None:
+    """Keep those whose new value passes no gradient of its own to the old one."""
+    candidates = [node for node in graph.walk() if node.type == "straight_through"]
+    if not candidates:
+        return
+    flow, needed = GradientFlow(graph), set()
+    for backward in backwards:
+        stopped = frozenset(backward.attrs["stopped"])
+        reached = flow.upstream(backward.inputs[0], stopped)
+        for node in candidates:
+            old, new = node.inputs
+            if node.output in reached and old not in flow.upstream([new], stopped):
+                needed.add(node)
+    needless = {node.output: node.inputs[1] for node in candidates if node not in needed}
+    graph.substitute(needless)
+    for region in graph.regions():
+        region[:] = [node for node in region if not needless.keys() & node.results()]
 
 
 class _Tape:
@@ -108,7 +128,7 @@ class _Tape:
                 low, high = bounds[value.name]
                 self._wrap(value, "clip_gradient", low=low, high=high)
             if stoppers := [node for node, request in backwards if value.name in request.stopped]:
-                valves = [self.valves.setdefault(node, Value("valve")) for node in stoppers]
+                valves = [self.valves.setdefault(node, opaque("valve")) for node in stoppers]
                 self._wrap(value, "gate_gradient", valves)
 
     def _wrap(self, value: Value, op_type: str, *more: Any, **attrs: Any) -> Value:

@@ -1,6 +1,7 @@
 """Updates many parameters in one kernel call."""
 
 from refluid.compiler.graph import Graph, Node, Value, make_node
+from refluid.compiler.passes.snapshots import state_aliases
 from refluid.ir import Role
 from refluid.ops.updates_merged import STEPS
 
@@ -10,6 +11,10 @@ def merge_updates(graph: Graph) -> None:
     merged: list[Node] = []
     waiting: list[Node] = []
     overwritten: set[Value] = set()
+    aliases = state_aliases(graph)
+
+    def reads_overwritten(node: Node) -> bool:
+        return any(aliases.get(value) in overwritten for value in node.reads())
 
     def flush() -> None:
         merged.extend([_as_one(waiting)] if len(waiting) > 1 else waiting)
@@ -19,13 +24,14 @@ def merge_updates(graph: Graph) -> None:
     for node in graph.nodes:
         if _is_step(node):
             alike = waiting and (node.type, node.attrs) == (waiting[0].type, waiting[0].attrs)
-            if not alike or overwritten.intersection(node.reads()):
+            if not alike or reads_overwritten(node):
                 flush()
             waiting.append(node)
             overwritten.update(node.updates)
             continue
         of_optimizer = node.source and Role.Optimize in node.source.role
-        if not (of_optimizer and node.op.pure) or node.body or overwritten & set(node.reads()):
+        movable = (of_optimizer and node.op.pure) or node.type == "save_for_rollback"
+        if not movable or node.body or reads_overwritten(node):
             flush()
         merged.append(node)
     flush()

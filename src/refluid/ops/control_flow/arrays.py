@@ -10,7 +10,7 @@ from refluid.ir import VarSpec, VarType
 from refluid.kernels import to_device
 from refluid.ops.control_flow.blocks import Number
 from refluid.ops.registry import operator
-from refluid.ops.rules import axis_of, product
+from refluid.ops.rules import axis_of, join, product
 from refluid.ops.values import Ragged, TensorArray
 
 
@@ -26,19 +26,32 @@ def a_length() -> VarSpec:
     return VarSpec((1,), VarType.INT64)
 
 
-def _written(x: VarSpec, index: VarSpec) -> VarSpec:
+def _check_index(index: VarSpec) -> None:
     require(product(index.shape) in (1, -1), "I must hold one number")
+
+
+def _written(x: VarSpec, index: VarSpec) -> VarSpec:
+    _check_index(index)
     return array_of(x)
 
 
-@operator("X, I, @Out -> Out", infer=_written, no_grad=["I"])
+def _grown(x: VarSpec, index: VarSpec, array: VarSpec) -> VarSpec:
+    return join(array, _written(x, index))
+
+
+def _read(array: VarSpec, index: VarSpec) -> VarSpec:
+    _check_index(index)
+    return item_of(array)
+
+
+@operator("X, I, @Out -> Out", infer=_grown, declares=_written, no_grad=["I"])
 def write_to_array(x: Ragged, index: Number, array: TensorArray) -> TensorArray:
     """Put X at an index. The array grows as far as it must."""
     require(x.rows is not None, "X has no value")
     return array.written(int(index), x)
 
 
-@operator("X, I -> Out", infer=lambda x, i: item_of(_written(x, i)), no_grad=["I"])
+@operator("X, I -> Out", infer=_read, no_grad=["I"])
 def read_from_array(array: TensorArray, index: Number) -> Ragged:
     return array[int(index)]
 
@@ -68,7 +81,11 @@ def tensor_array_to_tensor(
     return joined, to_device(torch.tensor(sizes, dtype=torch.int32), joined.device)
 
 
-@operator("X -> Out", internal=True)
+def _slices(inputs: list[VarSpec]) -> list[VarSpec]:
+    return [array_of(x.with_shape(*x.shape[1:] or (1,)) if x.shape else x) for x in inputs]
+
+
+@operator("X -> Out", infer=_slices, internal=True)
 def split_steps(inputs: list[Tensor], *, reverse: bool) -> list[TensorArray]:
     """Each input as an array of its slices along axis 0."""
     counts = [len(x) for x in inputs]
@@ -79,7 +96,11 @@ def split_steps(inputs: list[Tensor], *, reverse: bool) -> list[TensorArray]:
     return [TensorArray(map(Ragged, each[::-1] if reverse else each)) for each in slices]
 
 
-@operator("X -> Out", internal=True)
+def _stacked(array: VarSpec) -> VarSpec:
+    return item_of(array.with_shape(-1, *array.shape) if array.shape else array)
+
+
+@operator("X -> Out", infer=_stacked, internal=True)
 def stack_steps(array: TensorArray, *, reverse: bool, device: torch.device) -> Tensor:
     if not array:
         return array.blank(device).rows

@@ -1,6 +1,7 @@
 """Operators that own a block, and those that steer one. The compiler lowers the blocks."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec, VarType
 from refluid.kernels import to_device
 from refluid.ops.registry import operator
-from refluid.ops.rules import like_input, product
+from refluid.ops.rules import join, like_input, product
 from refluid.ops.values import TORCH_DTYPES, Ragged
 
 # A counter or a condition. The pass `keep_counters_on_host` makes plain numbers of these.
@@ -92,7 +93,12 @@ def _position(mask: Tensor, count: int) -> int:
     return position
 
 
-@operator("X, Mask -> Out", no_grad=["Mask"])
+@operator(
+    "X, Mask -> Out",
+    infer=lambda branches: reduce(join, branches),
+    declares=lambda branches: branches[0],
+    no_grad=["Mask"],
+)
 def select_input(branches: list[Ragged], mask: Tensor) -> Ragged:
     """The input at position `mask`. The others need not have been written."""
     chosen = branches[_position(mask, len(branches))]
@@ -100,7 +106,12 @@ def select_input(branches: list[Ragged], mask: Tensor) -> Ragged:
     return chosen
 
 
-@operator("X, Mask, @Out -> Out", no_grad=["Mask"])
+@operator(
+    "X, Mask, @Out -> Out",
+    infer=lambda x, mask, before: [join(each, x) for each in before],
+    declares=lambda x, mask, before: before,
+    no_grad=["Mask"],
+)
 def select_output(x: Ragged, mask: Tensor, before: list[Ragged]) -> list[Ragged]:
     """Write the output at position `mask`, and leave the others as they were."""
     position = _position(mask, len(before))

@@ -75,6 +75,24 @@ def max_sequence_len(table: RankTable, *, device: torch.device) -> Tensor:
     return torch.full((1,), len(table.step_sizes), device=device)
 
 
+def _covering_level(x: Ragged, table: RankTable) -> Level:
+    own, ranked = _level_of(x, len(table.lod) - 1), table.sequences
+    if own != ranked and (own.count != ranked.count or (own.lengths < ranked.lengths).any()):
+        raise EnforceNotMet("X does not have the sequence lengths of the rank table")
+    return own
+
+
+@operator("X, RankTable -> Out", infer=like_input, no_grad=["RankTable"], internal=True)
+def trim_to_table(x: Ragged, table: RankTable) -> Ragged:
+    """Cut each sequence to its length in the table."""
+    own, ranked = _covering_level(x, table), table.sequences
+    if own == ranked:
+        return x
+    items = own.offsets[ranked.segment_ids] + ranked.positions
+    rows, inner = picked(below(x, len(table.lod)), items)
+    return Ragged(rows, LoD((*table.lod, *inner)))
+
+
 def _steps(x: VarSpec) -> VarSpec:
     return array_of(replace(x, lod_level=max(x.lod_level - 1, 0)))
 
@@ -85,13 +103,8 @@ def lod_tensor_to_array(x: Ragged, table: RankTable) -> TensorArray:
 
     If every sequence is empty there is one item, without rows, for memories to be shaped after.
     """
-    own, ranked = _level_of(x, len(table.lod) - 1), table.sequences
-    if own == ranked:
-        order = table.by_step
-    elif own.count == ranked.count and (own.lengths >= ranked.lengths).all():
-        order = table.by_step_in(own)
-    else:
-        raise EnforceNotMet("X does not have the sequence lengths of the rank table")
+    own = _covering_level(x, table)
+    order = table.by_step if own == table.sequences else table.by_step_in(own)
     rows, lod = picked(below(x, len(table.lod)), order)
     if not table.step_sizes:
         return TensorArray([Ragged(rows, lod)])

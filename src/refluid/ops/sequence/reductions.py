@@ -6,7 +6,7 @@ from torch import Tensor
 
 from refluid import kernels
 from refluid.errors import require
-from refluid.ir import VarSpec
+from refluid.ir import VarSpec, VarType
 from refluid.kernels import PoolType, to_device
 from refluid.kernels.checks import check_indices
 from refluid.ops.dtypes import floats, numbers, whole_numbers
@@ -27,7 +27,7 @@ def sequence_pool(x: Ragged, *, pooltype: PoolType = "AVERAGE", pad_value: float
     return Ragged(rows, x.lod.outer)
 
 
-@operator("X -> MaxIndex", no_grad=True, internal=True)
+@operator("X -> MaxIndex", infer=lambda x: x.with_dtype(VarType.INT32), no_grad=True, internal=True)
 def sequence_argmax(x: Ragged) -> Tensor:
     """The output MaxIndex of `sequence_pool`. As a node of its own, it runs only if it is read."""
     return kernels.segment_argmax(x.rows, x.sequences).int()

@@ -1,0 +1,66 @@
+"""Orders and guards what overwrites state in place, so that a step that fails changes nothing."""
+
+from refluid.compiler.graph import Graph, Node, Value, last_uses, make_node, values_in, walk
+from refluid.ir import VarType
+
+
+def expose_state_to_callbacks(graph: Graph) -> None:
+    """A `py_func` may set any variable, so it counts as an update of all that are read after it."""
+    if not any(node.type == "load_state" for node in graph.walk()):
+        return
+    last_use = last_uses(graph.nodes) | dict.fromkeys(graph.results(), len(graph.nodes))
+    for position, outer in enumerate(graph.nodes):
+        if loads := [node for node in walk([outer]) if node.type == "load_state"]:
+            state = tuple(v for v in graph.state.values() if last_use.get(v, -1) >= position)
+            for node in loads:
+                node.attrs["refreshed"] = [value.name for value in state]
+            for node in walk([outer]):
+                if any(inner.type == "load_state" for inner in walk([node])):
+                    node.updates = state
+
+
+def sink_updates(graph: Graph) -> None:
+    """Run ahead of the first update whatever need not follow it, such as a metric."""
+    early: list[Node] = []
+    late: list[Node] = []
+    pending: set[Value] = set()
+    for outer in graph.nodes:
+        inner = list(walk([outer]))
+        # A backward operator reads the weights through the tape.
+        follows = bool(late) and any(
+            node.op.effect or node.type == "backward" or not pending.isdisjoint(node.reads())
+            for node in inner
+        )
+        if follows or (outer.updates and outer.op.in_place):
+            late.append(outer)
+            pending.update(outer.updates, outer.results())
+        else:
+            early.append(outer)
+    graph.nodes[:] = early + late
+
+
+def guard_updates(graph: Graph, all_may_fail: bool) -> None:
+    """Save what an update overwrites, if a node that may fail comes after it."""
+    guarded: list[Node] = []
+    fails_later = all_may_fail
+    for node in reversed(graph.nodes):
+        guarded.append(node)
+        if fails_later and node.updates and node.op.in_place:
+            # These leave alone the rows that a sparse gradient lacks.
+            by_rows = node.type in ("sgd", "adagrad") or node.attrs.get("lazy_mode")
+            grad = node.inputs[node.op.input_index("Grad")] if by_rows else None
+            inputs = [graph.transaction, list(node.updates), grad]
+            guarded.append(make_node("save_for_rollback", inputs, [], node.source))
+        fails_later = fails_later or _may_fail(node)
+    graph.nodes[:] = reversed(guarded)
+
+
+def _may_fail(node: Node) -> bool:
+    """The shape rules have seen all that can go wrong with floats of known shapes."""
+    if node.body or node.op.effect or node.op.regroups or node.type == "run_tape":
+        return True
+    given = [value.spec for value in values_in(node.inputs)]
+    known = all(spec.shape and -1 not in spec.shape for spec in given)
+    # An integer beside other inputs may be an index or a divisor.
+    harmless = node.op.in_place or len(given) == 1 or all(s.dtype.is_floating for s in given)
+    return not (known and harmless) or any(s.kind is VarType.LOD_TENSOR_ARRAY for s in given)
