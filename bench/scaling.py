@@ -42,6 +42,11 @@ def trainer(output, optimizer=fluid.optimizer.SGD):
     return lambda feed: executor.run(feed=feed, fetch_list=[loss], use_program_cache=True)
 
 
+def fetcher(output):
+    executor = fluid.Executor(PLACE)
+    return lambda feed: executor.run(feed=feed, fetch_list=[output], use_program_cache=True)
+
+
 def recurrent_trainer():
     states = layers.dynamic_gru(layers.fc(embedded(), 3 * WIDTH), WIDTH)
     return trainer(layers.sequence_pool(states, "max"))
@@ -81,6 +86,61 @@ def operators(size):
     return step, words([8])
 
 
+def unrolled_steps(size):
+    """Building and compiling are timed too."""
+
+    def step(feed):
+        with fluid.program_guard(fluid.Program(), fluid.Program()):
+            x = state = embedded()
+            for _ in range(size):
+                state = layers.fc([x, state], WIDTH, param_attr=["u", "w"], bias_attr="b", act="tanh")
+            trainer(state)(feed)
+
+    return step, words([8])
+
+
+def fetch_lists(size):
+    """Each is run in turn, on a network with 32 MB of weights."""
+    x = fluid.data("x", [None, 1024])
+    for _ in range(8):
+        x = layers.fc(x, 1024, act="tanh")
+    results, executor = [x * number for number in range(size)], fluid.Executor(PLACE)
+    executor.run(fluid.default_startup_program())
+
+    def step(feed):
+        for result in results:
+            executor.run(feed=feed, fetch_list=[result], use_program_cache=True)
+
+    return step, {"x": np.ones((1, 1024), "float32")}
+
+
+def array_writes(size):
+    """An array is made at its full length, and then filled from the front."""
+    x, count = fluid.data("x", [1024]), layers.fill_constant([1], "int64", size)
+
+    def write(index, items):
+        return index + 1, layers.array_write(x * 2, index, items)
+
+    first = [layers.zeros([1], "int64"), layers.array_write(x, count)]
+    _, items = layers.while_loop(lambda index, _: index < count, write, first)
+    return fetcher(layers.array_length(items)), {"x": np.ones(1024, "float32")}
+
+
+def static_rnn_lookups(size):
+    ids, rnn = fluid.data("ids", [size, 32, 1], "int64"), layers.StaticRNN()
+    with rnn.step():
+        rnn.output(layers.embedding(rnn.step_input(ids), [100_000, WIDTH], is_sparse=True))
+    return trainer(rnn()), {"ids": np.random.randint(100_000, size=(size, 32, 1), dtype="int64")}
+
+
+def edit_distance_pairs(size):
+    """One pair is long. There are `size` short ones, and the long one has as much work."""
+    hypotheses, references = (fluid.data(name, [None, 1], "int64", lod_level=1) for name in "hr")
+    lengths = [int(4 * size**0.5)] + [4] * size
+    distances, _ = layers.edit_distance(hypotheses, references)
+    return fetcher(distances), {name: words(lengths, 10)["words"] for name in "hr"}
+
+
 def vocabulary_with_sgd(size):
     return trainer(embedded(size)), words([2000], size)
 
@@ -90,9 +150,7 @@ def vocabulary_with_adagrad(size):
 
 
 def one_operator(_):
-    out, executor = layers.relu(fluid.data("x", [1])), fluid.Executor(PLACE)
-    feed = {"x": np.ones(1, "float32")}
-    return lambda feed: executor.run(feed=feed, fetch_list=[out], use_program_cache=True), feed
+    return fetcher(layers.relu(fluid.data("x", [1]))), {"x": np.ones(1, "float32")}
 
 
 GROWTH = {
@@ -100,6 +158,11 @@ GROWTH = {
     sequence_length: 2_000,
     loop_steps: 200,
     operators: 400,
+    unrolled_steps: 100,
+    fetch_lists: 10,
+    array_writes: 2_000,
+    static_rnn_lookups: 200,
+    edit_distance_pairs: 20_000,
     vocabulary_with_sgd: 100_000,
     vocabulary_with_adagrad: 100_000,
 }

@@ -1,5 +1,6 @@
-"""Random chains of layers train the same with every pass as with none and the plain twins."""
+"""Random programs give the same results with every pass as with none and the plain twins."""
 
+import os
 import random
 
 import numpy as np
@@ -12,30 +13,80 @@ from refluid import kernels
 from refluid.compiler import PASS_NAMES
 from refluid.runtime import settings
 from running import run, sequences, start, store, stored
+from type_checks import check_types
 
 pytestmark = pytest.mark.usefixtures("device")
 
+SEEDS = int(os.environ.get("RANDOM_PROGRAMS", 150))
 WIDTH = 12
+DATA = {
+    "ordinary": lambda values: values,
+    "constant": lambda values: np.full_like(values, 0.75),
+    "zero": np.zeros_like,
+    "huge": lambda values: values * 1e4,
+    "empty": lambda values: values[:0],
+}
+OPTIMIZERS = [
+    lambda **options: fluid.optimizer.SGD(0.1, **options),
+    lambda **options: fluid.optimizer.Momentum(0.1, 0.9, **options),
+    lambda **options: fluid.optimizer.Adam(0.01, epsilon=1e-2, **options),
+    lambda **options: fluid.optimizer.Adagrad(0.05, initial_accumulator_value=0.1, **options),
+    lambda **options: fluid.optimizer.RMSProp(0.01, epsilon=1e-2, **options),
+]
 
 
 def both_ways(recur):
     return layers.concat([recur(reverse) for reverse in (False, True)], axis=1)
 
 
+def vector(name=None):
+    return layers.create_parameter([WIDTH], "float32", name)
+
+
+# What a loop may do to a step's rows. Not all of it treats each row apart.
+IN_A_STEP = [
+    lambda x: x,
+    layers.tanh,
+    lambda x: layers.fc(x, WIDTH, act="relu"),
+    lambda x: layers.softmax(x),
+    lambda x: layers.softmax(x, axis=-2),
+    lambda x: layers.elementwise_add(x, vector(), axis=1),
+    lambda x: x + layers.reduce_sum(x, 0),
+    lambda x: layers.scale(x, 0.5, 0.1),
+]
+
+
 def looped(x, y, draw):
+    # The second input's sequences may go on after the first's have ended.
+    longer = layers.sequence_concat([y, x]) if draw.random() < 0.4 else y
     rnn = layers.DynamicRNN()
     with rnn.block():
-        first, second, state = rnn.step_input(x), rnn.step_input(y), rnn.memory(shape=[WIDTH])
-        new_state = layers.fc([layers.tanh(first), state], WIDTH, act="tanh")
+        first, second = (draw.choice(IN_A_STEP)(rnn.step_input(each)) for each in (x, longer))
+        state = rnn.memory(shape=[WIDTH])
+        new_state = layers.fc([first, state], WIDTH, act="tanh")
         rnn.update_memory(state, new_state)
         inputs = draw.choice([[new_state], [new_state, second], [second]])
-        rnn.output(layers.fc(inputs, WIDTH, act=draw.choice([None, "softmax", "sigmoid"])))
+        out = layers.fc(inputs, WIDTH, act=draw.choice([None, "softmax", "sigmoid"]))
+        rnn.output(draw.choice(IN_A_STEP)(out))
     return rnn()
 
 
+def repeated(x, y, draw):
+    """A loop that overwrites a variable and the first item of an array."""
+    zero, count = layers.zeros([1], "int64"), layers.fill_constant([1], "int64", draw.randint(0, 3))
+    step, value, items = layers.assign(zero), layers.assign(x), layers.array_write(y, zero)
+    going = layers.less_than(step, count)
+    with layers.While(going).block():
+        layers.assign(layers.fc(value + layers.array_read(items, zero), WIDTH, act="tanh"), value)
+        layers.array_write(value * 0.5, zero, items)
+        layers.less_than(layers.increment(step), count, cond=going)
+    return value
+
+
 def branched(x, y, draw):
-    limit = layers.fill_constant([1], "float32", draw.choice([-100, 100]))
-    return layers.cond(layers.mean(x) < limit, lambda: layers.fc(x, WIDTH), lambda: x * y)
+    limit = layers.fill_constant([1], "float32", draw.choice([-1e30, 1e30]))
+    taken = layers.reduce_sum(layers.tanh(x)) < limit
+    return y + layers.cond(taken, lambda: layers.fc(x, WIDTH), lambda: x * layers.tanh(y))
 
 
 def stopped(x, y, draw):
@@ -50,8 +101,29 @@ def pooled(x, y, draw):
     return y + layers.sequence_expand_as(summary, y)
 
 
+def attended(x, y, draw):
+    queries = layers.sequence_expand(layers.sequence_pool(y, "sum"), x)
+    scores = layers.sequence_softmax(layers.fc(layers.tanh(x + queries), 1))
+    context = layers.sequence_pool(layers.elementwise_mul(x, scores, axis=0), "sum")
+    return y + layers.sequence_expand_as(context, y)
+
+
+def overwritten(x, y, draw):
+    """A weight is read, written in mid-step, and read again."""
+    attr = fluid.ParamAttr(trainable=draw.random() < 0.7)
+    weight = layers.create_parameter([WIDTH, WIDTH], "float32", attr=attr)
+    before, old = layers.mul(x, weight), layers.assign(weight)
+    if draw.random() < 0.5:
+        clipped = layers.clip(weight, -0.2, 0.2)
+        clipped.stop_gradient = draw.random() < 0.5
+        layers.assign(clipped, weight)
+    else:
+        layers.py_func(lambda: store(weight.name, stored(weight.name) * 0.9), [], None)
+    return before + layers.mul(y, weight) + layers.mul(x, old)
+
+
 # Each takes two earlier results, and gives sequences of the same lengths and width.
-LINKS = [
+ON_SEQUENCES = [
     lambda x, y, draw: layers.fc(x, WIDTH, act=draw.choice([None, "relu", "tanh", "sigmoid"])),
     lambda x, y, draw: layers.fc([x, y], WIDTH, bias_attr=draw.choice([None, False])),
     lambda x, y, draw: layers.fc(x, WIDTH, param_attr="shared", act="tanh"),
@@ -66,33 +138,98 @@ LINKS = [
         lambda back: layers.dynamic_lstm(layers.fc(y if back else x, 24), 24, is_reverse=back)[0]
     ),
     looped,
+    looped,
+    repeated,
     branched,
     stopped,
     pooled,
+    attended,
+    overwritten,
 ]
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_passes_and_kernels_change_no_result(seed):
-    draw = random.Random(seed)
-    ids = fluid.data("ids", [None, 1], "int64", lod_level=1)
-    results = [layers.embedding(ids, [WIDTH, WIDTH], is_sparse=draw.random() < 0.5)]
-    for _ in range(draw.randint(2, 7)):
-        results.append(draw.choice(LINKS)(results[-1], draw.choice(results), draw))
-    loss = layers.mean(layers.cross_entropy(layers.fc(results[-1], WIDTH, act="softmax"), ids))
-    test = fluid.default_main_program().clone(for_test=True)
-    decay = draw.choice([None, fluid.regularizer.L2Decay(0.1)])
-    fluid.optimizer.Momentum(0.1, 0.9, regularization=decay).minimize(loss)
-    fetches = [loss.name, draw.choice(results).name]
-    lengths = [draw.choice([0, 1, 1, 2, 7]) for _ in range(4)] + [3]
-    feed = sequences(np.int64(sample(sum(lengths), 1, low=0, high=WIDTH, seed=seed)), lengths)
+def convolved(x, draw):
+    size, groups = draw.choice([1, 3]), draw.choice([1, 1, WIDTH])
+    bias = draw.choice([None, False])
+    return layers.conv2d(x, WIDTH, size, padding=size // 2, groups=groups, bias_attr=bias)
 
-    def trained():
+
+def rectified(x, draw):
+    return draw.choice([layers.relu, layers.relu6, layers.leaky_relu, layers.tanh])(x)
+
+
+ON_IMAGES = [
+    lambda x, y, draw: rectified(convolved(x, draw), draw),
+    lambda x, y, draw: rectified(convolved(x, draw) + y, draw),
+    lambda x, y, draw: layers.pool2d(y, global_pooling=True) + convolved(x, draw),
+    lambda x, y, draw: layers.batch_norm(convolved(x, draw), is_test=True, act="relu"),
+    lambda x, y, draw: rectified(y + layers.batch_norm(convolved(x, draw), epsilon=0.1), draw),
+    lambda x, y, draw: layers.affine_channel(convolved(x, draw), vector(), vector()),
+    lambda x, y, draw: layers.elementwise_add(convolved(x, draw), vector(), axis=draw.choice([1, 3])),
+    lambda x, y, draw: layers.instance_norm(convolved(x, draw), epsilon=0.1),
+    lambda x, y, draw: layers.fc(x, WIDTH, num_flatten_dims=3, act="tanh"),
+]
+
+
+def sequence_model(draw, data):
+    """The first result, a loss for any result, and the feed."""
+    ids = fluid.data("ids", [None, 1], "int64", lod_level=1)
+    rows = fluid.data("rows", [None, WIDTH], lod_level=1)
+    first = rows + layers.embedding(ids, [WIDTH, WIDTH], is_sparse=draw.random() < 0.5)
+    lengths = [draw.choice([0, 1, 1, 2, 7]) for _ in range(4)] + [3]
+    values = data(sample(sum(lengths), WIDTH))
+    lengths = lengths if len(values) else [0, 0]
+    words = np.int64(sample(len(values), 1, low=0, high=WIDTH))
+
+    def loss(x):
+        return layers.reduce_sum(layers.cross_entropy(layers.fc(x, WIDTH, act="softmax"), ids)) / 9
+
+    return first, loss, {"ids": sequences(words, lengths), "rows": sequences(values, lengths)}
+
+
+def image_model(draw, data):
+    image = fluid.data("image", [None, WIDTH, WIDTH, WIDTH])
+
+    def loss(x):
+        return layers.reduce_sum(layers.tanh(layers.fc(x, 1) / 30))
+
+    return convolved(image, draw), loss, {"image": data(sample(12, WIDTH, WIDTH, WIDTH))}
+
+
+def random_program(seed):
+    """The fetches of the default program, its clone for testing, and a feed."""
+    draw, data = random.Random(seed), list(DATA.values())[seed % len(DATA)]
+    model, links = (image_model, ON_IMAGES) if seed % 4 == 3 else (sequence_model, ON_SEQUENCES)
+    first, loss_of, feed = model(draw, data)
+    results = [first]
+    for _ in range(draw.randint(2, 6)):
+        results.append(draw.choice(links)(results[-1], draw.choice(results), draw))
+    losses = [loss_of(results[-1])]
+    test = fluid.default_main_program().clone(for_test=True)
+    fetches = [losses[0].name, draw.choice(results).name]
+    for turn in range(draw.choice([1, 1, 2, 3])):
+        if turn:
+            newer = draw.choice(links)(draw.choice(results), results[-1], draw)
+            losses.append(loss_of(draw.choice([newer, results[-1]])))
+        names = [each.name for each in fluid.default_main_program().all_parameters()]
+        frozen = set(draw.sample(names[:-2], min(len(names) - 2, draw.randint(0, 2))))
+        decay = draw.choice([None, fluid.regularizer.L2Decay(0.1)])
+        draw.choice(OPTIMIZERS)(regularization=decay).minimize(losses[-1], no_grad_set=frozen)
+    return fetches, test, feed
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_passes_and_kernels_change_no_result(seed):
+    fetches, test, feed = random_program(seed)
+    parameters = fluid.default_main_program().all_parameters()
+
+    def trained(nudge=0.0):
         start()
-        parameters = fluid.default_main_program().all_parameters()
         for number, parameter in enumerate(parameters):
-            store(parameter.name, sample(*parameter.shape, seed=number) / 3)
-        fetched = [run(fetches, program, ids=feed) for program in (test, None, None, test)]
+            values = sample(*parameter.shape, seed=number) / 3
+            values = abs(values) if parameter.name.endswith("w_2") else values  # a variance
+            store(parameter.name, values * (1 + nudge * sample(*parameter.shape, seed=99)))
+        fetched = [run(fetches, program, **feed) for program in (test, None, None, test)]
         return [
             *(value for each in fetched for value in each),
             *(stored(p.name) for p in parameters),
@@ -100,5 +237,10 @@ def test_passes_and_kernels_change_no_result(seed):
 
     tuned = trained()
     with kernels.plain_twins(), settings.changed(disabled_passes=PASS_NAMES):
-        for got, expected in zip(tuned, trained(), strict=True):
-            np.testing.assert_allclose(got, expected, rtol=1e-3, atol=1e-4)
+        nudged = trained(1e-6)
+        with settings.changed(hooks=(check_types,)):
+            plain = trained()
+    for got, expected, near in zip(tuned, plain, nudged, strict=True):
+        # Huge data magnifies rounding, by as much as it magnifies a nudge of the weights.
+        noise = abs(np.nan_to_num(near, posinf=0) - np.nan_to_num(expected, posinf=0)).max(initial=0)
+        np.testing.assert_allclose(got, expected, rtol=1e-3, atol=1e-4 + 10 * noise)

@@ -113,8 +113,10 @@ def _spec(value: Value) -> VarSpec:
 
 
 def _without_hints(node: Node, slot: Slot, spec: VarSpec) -> VarSpec:
-    """Like the original's, a rule gives its input's rows where a LoD decides the real number."""
+    """Like the original's, a rule may guess at sizes that a tensor's values or a LoD decide."""
     op = node.op
+    if op.sized_by and any(each.name in op.sized_by for each, _ in node.slot_inputs()):
+        return spec.with_shape(*[-1] * spec.rank)
     if spec.shape and op.regroups and op.lod_from.get(slot.name) is None:
         return spec.with_shape(-1, *spec.shape[1:])
     return spec

@@ -30,7 +30,7 @@ def _concatenated(parts: list[VarSpec], axis_tensor: VarSpec | None, *, axis: in
     return first.with_shape(*_resized(first.shape, axis, total(p.shape[axis] for p in parts)))
 
 
-@operator("X, AxisTensor -> Out", infer=_concatenated, no_grad=["AxisTensor"])
+@operator("X, AxisTensor -> Out", infer=_concatenated, sized_by=["AxisTensor"], no_grad=["AxisTensor"])
 def concat(parts: list[Ragged], axis_tensor: Tensor | None, *, axis: int = 0) -> Ragged:
     """Along axis 0, the sequences of all parts follow one another."""
     if axis_tensor is not None:
@@ -107,6 +107,7 @@ def _parts(
 @operator(
     "X, AxisTensor, SectionsTensorList -> Out",
     infer=_parts,
+    sized_by=["AxisTensor", "SectionsTensorList"],
     no_grad=["AxisTensor", "SectionsTensorList"],
 )
 def split(
@@ -149,6 +150,7 @@ def _tiled(x: VarSpec, *, expand_times: Shape) -> VarSpec:
 @operator(
     "X, ExpandTimes, expand_times_tensor -> Out",
     infer=_tiled,
+    sized_by=["ExpandTimes", "expand_times_tensor"],
     no_grad=["ExpandTimes", "expand_times_tensor"],
 )
 def expand(

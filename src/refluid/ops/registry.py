@@ -58,6 +58,7 @@ class OpDef:
     takes_device: bool
     infer: ShapeRule | None
     declares: ShapeRule | None
+    sized_by: frozenset[str]
     lod_from: Mapping[str, str]
     scratch: tuple[str, ...]
     unread: tuple[str, ...]
@@ -167,6 +168,7 @@ def operator(
     name: str | None = None,
     infer: ShapeRule | None = None,
     declares: ShapeRule | None = None,
+    sized_by: Sequence[str] = (),
     lod_from: str | Mapping[str, str] | None = None,
     scratch: Sequence[str] = (),
     unread: Sequence[str] = (),
@@ -189,6 +191,7 @@ def operator(
     infer: the shape rule. It takes a VarSpec for as many leading inputs as it likes, and the
         attributes that it names. Without one, the outputs stay as they were declared.
     declares: the rule for the shapes that a layer declares, where the original's are not true.
+    sized_by: inputs whose values, if they are given, decide the sizes of the outputs.
     lod_from: the input whose LoD all outputs take, or a map from output to input.
     scratch: outputs that the original declares for its own use. They are never computed.
     unread: inputs that the original declares and that do not affect the result.
@@ -223,6 +226,7 @@ def operator(
             takes_device="device" in signature.parameters,
             infer=infer,
             declares=declares or infer,
+            sized_by=frozenset(sized_by),
             lod_from=dict.fromkeys(output_names, lod_from)
             if isinstance(lod_from, str)
             else lod_from or {},

@@ -63,10 +63,11 @@ def _reshaped(
     "X, Shape, ShapeTensor -> Out",
     name="reshape2",
     infer=_reshaped,
+    sized_by=["Shape", "ShapeTensor"],
     scratch=["XShape"],
     no_grad=["Shape", "ShapeTensor"],
 )
-@operator("X, Shape, ShapeTensor -> Out", infer=_reshaped, no_grad=["Shape", "ShapeTensor"])
+@operator("X, Shape, ShapeTensor -> Out", infer=_reshaped, sized_by=["Shape", "ShapeTensor"], no_grad=["Shape", "ShapeTensor"])
 def reshape(
     x: Ragged, shape_tensor: Tensor | None, shape_parts: list[Tensor] | None, *, shape: Shape = ()
 ) -> Ragged:
@@ -100,8 +101,13 @@ def _squeezed(x: VarSpec, *, axes: Shape) -> VarSpec:
     return declared_rows(x, _without_axes(x.shape, axes))
 
 
-@operator("X -> Out", name="squeeze2", infer=_squeezed, scratch=["XShape"])
-@operator("X -> Out", infer=_squeezed)
+def _surely_squeezed(x: VarSpec, *, axes: Shape) -> VarSpec:
+    """An unknown size may turn out to be 1."""
+    return _squeezed(x, axes=axes) if axes or -1 not in x.shape else x.with_shape()
+
+
+@operator("X -> Out", name="squeeze2", infer=_surely_squeezed, declares=_squeezed, scratch=["XShape"])
+@operator("X -> Out", infer=_surely_squeezed, declares=_squeezed)
 def squeeze(x: Ragged, *, axes: Shape = ()) -> Ragged:
     """Drop these axes of size 1, or all such axes."""
     return with_rows(x, x.rows.view(_without_axes(x.rows.shape, axes)))
@@ -131,10 +137,11 @@ _AXES = ["AxesTensor", "AxesTensorList"]
     "X, AxesTensor, AxesTensorList -> Out",
     name="unsqueeze2",
     infer=_unsqueezed,
+    sized_by=_AXES,
     scratch=["XShape"],
     no_grad=_AXES,
 )
-@operator("X, AxesTensor, AxesTensorList -> Out", infer=_unsqueezed, no_grad=_AXES)
+@operator("X, AxesTensor, AxesTensorList -> Out", infer=_unsqueezed, sized_by=_AXES, no_grad=_AXES)
 def unsqueeze(
     x: Ragged, axes_tensor: Tensor | None, axes_parts: list[Tensor] | None, *, axes: Shape = ()
 ) -> Ragged:

@@ -62,6 +62,7 @@ def _sliced(
 @operator(
     "Input, StartsTensor, EndsTensor, StartsTensorList, EndsTensorList -> Out",
     infer=_sliced,
+    sized_by=["StartsTensor", "EndsTensor", "StartsTensorList", "EndsTensorList"],
     no_grad=["StartsTensor", "EndsTensor", "StartsTensorList", "EndsTensorList"],
 )
 def slice_(

@@ -30,7 +30,7 @@ def addresses(state: list[Any]) -> frozenset[int]:
 @operator("X, Addresses -> Out", lod_from="X", internal=True)
 def unshare(x: Any, updated: frozenset[int]) -> Any:
     """`x`, copied if it views a parameter that is about to be updated."""
-    if isinstance(x, TensorArray):
+    if isinstance(x, TensorArray) and x:
         return TensorArray(item and Ragged(unshare(item.rows, updated), item.lod) for item in x)
     if isinstance(x, Tensor) and x.untyped_storage().data_ptr() in updated:
         return x.clone()

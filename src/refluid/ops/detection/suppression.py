@@ -61,7 +61,7 @@ def _of_own_boxes(scores: np.ndarray, threshold: float, ignored: int, images: Le
     return _Candidates(images.segment_ids[region], label, box, scores[region, label])
 
 
-@operator("BBoxes, Scores -> Out, Index", infer=_detections_and_boxes, no_grad=True)
+@operator("BBoxes, Scores -> Out, Index", infer=_detections_and_boxes, sized_by=["Scores"], no_grad=True)
 def multiclass_nms2(
     boxes: Ragged,
     scores: Tensor,
@@ -109,7 +109,7 @@ def multiclass_nms2(
     return Ragged(rows, lod), Ragged(corners.new_tensor(found.box[:, None], dtype=torch.int32), lod)
 
 
-@operator("BBoxes, Scores -> Out", infer=_detections, no_grad=True)
+@operator("BBoxes, Scores -> Out", infer=_detections, sized_by=["Scores"], no_grad=True)
 def multiclass_nms(
     boxes: Ragged,
     scores: Tensor,

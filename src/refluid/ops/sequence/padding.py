@@ -50,7 +50,7 @@ def _mask(x: VarSpec, width: VarSpec | None, *, maxlen: int, out_dtype: VarType)
     return VarSpec((*x.shape, -1 if width or maxlen < 0 else maxlen), out_dtype)
 
 
-@operator("X, MaxLenTensor -> Y", infer=_mask, no_grad=True)
+@operator("X, MaxLenTensor -> Y", infer=_mask, sized_by=["MaxLenTensor"], no_grad=True)
 def sequence_mask(
     lengths: Tensor, width: Tensor | None, *, maxlen: int = -1, out_dtype: VarType
 ) -> Tensor:

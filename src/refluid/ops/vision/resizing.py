@@ -156,5 +156,6 @@ for _method in ("bilinear", "nearest", "trilinear"):
         "X, OutSize, SizeTensor, Scale -> Out",
         name=f"{_method}_interp",
         infer=_resized,
+        sized_by=["OutSize", "SizeTensor", "Scale"],
         no_grad=["OutSize", "SizeTensor", "Scale"],
     )(resize)
