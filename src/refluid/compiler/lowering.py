@@ -108,7 +108,7 @@ class Lowering:
         for var, old in replaced.items():
             used = var in self._first_used and self.current[var] is not old
             if used and self._awaited[var.name] and var.spec.kind is VarType.LOD_TENSOR:
-                self.add("straight_through", [old, self.current[var]], var)
+                self.add("tie_gradients", [old, self.current[var]], var)
 
     def _unwritten(self, var: VarDesc) -> Value:
         value = Value(var.name, var.spec)

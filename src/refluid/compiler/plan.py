@@ -186,7 +186,7 @@ class Plan:
         self.run = _callable(main, options.hooks, _contexts(graph))
 
 
-_PASS_ON_MISSING_STATE = ("addresses", "load_state", "store_state", "straight_through")
+_PASS_ON_MISSING_STATE = ("addresses", "load_state", "store_state", "tie_gradients")
 
 
 def _guard(specs: Sequence[VarSpec]) -> Callable[[Sequence[Held]], bool]:

@@ -103,7 +103,7 @@ def track(x: Tensor | None) -> Tensor | None:
     return x.view_as(x) if x.requires_grad else x.data.requires_grad_()
 
 
-class _StraightThrough(torch.autograd.Function):
+class _Tie(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, old: Tensor, new: Tensor) -> Tensor:
         return new.view_as(new)
@@ -114,11 +114,11 @@ class _StraightThrough(torch.autograd.Function):
 
 
 @operator("Old, New -> Out", infer=lambda old, new: new, lod_from="New", internal=True)
-def straight_through(old: Tensor | None, new: Tensor) -> Tensor:
+def tie_gradients(old: Tensor | None, new: Tensor) -> Tensor:
     """A parameter's new value, whose gradient also counts as the parameter's own."""
     if old is None or not old.requires_grad or old.shape != new.shape:
         return new
-    return _StraightThrough.apply(old, new)
+    return _Tie.apply(old, new)
 
 
 @operator("X -> Out", lod_from="X", no_grad=True, internal=True)

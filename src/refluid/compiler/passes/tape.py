@@ -34,7 +34,7 @@ def record_tape(
     backwards = [node for node in graph.walk() if node.type == "backward"]
     if not backwards and not fetches_differentiable:
         return
-    _drop_needless_straight_throughs(graph, backwards)
+    _drop_needless_ties(graph, backwards)
     given = [*graph.feeds.values(), *graph.state.values()] if fetches_differentiable else []
 
     def requests_in(flow: GradientFlow) -> Iterator[_Request]:
@@ -65,9 +65,9 @@ def record_tape(
     graph.nodes[:0] = [make_node("new_valve", [], [valve]) for valve in tape.valves.values()]
 
 
-def _drop_needless_straight_throughs(graph: Graph, backwards: list[Node]) -> None:
+def _drop_needless_ties(graph: Graph, backwards: list[Node]) -> None:
     """Keep those whose new value passes no gradient of its own to the old one."""
-    candidates = [node for node in graph.walk() if node.type == "straight_through"]
+    candidates = [node for node in graph.walk() if node.type == "tie_gradients"]
     if not candidates:
         return
     flow, needed = GradientFlow(graph), set()
