@@ -93,7 +93,9 @@ def unrolled_steps(size):
         with fluid.program_guard(fluid.Program(), fluid.Program()):
             x = state = embedded()
             for _ in range(size):
-                state = layers.fc([x, state], WIDTH, param_attr=["u", "w"], bias_attr="b", act="tanh")
+                state = layers.fc(
+                    [x, state], WIDTH, param_attr=["u", "w"], bias_attr="b", act="tanh"
+                )
             trainer(state)(feed)
 
     return step, words([8])

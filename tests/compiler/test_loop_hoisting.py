@@ -4,7 +4,16 @@ import pytest
 import paddle.fluid as fluid
 from cases import sample
 from paddle.fluid import layers
-from running import assert_pass_changes_nothing, planned, sequences
+from running import (
+    assert_pass_changes_nothing,
+    planned,
+    planned_types,
+    run,
+    sequences,
+    start,
+    store,
+    stored,
+)
 
 pytestmark = pytest.mark.usefixtures("device")
 

@@ -154,7 +154,7 @@ def test_a_bad_id_is_named_and_the_next_batch_is_served(bad, served):
 @pytest.mark.parametrize(
     ("name", "shape", "operator"),
     [
-        ("embedding_0.w_0", (WORDS, 5), "gru"),
+        ("embedding_0.w_0", (WORDS, 5), "mul"),
         ("gru_0.b_0", (1, 3), "gru"),
         ("fc_2.w_0", (4, TAGS), "mul"),
         ("fc_2.b_0", (2,), "elementwise_add"),

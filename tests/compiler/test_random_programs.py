@@ -165,7 +165,9 @@ ON_IMAGES = [
     lambda x, y, draw: layers.batch_norm(convolved(x, draw), is_test=True, act="relu"),
     lambda x, y, draw: rectified(y + layers.batch_norm(convolved(x, draw), epsilon=0.1), draw),
     lambda x, y, draw: layers.affine_channel(convolved(x, draw), vector(), vector()),
-    lambda x, y, draw: layers.elementwise_add(convolved(x, draw), vector(), axis=draw.choice([1, 3])),
+    lambda x, y, draw: layers.elementwise_add(
+        convolved(x, draw), vector(), axis=draw.choice([1, 3])
+    ),
     lambda x, y, draw: layers.instance_norm(convolved(x, draw), epsilon=0.1),
     lambda x, y, draw: layers.fc(x, WIDTH, num_flatten_dims=3, act="tanh"),
 ]
@@ -242,5 +244,7 @@ def test_passes_and_kernels_change_no_result(seed):
             plain = trained()
     for got, expected, near in zip(tuned, plain, nudged, strict=True):
         # Huge data magnifies rounding, by as much as it magnifies a nudge of the weights.
-        noise = abs(np.nan_to_num(near, posinf=0) - np.nan_to_num(expected, posinf=0)).max(initial=0)
+        noise = abs(np.nan_to_num(near, posinf=0) - np.nan_to_num(expected, posinf=0)).max(
+            initial=0
+        )
         np.testing.assert_allclose(got, expected, rtol=1e-3, atol=1e-4 + 10 * noise)

@@ -33,7 +33,9 @@ def test_weights_may_change_their_shapes_between_runs():
 def test_an_image_without_a_batch_axis_is_refused():
     out = layers.conv2d(layers.data("image", [3, 6, 6]), 2, 3)
     start()
-    with pytest.raises(EnforceNotMet, match=r"operator conv2d: .*\n  Input = image: float32\[3, 6, 6"):
+    with pytest.raises(
+        EnforceNotMet, match=r"operator conv2d: .*\n  Input = image: float32\[3, 6, 6"
+    ):
         run(out, image=sample(3, 6, 6))
 
 

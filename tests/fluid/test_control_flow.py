@@ -261,9 +261,11 @@ def test_nests():
 
 def test_a_switch_has_more_branches_than_python_can_indent():
     def counted(limit):
-        return layers.while_loop(lambda n: n < limit, lambda n: n + 1, [layers.zeros([1], "int64")])[0]
+        return fluid.layers.while_loop(
+            lambda n: n < limit, lambda n: n + 1, [fluid.layers.zeros([1], "int64")]
+        )[0]
 
     index = fluid.data("index", [1], "int32")
-    chosen = layers.switch_case(index, [lambda n=n: counted(n % 5) + n for n in range(130)])
+    chosen = fluid.layers.switch_case(index, [lambda n=n: counted(n % 5) + n for n in range(130)])
     for n in 0, 3, 64, 127, 129:
         assert run(chosen, index=[n]) == n + n % 5

@@ -64,12 +64,18 @@ def test_every_version_of_a_persistent_vector_stays_as_it_was():
         versions.append((vector.set(index, item), expected))
     for vector, expected in versions:
         assert list(vector) == expected
-        assert [vector.get(index) for index in range(-1, len(vector) + 1)] == [None, *expected, None]
+        assert [vector.get(index) for index in range(-1, len(vector) + 1)] == [
+            None,
+            *expected,
+            None,
+        ]
 
 
 def test_a_save_beside_a_training_thread_holds_one_step(tmp_path):
     zeros = fluid.initializer.Constant(0)
-    weights = [layers.create_parameter([300_000], "float32", n, default_initializer=zeros) for n in "ab"]
+    weights = [
+        layers.create_parameter([300_000], "float32", n, default_initializer=zeros) for n in "ab"
+    ]
     fluid.optimizer.SGD(1.0).minimize(layers.sums([layers.reduce_sum(w) for w in weights]))
     executor, stop, stepped = start(), threading.Event(), threading.Event()
     program = fluid.default_main_program()

@@ -23,7 +23,9 @@ def input_type(declared: VarSpec, value: Any, trust_sizes: bool) -> VarSpec:
     actual = spec_of(value, declared)
     foreseen = declared.shape if declared.rank == actual.rank else [None] * actual.rank
     sizes = zip(foreseen, actual.shape)
-    return actual.with_shape(*(n if n == hint or (trust_sizes and hint != -1) else -1 for hint, n in sizes))
+    return actual.with_shape(
+        *(n if n == hint or (trust_sizes and hint != -1) else -1 for hint, n in sizes)
+    )
 
 
 def infer_types(graph: Graph) -> None:

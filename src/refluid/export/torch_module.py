@@ -25,6 +25,7 @@ from refluid.runtime import Scope, settings
 from refluid.runtime.checkpoints import install, stored_tensors, tensor_files
 from refluid.runtime.feeds import fed_value
 from refluid.runtime.inference_model import MODEL_FILE, InferenceModel, add_ports, ports
+from refluid.runtime.locking import between_steps
 from refluid.runtime.lod_tensor import LoDTensor
 from refluid.runtime.model_files import read_model
 
@@ -32,6 +33,7 @@ from refluid.runtime.model_files import read_model
 _STATISTICS = ("Mean", "Variance", "U", "V")
 
 
+@between_steps()
 def to_torch(
     model: Any,
     feeds: Sequence[Any] | None = None,

@@ -32,7 +32,12 @@ def constant(value: float, str_value: str, dtype: VarType) -> float:
     return int(str_value) if str_value.lstrip("-").isdigit() else int(float(str_value or value))
 
 
-@operator("ShapeTensor, ShapeTensorList, ValueTensor -> Out", infer=of_given_shape, sized_by=["ShapeTensor", "ShapeTensorList"], no_grad=True)
+@operator(
+    "ShapeTensor, ShapeTensorList, ValueTensor -> Out",
+    infer=of_given_shape,
+    sized_by=["ShapeTensor", "ShapeTensorList"],
+    no_grad=True,
+)
 def fill_constant(
     shape_tensor: Tensor | None,
     shape_parts: list[Tensor] | None,

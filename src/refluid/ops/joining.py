@@ -30,7 +30,9 @@ def _concatenated(parts: list[VarSpec], axis_tensor: VarSpec | None, *, axis: in
     return first.with_shape(*_resized(first.shape, axis, total(p.shape[axis] for p in parts)))
 
 
-@operator("X, AxisTensor -> Out", infer=_concatenated, sized_by=["AxisTensor"], no_grad=["AxisTensor"])
+@operator(
+    "X, AxisTensor -> Out", infer=_concatenated, sized_by=["AxisTensor"], no_grad=["AxisTensor"]
+)
 def concat(parts: list[Ragged], axis_tensor: Tensor | None, *, axis: int = 0) -> Ragged:
     """Along axis 0, the sequences of all parts follow one another."""
     if axis_tensor is not None:

@@ -48,7 +48,9 @@ def _framed(
     return x.with_shape(*shape)
 
 
-@operator("X, Paddings -> Out", infer=_framed, sized_by=["Paddings"], lod_from="X", no_grad=["Paddings"])
+@operator(
+    "X, Paddings -> Out", infer=_framed, sized_by=["Paddings"], lod_from="X", no_grad=["Paddings"]
+)
 def pad2d(
     x: Tensor,
     paddings_tensor: Tensor | None,

@@ -17,7 +17,11 @@ from refluid.ops.reshaping import Shape
 from refluid.ops.values import TORCH_DTYPES
 
 _drawn = operator(
-    "ShapeTensor, ShapeTensorList -> Out", infer=of_given_shape, sized_by=["ShapeTensor", "ShapeTensorList"], no_grad=True, random=True
+    "ShapeTensor, ShapeTensorList -> Out",
+    infer=of_given_shape,
+    sized_by=["ShapeTensor", "ShapeTensorList"],
+    no_grad=True,
+    random=True,
 )
 _drawn_for_batch = operator("Input -> Out", infer=of_batch_shape, no_grad=True, random=True)
 _UNIFORM, _NORMAL = (minstd.uniform, torch.rand), (minstd.normal, torch.randn)

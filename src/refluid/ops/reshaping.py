@@ -67,7 +67,12 @@ def _reshaped(
     scratch=["XShape"],
     no_grad=["Shape", "ShapeTensor"],
 )
-@operator("X, Shape, ShapeTensor -> Out", infer=_reshaped, sized_by=["Shape", "ShapeTensor"], no_grad=["Shape", "ShapeTensor"])
+@operator(
+    "X, Shape, ShapeTensor -> Out",
+    infer=_reshaped,
+    sized_by=["Shape", "ShapeTensor"],
+    no_grad=["Shape", "ShapeTensor"],
+)
 def reshape(
     x: Ragged, shape_tensor: Tensor | None, shape_parts: list[Tensor] | None, *, shape: Shape = ()
 ) -> Ragged:
@@ -106,7 +111,9 @@ def _surely_squeezed(x: VarSpec, *, axes: Shape) -> VarSpec:
     return _squeezed(x, axes=axes) if axes or -1 not in x.shape else x.with_shape()
 
 
-@operator("X -> Out", name="squeeze2", infer=_surely_squeezed, declares=_squeezed, scratch=["XShape"])
+@operator(
+    "X -> Out", name="squeeze2", infer=_surely_squeezed, declares=_squeezed, scratch=["XShape"]
+)
 @operator("X -> Out", infer=_surely_squeezed, declares=_squeezed)
 def squeeze(x: Ragged, *, axes: Shape = ()) -> Ragged:
     """Drop these axes of size 1, or all such axes."""

@@ -22,6 +22,7 @@ from refluid.formats.tensors import write_tensor as write_separate
 from refluid.ir import ProgramDesc, VarDesc, VarType
 from refluid.kernels import default_modes
 from refluid.ops.rules import sizes_fit
+from refluid.runtime.locking import between_steps
 from refluid.runtime.scope import Scope
 
 _NEVER_SAVED = {VarType.FEED_MINIBATCH, VarType.FETCH_LIST, VarType.READER, VarType.RAW}
@@ -33,7 +34,7 @@ def is_saved(var: VarDesc) -> bool:
 
 
 def stored_tensors(scope: Scope, names: Iterable[str]) -> dict[str, LoDArray]:
-    """The variables as arrays, which share their memory where they can."""
+    """The variables as arrays, which share their memory: use them within `between_steps`."""
     tensors = {}
     for name in names:
         cell = scope.find_cell(name)
@@ -110,11 +111,12 @@ def install(scope: Scope, tensors: Mapping[str, LoDArray], model: str | None = N
     """Give the scope the arrays, which become its own. `model` names an inference model."""
     _warn_of_replaced_model(scope, tensors)
     values = {name: torch.from_numpy(array) for name, (array, _) in tensors.items()}
-    for name, value in values.items():
-        cell = scope.cell(name)
-        cell.hold(value, tensors[name][1])
-        if model:
-            scope.loaded_from[name] = (model, cell.stamp)
+    with between_steps():
+        for name, value in values.items():
+            cell = scope.cell(name)
+            cell.hold(value, tensors[name][1])
+            if model:
+                scope.loaded_from[name] = (model, cell.stamp)
 
 
 def _warn_of_replaced_model(scope: Scope, tensors: Mapping[str, LoDArray]) -> None:

@@ -20,6 +20,7 @@ from refluid.runtime.checkpoints import (
     with_present_shape,
 )
 from refluid.runtime.inference_model import MODEL_FILE, InferenceModel, add_ports
+from refluid.runtime.locking import between_steps
 
 
 def save_inference_model(
@@ -59,12 +60,13 @@ def save_inference_model(
         var.spec = with_present_shape(var, global_scope()).spec
     names = [] if program_only else [var.name for var in weights]
     combined = os.path.basename(params_filename) if params_filename and names else None
-    files: dict[str, Writer | bytes] = {
-        **tensor_files(stored_tensors(global_scope(), names), combined, weights)
-    }
-    if model_file in files:
-        raise FormatError(f"the model and its weights cannot both be saved as {model_file!r}")
-    save_files(dirname, files | {model_file: encode_program(program.ir)})
+    with between_steps():
+        files: dict[str, Writer | bytes] = {
+            **tensor_files(stored_tensors(global_scope(), names), combined, weights)
+        }
+        if model_file in files:
+            raise FormatError(f"the model and its weights cannot both be saved as {model_file!r}")
+        save_files(dirname, files | {model_file: encode_program(program.ir)})
     return fetches
 
 

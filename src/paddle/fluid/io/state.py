@@ -28,6 +28,7 @@ from refluid.formats.program import encode_program
 from refluid.formats.tensors import LoDArray, check_fits, read_separate
 from refluid.ir import NO_LOD, VarSpec, VarType
 from refluid.runtime.checkpoints import install, stored_tensors
+from refluid.runtime.locking import between_steps
 from refluid.runtime.stale_weights import read_current, same_values
 
 _PARTS = {".pdparams": is_parameter, ".pdopt": is_belong_to_optimizer}
@@ -40,11 +41,14 @@ def save(program: Program, model_path: StrPath) -> None:
         raise ValueError(f"model_path must end in a file name, as in 'out/model': {model_path!r}")
     program = program_of(program)
     files: dict[str, Writer | bytes] = {f"{prefix}.pdmodel": encode_program(program.ir)}
-    for ending, belongs in _PARTS.items():
-        names = (var.name for var in program.list_vars() if belongs(var))
-        state = {name: array for name, (array, _) in stored_tensors(global_scope(), names).items()}
-        files[prefix + ending] = partial(write_state, state=state)
-    save_files(folder or ".", files)
+    with between_steps():
+        for ending, belongs in _PARTS.items():
+            names = (var.name for var in program.list_vars() if belongs(var))
+            state = {
+                name: array for name, (array, _) in stored_tensors(global_scope(), names).items()
+            }
+            files[prefix + ending] = partial(write_state, state=state)
+        save_files(folder or ".", files)
 
 
 def load(

@@ -21,6 +21,7 @@ from refluid.runtime.checkpoints import (
     stored_tensors,
     tensor_files,
 )
+from refluid.runtime.locking import between_steps
 from refluid.runtime.stale_weights import read_current
 
 Predicate = Callable[[Variable], bool]
@@ -92,15 +93,16 @@ def save_vars(
     With neither a folder nor a file name, this returns the bytes of a combined file.
     """
     chosen = [var.ir for var in _chosen(main_program, vars, predicate)]
-    tensors = stored_tensors(global_scope(), [var.name for var in chosen])
-    if not tensors:
-        warnings.warn("there are no variables to save", stacklevel=2)
-    elif dirname is None and filename is None:
-        write_combined(buffer := io.BytesIO(), tensors)
-        return buffer.getvalue()
-    else:
-        folder, combined = _located(dirname, filename)
-        save_files(folder, tensor_files(tensors, combined, chosen))
+    with between_steps():
+        tensors = stored_tensors(global_scope(), [var.name for var in chosen])
+        if not tensors:
+            warnings.warn("there are no variables to save", stacklevel=2)
+        elif dirname is None and filename is None:
+            write_combined(buffer := io.BytesIO(), tensors)
+            return buffer.getvalue()
+        else:
+            folder, combined = _located(dirname, filename)
+            save_files(folder, tensor_files(tensors, combined, chosen))
     return None
 
 

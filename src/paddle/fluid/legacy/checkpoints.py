@@ -13,6 +13,7 @@ from paddle.fluid.io.variables import program_of
 from refluid.formats.folder import save_files, saved_folder
 from refluid.formats.paths import StrPath
 from refluid.runtime.checkpoints import stored_tensors, tensor_files
+from refluid.runtime.locking import between_steps
 
 __all__ = ["clean_checkpoint", "load_checkpoint", "save_checkpoint"]
 
@@ -68,9 +69,10 @@ def add_checkpoint(
         raise ValueError(f"max_num_checkpoints must be at least 1, not {keep}")
     earlier = checkpoints_in(folder)
     names = [var.name for var in io.get_program_persistable_vars(program)]
-    files = tensor_files(stored_tensors(global_scope(), names), None)
-    path = Path(folder or ".", f"checkpoint_{max(earlier, default=-1) + 1}")
-    save_files(path, {**files, **notes, _MARK: time.ctime().encode()})
+    with between_steps():
+        files = tensor_files(stored_tensors(global_scope(), names), None)
+        path = Path(folder or ".", f"checkpoint_{max(earlier, default=-1) + 1}")
+        save_files(path, {**files, **notes, _MARK: time.ctime().encode()})
     for checkpoint in [*earlier.values(), path][:-keep]:
         _delete(checkpoint)
 

@@ -14,7 +14,7 @@ def make_pipelines(graph: Graph) -> None:
 
     So large batches, other devices and every error take the usual way.
     """
-    if any(node.updates for node in graph.walk()):
+    if any(node.updates or node.type == "check_shapes" for node in graph.walk()):
         return
     uses = graph.use_counts()
     stages = _stages(graph, uses)

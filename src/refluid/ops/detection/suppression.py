@@ -61,7 +61,9 @@ def _of_own_boxes(scores: np.ndarray, threshold: float, ignored: int, images: Le
     return _Candidates(images.segment_ids[region], label, box, scores[region, label])
 
 
-@operator("BBoxes, Scores -> Out, Index", infer=_detections_and_boxes, sized_by=["Scores"], no_grad=True)
+@operator(
+    "BBoxes, Scores -> Out, Index", infer=_detections_and_boxes, sized_by=["Scores"], no_grad=True
+)
 def multiclass_nms2(
     boxes: Ragged,
     scores: Tensor,
