@@ -64,3 +64,12 @@ def test_a_variable_that_grows_in_a_loop_has_no_fixed_size():
     _, rows = layers.while_loop(lambda step, _: step < 3, grow, first)
     assert planned([rows], []).fetches[0].spec.shape == (-1, 2)
     assert run(rows).shape == (4, 2)
+
+
+def test_labels_may_be_fed_with_more_axes_of_one_than_were_declared():
+    loss = layers.softmax_with_cross_entropy(
+        layers.data("x", [2]), layers.data("y", [1], dtype="int64")
+    )
+    found = run(loss, x=np.zeros((3, 2), "float32"), y=np.ones((3, 1, 1), "int64"))
+    np.testing.assert_allclose(found, np.full((3, 1), np.log(2)), rtol=1e-6, strict=False)
+    assert found.shape == (3, 1)

@@ -100,6 +100,8 @@ def cross_entropy(
 
 
 def _loss_alone(logits: VarSpec, label: VarSpec, *, soft_label: bool, axis: int) -> VarSpec:
+    if not soft_label and set(label.shape[logits.rank :]) == {1}:
+        label = label.with_shape(*label.shape[: logits.rank])
     return _a_loss_a_label(logits, label, soft_label, axis)
 
 
@@ -117,6 +119,8 @@ def softmax_loss(
     """The Loss of `softmax_with_cross_entropy`, for when its Softmax is not used."""
     if soft_label:
         return _soft_loss(logits, label, axis)
+    if label.ndim > logits.ndim:
+        label = label.reshape(label.shape[: logits.ndim])
     if axis not in (-1, logits.ndim - 1):
         last = logits.movedim(axis, -1), label.movedim(axis, -1)
         return softmax_loss(*last, ignore_index=ignore_index).movedim(-1, axis)
@@ -142,7 +146,7 @@ def _soft_loss(logits: Tensor, label: Tensor, axis: int) -> Tensor:
 def _softmax_and_loss(
     logits: VarSpec, label: VarSpec, *, soft_label: bool, axis: int
 ) -> tuple[VarSpec, VarSpec]:
-    return logits, _a_loss_a_label(logits, label, soft_label, axis)
+    return logits, _loss_alone(logits, label, soft_label=soft_label, axis=axis)
 
 
 @operator(
