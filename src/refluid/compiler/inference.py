@@ -22,10 +22,11 @@ def input_type(declared: VarSpec, value: Any, trust_sizes: bool) -> VarSpec:
     """The type to compile for. A size that was not foreseen stays fixed only if it is trusted."""
     actual = spec_of(value, declared)
     foreseen = declared.shape if declared.rank == actual.rank else [None] * actual.rank
-    sizes = zip(foreseen, actual.shape)
-    return actual.with_shape(
-        *(n if n == hint or (trust_sizes and hint != -1) else -1 for hint, n in sizes)
-    )
+    sizes = [
+        int(size) if hint != -1 and (trust_sizes or (hint is not None and size == hint)) else -1
+        for hint, size in zip(foreseen, actual.shape)
+    ]
+    return actual.with_shape(*sizes)
 
 
 def infer_types(graph: Graph) -> None:

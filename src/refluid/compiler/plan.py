@@ -136,7 +136,9 @@ class Compiler:
             except IndexError:
                 graph = _lowered(*self._request)
             for value, (given, _) in zip(graph.feeds.values(), fed, strict=True):
-                value.spec = input_type(value.spec, given, trust_sizes=False)
+                # A caller who traces the plan may want any size to vary.
+                hint = value.spec.with_shape() if self._request[-1].differentiable else value.spec
+                value.spec = input_type(hint, given, trust_sizes=False)
             for value, (given, _) in zip(graph.state.values(), state, strict=True):
                 value.spec = input_type(value.spec, given, len(self._plans) < _MOST_EXACT_PLANS)
             plan = Plan(graph, self._request[-1])
