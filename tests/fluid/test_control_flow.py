@@ -259,13 +259,25 @@ def test_nests():
         utils.assert_same_structure([1], (1,))
 
 
-def test_a_switch_has_more_branches_than_python_can_indent():
-    def counted(limit):
-        return fluid.layers.while_loop(
-            lambda n: n < limit, lambda n: n + 1, [fluid.layers.zeros([1], "int64")]
-        )[0]
-
+def test_a_switch_has_a_thousand_branches():
     index = fluid.data("index", [1], "int32")
-    chosen = fluid.layers.switch_case(index, [lambda n=n: counted(n % 5) + n for n in range(130)])
+    branches = [lambda n=n: fluid.layers.fill_constant([1], "int64", n) for n in range(1000)]
+    chosen = fluid.layers.switch_case(index, branches)
+    assert [run(chosen, index=[n]).item() for n in (0, 70, 999, -5)] == [0, 70, 999, 999]
+
+
+def test_branches_nest_deeper_than_python_can_indent():
+    index = fluid.data("index", [1], "int64")
+
+    def counted(limit):
+        zero = fluid.layers.zeros([1], "int64")
+        return fluid.layers.while_loop(lambda n: n < limit, lambda n: n + 1, [zero])[0]
+
+    def chain(n):
+        if n == 130:
+            return counted(0)
+        return fluid.layers.cond(index == n, lambda: counted(n % 5) + n, lambda: chain(n + 1))
+
+    chosen = chain(0)
     for n in 0, 3, 64, 127, 129:
         assert run(chosen, index=[n]) == n + n % 5

@@ -155,14 +155,14 @@ def test_a_program_cut_anywhere_in_its_blocks_is_refused():
 
 @pytest.mark.parametrize("parent_of", [lambda idx: idx - 1, lambda idx: 0])
 def test_nesting_has_a_limit(parent_of, monkeypatch):
-    assert len(list(decode_program(encode_program(nested(64, parent_of))).walk())) == 64
+    assert len(list(decode_program(encode_program(nested(256, parent_of))).walk())) == 256
     with monkeypatch.context() as patch:
-        patch.setattr(limits, "MAX_BLOCK_NESTING", 65)
-        data = encode_program(nested(65, parent_of))
-    with pytest.raises(FormatError, match="limit of 64"):
+        patch.setattr(limits, "MAX_BLOCK_NESTING", 257)
+        data = encode_program(nested(257, parent_of))
+    with pytest.raises(FormatError, match="limit of 256"):
         decode_program(data)
-    with pytest.raises(FormatError, match="limit of 64"):
-        encode_program(nested(65, parent_of))
+    with pytest.raises(FormatError, match="limit of 256"):
+        encode_program(nested(257, parent_of))
 
 
 def test_size_has_a_limit(monkeypatch):

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from refluid import kernels
 from refluid.compiler import CPU, Compiler, Plan
 from refluid.errors import FeedError, Unsupported, near_match, require
-from refluid.export.trace_guards import TraceGuards
+from refluid.export.trace_guards import TraceGuards, untraced
 from refluid.formats.folder import save_files
 from refluid.formats.paths import StrPath
 from refluid.formats.program import encode_program
@@ -183,7 +183,8 @@ class FluidModule(nn.Module):
         compiler, declared = self._plan(device), self._program.blocks[0].vars
         fed = [fed_value(declared[name], value, device) for name, value in zip(self.feeds, values)]
         state = [(self.variable(name), self._lods[name]) for name in compiler.reads]
-        plan = compiler.plan_for(fed, state)
+        with untraced():
+            plan = compiler.plan_for(fed, state)
         self._refuse_hidden_updates(plan)
         results = plan.run(fed, [state[index] for index in plan.state], [], [(None, NO_LOD)])
         for name, (value, lod) in zip(plan.written, results[len(self.fetches) :]):

@@ -1,6 +1,7 @@
 """Keeps `torch.jit.trace` from taking for a constant what the next input may change."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -31,6 +32,17 @@ _OUT_OF_PLACE: dict[str, Callable[..., Tensor]] = {
     "mul_": torch.mul,
     "floor_divide_": torch.floor_divide,
 }
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    """Read sizes without a record of it."""
+    state = torch._C._get_tracing_state()
+    torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
+    try:
+        yield
+    finally:
+        torch._C._set_tracing_state(state)  # type: ignore[attr-defined]
 
 
 def _check_unchanged(value: Tensor, traced: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from refluid.errors import FormatError
 
 MAX_PROGRAM_BYTES = 2**27
-MAX_BLOCK_NESTING = 64
+MAX_BLOCK_NESTING = 256
 MAX_RANK = 16
 MAX_ELEMENTS = 2**40
 MAX_LOD_LEVELS = 16

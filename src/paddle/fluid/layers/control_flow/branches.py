@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
 from typing import Any, Self
 
 from paddle.fluid.framework import Block, Variable
@@ -120,17 +119,23 @@ def cond(
     LayerHelper("cond", name=name)
     if_true = None if true_fn is None else _branch(pred, true_fn)
     if_false = None if false_fn is None else _branch(emit("logical_not", X=pred), false_fn)
-    if if_true is None and if_false is None:
+    return _selected([if_false, if_true], lambda: cast(pred, "int32"))
+
+
+def _selected(results: list[Any], make_mask: Callable[[], Variable]) -> Any:
+    """Of the branches' results, those of the one at the mask's position."""
+    if all(each is None for each in results):
         return None
     try:
-        assert_same_structure(if_true, if_false, check_types=False)
-        map_structure(_require_both, if_true, if_false)
+        for other in results[:-1]:
+            assert_same_structure(results[-1], other, check_types=False)
+            map_structure(_require_both, results[-1], other)
     except ValueError as error:
         raise ValueError(
             f"Incompatible return values of true_fn and false_fn in cond: {error}"
         ) from None
-    mask = cast(pred, "int32")
-    return map_structure(lambda *pair: pair[0] and select_input(pair, mask), if_false, if_true)
+    mask = make_mask()
+    return map_structure(lambda *each: each[0] and select_input(each, mask), *results)
 
 
 def _require_both(if_true: Variable | None, if_false: Variable | None) -> None:
@@ -214,6 +219,14 @@ def _with_default(
 
 
 def _first_that_holds(pairs: list[tuple[Variable, Branch]], otherwise: Branch) -> Any:
-    for pred, function in reversed(pairs):
-        otherwise = partial(cond, pred, function, otherwise)
-    return otherwise()
+    """The branches stand side by side, where the original nests each in the one before."""
+    if not pairs:
+        return otherwise()
+    results, none_so_far, skipped = [], fill_constant([1], "bool", True), []
+    for pred, function in pairs:
+        check_dtype("case", "each predicate", pred, ["bool"])
+        results.append(_branch(emit("logical_and", X=none_so_far, Y=pred), function))
+        none_so_far = emit("logical_and", X=none_so_far, Y=emit("logical_not", X=pred))
+        skipped.append(cast(none_so_far, "int32"))
+    results.append(_branch(none_so_far, otherwise))
+    return _selected(results, lambda: emit("sum", X=skipped))
