@@ -6,10 +6,10 @@ import textwrap
 from pathlib import Path
 
 from refluid.checking.refusals import refusals_of
-from refluid.export.converters import CONVERTERS
-from refluid.export.translation import BUILT_IN
-from refluid.ops.attributes import NEUTRAL_VALUES
-from refluid.ops.registry import REGISTRY
+from refluid.core.attributes import NEUTRAL_VALUES
+from refluid.core.primitive import REGISTRY
+from refluid.export.onnx.converters import CONVERTERS
+from refluid.export.onnx.translation import BUILT_IN
 
 PAGE = Path(__file__).with_name("coverage.md")
 MODULES = """

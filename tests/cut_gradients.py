@@ -17,8 +17,8 @@ import pytest
 from _pytest.runner import runtestprotocol
 from torch import Tensor
 
+from refluid.core.values import Ragged, TensorArray
 from refluid.ops import REGISTRY
-from refluid.ops.values import Ragged, TensorArray
 
 USUAL = [str(Path(__file__).with_name("test_tables.py")), "-k", "test_gradients"]
 # Their derivative is zero, so a cut changes nothing.
@@ -43,7 +43,7 @@ class Mutations:
             object.__setattr__(op, "function", self._mutable(op))
 
     def _mutable(self, op):
-        function = op.function
+        function = op.reference
 
         @functools.wraps(function)
         def mutable(*inputs, **attrs):
@@ -92,7 +92,7 @@ class Mutations:
             if slot.name not in op.no_grad
         )
         print(f"\n{len(survived) - len(survivors)} of {len(survived)} cuts fail a test")
-        print("survivors:", *survivors)
+        print("nms:", *survivors)
         print("never differentiated:", *sorted(set(inputs) - set(self.tests)))
         print("failing without a cut:", *(test.nodeid for test in broken))
         session.testsfailed = len(survivors) + len(broken)

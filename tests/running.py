@@ -3,7 +3,7 @@
 import numpy as np
 
 import paddle.fluid as fluid
-from refluid.compiler import Options, optimised_graph
+from refluid.compiler import Options, optimized_graph
 from refluid.runtime import settings
 
 PLACE = fluid.CPUPlace()
@@ -38,7 +38,7 @@ def planned(fetches, feeds, without=()):
     """The graph that would run, `without` the named passes."""
     names = [getattr(each, "name", each) for each in fetches]
     options = Options(disabled_passes=frozenset(without))
-    return optimised_graph(fluid.default_main_program().ir, list(feeds), names, options)
+    return optimized_graph(fluid.default_main_program().ir, list(feeds), names, options)
 
 
 def planned_types(fetches, feeds, without=()):

@@ -46,7 +46,7 @@ def test_a_training_step_matches_the_cpu_and_never_waits(model, simulated_gpus):
             simulated_gpus.clear()
             fluid.Executor(fluid.CUDAPlace(0)).run(feed=batch(model, step, [0]))
         assert simulated_gpus == []
-        assert not fluid.global_scope().find_var("fc_0.w_0").get_tensor().held[0].is_cpu
+        assert not fluid.global_scope().find_var("fc_0.w_0").get_tensor().value.rows.is_cpu
         assert_state(expected)
 
 

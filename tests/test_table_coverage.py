@@ -2,7 +2,7 @@ import importlib
 from pathlib import Path
 
 from cases import Built
-from refluid.ops.registry import REGISTRY
+from refluid.core.primitive import REGISTRY
 
 # These need a whole program, and are tested in `compiler/`, `fluid/` and `legacy/`.
 TESTED_IN_PROGRAMS = {"backward", "beam_search_2018", "beam_search_decode_2018", "py_func"}

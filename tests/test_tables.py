@@ -9,10 +9,10 @@ import pytest
 import paddle.fluid as fluid
 from cases import Built, flat
 from gradient_checks import check_gradients
-from refluid import kernels
 from refluid.compiler import PASS_NAMES
+from refluid.core.dispatch import reference_mode
+from refluid.core.shapes import shapes_fit
 from refluid.formats.program import encode_program
-from refluid.ops.rules import shapes_fit
 from refluid.runtime import settings
 
 TABLES = sorted(path.stem for path in Path(__file__).with_name("tables").glob("*.py"))
@@ -42,7 +42,7 @@ def test_values_and_lod(case):
 def test_plain_twins_without_passes_after_a_save_and_load(case):
     built = Built(case)
     loaded = fluid.Program.parse_from_string(encode_program(built.program.ir))
-    with kernels.plain_twins(), settings.changed(disabled_passes=PASS_NAMES):
+    with reference_mode(), settings.changed(disabled_passes=PASS_NAMES):
         assert_same(built.run(built.outputs, loaded), flat(case.outputs), values=not case.random)
 
 

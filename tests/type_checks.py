@@ -2,9 +2,8 @@
 
 from torch import Tensor
 
+from refluid.core.values import VAR_TYPES, Ragged
 from refluid.ir import SymInt
-from refluid.ops import Ragged
-from refluid.ops.values import VAR_TYPES
 
 
 class WrongType(BaseException):

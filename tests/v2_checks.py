@@ -10,7 +10,7 @@ from paddle import fluid
 from paddle.v2 import data_type, layer
 from paddle.v2.network import Network
 from paddle.v2.topology import Topology
-from refluid.ops import Ragged
+from refluid.core.values import Ragged
 
 LINEAR = paddle.activation.Linear()
 

@@ -12,10 +12,10 @@ from paddle.distributed.processes import free_ports
 from paddle.fluid.incubate.fleet.base import role_maker
 from paddle.fluid.incubate.fleet.collective import Collective, DistributedStrategy
 from refluid.compiler import CPU
+from refluid.core.sparse import SparseRows
 from refluid.errors import ClusterError, EnforceNotMet
-from refluid.kernels import SparseRows
-from refluid.runtime.cluster import Job, Worker, gradients
-from refluid.runtime.cluster.job import TIMEOUT_VARIABLE
+from refluid.runtime.distributed import Job, Worker, gradients
+from refluid.runtime.distributed.job import TIMEOUT_VARIABLE
 
 
 @pytest.fixture

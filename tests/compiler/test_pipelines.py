@@ -8,6 +8,7 @@ from cases import sample
 from paddle.fluid import layers
 from refluid import kernels
 from refluid.compiler import PASS_NAMES
+from refluid.core.dispatch import reference_mode
 from refluid.errors import EnforceNotMet
 from refluid.runtime import settings
 from running import PLACE, planned, run, sequences, start, store, stored
@@ -66,7 +67,7 @@ def fetched(out, feed):
 
 def assert_as_the_plain_twins(out, **feed):
     ours = fetched(out, feed)
-    with kernels.plain_twins(), settings.changed(disabled_passes=PASS_NAMES):
+    with reference_mode(), settings.changed(disabled_passes=PASS_NAMES):
         plain = fetched(out, feed)
     assert ours.lod() == plain.lod()
     assert np.array(ours).dtype == np.array(plain).dtype

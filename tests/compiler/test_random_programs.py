@@ -9,8 +9,8 @@ import pytest
 import paddle.fluid as fluid
 from cases import sample
 from paddle.fluid import layers
-from refluid import kernels
 from refluid.compiler import PASS_NAMES
+from refluid.core.dispatch import reference_mode
 from refluid.runtime import settings
 from running import run, sequences, start, store, stored
 from type_checks import check_types
@@ -238,7 +238,7 @@ def test_passes_and_kernels_change_no_result(seed):
         ]
 
     tuned = trained()
-    with kernels.plain_twins(), settings.changed(disabled_passes=PASS_NAMES):
+    with reference_mode(), settings.changed(disabled_passes=PASS_NAMES):
         nudged = trained(1e-6)
         with settings.changed(hooks=(check_types,)):
             plain = trained()

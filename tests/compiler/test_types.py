@@ -6,8 +6,8 @@ import pytest
 import paddle.fluid as fluid
 from cases import sample
 from paddle.fluid import layers
+from refluid.core.shapes import same_size
 from refluid.errors import EnforceNotMet
-from refluid.ops.rules import same_size
 from running import planned, run, start, store, stored
 
 

@@ -3,7 +3,7 @@ import pytest
 
 import paddle.fluid as fluid
 from refluid.errors import FormatError
-from refluid.runtime.model_files import find_model, read_model
+from refluid.runtime.checkpoint.model_files import find_model, read_model
 
 
 def save(folder, model=None, params=None):

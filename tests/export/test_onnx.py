@@ -10,12 +10,12 @@ import paddle.fluid as fluid
 from cases import Built, flat
 from paddle.fluid import layers
 from refluid.errors import EnforceNotMet, Unsupported
-from refluid.export.converters import CONVERTERS
-from refluid.export.converters.table import Converter
-from refluid.export.examples import lengths_name
-from refluid.export.onnx_model import to_onnx
-from refluid.export.translation import BUILT_IN
-from refluid.runtime.checkpoints import stored_tensors
+from refluid.export.onnx.converters import CONVERTERS
+from refluid.export.onnx.converters.table import Converter
+from refluid.export.onnx.examples import lengths_name
+from refluid.export.onnx.model import to_onnx
+from refluid.export.onnx.translation import BUILT_IN
+from refluid.runtime.checkpoint.variables import stored_tensors
 from refluid.runtime.inference_model import InferenceModel
 
 TABLES = sorted(path.stem for path in (Path(__file__).parents[1] / "tables").glob("*.py"))

@@ -5,7 +5,7 @@ import paddle.fluid as fluid
 from paddle.fluid import layers
 from paddle.fluid.core import EnforceNotMet, EOFException
 from paddle.fluid.initializer import Constant
-from refluid.runtime import runner
+from refluid.runtime import executable
 
 CPU = fluid.CPUPlace()
 EXE = fluid.Executor(CPU)
@@ -161,6 +161,6 @@ def test_pruning_picks_an_optimizer_and_compiles_once(places, monkeypatch):
     program, feed = on_places(places, losses[0]), {"x": column(1, 1)}
     EXE.run(program, feed, [losses[0]], use_prune=True)
     EXE.run(program, feed, [losses[1], steps[1]])
-    monkeypatch.setattr(runner, "Plan", None)
+    monkeypatch.setattr(executable, "Compiler", None)
     EXE.run(program, feed, [losses[1], steps[1]])
     assert state("a") + state("b") == [0, -2]

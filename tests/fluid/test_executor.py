@@ -9,7 +9,7 @@ import paddle.fluid as fluid
 from cases import sample
 from paddle.fluid import layers
 from paddle.fluid.core import EnforceNotMet
-from refluid.runtime import runner, runner_for
+from refluid.runtime import executable, prepare
 from running import PLACE, run, sequences, start, store, stored
 
 
@@ -149,11 +149,11 @@ def test_lod_flows_where_none_was_declared():
 
 
 def test_plans_are_cached_up_to_a_limit():
-    names = [(fluid.data(f"x{i}", [1]).name,) for i in range(runner.PLANS_A_PROGRAM + 1)]
+    names = [(fluid.data(f"x{i}", [1]).name,) for i in range(executable.PLANS_A_PROGRAM + 1)]
     program = fluid.default_main_program().ir
-    first = [runner_for(program, each, each) for each in names]
-    assert runner_for(program, names[-1], names[-1]) is first[-1]
-    assert runner_for(program, names[0], names[0]) is not first[0]
+    first = [prepare(program, each, each) for each in names]
+    assert prepare(program, names[-1], names[-1]) is first[-1]
+    assert prepare(program, names[0], names[0]) is not first[0]
 
 
 def test_threads_share_a_plan():

@@ -216,12 +216,12 @@ def test_the_predictor_takes_an_empty_batch_and_refuses_bad_offsets(summing_mode
 
 def test_a_variable_keeps_its_lod_in_a_file(tmp_path):
     var = layers.create_global_var([3, 1], 0, "int16", persistable=True, name="a/b")
-    cell = fluid.global_scope().var("a/b").get_tensor()
-    cell.hold(*sequences(np.int16([[1], [2], [3]]), [1, 2]).held)
+    variable = fluid.global_scope().var("a/b").get_tensor()
+    variable.assign(*sequences(np.int16([[1], [2], [3]]), [1, 2]).value)
     io.save_vars(None, tmp_path, vars=[var])
-    cell._clear()
+    variable._clear()
     io.load_vars(None, tmp_path, vars=[var])
-    assert (cell.lod(), np.array(cell).dtype) == ([[0, 1, 3]], np.int16)
+    assert (variable.lod(), np.array(variable).dtype) == ([[0, 1, 3]], np.int16)
 
 
 def test_a_whole_program_is_saved_without_feeds_or_targets(tmp_path):

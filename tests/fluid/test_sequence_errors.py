@@ -5,7 +5,7 @@ import pytest
 
 from cases import Built, Case, ragged, sample
 from paddle.fluid import layers, nets
-from refluid.compiler.plan import Options, optimised_graph
+from refluid.compiler.plan import Options, optimized_graph
 from refluid.errors import EnforceNotMet, Unsupported
 
 WORDS, IDS = ragged(sample(3, 2), [2, 1]), ragged([[0], [1], [1]], [2, 1])
@@ -101,5 +101,5 @@ def test_max_index_is_computed_only_when_it_is_fetched():
     places = built.program.global_block().var(out.op.output("MaxIndex")[0])
     got = built.run({"places": places})["places"].array
     assert (got.tolist(), got.dtype) == ([[1, 0], [-1, -1], [2, 2]], "int32")
-    graph = optimised_graph(built.program.ir, ["in.x0"], [out.name], Options())
+    graph = optimized_graph(built.program.ir, ["in.x0"], [out.name], Options())
     assert [node.type for node in graph.nodes] == ["sequence_pool"]

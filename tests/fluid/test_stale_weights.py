@@ -9,7 +9,7 @@ import pytest
 import paddle.fluid as fluid
 from paddle.fluid import core, io, layers
 from refluid.errors import FormatError
-from refluid.runtime.model_files import read_model
+from refluid.runtime.checkpoint.model_files import read_model
 from running import start, store, stored
 
 

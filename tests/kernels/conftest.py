@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from refluid import kernels
+from refluid.core.dispatch import reference_mode
 from refluid.kernels import launch, linear_layers
 
 
@@ -22,5 +22,5 @@ def both_paths(request):
     if request.param == "tuned":
         yield
     else:
-        with kernels.plain_twins():
+        with reference_mode():
             yield

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import torch
 
-from refluid import kernels
+from refluid.core.dispatch import reference_mode
 from refluid.ir import Level
 
 # The batch on which values were recorded from Fluid 1.8.5, with `wave` for every tensor.
@@ -66,7 +66,7 @@ def assert_matches_twin(draw, function, *tensors, tolerance=2e-5):
         return [None if t is None else convert(t).detach().requires_grad_() for t in tensors]
 
     narrow, wide = leaves(draw.layout), leaves(torch.Tensor.double)
-    with kernels.plain_twins():
+    with reference_mode():
         expected = list(function(*wide))
     actual = list(function(*narrow))
     with torch.no_grad():

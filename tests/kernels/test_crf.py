@@ -14,6 +14,7 @@ from kernels.oracle import (
     wave,
 )
 from refluid import kernels
+from refluid.core.dispatch import reference_mode
 from refluid.errors import EnforceNotMet
 from refluid.ir import Level
 
@@ -72,7 +73,7 @@ def test_tuned_crf_matches_its_twin(seed):
 
     emission, transition = emission.round(), transition.round()  # for many ties
     path = kernels.viterbi(draw.layout(emission), draw.layout(transition), level)
-    with kernels.plain_twins():
+    with reference_mode():
         assert torch.equal(path, kernels.viterbi(emission, transition, level))
 
 

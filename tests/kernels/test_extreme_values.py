@@ -8,14 +8,15 @@ import torch
 
 from kernels.oracle import Draw
 from refluid import kernels
+from refluid.core.dispatch import reference_mode
 from refluid.errors import Unsupported
 from refluid.ir import Level
 from refluid.kernels import (
+    ConvParams,
+    Epilogue,
     Gru,
     Lstm,
     PackedFilter,
-    Placement,
-    Rectifier,
     convolution,
     normalization,
     pointwise,
@@ -50,7 +51,7 @@ FILLS = {
     "-inf": _with_one(-math.inf),
     "empty": lambda x: x[:0],
 }
-RECTIFIERS = {"relu": Rectifier(0.0), "leaky": Rectifier(0.2), "relu6": Rectifier(0.0, 6.0)}
+RECTIFIERS = {"relu": Epilogue(0.0), "leaky": Epilogue(0.2), "relu6": Epilogue(0.0, 6.0)}
 
 
 def level_of(x):
@@ -61,21 +62,21 @@ def labels_of(x):
     return torch.arange(len(x)) % 5
 
 
-def convolved(window, groups, rectifier, packed, with_residual=False):
+def convolved(window, groups, epilogue, packed, with_residual=False):
     def run(x, weight, bias):
-        placement = Placement((window // 2,) * 2, (1, 1), (1, 1), groups)
+        placement = ConvParams((window // 2,) * 2, (1, 1), (1, 1), groups)
         residual = torch.ones_like(x) if with_residual else None
         if packed:
             x, weight, bias = x.detach(), PackedFilter(weight.detach()), bias.detach()
-        return kernels.convolve(x, weight, placement, bias, residual, rectifier)
+        return kernels.convolve(x, weight, placement, bias, residual, epilogue)
 
     return run, (2, 32, 5, 6), (32, 32 // groups, window, window), (32,)
 
 
-def normalized(x, scale, bias, rectifier=kernels.IDENTITY, residual=None):
+def normalized(x, scale, bias, epilogue=kernels.IDENTITY, residual=None):
     running = torch.zeros_like(bias), torch.ones_like(bias)
     x = kernels.channels_last(x)
-    return kernels.batch_norm(x, scale, bias, *running, 0.9, 1e-5, residual, rectifier)[0]
+    return kernels.batch_norm(x, scale, bias, *running, 0.9, 1e-5, residual, epilogue)[0]
 
 
 def stepped(update, moments, **options):
@@ -127,7 +128,7 @@ KERNELS = {
         *[(12, 19), (19, 7)],
     ),
     "crf": (lambda x, t: kernels.crf_loss(x, t, labels_of(x), level_of(x)), (12, 5), (7, 5)),
-    "survivors": (lambda x: kernels.survivors(x, level_of(x), 0.3), (12, 4)),
+    "nms": (lambda x: kernels.nms(x, level_of(x), 0.3), (12, 4)),
     "batch norm": (normalized, (3, 19, 4, 4), (19,), (19,)),
     **{
         f"residual {name}": (
@@ -169,7 +170,7 @@ UNDEFINED = {("crf", "inf"), *product(["window maxima"], ["constant", "inf", "-i
 
 @pytest.mark.parametrize(("name", "fill"), sorted(set(product(KERNELS, FILLS)) - UNDEFINED))
 def test_a_kernel_matches_its_twin(name, fill):
-    with kernels.plain_twins():
+    with reference_mode():
         expected = _results(name, fill)
     for got, wanted in zip(_results(name, fill), expected, strict=True):
         finite = wanted[wanted.isfinite()].abs()
@@ -184,7 +185,7 @@ def test_viterbi_matches_its_twin_and_gives_tags_even_for_nan(fill):
     path = kernels.viterbi(emission, transition, level_of(emission))
     assert set(path.flatten().tolist()) <= set(range(5))
     if fill != "nan":
-        with kernels.plain_twins():
+        with reference_mode():
             assert torch.equal(path, kernels.viterbi(emission, transition, level_of(emission)))
 
 

@@ -5,19 +5,20 @@ import torch
 
 from kernels.oracle import Draw, assert_matches_twin, assert_twin_gradients
 from refluid import kernels
-from refluid.kernels import IDENTITY, PackedFilter, Placement, Rectifier, convolution, normalization
+from refluid.core.dispatch import reference_mode
+from refluid.kernels import IDENTITY, ConvParams, Epilogue, PackedFilter, convolution, normalization
 
-RECTIFIERS = [IDENTITY, Rectifier(0.0), Rectifier(0.2), Rectifier(0.0, 1.5)]
-PADDED = Placement((1, 1), (1, 1), (1, 1), 1)
+RECTIFIERS = [IDENTITY, Epilogue(0.0), Epilogue(0.2), Epilogue(0.0, 1.5)]
+PADDED = ConvParams((1, 1), (1, 1), (1, 1), 1)
 
 
 def assert_convolves_like_twin(draw, x, weight, placement):
     shape = kernels.convolve(x, weight, placement).shape
-    bias, rectifier = draw.maybe(len(weight)), draw.choice(*RECTIFIERS)
+    bias, epilogue = draw.maybe(len(weight)), draw.choice(*RECTIFIERS)
     residual = draw.choice(None, draw.tensor(*shape), draw.tensor(*shape[:2], 1, 1))
 
     def convolve(x, weight, bias, residual):
-        return [kernels.convolve(x, PackedFilter(weight), placement, bias, residual, rectifier)]
+        return [kernels.convolve(x, PackedFilter(weight), placement, bias, residual, epilogue)]
 
     assert_matches_twin(draw, convolve, x, weight, bias, residual)
 
@@ -40,7 +41,7 @@ def test_other_filters_match_their_twin(seed):
     window, *rest = (tuple(draw.choice(1, 2, 3) for _ in range(2)) for _ in range(4))
     x = draw.tensor(draw.choice(1, 3), inputs * groups, draw.choice(5, 9), draw.choice(5, 12))
     weight = draw.tensor(groups * draw.choice(1, 10), inputs, *window, scale=0.3)
-    assert_convolves_like_twin(draw, x, weight, Placement(*rest, groups))
+    assert_convolves_like_twin(draw, x, weight, ConvParams(*rest, groups))
 
 
 def test_packed_filters_serve_any_image_size():
@@ -57,7 +58,7 @@ def test_a_blank_region_passes_no_gradient_through_a_relu():
     draw = Draw(0)
     x, bias = draw.tensor(16, 32, 16, 16), torch.zeros(32, requires_grad=True)
     x[..., 5:] = 0
-    out = kernels.convolve(x, draw.tensor(32, 32, 3, 3), PADDED, bias, None, Rectifier(0.0))
+    out = kernels.convolve(x, draw.tensor(32, 32, 3, 3), PADDED, bias, None, Epilogue(0.0))
     assert not torch.autograd.grad(out[..., 6:].sum(), bias)[0].any()
 
 
@@ -74,7 +75,7 @@ def test_a_pixel_reaches_only_its_own_windows(value, place, monkeypatch):
         packed = kernels.convolve(x, PackedFilter(weight), PADDED)
         return packed, out, *torch.autograd.grad(out, leaves, x.clamp(max=1e8))
 
-    with kernels.plain_twins():
+    with reference_mode():
         expected = results()
     torch.testing.assert_close(results(), expected, rtol=1e-5, atol=0, equal_nan=True)
 
@@ -93,7 +94,7 @@ def _native_batch_norm(monkeypatch):
 @pytest.mark.parametrize("seed", range(25))
 def test_batch_norm_matches_its_twin(seed):
     draw = Draw(seed)
-    channels, rectifier = draw.choice(8, 16, 21, 70), draw.choice(*RECTIFIERS)
+    channels, epilogue = draw.choice(8, 16, 21, 70), draw.choice(*RECTIFIERS)
     shape = draw.choice(1, 2, 7), channels, draw.choice(1, 5, 11), draw.choice(4, 9)
     mean, variance = draw.tensor(channels), draw.tensor(channels).abs()
     statistics = []
@@ -101,7 +102,7 @@ def test_batch_norm_matches_its_twin(seed):
     def normalise(x, scale, bias, residual):
         running = mean.to(x.dtype), variance.to(x.dtype)
         x = kernels.channels_last(x)
-        y, *moved = kernels.batch_norm(x, scale, bias, *running, 0.8, 1e-3, residual, rectifier)
+        y, *moved = kernels.batch_norm(x, scale, bias, *running, 0.8, 1e-3, residual, epilogue)
         statistics.append(torch.stack(moved).float())
         return [y]
 
@@ -123,8 +124,8 @@ def test_the_twins_have_second_derivatives():
 
     def block(x, weight, scale, bias):
         running = torch.zeros_like(bias), torch.ones_like(bias)
-        y = kernels.convolve(x, weight, PADDED, bias, x, Rectifier(0.2))
-        return kernels.batch_norm(y, scale, bias, *running, 0.9, 1e-5, x, Rectifier(0.0))[0]
+        y = kernels.convolve(x, weight, PADDED, bias, x, Epilogue(0.2))
+        return kernels.batch_norm(y, scale, bias, *running, 0.9, 1e-5, x, Epilogue(0.0))[0]
 
     shapes = (2, 2, 3, 3), (2, 2, 3, 3), (2,), (2,)
     assert_twin_gradients(block, *(draw.tensor(*shape) for shape in shapes))

@@ -9,20 +9,22 @@ import torch
 
 from kernels.oracle import Draw
 from refluid import kernels
+from refluid.core.dispatch import reference_mode
 from refluid.ir import Level
-from refluid.kernels import Gru, dispatch, launch
+from refluid.core import dispatch
+from refluid.kernels import Gru, launch
 
 
 def test_plain_twins_nests_and_holds_for_one_thread():
     x, seen = torch.ones(1), []
-    with kernels.plain_twins():
-        with kernels.plain_twins():
+    with reference_mode():
+        with reference_mode():
             pass
-        other = threading.Thread(target=lambda: seen.append(dispatch.tunable(x)))
+        other = threading.Thread(target=lambda: seen.append(dispatch.supports_kernel(x)))
         other.start()
         other.join()
-        seen.append(dispatch.tunable(x))
-    assert [*seen, dispatch.tunable(x)] == [True, False, True]
+        seen.append(dispatch.supports_kernel(x))
+    assert [*seen, dispatch.supports_kernel(x)] == [True, False, True]
 
 
 @pytest.mark.parametrize("threads", [1, 2, 7])

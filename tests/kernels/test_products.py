@@ -6,6 +6,7 @@ import torch
 
 from kernels.oracle import Draw, assert_matches_twin
 from refluid import kernels
+from refluid.core.dispatch import reference_mode
 from refluid.errors import EnforceNotMet
 
 FORMULAS = {
@@ -73,7 +74,7 @@ def test_only_the_twin_has_a_second_derivative():
 
     with pytest.raises(NotImplementedError, match="no second derivatives"):
         curvature()
-    with kernels.plain_twins():
+    with reference_mode():
         curvature()
     assert x.grad.any()
 

@@ -12,6 +12,7 @@ from kernels.oracle import (
     wave,
 )
 from refluid import kernels
+from refluid.core.dispatch import reference_mode
 from refluid.errors import EnforceNotMet
 from refluid.ir import Level
 from refluid.kernels import Gru, Lstm
@@ -159,7 +160,7 @@ def test_a_packed_layer_follows_every_change_between_calls():
 
     def check(ways, level=RECORDED):
         x = wave(level.total, 4)
-        with kernels.plain_twins():
+        with reference_mode():
             expected = kernels.gru_layer(x, ways, level)
         for _ in range(2):
             assert_values(kernels.gru_layer(x, ways, level), expected)

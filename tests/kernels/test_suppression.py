@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from refluid import kernels
+from refluid.core.dispatch import reference_mode
 from refluid.ir import Level
 
 
@@ -28,12 +29,12 @@ def test_kernel_and_twin_keep_what_a_simple_loop_keeps(threshold, decay, normali
     groups = np.split(boxes, level.offsets[1:-1])
     expected = [f for each in groups for f in one_at_a_time(each, threshold, decay, 1 - normalized)]
     arguments = torch.from_numpy(boxes), level, threshold, decay, normalized
-    assert kernels.survivors(*arguments).tolist() == expected
-    with kernels.plain_twins():
-        assert kernels.survivors(*arguments).tolist() == expected
+    assert kernels.nms(*arguments).tolist() == expected
+    with reference_mode():
+        assert kernels.nms(*arguments).tolist() == expected
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_a_point_suppresses_its_copy(dtype):
     boxes = torch.tensor([[1, 1, 1, 1], [5, 5, 6, 6], [1, 1, 1, 1]], dtype=dtype)
-    assert kernels.survivors(boxes, Level([0, 3]), 0.5).tolist() == [True, True, False]
+    assert kernels.nms(boxes, Level([0, 3]), 0.5).tolist() == [True, True, False]

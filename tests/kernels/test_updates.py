@@ -6,8 +6,8 @@ import torch
 
 from kernels.oracle import Draw
 from refluid import kernels
+from refluid.core.sparse import SparseRows
 from refluid.errors import EnforceNotMet
-from refluid.kernels import SparseRows
 
 
 def _sgd(g, rate, p):

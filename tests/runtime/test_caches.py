@@ -9,8 +9,8 @@ import numpy as np
 
 import paddle.fluid as fluid
 from paddle.fluid import layers
+from refluid.core.persistent_vector import PersistentVector
 from refluid.kernels import products
-from refluid.ops.vectors import PersistentVector
 from refluid.runtime.locking import between_steps
 from running import run, start, store, stored
 

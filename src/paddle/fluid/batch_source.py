@@ -125,7 +125,7 @@ def as_tensors(items: Iterable[Any], width: int | None) -> Batch:
 
 def _own_tensor(item: Any) -> LoDTensor:
     if isinstance(item, LoDTensor):
-        return LoDTensor.holding(*item.held)
+        return LoDTensor.wrap(*item.value)
     tensor = LoDTensor()
     try:
         tensor.set(np.asarray(item))

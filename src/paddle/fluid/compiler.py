@@ -9,8 +9,8 @@ from paddle.fluid.strategies import BuildStrategy, ExecutionStrategy
 from refluid.errors import EnforceNotMet, Unsupported
 from refluid.ir import ProgramDesc
 from refluid.runtime import Scope
-from refluid.runtime.data_parallel import Places
-from refluid.runtime.stages import with_operators
+from refluid.runtime.distributed.data_parallel import Places
+from refluid.runtime.distributed.stages import with_operators
 
 __all__ = ["BuildStrategy", "CompiledProgram", "ExecutionStrategy"]
 

@@ -97,7 +97,7 @@ def _as_tensor(column: Sequence[Any], name: str, spec: VarSpec) -> LoDTensor:
             array = array.reshape(spec.shape)
     except (TypeError, ValueError, OverflowError) as error:
         raise FeedError(f"the samples do not fit {name!r}, which is {spec}: {error}") from None
-    return LoDTensor.holding(torch.from_numpy(array), LoD(levels))
+    return LoDTensor.wrap(torch.from_numpy(array), LoD(levels))
 
 
 def _flattened(sequences: Sequence[Any], innermost: bool) -> Any:

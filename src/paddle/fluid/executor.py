@@ -15,12 +15,12 @@ from paddle.fluid.places import AnyPlace, CPUPlace, CUDAPlace, is_compiled_with_
 from paddle.fluid.program_feeds import known_feeds, reads_of, with_batches
 from paddle.fluid.pruned_programs import pruned
 from refluid.ir import ProgramDesc
-from refluid.runtime import Scope, as_fetched, fetched_array, fetched_tensor, run_program
-from refluid.runtime.cluster import Job, Worker, serve, worker_of
-from refluid.runtime.cluster.state import state_names
-from refluid.runtime.data_parallel import Places
-from refluid.runtime.shares import merged, split_feed
-from refluid.runtime.stages import cut
+from refluid.runtime import Scope, as_fetched, fetched_array, fetched_tensor
+from refluid.runtime.distributed import Job, Worker, serve, worker_of
+from refluid.runtime.distributed.data_parallel import Places
+from refluid.runtime.distributed.shards import merged, split_feed
+from refluid.runtime.distributed.stages import cut
+from refluid.runtime.distributed.state import state_names
 
 _scope = Scope()
 
@@ -92,40 +92,30 @@ class Executor:
         program = default_main_program() if program is None else program
         fetches, target_ops = _fetches(fetch_list)
         convert = fetched_array if return_numpy else fetched_tensor
-        scope, device = scope or _scope, self.place.device
+        scope = scope or _scope
         prune_to: list[Any] | None = [*fetches, *target_ops] if use_prune or target_ops else None
-        places: Places | None
         if isinstance(program, CompiledProgram):
             places = program._bind(scope, self.place)
             for step in program._earlier_steps():
                 self.run(step, feed, prune_to, scope=scope, return_numpy=False, use_prune=use_prune)
-            ir, scope, device = program._description(), places.scope, places.devices[0]
-            program, average = program._program, program._averages
+            ir, program, average = program._description(), program._program, program._averages
         elif isinstance(program, Program):
-            ir, places, average, return_merged = program.ir, None, True, True
+            places = Places(scope, [self.place.device])
+            ir, average, return_merged = program.ir, True, True
         else:
             raise TypeError(f"Executor.run takes a Program, not {type(program).__name__}")
         job = program._job
         if job and job.is_server:
-            serve(job, ir, scope)
+            serve(job, ir, places.scope)
             return []
         worker = job and self._worker_for(job, ir)
-        if worker or (places and len(places.devices) > 1):
-            places = places or Places(scope, [device])
-            ir, feeds = _shared_out(program, ir, len(places.devices), feed, prune_to)
-            shares = places.run(ir, feeds, fetches, average, worker)
-            if return_merged:
-                return [convert(*merged(name, each)) for name, each in zip(fetches, shares)]
-            return [[convert(*held) for held in each] for each in shares]
-        feed = known_feeds(program, feed)
-        if prune_to is not None:
-            ir, (feed,) = pruned(ir, [feed], prune_to)
-        if reads := ir.cached(reads_of):
-            (feed,) = with_batches([feed], reads)
-        results = [convert(*held) for held in run_program(ir, scope, feed, fetches, device)]
+        ir, feeds = _sharded(program, ir, len(places.devices), feed, prune_to)
+        shards = places.run(ir, feeds, fetches, average, worker)
         if job and program._starts_job:
-            worker_of(job).after_startup(scope, state_names(ir))
-        return results if return_merged else [[each] for each in results]
+            worker_of(job).after_startup(places.scope, state_names(ir))
+        if return_merged:
+            return [convert(*merged(name, each)) for name, each in zip(fetches, shards)]
+        return [[convert(*value) for value in each] for each in shards]
 
     def _worker_for(self, job: Job, program: ProgramDesc) -> Worker | None:
         """A program that does not train, such as a clone for testing, runs by itself."""
@@ -174,11 +164,11 @@ class Executor:
         self.train_from_dataset(program, *others, **named)
 
 
-def _shared_out(
+def _sharded(
     program: Program, ir: ProgramDesc, places: int, feed: Any, prune_to: Any
 ) -> tuple[ProgramDesc, list[dict[str, Any]]]:
     """What is to run, and each place's feed."""
-    if isinstance(feed, list | tuple):
+    if isinstance(feed, list | tuple) and places > 1:
         feeds = [known_feeds(program, each) for each in feed if each]
     else:
         feeds = split_feed(ir, known_feeds(program, feed), places)

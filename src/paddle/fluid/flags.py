@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from refluid.errors import near_match
-from refluid.runtime.finite import check_nan_inf
+from refluid.runtime.debug.finite import check_nan_inf
 
 _EFFECTS: dict[str, Callable[[bool], None]] = {
     "FLAGS_check_nan_inf": check_nan_inf,

@@ -26,7 +26,7 @@ def create_lod_tensor(
     elif not isinstance(data, np.ndarray | LoDTensor):
         raise TypeError(f"data must be a list, an array or a LoDTensor, not {type(data).__name__}")
     tensor.set(data)
-    tensor.held[1].check_rows(tensor.shape()[0])
+    tensor.value.lod.check_rows(tensor.shape()[0])
     return tensor
 
 

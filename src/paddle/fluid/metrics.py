@@ -8,7 +8,7 @@ import torch
 from paddle.fluid.detection_score import DetectionMAP
 from paddle.fluid.scoring import MetricBase, number, numbers
 from refluid.errors import Unsupported
-from refluid.ops.metrics import roc_area
+from refluid.ops.metrics.classification import roc_area
 
 __all__ = [
     "Accuracy",

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from refluid.compiler.graph import Node
-from refluid.runtime.hooks import switch_hook
-from refluid.runtime.profiling import SORT_KEYS, Profile
+from refluid.runtime.debug.hooks import switch_hook
+from refluid.runtime.debug.profiling import SORT_KEYS, Profile
 
 __all__ = ["cuda_profiler", "profiler", "reset_profiler", "start_profiler", "stop_profiler"]
 

@@ -40,7 +40,7 @@ def convert_reader_to_recordio_file(
         nonlocal written
         for feed in map(feeder.feed, reader_creator()):
             written += 1
-            yield [(np.asarray(feed[name]), feed[name].held[1]) for name in order]
+            yield [(np.asarray(feed[name]), feed[name].value.lod) for name in order]
 
     save_file(
         filename, lambda file: recordio.write_batches(file, batches(), compressor, max_num_records)

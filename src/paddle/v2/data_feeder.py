@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from paddle.v2.data_type import DataType, InputType
+from refluid.core.values import Ragged
 from refluid.errors import FeedError, near_match
 from refluid.ir import Level, LoD
-from refluid.ops import Ragged
 
 
 def feed_names(name: str, kind: InputType) -> list[str]:

@@ -16,11 +16,11 @@ from paddle.v2.config_base import Layer
 from paddle.v2.data_feeder import DataFeeder, feed_names
 from paddle.v2.data_type import InputType
 from paddle.v2.lowering import Lowering
+from refluid.core.values import Ragged
 from refluid.errors import FormatError, Unsupported
 from refluid.formats.program import encode_program
 from refluid.formats.unpickler import read_pickle
-from refluid.ops import Ragged
-from refluid.runtime import run_program
+from refluid.runtime import prepare
 
 if TYPE_CHECKING:
     from paddle.v2.parameters import Parameters
@@ -89,7 +89,9 @@ class Network:
         device, names = settings.place.device, list(dict.fromkeys(fetches))
         scope = parameters.scope_for(self.shapes, device)
         feed = {feed_variable(name, self.shapes): value for name, value in feed.items()}
-        results = run_program(self.program.ir, scope, feed, names, device)
+        results = prepare(self.program.ir, tuple(feed), tuple(names), device).run(
+            scope, feed.values()
+        )
         return {name: Ragged(*held) for name, held in zip(names, results)}
 
     def write(self, file: IO[bytes]) -> None:

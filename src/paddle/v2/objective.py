@@ -14,9 +14,9 @@ from paddle.v2.lowering import Lowering, total
 from paddle.v2.network import Network, field_array
 from paddle.v2.parameters import Parameters
 from paddle.v2.topology import Topology
+from refluid.core.sparse import SparseRows
+from refluid.core.values import Ragged
 from refluid.ir import VarType
-from refluid.kernels import SparseRows
-from refluid.ops import Ragged
 
 
 class Outcome(NamedTuple):

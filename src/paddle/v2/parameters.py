@@ -13,10 +13,10 @@ import torch
 
 from paddle.v2.topology import Topology
 from paddle.v2.weights import Weight
+from refluid.core.sparse import SparseRows
 from refluid.errors import FormatError, near_match
 from refluid.formats import v2_tar
 from refluid.formats.schema import parse_message
-from refluid.kernels import SparseRows
 from refluid.runtime import LoDTensor, Scope
 
 __all__ = ["Parameters", "create"]
@@ -74,27 +74,27 @@ class Parameters:
         }
 
     def get_shape(self, key: str) -> tuple[int, ...]:
-        self._cell(key)
+        self._variable(key)
         return self._dims[key]
 
     def get(self, parameter_name: str) -> np.ndarray:
         """A copy of the values. It is flat once a trainer has these parameters."""
-        values = np.array(self._cell(parameter_name))
+        values = np.array(self._variable(parameter_name))
         return values.reshape(self._dims[parameter_name] if self.gradients is None else -1)
 
     __getitem__ = get
 
     def set(self, parameter_name: str, value: Any) -> None:
         """Copy in an array that has the right number of values."""
-        cell, array = self._cell(parameter_name), np.asarray(value, np.float32)
+        variable, array = self._variable(parameter_name), np.asarray(value, np.float32)
         self._check_size(parameter_name, array.shape)
-        cell.set(array)
+        variable.set(array)
 
     __setitem__ = set
 
     def get_grad(self, key: str) -> np.ndarray:
         """The flat gradient of the last batch's summed cost."""
-        self._cell(key)
+        self._variable(key)
         if self.gradients is None:
             raise ValueError("there are no gradients without a trainer")
         gradient = self.gradients.get(key)
@@ -163,11 +163,11 @@ class Parameters:
     def scope_for(self, shapes: Mapping[str, tuple[int, ...]], device: torch.device) -> Scope:
         """The scope of the values, with those that a program reads in its shapes on its device."""
         for name, shape in shapes.items():
-            cell = self._cell(name)
-            tensor = cell.held[0]
+            variable = self._variable(name)
+            tensor = variable.value.rows
             if tensor.shape != shape or tensor.device != device:
                 self._check_size(name, shape)
-                cell.hold(tensor.detach().reshape(shape).to(device))
+                variable.assign(tensor.detach().reshape(shape).to(device))
         return self._scope
 
     def _add(self, name: str, dims: tuple[int, ...], config: bytes, values: np.ndarray) -> None:
@@ -175,10 +175,10 @@ class Parameters:
         self._scope.var(name)
         self.set(name, values)
 
-    def _cell(self, name: str) -> LoDTensor:
+    def _variable(self, name: str) -> LoDTensor:
         if name not in self._configs:
             raise ValueError(f"there is no parameter {name!r}.{near_match(name, self._configs)}")
-        return self._scope.cells[name]
+        return self._scope.variables[name]
 
     def _check_size(self, name: str, shape: tuple[int, ...]) -> None:
         if math.prod(shape) != math.prod(self._dims[name]):

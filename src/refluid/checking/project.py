@@ -10,8 +10,8 @@ from refluid.checking.resolver import Resolver
 from refluid.checking.saved import check_program
 from refluid.checking.scripts import check_script, imported_files
 from refluid.errors import FormatError
+from refluid.runtime.checkpoint.model_files import find_program, programs_in, read_program
 from refluid.runtime.inference_model import MODEL_FILE
-from refluid.runtime.model_files import find_program, programs_in, read_program
 
 _FOREIGN_FOLDERS = ("__pycache__", "node_modules", "site-packages")
 

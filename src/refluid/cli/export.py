@@ -39,9 +39,9 @@ def main(options: argparse.Namespace) -> int:
     if options.onnx:
         require_installed("onnx", "onnxruntime")
 
-    from refluid.export.weights import to_safetensors
+    from refluid.export.safetensors import to_safetensors
     from refluid.formats.folder import save_file
-    from refluid.runtime.model_files import find_model
+    from refluid.runtime.checkpoint.model_files import find_model
 
     files = find_model(options.model, options.model_file, options.params_file)
     model = files.read()
@@ -57,8 +57,8 @@ def main(options: argparse.Namespace) -> int:
             (options.safetensors, to_safetensors(model), f"{len(model.tensors)} tensors")
         )
     if options.onnx:
-        from refluid.export.examples import read_example
-        from refluid.export.onnx_model import to_onnx
+        from refluid.export.onnx.examples import read_example
+        from refluid.export.onnx.model import to_onnx
 
         exported = to_onnx(model, [read_example(path) for path in options.example])
         summary = (

@@ -26,18 +26,18 @@ def main(options: argparse.Namespace) -> int:
     picture = options.graph
     require(not picture or picture.suffix.lower() == ".svg", f"{picture} must be named *.svg")
 
-    from refluid.compiler import Options, optimised_graph
+    from refluid.compiler import Options, optimized_graph
     from refluid.formats.folder import save_file
     from refluid.inspecting.drawing import drawing
     from refluid.inspecting.listing import listing
     from refluid.inspecting.steps import planned_network, saved_network
-    from refluid.runtime import model_files
+    from refluid.runtime.checkpoint import model_files
 
     program = model_files.find_program(options.model, options.model_file)
     model = model_files.read_program(program)
     if options.plan:
         require(model.fetches, f"{program} records no outputs, so there is nothing to plan")
-        graph = optimised_graph(model.program, model.feeds, model.fetches, Options())
+        graph = optimized_graph(model.program, model.feeds, model.fetches, Options())
         network = planned_network(graph)
     else:
         network = saved_network(model)

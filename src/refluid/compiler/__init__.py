@@ -1,18 +1,17 @@
 """Program to plan."""
 
-from refluid.compiler.codegen import Hook
-from refluid.compiler.gradient_flow import reached_variables
+from refluid.compiler.autodiff.gradient_flow import reached_variables
+from refluid.compiler.codegen.python import Hook
 from refluid.compiler.passes import PASS_NAMES
-from refluid.compiler.plan import CPU, Compiler, Held, Options, Plan, optimised_graph
+from refluid.compiler.plan import CPU, Compiler, Options, Plan, optimized_graph
 
 __all__ = [
     "CPU",
     "PASS_NAMES",
     "Compiler",
-    "Held",
     "Hook",
     "Options",
     "Plan",
-    "optimised_graph",
+    "optimized_graph",
     "reached_variables",
 ]

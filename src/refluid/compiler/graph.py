@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from refluid.core.primitive import Primitive, Slot
 from refluid.ir import OpDesc, VarSpec, VarType
-from refluid.ops import REGISTRY, OpDef, Slot
+from refluid.ops import REGISTRY
 
 
 @dataclass(eq=False, slots=True)
@@ -53,7 +54,7 @@ class Body:
 
 @dataclass(eq=False, slots=True)
 class Node:
-    op: OpDef
+    op: Primitive
     # An argument for each of the operator's slots, in order.
     inputs: list[Argument]
     outputs: list[Argument]
@@ -66,7 +67,7 @@ class Node:
 
     @property
     def type(self) -> str:
-        return self.op.type
+        return self.op.name
 
     @property
     def output(self) -> Value:

@@ -9,11 +9,11 @@ from functools import partial
 from typing import Any
 
 from refluid.compiler.graph import Carry, Graph, Node, Value, mapped, values_in
+from refluid.core.primitive import Primitive, Slot, Tag
+from refluid.core.shapes import join, same_size
+from refluid.core.values import Ragged, spec_of
 from refluid.errors import EnforceNotMet
 from refluid.ir import SymInt, VarSpec, VarType
-from refluid.ops import OpDef, Ragged, Slot
-from refluid.ops.rules import join, same_size
-from refluid.ops.values import spec_of
 
 _SHAPED = (VarType.LOD_TENSOR, VarType.SELECTED_ROWS, VarType.LOD_TENSOR_ARRAY)
 
@@ -139,21 +139,22 @@ def _check(node: Node) -> Node:
     declared = [mapped(each, _spec) for each in node.inputs]
     checker = replace(
         node.op,
-        type="check_shapes",
-        function=partial(_apply_rule, node.op, declared, node.attrs),
+        name="check_shapes",
+        reference=partial(_apply_rule, node.op, declared, node.attrs),
         outputs=(),
         attributes={},
         takes_device=False,
         infer=None,
         no_grad=frozenset(slot.name for slot in node.op.inputs),
         in_place={},
-        effect=True,
+        tags=frozenset({Tag.EFFECT}),
+        kernels=[],
         internal=True,
     )
     return Node(checker, list(node.inputs), [], {}, node.source)
 
 
-def _apply_rule(op: OpDef, declared: list[Any], attrs: dict[str, Any], *arguments: Any) -> None:
+def _apply_rule(op: Primitive, declared: list[Any], attrs: dict[str, Any], *arguments: Any) -> None:
     def actual(argument: Any, spec: Any) -> Any:
         if isinstance(spec, list):
             return list(map(actual, argument, spec))

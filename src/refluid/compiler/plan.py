@@ -9,26 +9,24 @@ from typing import Any
 
 import torch
 
-from refluid import kernels
-from refluid.compiler.codegen import Hook, Routine, generate
-from refluid.compiler.failures import explained, refuse_unset_reads
+from refluid.compiler.autodiff.tape import record_tape
+from refluid.compiler.codegen.errors import explained, refuse_unset_reads
+from refluid.compiler.codegen.python import Hook, Routine, generate
 from refluid.compiler.graph import Graph, Value, mapped, values_in
 from refluid.compiler.inference import infer_types, input_type
-from refluid.compiler.lowering import lower
+from refluid.compiler.lowering.operators import lower
 from refluid.compiler.passes import PASS_NAMES, REWRITES
 from refluid.compiler.passes.constants import hoist_constants
 from refluid.compiler.passes.dead_code import remove_dead_code
 from refluid.compiler.passes.mutations import expose_state_to_callbacks, guard_updates, sink_updates
 from refluid.compiler.passes.snapshots import protect_snapshots
 from refluid.compiler.passes.sparse import densify_where_needed
-from refluid.compiler.passes.tape import record_tape
+from refluid.core.dispatch import reference_mode
+from refluid.core.values import TORCH_DTYPES, Ragged, spec_of
 from refluid.errors import near_match
-from refluid.ir import LoD, ProgramDesc, VarSpec
-from refluid.ops.values import TORCH_DTYPES, spec_of
+from refluid.ir import ProgramDesc, VarSpec
 
 CPU = torch.device("cpu")
-# A run-time value with its LoD.
-Held = tuple[Any, LoD]
 
 
 @dataclass(frozen=True)
@@ -56,14 +54,14 @@ def _lowered(
     return graph
 
 
-def optimised_graph(
+def optimized_graph(
     program: ProgramDesc, feeds: Sequence[str], fetches: Sequence[str], options: Options
 ) -> Graph:
     """The graph that runs when the feeds and the state are as declared."""
-    return _optimised(_lowered(program, feeds, fetches, options), options)
+    return _optimized(_lowered(program, feeds, fetches, options), options)
 
 
-def _optimised(graph: Graph, options: Options) -> Graph:
+def _optimized(graph: Graph, options: Options) -> Graph:
     infer_types(graph)
     expose_state_to_callbacks(graph)
     sink_updates(graph)
@@ -125,7 +123,7 @@ class Compiler:
         self._unused_graphs = [graph]
         self._plans: list[Plan] = []
 
-    def plan_for(self, fed: Sequence[Held], state: Sequence[Held]) -> "Plan":
+    def plan_for(self, fed: Sequence[Ragged], state: Sequence[Ragged]) -> "Plan":
         """A plan for these feeds, and these values of `reads`."""
         for plan in self._plans:
             if plan.takes_feeds(fed) and plan.takes_state(state):
@@ -149,7 +147,7 @@ class Compiler:
 class Plan:
     """A program compiled for certain types. It holds no state of its own.
 
-    `prepare` takes the variables `prelude_state` and gives the constants that `run` needs.
+    `prelude` takes the variables `prelude_state` and gives the constants that `run` needs.
     `run` takes feeds, the variables `state`, those constants and a transaction. It overwrites the
     variables `updated`, and returns the fetches followed by the new values of those `written`.
     `prelude_state` and `state` hold positions in the compiler's `reads`.
@@ -159,7 +157,7 @@ class Plan:
         reads = list(graph.state.values())
         self.takes_feeds = _guard([value.spec for value in graph.feeds.values()])
         self.takes_state = _guard([value.spec for value in reads])
-        self.graph = _optimised(graph, options)
+        self.graph = _optimized(graph, options)
         used = graph.use_counts()
         early = {value for node in graph.prelude for value in node.reads()}
         constants = [value for node in graph.prelude for value in node.results() if used[value]]
@@ -184,21 +182,21 @@ class Plan:
         state = [reads[index] for index in self.state]
         inputs = [graph.feeds.values(), state, constants, [graph.transaction]]
         main = generate(inputs, graph.nodes, graph.results(), options.device)
-        self.prepare = _callable(prelude, options.hooks, [])
+        self.prelude = _callable(prelude, options.hooks, [])
         self.run = _callable(main, options.hooks, _contexts(graph))
 
 
 _PASS_ON_MISSING_STATE = ("addresses", "load_state", "store_state", "tie_gradients")
 
 
-def _guard(specs: Sequence[VarSpec]) -> Callable[[Sequence[Held]], bool]:
+def _guard(specs: Sequence[VarSpec]) -> Callable[[Sequence[Ragged]], bool]:
     """A test of whether values have these types."""
     checks = [
         (spec, TORCH_DTYPES.get(spec.dtype), [(i, n) for i, n in enumerate(spec.shape) if n >= 0])
         for spec in specs
     ]
 
-    def fits(values: Sequence[Held]) -> bool:
+    def fits(values: Sequence[Ragged]) -> bool:
         for (spec, dtype, sizes), (value, _) in zip(checks, values):
             if type(value) is torch.Tensor and value.dtype is dtype:
                 shape: Sequence[int] = value.shape
@@ -236,16 +234,16 @@ def _contexts(graph: Graph) -> list[Callable[[], Any]]:
     contexts: list[Callable[[], Any]] = [torch.enable_grad] if tapes else []
     # The tuned kernels have no second derivatives.
     if any(node.attrs["differentiated"] for node in tapes):
-        contexts.append(kernels.plain_twins)
+        contexts.append(reference_mode)
     return contexts
 
 
 def _callable(
     routine: Routine, hooks: Sequence[Hook], contexts: Sequence[Callable[[], Any]]
-) -> Callable[..., list[Held]]:
+) -> Callable[..., list[Ragged]]:
     function = routine.function(hooks)
 
-    def call(*groups: Sequence[Held]) -> list[Held]:
+    def call(*groups: Sequence[Ragged]) -> list[Ragged]:
         try:
             if not contexts:
                 return function(*groups)

@@ -10,24 +10,26 @@ import torch
 from torch import Tensor, nn
 
 from refluid import kernels
-from refluid.compiler import CPU, Compiler, Plan
+from refluid.compiler import CPU, Plan
+from refluid.core.dispatch import reference_mode
+from refluid.core.values import Ragged
 from refluid.errors import FeedError, Unsupported, near_match, require
 from refluid.export.trace_guards import TraceGuards, untraced
 from refluid.formats.folder import save_files
 from refluid.formats.paths import StrPath
 from refluid.formats.program import encode_program
 from refluid.formats.tensors import LoDArray
-from refluid.ir import NO_LOD, LoD, ProgramDesc
+from refluid.ir import LoD, ProgramDesc
 from refluid.ir.pruning import needed_for
-from refluid.ops import Ragged
 from refluid.ops.vision.normalization import uses_running_statistics
-from refluid.runtime import Scope, settings
-from refluid.runtime.checkpoints import install, stored_tensors, tensor_files
+from refluid.runtime import Scope
+from refluid.runtime.checkpoint.model_files import read_model
+from refluid.runtime.checkpoint.variables import install, stored_tensors, tensor_files
+from refluid.runtime.executable import NO_TRANSACTION, Executable, prepare
 from refluid.runtime.feeds import fed_value
 from refluid.runtime.inference_model import MODEL_FILE, InferenceModel, add_ports, ports
 from refluid.runtime.locking import between_steps
 from refluid.runtime.lod_tensor import LoDTensor
-from refluid.runtime.model_files import read_model
 
 # Input slots that hold running statistics or estimates.
 _STATISTICS = ("Mean", "Variance", "U", "V")
@@ -95,7 +97,7 @@ def _under_callers_modes() -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(kernels.plain_arithmetic())
         if kernels.is_transformed():
-            stack.enter_context(kernels.plain_twins())
+            stack.enter_context(reference_mode())
         if torch.jit.is_tracing():
             stack.enter_context(TraceGuards())
         yield
@@ -123,7 +125,6 @@ class FluidModule(nn.Module):
         self._program = part.program
         self._was_saved = was_saved
         self._stopped = frozenset(stopped)
-        self._plans: dict[tuple[bool, torch.device], Compiler] = {}
         self._places: dict[str, tuple[nn.Module, str]] = {}
         self._lods = {name: lod for name, (_, lod) in whole.tensors.items()}
         untrained = _untrained(whole.program).union(buffers)
@@ -136,7 +137,7 @@ class FluidModule(nn.Module):
                 owner.register_parameter(attribute, nn.Parameter(value, name not in stopped))
         self.train(not was_saved)
         # A missing feed or operator is reported now, not at the first call.
-        self._plan(CPU)
+        self._prepare(CPU)
 
     def _place_for(self, name: str) -> tuple[nn.Module, str]:
         *path, last = name.split(".")
@@ -180,13 +181,13 @@ class FluidModule(nn.Module):
 
     def _run(self, values: list[Any]) -> Tensor | tuple[Tensor, ...]:
         device = self._device(values)
-        compiler, declared = self._plan(device), self._program.blocks[0].vars
+        compiler, declared = self._prepare(device).compiler, self._program.blocks[0].vars
         fed = [fed_value(declared[name], value, device) for name, value in zip(self.feeds, values)]
-        state = [(self.variable(name), self._lods[name]) for name in compiler.reads]
+        state = [Ragged(self.variable(name), self._lods[name]) for name in compiler.reads]
         with untraced():
             plan = compiler.plan_for(fed, state)
         self._refuse_hidden_updates(plan)
-        results = plan.run(fed, [state[index] for index in plan.state], [], [(None, NO_LOD)])
+        results = plan.run(fed, [state[index] for index in plan.state], [], NO_TRANSACTION)
         for name, (value, lod) in zip(plan.written, results[len(self.fetches) :]):
             with torch.inference_mode(False):  # The buffer outlives the mode.
                 setattr(*self._places[name], value.detach().clone())
@@ -207,20 +208,11 @@ class FluidModule(nn.Module):
         tensors = (each.rows if isinstance(each, Ragged) else each for each in feeds)
         return next((each.device for each in tensors if isinstance(each, Tensor)), CPU)
 
-    def _plan(self, device: torch.device) -> Compiler:
-        key = (self.training, device)
-        if key not in self._plans:
-            # torch's optimizers mostly refuse sparse gradients.
-            changes = {"is_sparse": False}
-            if self._was_saved or not self.training:
-                changes["is_test"] = not self.training
-            program = _with_attributes(self._program, changes)
-            _drop_unchanged_statistics(program)
-            options = replace(
-                settings.options, device=device, differentiable=True, stopped=self._stopped
-            )
-            self._plans[key] = Compiler(program, self.feeds, self.fetches, options)
-        return self._plans[key]
+    def _prepare(self, device: torch.device) -> Executable:
+        is_test = not self.training if self._was_saved or not self.training else None
+        program = self._program.cached(_for_autograd, is_test)
+        ports = tuple(self.feeds), tuple(self.fetches)
+        return prepare(program, *ports, device, differentiable=True, stopped=self._stopped)
 
     def write_to(self, scope: Scope) -> None:
         """Copy the weights into a scope, for Fluid programs to use or to save."""
@@ -244,10 +236,6 @@ class FluidModule(nn.Module):
 
     def extra_repr(self) -> str:
         return f"feeds={self.feeds}, fetches={self.fetches}"
-
-    def __getstate__(self) -> dict[str, Any]:
-        # Plans are generated code, which a copy compiles again.
-        return super().__getstate__() | {"_plans": {}}
 
 
 @torch.compiler.disable(reason="the lengths are read on the host")
@@ -276,14 +264,18 @@ def _with_attributes(program: ProgramDesc, changes: Mapping[str, bool]) -> Progr
     return copy
 
 
-def _drop_unchanged_statistics(program: ProgramDesc) -> None:
-    """A frozen batch norm writes its statistics back as they were, which is no update."""
+def _for_autograd(program: ProgramDesc, is_test: bool | None) -> ProgramDesc:
+    # torch's optimizers mostly refuse sparse gradients.
+    mode = {} if is_test is None else {"is_test": is_test}
+    program = _with_attributes(program, {"is_sparse": False, **mode})
+    # A frozen batch norm writes its statistics back as they were, which is no update.
     for _, op in program.walk():
         flags = map(op.attrs.get, ("is_test", "use_global_stats", "trainable_statistics"))
         if op.type == "batch_norm" and uses_running_statistics(*map(bool, flags)):
             for slot in "Mean", "Variance":
                 if op.outputs.get(f"{slot}Out") == op.inputs[slot]:
                     del op.outputs[f"{slot}Out"]
+    return program
 
 
 def _is_recorded() -> bool:
@@ -301,7 +293,7 @@ def _as_feed(given: Any, convert: Callable[[Tensor], Tensor]) -> Any:
     if isinstance(given, Tensor):
         return convert(given)
     if isinstance(given, Ragged | LoDTensor):
-        rows, lod = given if isinstance(given, Ragged) else given.held
+        rows, lod = given if isinstance(given, Ragged) else given.value
         if lod:
             _refuse_recording_sequences()
         return given if rows is None else Ragged(convert(rows), lod)

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import IntFlag
+from functools import cached_property
 from typing import Any, TypeVar
 
 from refluid.ir.types import AttrType, VarType
@@ -146,13 +147,15 @@ class ProgramDesc:
     blocks: list[BlockDesc] = field(default_factory=lambda: [BlockDesc()])
     # The release whose operators these are, as a file numbers it. 0 is any before September 2018.
     version: int = VERSION
-    # What is worked out from the program, such as its plans. It lives no longer than the program,
-    # even if it refers back to it.
-    cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @cached_property
+    def cache(self) -> dict[Hashable, Any]:
+        """What is worked out from the program, such as its plans. It goes when the program does."""
+        return {}
 
     def touch(self) -> None:
         """Whoever edits a program calls this."""
-        self.cache = {}
+        vars(self).pop("cache", None)
 
     def cached(self, analysis: Callable[..., Result], *arguments: Hashable) -> Result:
         """`analysis(self, *arguments)`, worked out once until the program is edited."""
@@ -162,7 +165,7 @@ class ProgramDesc:
         return cache[key]
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"cache": {}}
+        return {name: value for name, value in vars(self).items() if name != "cache"}
 
     def copy(self) -> "ProgramDesc":
         return ProgramDesc([block.copy() for block in self.blocks])

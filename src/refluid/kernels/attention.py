@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from refluid.core.checks import check_rows, check_shape, check_size, matrix_shape
+from refluid.core.dispatch import first_order, supports_kernel
+from refluid.core.transfers import to_device
 from refluid.ir import Level
-from refluid.kernels.checks import check_rows, check_shape, check_size, matrix_shape
-from refluid.kernels.dispatch import first_order, tunable
 from refluid.kernels.launch import Routine, launch_sequences
 from refluid.kernels.pooling import segment_pool
-from refluid.kernels.transfers import to_device
 
 _SCORES, _D_SCORES = Routine("attention.scores"), Routine("attention.scores_gradient")
 _SOFTMAX, _D_SOFTMAX = Routine("attention.softmax"), Routine("attention.softmax_gradient")
@@ -24,7 +24,7 @@ def additive_scores(keys: Tensor, queries: Tensor, vector: Tensor, level: Level)
     check_rows(level, rows)
     check_shape("the queries", queries, level.count, width)
     check_shape("the vector", vector, width, 1)
-    if tunable(keys, queries, vector):
+    if supports_kernel(keys, queries, vector):
         return _Scores.apply(level, keys.contiguous(), queries.contiguous(), vector.contiguous())
     owners = to_device(level.segment_ids, keys.device)
     return (keys + queries.index_select(0, owners)).tanh().mm(vector)
@@ -35,7 +35,7 @@ def segment_softmax(scores: Tensor, level: Level) -> Tensor:
     check_size("the scores", scores, level.total)
     if not level.total:
         return scores
-    if tunable(scores):
+    if supports_kernel(scores):
         return _Softmax.apply(level, scores.contiguous())
     owners = to_device(level.segment_ids, scores.device)
     offsets = to_device(level.offsets, scores.device)
@@ -50,7 +50,7 @@ def weighted_sums(rows: Tensor, weights: Tensor, level: Level) -> Tensor:
     height, _ = matrix_shape("the rows", rows)
     check_rows(level, height)
     check_size("the weights", weights, height)
-    if tunable(rows, weights):
+    if supports_kernel(rows, weights):
         return _Sums.apply(level, rows.contiguous(), weights.contiguous())
     return segment_pool(rows * weights.reshape(height, 1), level, "SUM")
 

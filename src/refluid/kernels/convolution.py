@@ -9,17 +9,17 @@ import torch
 from torch import Tensor
 from torch.nn.grad import conv2d_input, conv2d_weight
 
+from refluid.core.dispatch import first_order, needs_grad, supports_kernel
 from refluid.kernels import winograd
-from refluid.kernels.dispatch import first_order, on_tape, tunable
 from refluid.kernels.launch import contiguous
-from refluid.kernels.rectifiers import IDENTITY, Rectifier
+from refluid.kernels.rectifiers import IDENTITY, Epilogue
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available()
 # Winograd's transforms are not repaid by fewer channels, nor its larger filters by fewer tiles.
 _FEWEST_CHANNELS, _FEWEST_TILES, _FEWEST_TILES_UNPACKED = 32, 4, 512
 
 
-class Placement(NamedTuple):
+class ConvParams(NamedTuple):
     """Where the windows fall, in the order that oneDNN takes it. Both ends get the padding."""
 
     padding: Sequence[int]
@@ -33,9 +33,9 @@ class PackedFilter:
 
     def __init__(self, original: Tensor) -> None:
         self.original = original
-        self._blocked: dict[Placement, Tensor] = {}
+        self._blocked: dict[ConvParams, Tensor] = {}
 
-    def blocked(self, placement: Placement, input_shape: Sequence[int]) -> Tensor:
+    def blocked(self, placement: ConvParams, input_shape: Sequence[int]) -> Tensor:
         if placement not in self._blocked:
             reorder = torch.ops.mkldnn._reorder_convolution_weight
             self._blocked[placement] = reorder(self.original.detach(), *placement, input_shape)
@@ -48,7 +48,7 @@ class PackedFilter:
 
 def channels_last(images: Tensor) -> Tensor:
     """The same [N, C, H, W] values, laid out as the processor's kernels like them."""
-    if images.dim() == 4 and tunable(images):
+    if images.dim() == 4 and supports_kernel(images):
         return images.contiguous(memory_format=torch.channels_last)
     return images
 
@@ -56,22 +56,22 @@ def channels_last(images: Tensor) -> Tensor:
 def convolve(
     x: Tensor,
     weight: Tensor | PackedFilter,
-    placement: Placement,
+    placement: ConvParams,
     bias: Tensor | None = None,
     residual: Tensor | None = None,
-    rectifier: Rectifier = IDENTITY,
+    epilogue: Epilogue = IDENTITY,
 ) -> Tensor:
-    """`rectifier(conv2d(x, weight) + bias + residual)`, for `x` of shape [N, C, H, W]."""
+    """`epilogue(conv2d(x, weight) + bias + residual)`, for `x` of shape [N, C, H, W]."""
     filters = weight.original if isinstance(weight, PackedFilter) else weight
     tensors = x, filters, bias, residual
-    shape = tunable(*tensors) and _result_shape(x, filters, placement)
+    shape = supports_kernel(*tensors) and _result_shape(x, filters, placement)
     # Whatever does not fit is left for torch to broadcast or to refuse.
     if shape and (bias is None or bias.shape == shape[1:2]):
         padding, bias = placement.padding, contiguous(bias)
-        fixed = not on_tape(*tensors) and (residual is None or residual.shape == shape)
+        fixed = not needs_grad(*tensors) and (residual is None or residual.shape == shape)
         if isinstance(weight, PackedFilter) and fixed:
             x, residual = channels_last(x), None if residual is None else channels_last(residual)
-            ending = bias, residual, rectifier
+            ending = bias, residual, epilogue
             if _suits_winograd(filters, placement, shape, _FEWEST_TILES):
                 out = winograd.convolve(x, weight.transformed, padding, shape, *ending)
                 if out is not None:
@@ -80,13 +80,13 @@ def convolve(
                 return _onednn(x, weight, placement, *ending)
         elif _suits_winograd(filters, placement, shape, _FEWEST_TILES_UNPACKED):
             out = _Winograd.apply(channels_last(x), filters, bias, padding, shape)
-            return rectifier.finish(out, residual)
+            return epilogue.finish(out, residual)
     padding, strides, dilations, groups = placement
     out = torch.conv2d(x, filters, bias, strides, padding, dilations, groups)
-    return rectifier.finish(out, residual)
+    return epilogue.finish(out, residual)
 
 
-def _result_shape(x: Tensor, filters: Tensor, placement: Placement) -> tuple[int, ...] | None:
+def _result_shape(x: Tensor, filters: Tensor, placement: ConvParams) -> tuple[int, ...] | None:
     """None, if the result is empty or there is none."""
     if not (x.dim() == filters.dim() == 4 and x.numel()):
         return None
@@ -102,25 +102,25 @@ def _result_shape(x: Tensor, filters: Tensor, placement: Placement) -> tuple[int
 def _onednn(
     x: Tensor,
     weight: PackedFilter,
-    placement: Placement,
+    placement: ConvParams,
     bias: Tensor | None,
     residual: Tensor | None,
-    rectifier: Rectifier,
+    epilogue: Epilogue,
 ) -> Tensor:
     fused = torch.ops.mkldnn._convolution_pointwise
     arguments = weight.blocked(placement, x.shape), bias, *placement
     # oneDNN's own relu and clip turn NaN into 0.
     if residual is not None:
         out = fused.binary(x, residual, *arguments, "add", 1.0, None, [], "")
-    elif 0 < rectifier.slope < 1:
-        return fused.default(x, *arguments, "leaky_relu", [rectifier.slope], "")
+    elif 0 < epilogue.slope < 1:
+        return fused.default(x, *arguments, "leaky_relu", [epilogue.slope], "")
     else:
         out = fused.default(x, *arguments, "none", [], "")
-    return rectifier.finish(out, None)
+    return epilogue.finish(out, None)
 
 
 def _suits_winograd(
-    filters: Tensor, placement: Placement, shape: Sequence[int], least: int
+    filters: Tensor, placement: ConvParams, shape: Sequence[int], least: int
 ) -> bool:
     """Whether it applies, to `least` tiles or more that are mostly full."""
     outputs, inputs, *window = filters.shape

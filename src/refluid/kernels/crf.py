@@ -9,10 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from refluid.core.checks import check_range, check_rows, check_shape, check_size, matrix_shape
+from refluid.core.dispatch import first_order, needs_grad, supports_kernel
+from refluid.core.transfers import to_device
 from refluid.errors import EnforceNotMet
 from refluid.ir import Level
-from refluid.kernels.checks import check_range, check_rows, check_shape, check_size, matrix_shape
-from refluid.kernels.dispatch import first_order, on_tape, tunable
 from refluid.kernels.launch import (
     Routine,
     address,
@@ -24,7 +25,6 @@ from refluid.kernels.launch import (
 from refluid.kernels.pipelines import Stage
 from refluid.kernels.products import multiply, pack_matrices
 from refluid.kernels.stepping import scan
-from refluid.kernels.transfers import to_device
 
 _COST, _GRADIENT, _VITERBI = Routine("crf.cost"), Routine("crf.gradient"), Routine("crf.viterbi")
 # Native code multiplies probabilities. While no two transitions differ by more than this, a path
@@ -38,10 +38,10 @@ def crf_loss(emission: Tensor, transition: Tensor, labels: Tensor, level: Level)
     check_size("the labels", labels, rows)
     check_range("label", labels, tags)
     labels = labels.reshape(rows).to(emission.device, torch.int64).contiguous()
-    if rows and tunable(emission, transition):
+    if rows and supports_kernel(emission, transition):
         low, high = map(float, transition.detach().aminmax())
         if high - low <= _WIDEST_SPREAD:
-            if on_tape(emission, transition):
+            if needs_grad(emission, transition):
                 return _Loss.apply(emission, transition, labels, level, high)
             return _costs(emission, transition, labels, level, high)[0]
     return _plain_loss(emission, transition, labels, level)
@@ -50,7 +50,7 @@ def crf_loss(emission: Tensor, transition: Tensor, labels: Tensor, level: Level)
 def viterbi(emission: Tensor, transition: Tensor, level: Level) -> Tensor:
     """The tags on each sequence's best path, as a column. The lowest tag wins a tie."""
     rows, tags = _checked_shape(emission, transition, level)
-    if not tunable(emission, transition):
+    if not supports_kernel(emission, transition):
         return _plain_viterbi(emission.detach(), transition.detach(), level)
     path = emission.new_empty(rows, 1, dtype=torch.int64)
     tensors = emission.contiguous(), transition.contiguous(), emission.new_empty(rows, tags), path
@@ -61,7 +61,7 @@ def viterbi(emission: Tensor, transition: Tensor, level: Level) -> Tensor:
 def viterbi_stage(transition: Tensor) -> Stage | None:
     """`viterbi`, for a pipeline."""
     tags, transition = transition.shape[-1], transition.contiguous()
-    if not (tags and transition.shape == (tags + 2, tags) and tunable(transition)):
+    if not (tags and transition.shape == (tags + 2, tags) and supports_kernel(transition)):
         return None
 
     def chains(level: Level, source: int, path: int, scores: int, _refused: int) -> list[bytes]:

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from refluid.core.dispatch import first_order, needs_grad, supports_kernel
 from refluid.ir import Level
 from refluid.kernels.activations import activation_named
-from refluid.kernels.dispatch import first_order, on_tape, tunable
 from refluid.kernels.launch import ALIGNMENT, Routine, address, contiguous, launch, threads_for
 from refluid.kernels.pipelines import Stage
 from refluid.kernels.products import (
@@ -49,7 +49,7 @@ class Repeated(Packed):
 
 def pack(weight: Tensor) -> Packed:
     """Lay out a [K, N] weight once, for many products."""
-    repays = on_tape(weight) and tunable(weight) and weight.numel() >= _SMALLEST_REPEATED
+    repays = needs_grad(weight) and supports_kernel(weight) and weight.numel() >= _SMALLEST_REPEATED
     return Repeated(weight) if repays else Packed(weight)
 
 
@@ -61,11 +61,11 @@ def linear(
     rows, depth, width = product_shape(x, matrix, bias)
     activate = activation_named(activation)
     work = rows * depth * width
-    if type(weight) is Repeated and work and tunable(x, bias):
+    if type(weight) is Repeated and work and supports_kernel(x, bias):
         return _Step.apply(x, weight.token, bias, weight, activation)
     # A single column would leave all but one lane of each vector idle.
-    if tunable(x, matrix, bias) and work > _SMALLEST and width > 1:
-        if not on_tape(x, matrix, bias):
+    if supports_kernel(x, matrix, bias) and work > _SMALLEST and width > 1:
+        if not needs_grad(x, matrix, bias):
             return multiply(x, weight, bias, activation)
         if work > _SMALLEST_ON_TAPE:
             return _Stack.apply([weight], [activation], x, matrix, bias)
@@ -79,7 +79,7 @@ def linear_stage(weight: Weight, bias: Tensor | None, activation: str) -> Stage 
     matrix, bias = unpacked(weight), contiguous(bias)
     if type(weight) is not Packed or matrix.ndim != 2 or not matrix.numel():
         return None
-    if not tunable(matrix, bias) or (bias is not None and bias.numel() != matrix.shape[1]):
+    if not supports_kernel(matrix, bias) or (bias is not None and bias.numel() != matrix.shape[1]):
         return None
     (depth, width), code = matrix.shape, ACTIVATION_CODES[activation]
 
@@ -100,7 +100,7 @@ def linear_stack(
 ) -> Tensor:
     """`linear` layers, each reading the one before. They take a single place on the tape."""
     tensors = x, *weights, *biases
-    if tunable(*tensors) and on_tape(*tensors) and _is_large(x, weights, biases):
+    if supports_kernel(*tensors) and needs_grad(*tensors) and _is_large(x, weights, biases):
         return _Stack.apply(weights, activations, *tensors)
     for layer in zip(weights, biases, activations, strict=True):
         x = linear(x, *layer)

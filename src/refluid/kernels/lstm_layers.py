@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from refluid.core.checks import check_shape, matrix_shape
 from refluid.ir import Level
 from refluid.kernels.activations import activation_named, gate_named
-from refluid.kernels.checks import check_shape, matrix_shape
 from refluid.kernels.launch import Routine
 from refluid.kernels.linear_layers import linear
 from refluid.kernels.pipelines import Stage

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from refluid.core.dispatch import first_order, supports_kernel
 from refluid.kernels.convolution import channels_last
-from refluid.kernels.dispatch import first_order, tunable
 from refluid.kernels.launch import Routine, address, even_spans, launch, threads_for
-from refluid.kernels.rectifiers import IDENTITY, Rectifier
+from refluid.kernels.rectifiers import IDENTITY, Epilogue
 
 MOMENTS, MERGE, NORMALISE, GRADIENT_SUMS, INPUT_GRADIENT = (
     Routine(f"normalization.{name}")
@@ -58,17 +58,17 @@ def batch_norm(
     momentum: float,
     epsilon: float,
     residual: Tensor | None = None,
-    rectifier: Rectifier = IDENTITY,
+    epilogue: Epilogue = IDENTITY,
 ) -> Step:
-    """`plain_batch_norm`, then the residual and the rectifier."""
+    """`plain_batch_norm`, then the residual and the epilogue."""
     vectors = scale, bias, mean, variance
-    if tunable(x, residual, *vectors) and _suits_native(x, residual, vectors):
+    if supports_kernel(x, residual, *vectors) and _suits_native(x, residual, vectors):
         residual = None if residual is None else channels_last(residual)
         scale, bias, mean, variance = (vector.contiguous() for vector in vectors)
-        settings = momentum, epsilon, rectifier
+        settings = momentum, epsilon, epilogue
         return _BatchNorm.apply(x, scale, bias, residual, mean, variance, *settings)
     y, mean, variance = plain_batch_norm(x, *vectors, momentum, epsilon)
-    return rectifier.finish(y, residual), mean, variance
+    return epilogue.finish(y, residual), mean, variance
 
 
 def _suits_native(x: Tensor, residual: Tensor | None, vectors: tuple[Tensor, ...]) -> bool:
@@ -111,7 +111,7 @@ class _BatchNorm(torch.autograd.Function):
         variance: Tensor,
         momentum: float,
         epsilon: float,
-        rectifier: Rectifier,
+        epilogue: Epilogue,
     ) -> Step:
         channels = x.shape[1]
         partial = _reduce(MOMENTS, x)
@@ -121,9 +121,9 @@ class _BatchNorm(torch.autograd.Function):
         launch([MERGE.call(*sizes, *addresses, momentum, epsilon)])
         y = torch.empty_like(x)
         operands = [address(each) for each in (x, y, saved, scale, bias, residual)]
-        launch([NORMALISE.call(*span, *operands, *rectifier) for span in _spans(x)])
-        ctx.rectifier, ctx.has_residual = rectifier, residual is not None
-        ctx.save_for_backward(x, None if rectifier == IDENTITY else y, scale, saved)
+        launch([NORMALISE.call(*span, *operands, *epilogue) for span in _spans(x)])
+        ctx.epilogue, ctx.has_residual = epilogue, residual is not None
+        ctx.save_for_backward(x, None if epilogue == IDENTITY else y, scale, saved)
         ctx.mark_non_differentiable(mean, variance)
         ctx.set_materialize_grads(False)
         return y, mean, variance
@@ -135,10 +135,10 @@ class _BatchNorm(torch.autograd.Function):
             return (None,) * 9
         x, y, scale, saved = ctx.saved_tensors
         grad, x_grad = grad.contiguous(memory_format=torch.channels_last), torch.empty_like(x)
-        # The gradient before the rectifier is also the residual's.
+        # The gradient before the epilogue is also the residual's.
         inner = grad if y is None else torch.empty_like(x) if ctx.has_residual else x_grad
         operands = map(address, (y, grad, inner, saved))
-        bias_grad, scale_grad = sums = _reduce(GRADIENT_SUMS, x, *operands, *ctx.rectifier).sum(0)
+        bias_grad, scale_grad = sums = _reduce(GRADIENT_SUMS, x, *operands, *ctx.epilogue).sum(0)
         rest = *map(address, (x, inner, x_grad, saved, scale, sums)), x.numel() // x.shape[1]
         launch([INPUT_GRADIENT.call(*span, *rest) for span in _spans(x)], 3 * x.shape[1])
         return x_grad, scale_grad, bias_grad, inner if ctx.has_residual else None, *[None] * 5

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from refluid.core.dispatch import needs_grad, supports_kernel
 from refluid.ir import Level
-from refluid.kernels.dispatch import on_tape, tunable
 from refluid.kernels.launch import (
     ALIGNMENT,
     FLOAT_BYTES,
@@ -69,7 +69,7 @@ class Pipeline:
         first, last, rows = self._stages[0], self._stages[-1], level.total
         floats = 2 * padded(rows * self._widest) + ALIGNMENT + rows * self._spare
         fits = x.dtype is first.reads and x.shape == (rows, *first.row) and x.is_cpu
-        if not (fits and rows and floats <= MOST_KEPT and tunable()) or on_tape(x):
+        if not (fits and rows and floats <= MOST_KEPT and supports_kernel()) or needs_grad(x):
             return None
         x, memory = x.contiguous(), _memory.reserve(floats)
         launches, _level, refused, result = self._calls(level, memory)
@@ -117,7 +117,7 @@ def pipeline(stages: Sequence[Stage | None]) -> Pipeline | None:
 
 def lookup_stage(table: Tensor, id_shape: tuple[int, ...], padding_id: int) -> Stage | None:
     """The table's row for each id, and zeros for `padding_id`. A row of input holds one id."""
-    if table.ndim != 2 or not (table.numel() and tunable(table)):
+    if table.ndim != 2 or not (table.numel() and supports_kernel(table)):
         return None
     table = table.contiguous()
     height, width = table.shape

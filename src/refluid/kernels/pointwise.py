@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from refluid.kernels.dispatch import on_tape, tunable
+from refluid.core.dispatch import needs_grad, supports_kernel
 from refluid.kernels.launch import Routine, address, launch, padded, threads_for
 
 _TANH = Routine("pointwise.tanh")
@@ -14,9 +14,9 @@ _WORK_PER_VALUE = 16
 
 
 def tanh(x: Tensor) -> Tensor:
-    if not (tunable(x) and x.numel() >= _FEWEST_VALUES and x.is_contiguous()):
+    if not (supports_kernel(x) and x.numel() >= _FEWEST_VALUES and x.is_contiguous()):
         return x.tanh()
-    return _Tanh.apply(x) if on_tape(x) else _native(x)
+    return _Tanh.apply(x) if needs_grad(x) else _native(x)
 
 
 def _native(x: Tensor) -> Tensor:

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from refluid.core.checks import check_rows
+from refluid.core.dispatch import first_order, needs_grad, supports_kernel
+from refluid.core.transfers import to_device
 from refluid.errors import EnforceNotMet
 from refluid.ir import Level
-from refluid.kernels.checks import check_rows
-from refluid.kernels.dispatch import first_order, on_tape, tunable
 from refluid.kernels.launch import Routine, address, launch_sequences
-from refluid.kernels.transfers import to_device
 
 PoolType = Literal["AVERAGE", "SUM", "SQRT", "MAX", "FIRST", "LAST"]
 _POOL_TYPES = get_args(PoolType)
@@ -46,7 +46,7 @@ def segment_argmax(rows: Tensor, level: Level) -> Tensor:
     matrix = _as_matrix(rows.detach(), level)
     places = (
         _native(_ARGMAX, matrix, level, torch.int64)
-        if tunable(matrix)
+        if supports_kernel(matrix)
         else _plain_argmax(matrix, level)
     )
     return places.view(level.count, *rows.shape[1:])
@@ -78,8 +78,8 @@ class _Sums(torch.autograd.Function):
 
 
 def _sums(matrix: Tensor, level: Level) -> Tensor:
-    if tunable(matrix):
-        if on_tape(matrix):
+    if supports_kernel(matrix):
+        if needs_grad(matrix):
             return _Sums.apply(matrix, level)
         return _native(_SUMS, matrix, level, torch.float32)
     sequences = to_device(level.segment_ids, matrix.device)

@@ -5,9 +5,9 @@ from typing import overload
 
 from torch import Tensor
 
+from refluid.core.checks import check_size, matrix_shape
 from refluid.errors import EnforceNotMet
 from refluid.kernels.activations import ACTIVATIONS
-from refluid.kernels.checks import check_size, matrix_shape
 from refluid.kernels.launch import (
     ALIGNMENT,
     Routine,

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
-class Rectifier(NamedTuple):
+class Epilogue(NamedTuple):
     """A slope from 0 to 1 below zero, or else a slope of 0 and a cap. The default does nothing."""
 
     slope: float = 1.0
@@ -24,4 +24,4 @@ class Rectifier(NamedTuple):
         return fresh if self.slope == 1 else F.leaky_relu_(fresh, self.slope)
 
 
-IDENTITY, RELU = Rectifier(), Rectifier(slope=0.0)
+IDENTITY, RELU = Epilogue(), Epilogue(slope=0.0)

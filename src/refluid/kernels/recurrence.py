@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from refluid.core.checks import check_rows, check_shape, check_size, matrix_shape
+from refluid.core.dispatch import first_order, needs_grad, supports_kernel
 from refluid.errors import EnforceNotMet
 from refluid.ir import Level
-from refluid.kernels.checks import check_rows, check_shape, check_size, matrix_shape
-from refluid.kernels.dispatch import first_order, on_tape, tunable
 from refluid.kernels.launch import (
     FLOAT_BYTES,
     MOST_KEPT,
@@ -97,9 +97,9 @@ def check_way(x: Tensor, way: Way, level: Level, size: int, width: int, biases: 
 def recur(cell: Cell, x: Tensor, ways: Sequence[Way], level: Level) -> Sequence[Tensor] | None:
     """Each state of checked ways, by row and side by side. None if they need the plain twin."""
     slots = _slots(ways)
-    if not (x.numel() and _are_one_size(ways) and tunable(x, *slots)):
+    if not (x.numel() and _are_one_size(ways) and supports_kernel(x, *slots)):
         return None
-    if on_tape(x, *slots):
+    if needs_grad(x, *slots):
         return _Recurrence.apply(cell, ways, level, x, *slots)
     return _Layer(cell, ways, x.shape[1]).run(x, level)
 
@@ -115,7 +115,7 @@ def recurrence_stage(
     except EnforceNotMet:
         return None
     from_zeros = all(way.h0 is None and way.c0 is None for way in ways)
-    if not (depth and from_zeros and _are_one_size(ways) and tunable(*_slots(ways))):
+    if not (depth and from_zeros and _are_one_size(ways) and supports_kernel(*_slots(ways))):
         return None
     layer = _Layer(cell, ways, depth)
     projected, width = len(ways) * layer.width, len(ways) * layer.size

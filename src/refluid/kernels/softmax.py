@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from refluid.core.checks import check_indices
+from refluid.core.dispatch import first_order, supports_kernel
 from refluid.errors import EnforceNotMet
-from refluid.kernels.checks import check_indices
-from refluid.kernels.dispatch import first_order, tunable
 from refluid.kernels.launch import Routine, address, even_spans, launch, threads_for
 
 # Fluid lets no logit fall further than this below the greatest, so no probability is ever zero.
@@ -22,19 +22,19 @@ _WORK_PER_VALUE = 16
 
 def softmax_loss(logits: Tensor, labels: Tensor, ignored: int) -> Tensor:
     """For each row of a matrix, minus the log of its label's softmax. An ignored row costs 0."""
-    if tunable(logits) and logits.numel() >= _FEWEST_VALUES:
+    if supports_kernel(logits) and logits.numel() >= _FEWEST_VALUES:
         _check_count(logits, labels)
         check_indices("label", labels, logits.shape[1], ignored)
         return _Loss.apply(logits.contiguous(), labels.to("cpu", torch.int64).contiguous(), ignored)
     logs = torch.log_softmax(logits, 1)
-    loss = negated_picks(logs, labels, ignored)
+    loss = nll_loss(logs, labels, ignored)
     # Asking whether any loss needs the cap saves work on the CPU, but would stall a device.
-    if loss.numel() and not (tunable(loss) and loss.detach().max().item() <= WIDEST_GAP):
+    if loss.numel() and not (supports_kernel(loss) and loss.detach().max().item() <= WIDEST_GAP):
         loss.detach().clamp_max_(WIDEST_GAP - logs.detach().amax(1))
     return loss
 
 
-def negated_picks(rows: Tensor, labels: Tensor, ignored: int) -> Tensor:
+def nll_loss(rows: Tensor, labels: Tensor, ignored: int) -> Tensor:
     """Minus the value that each label picks from its row, or 0 if it is ignored."""
     _check_count(rows, labels)
     if not labels.is_cpu or labels.dtype != torch.int64:

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from refluid.core.transfers import to_device
 from refluid.ir import Level
-from refluid.kernels.transfers import to_device
 
 Step = Callable[..., Sequence[Tensor]]
 

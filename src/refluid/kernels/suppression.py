@@ -5,16 +5,16 @@ import math
 import torch
 from torch import Tensor
 
+from refluid.core.checks import check_shape
+from refluid.core.dispatch import supports_kernel
+from refluid.core.transfers import to_device
 from refluid.ir import Level
-from refluid.kernels.checks import check_shape
-from refluid.kernels.dispatch import tunable
 from refluid.kernels.launch import Routine, address, launch_sequences
-from refluid.kernels.transfers import to_device
 
-_SURVIVORS = Routine("suppression.survivors")
+_SURVIVORS = Routine("suppression.nms")
 
 
-def survivors(
+def nms(
     boxes: Tensor, level: Level, threshold: float, decay: float = 1.0, normalized: bool = True
 ) -> Tensor:
     """Flags for the boxes that overlap no earlier survivor by more than `threshold`.
@@ -29,15 +29,15 @@ def survivors(
     planes = torch.cat([corners, areas]).contiguous()
     # Each box's greatest overlap with a survivor so far.
     worst = planes.new_full((level.total,), -math.inf)
-    if not (level.total and tunable(planes)):
-        return _plain_survivors(planes, worst, level, threshold, decay, extra)
+    if not (level.total and supports_kernel(planes)):
+        return _plain_nms(planes, worst, level, threshold, decay, extra)
     kept = torch.zeros_like(worst, dtype=torch.int64)
     arguments = address(planes), level.total, threshold, decay, extra, address(worst), address(kept)
     launch_sequences(_SURVIVORS, level, 8 * level.longest, 0, *arguments)
     return kept.bool()
 
 
-def _plain_survivors(
+def _plain_nms(
     planes: Tensor, worst: Tensor, level: Level, threshold: float, decay: float, extra: float
 ) -> Tensor:
     """Each round finds the next survivor of every sequence, and drops the boxes up to it."""

@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from refluid.core.dispatch import supports_kernel
+from refluid.core.sparse import SparseRows
 from refluid.errors import EnforceNotMet
-from refluid.kernels.dispatch import tunable
 from refluid.kernels.launch import Routine, address, even_spans, launch, threads_for
-from refluid.kernels.sparse import SparseRows
 
 Tensors = Sequence[Tensor]
 Gradients = Sequence[Tensor | SparseRows]
@@ -106,7 +106,7 @@ def _update(
     _check(grads, arrays, scalars)  # all of them, before anything changes
     values = [grad if isinstance(grad, Tensor) else grad.values for grad in grads]
     if (
-        tunable(*values, *arrays, *scalars)
+        supports_kernel(*values, *arrays, *scalars)
         and all(map(Tensor.is_contiguous, arrays))
         and len(set(map(Tensor.data_ptr, states[0]))) == len(grads)
     ):

@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from refluid.core.dispatch import first_order, needs_grad, supports_kernel
 from refluid.ir import Level
-from refluid.kernels.dispatch import first_order, on_tape, tunable
 from refluid.kernels.linear_layers import linear
 from refluid.kernels.pooling import segment_argmax, segment_pool
 from refluid.kernels.products import Weight, unpacked
@@ -16,7 +16,7 @@ from refluid.kernels.products import Weight, unpacked
 def window_maxima(rows: Tensor, windows: Tensor, weight: Weight, level: Level) -> Tensor:
     """`windows` is [level.total, length], and picks from `rows`. An empty sequence gives zeros."""
     matrix = unpacked(weight)
-    if level.total and on_tape(rows, matrix) and tunable(rows, matrix):
+    if level.total and needs_grad(rows, matrix) and supports_kernel(rows, matrix):
         return _WindowMaxima.apply(rows, matrix, windows, level)
     return segment_pool(_products(rows, windows, weight), level, "MAX")
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from refluid.kernels.launch import Routine, address, even_spans, launch, padded, threads_for
 from refluid.kernels.products import pack_matrices
-from refluid.kernels.rectifiers import IDENTITY, Rectifier
+from refluid.kernels.rectifiers import IDENTITY, Epilogue
 
 CONVOLVE = Routine("winograd.convolve")
 
@@ -37,7 +37,7 @@ def convolve(
     shape: Sequence[int],
     bias: Tensor | None = None,
     residual: Tensor | None = None,
-    rectifier: Rectifier = IDENTITY,
+    epilogue: Epilogue = IDENTITY,
 ) -> Tensor | None:
     """The result, whose `shape` is given. A negative padding crops.
 
@@ -46,7 +46,7 @@ def convolve(
     out = torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=torch.channels_last)
     tiles, inputs, outputs, not_finite = tile_count(shape), x.shape[1], shape[1], ctypes.c_int64()
     source = x.data_ptr(), *x.shape[1:], *padding
-    target = out.data_ptr(), *shape[1:], address(bias), address(residual), *rectifier
+    target = out.data_ptr(), *shape[1:], address(bias), address(residual), *epilogue
     rest = _TILES_AT_ONCE, transformed.data_ptr(), *source, *target, ctypes.addressof(not_finite)
     parts = min(threads_for(16 * tiles * inputs * outputs), math.ceil(tiles / 6))
     scratch = 17 * _TILES_AT_ONCE * (padded(inputs) + padded(outputs))

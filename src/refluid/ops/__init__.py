@@ -1,12 +1,11 @@
-"""One definition for each operator, a file a family. Importing this registers them all."""
+"""One definition for each operator, a folder a family. Importing this registers them all."""
 
 import importlib
 import pkgutil
 
-from refluid.ops.registry import REGISTRY, OpDef, Slot, lookup, operator
-from refluid.ops.values import Ragged, TensorArray
+from refluid.core.primitive import REGISTRY, lookup
 
 for _family in pkgutil.walk_packages(__path__, f"{__name__}."):
     importlib.import_module(_family.name)
 
-__all__ = ["REGISTRY", "OpDef", "Ragged", "Slot", "TensorArray", "lookup", "operator"]
+__all__ = ["REGISTRY", "lookup"]

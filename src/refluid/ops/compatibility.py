@@ -7,11 +7,11 @@ slots, and changed what some of them compute.
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from refluid.core.primitive import REGISTRY, Primitive
 from refluid.errors import Unsupported
 from refluid.formats.limits import quoted
 from refluid.ir import BlockDesc, OpDesc, ProgramDesc, VarSpec, VarType
 from refluid.ir.program import PADDLE_2
-from refluid.ops.registry import REGISTRY, OpDef
 
 # From this release on, a variable declared without axes is a tensor of rank 0.
 _PADDLE_2_5 = 2_005_000
@@ -140,13 +140,13 @@ _RANK_SENSITIVE = {
 }
 
 
-def has_attribute(definition: OpDef, name: str) -> bool:
+def has_attribute(definition: Primitive, name: str) -> bool:
     """Whether the operator takes the attribute, refuses it itself, or can do without it."""
     return (
         definition.attribute(name) is not None
         or name in definition.refuses
         or name in _HARMLESS_EVERYWHERE
-        or name in _HARMLESS.get(definition.type, ())
+        or name in _HARMLESS.get(definition.name, ())
     )
 
 
@@ -184,7 +184,7 @@ def incompatibilities(program: ProgramDesc, block: BlockDesc, op: OpDesc) -> Ite
         yield f"{op.type} reads a tensor of rank 0, which is not supported"
 
 
-def _later_slots(definition: OpDef, op: OpDesc) -> Iterator[str]:
+def _later_slots(definition: Primitive, op: OpDesc) -> Iterator[str]:
     inputs = {*(slot.name for slot in definition.inputs), *definition.unread}
     outputs = {*(slot.name for slot in definition.outputs), *definition.scratch}
     outputs.update(_HARMLESS_OUTPUTS.get(op.type, ()))

@@ -5,30 +5,28 @@ from typing import Any
 import numpy as np
 import torch
 
-from refluid.compiler import Held
+from refluid.core.shapes import sizes_fit
+from refluid.core.transfers import to_device
+from refluid.core.values import VAR_TYPES, Ragged, TensorArray
 from refluid.errors import FeedError
 from refluid.ir import NO_LOD, VarDesc, VarType
-from refluid.kernels import to_device
-from refluid.ops import Ragged, TensorArray
-from refluid.ops.rules import sizes_fit
-from refluid.ops.values import VAR_TYPES
 from refluid.runtime.lod_tensor import LoDTensor, LoDTensorArray
 
 
-def fed_value(var: VarDesc, given: Any, device: torch.device) -> Held:
+def fed_value(var: VarDesc, given: Any, device: torch.device) -> Ragged:
     """The value of a feed, which is not copied. A torch tensor or a Ragged is taken as it is."""
     try:
         if isinstance(given, LoDTensorArray):
-            return TensorArray(Ragged(*_held(var, item, device)) for item in given), NO_LOD
-        return _held(var, given, device)
+            return Ragged(TensorArray(_checked(var, item, device) for item in given))
+        return _checked(var, given, device)
     except (TypeError, ValueError) as error:
         raise FeedError(f"the feed {var.name!r} is wrong: {error}") from None
 
 
-def _held(var: VarDesc, given: Any, device: torch.device) -> Held:
+def _checked(var: VarDesc, given: Any, device: torch.device) -> Ragged:
     lod = NO_LOD
     if isinstance(given, LoDTensor):
-        tensor, lod = given.held
+        tensor, lod = given.value
         if tensor is None:
             raise FeedError("the LoDTensor holds no data: call its set()")
     elif isinstance(given, Ragged):
@@ -41,7 +39,7 @@ def _held(var: VarDesc, given: Any, device: torch.device) -> Held:
         lod.check_rows(tensor.shape[0])
     if var.need_check_feed:
         _check_declaration(var, tensor, ragged=bool(lod))
-    return (tensor if tensor.device == device else to_device(tensor, device)), lod
+    return Ragged(tensor if tensor.device == device else to_device(tensor, device), lod)
 
 
 def _as_declared(var: VarDesc, given: Any) -> np.ndarray:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from refluid.core.sparse import SparseRows
+from refluid.core.values import TensorArray
 from refluid.ir import LoD
-from refluid.kernels import SparseRows
-from refluid.ops import TensorArray
 from refluid.runtime.lod_tensor import LoDTensor, LoDTensorArray
 
 
@@ -72,4 +72,4 @@ def fetched_tensor(value: Any, lod: LoD) -> LoDTensor | LoDTensorArray:
 def _copied(value: Any, lod: LoD) -> LoDTensor:
     if not isinstance(value, torch.Tensor):
         return LoDTensor()
-    return LoDTensor.holding(torch.from_numpy(value.numpy(force=True).copy()), lod)
+    return LoDTensor.wrap(torch.from_numpy(value.numpy(force=True).copy()), lod)

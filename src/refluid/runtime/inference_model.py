@@ -12,8 +12,8 @@ from refluid.formats.program import decode_program
 from refluid.formats.tensors import LoDArray, read_combined
 from refluid.ir import OpDesc, ProgramDesc, VarDesc, VarSpec, VarType
 from refluid.ops.compatibility import check_compatible
-from refluid.runtime.checkpoints import as_expected, is_saved, read_tensors, resized_by
-from refluid.runtime.stale_weights import MODEL_FILE, read_current
+from refluid.runtime.checkpoint.stale_weights import MODEL_FILE, read_current
+from refluid.runtime.checkpoint.variables import as_expected, is_saved, read_tensors, resized_by
 
 _FILE_OPERATORS = {"save", "save_combine", "load", "load_combine"}
 

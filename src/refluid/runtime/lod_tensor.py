@@ -8,48 +8,49 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, DTypeLike
 
+from refluid.core.modes import default_modes
+from refluid.core.sparse import SparseRows
+from refluid.core.values import VAR_TYPES, Ragged, describe, moved
 from refluid.errors import EnforceNotMet, Unsupported
 from refluid.ir import NO_LOD, LoD, VarType
-from refluid.kernels import SparseRows, default_modes
-from refluid.ops.values import VAR_TYPES, describe, moved
 
-_stamps = itertools.count()
+_versions = itertools.count()
 
 
 class LoDTensor:
-    """An array with its LoD. In a scope it is the variable's cell, so a handle to it stays live.
+    """An array with its LoD. In a scope it is the variable itself, so a handle to it stays live.
 
     Forked readers call `set` and the LoD methods, which therefore start no threads.
     """
 
-    __slots__ = ("held", "stamp", "type")
+    __slots__ = ("type", "value", "version")
 
     def __init__(self, recursive_sequence_lengths: Iterable[Iterable[int]] = ()) -> None:
-        self.hold(None, LoD.from_lengths(recursive_sequence_lengths))
+        self.assign(None, LoD.from_lengths(recursive_sequence_lengths))
 
     @classmethod
-    def holding(cls, value: Any, lod: LoD = NO_LOD) -> "LoDTensor":
+    def wrap(cls, value: Any, lod: LoD = NO_LOD) -> "LoDTensor":
         tensor = cls.__new__(cls)
-        tensor.hold(value, lod)
+        tensor.assign(value, lod)
         return tensor
 
-    def hold(self, value: Any, lod: LoD = NO_LOD) -> None:
+    def assign(self, value: Any, lod: LoD = NO_LOD) -> None:
         """Take a run-time value that nothing else refers to."""
-        self.held: tuple[Any, LoD] = (value, lod)
+        self.value = Ragged(value, lod)
         # What a plan is compiled for.
         self.type = (value.dtype, value.shape) if isinstance(value, torch.Tensor) else type(value)
-        self.touch()
+        self.bump_version()
 
-    def held_on(self, device: torch.device) -> tuple[Any, LoD]:
-        """Move the value to a device, where it stays. Its numbers are the same, so its stamp is."""
-        value, lod = held = self.held
-        if (there := moved(value, device)) is not value:
-            held = self.held = (there, lod)
-        return held
+    def value_on(self, device: torch.device) -> Ragged:
+        """Move the value to a device, where it stays. It keeps its numbers, and so its version."""
+        rows, lod = self.value
+        if (there := moved(rows, device)) is not rows:
+            self.value = Ragged(there, lod)
+        return self.value
 
-    def touch(self) -> None:
-        """Record a change. No two states of any tensors have the same stamp."""
-        self.stamp = next(_stamps)
+    def bump_version(self) -> None:
+        """Record a change. No two states of any tensors have the same version."""
+        self.version = next(_versions)
 
     @default_modes
     def set(self, array: ArrayLike, place: object = None, zero_copy: bool = False) -> None:
@@ -57,24 +58,24 @@ class LoDTensor:
         values = np.asarray(array) if zero_copy else np.array(array, order="C")
         values = np.require(values, requirements=["C", "A", "W"])
         VarType.of(values.dtype)
-        self.hold(torch.from_numpy(np.atleast_1d(values)), self.held[1])
+        self.assign(torch.from_numpy(np.atleast_1d(values)), self.value.lod)
 
     def set_lod(self, lod: Iterable[Iterable[int]]) -> None:
         """Set the LoD as offsets."""
-        self.hold(self.held[0], LoD.from_offsets(lod))
+        self.assign(self.value.rows, LoD.from_offsets(lod))
 
     def set_recursive_sequence_lengths(self, lengths: Iterable[Iterable[int]]) -> None:
         """Set the LoD as lengths."""
-        self.hold(self.held[0], LoD.from_lengths(lengths))
+        self.assign(self.value.rows, LoD.from_lengths(lengths))
 
     def lod(self) -> list[list[int]]:
-        return self.held[1].offsets()
+        return self.value.lod.offsets()
 
     def recursive_sequence_lengths(self) -> list[list[int]]:
-        return self.held[1].lengths()
+        return self.value.lod.lengths()
 
     def has_valid_recursive_sequence_lengths(self) -> bool:
-        lod = self.held[1]
+        lod = self.value.lod
         return not lod or lod.innermost.total == self.shape()[0]
 
     def shape(self) -> list[int]:
@@ -83,16 +84,16 @@ class LoDTensor:
     _get_dims = shape
 
     def _is_initialized(self) -> bool:
-        return self.held[0] is not None
+        return self.value.rows is not None
 
     def _dtype(self) -> VarType:
         return VAR_TYPES[self._tensor().dtype]
 
     def _clear(self) -> None:
-        self.hold(None)
+        self.assign(None)
 
     def _tensor(self) -> torch.Tensor:
-        value = self.held[0]
+        value = self.value.rows
         if isinstance(value, SparseRows):
             return value.dense()
         if not isinstance(value, torch.Tensor):
@@ -114,7 +115,7 @@ class LoDTensor:
 
     def __setstate__(self, state: tuple[np.ndarray | None, list[list[int]]]) -> None:
         array, offsets = state
-        self.hold(None, LoD.from_offsets(offsets))
+        self.assign(None, LoD.from_offsets(offsets))
         if array is not None:
             self.set(array)
 

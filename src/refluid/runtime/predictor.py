@@ -1,20 +1,18 @@
 """Serves an inference model."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
 
-from refluid.compiler import CPU, Held
+from refluid.compiler import CPU
+from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet
 from refluid.kernels import usable_threads
-from refluid.ops import Ragged
-from refluid.runtime import settings
-from refluid.runtime.checkpoints import install, stored_tensors
+from refluid.runtime.checkpoint.variables import install, stored_tensors
+from refluid.runtime.executable import prepare
 from refluid.runtime.inference_model import InferenceModel
 from refluid.runtime.lod_tensor import LoDTensor
-from refluid.runtime.runner import Runner
 from refluid.runtime.scope import Scope
 
 
@@ -32,7 +30,9 @@ class Predictor:
             self.program.blocks[0].vars[name].need_check_feed = False
         self._device = device
         self._threads = threads
-        self._compile()
+        self._ports = tuple(self.feeds), tuple(self.fetches)
+        # A missing operator is reported now, not at the first call.
+        prepare(self.program, *self._ports, device)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A plan is generated code, so a copy compiles its own.
@@ -40,12 +40,7 @@ class Predictor:
         model.tensors = stored_tensors(self.scope, [var.name for var in model.weights()])
         return Predictor, (model, self._device, self._threads)
 
-    def _compile(self) -> None:
-        self._settings = settings.options
-        options = replace(self._settings, device=self._device)
-        self._runner = Runner(self.program, self.feeds, self.fetches, options)
-
-    def __call__(self, inputs: Sequence[Any]) -> list[Held]:
+    def __call__(self, inputs: Sequence[Any]) -> list[Ragged]:
         """The outputs for inputs in the order of `feeds`. They must not be written to."""
         try:
             return self._run(inputs)
@@ -57,7 +52,7 @@ class Predictor:
     def _wrong_rank(self, inputs: Sequence[Any]) -> str | None:
         """The likely cause of a failure: an input that lacks an axis, or has one too many."""
         for name, given in zip(self.feeds, inputs):
-            value = given.held[0] if isinstance(given, LoDTensor) else given
+            value = given.value.rows if isinstance(given, LoDTensor) else given
             shape = getattr(value.rows if isinstance(value, Ragged) else value, "shape", ())
             declared = self.program.blocks[0].vars[name].spec.shape
             if shape and declared and len(shape) != len(declared):
@@ -67,14 +62,13 @@ class Predictor:
                 )
         return None
 
-    def _run(self, inputs: Sequence[Any]) -> list[Held]:
-        if self._settings is not settings.options:
-            self._compile()
+    def _run(self, inputs: Sequence[Any]) -> list[Ragged]:
+        executable = prepare(self.program, *self._ports, self._device)
         usual = torch.get_num_threads()
         if self._threads in (None, usual):
-            return self._runner.run(self.scope, inputs)
+            return executable.run(self.scope, inputs)
         torch.set_num_threads(usable_threads(self._threads or usual))
         try:
-            return self._runner.run(self.scope, inputs)
+            return executable.run(self.scope, inputs)
         finally:
             torch.set_num_threads(usual)

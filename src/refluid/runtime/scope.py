@@ -8,48 +8,48 @@ from refluid.runtime.lod_tensor import LoDTensor, ScopeTensor
 class ScopeVariable:
     """What `Scope.var` and `Scope.find_var` give."""
 
-    def __init__(self, cell: LoDTensor) -> None:
-        self._cell = cell
+    def __init__(self, variable: LoDTensor) -> None:
+        self._variable = variable
 
     def get_tensor(self) -> LoDTensor:
-        return self._cell
+        return self._variable
 
     def get_reader(self) -> Any:
         """The source of a reader variable, which can be started and reset."""
-        return self._cell.held[0]
+        return self._variable.value.rows
 
     def is_initialized(self) -> bool:
-        return self._cell._is_initialized()
+        return self._variable._is_initialized()
 
 
 class Scope:
-    """Cells by name. A name that it lacks is looked up in its parent."""
+    """Variables by name. A name that it lacks is looked up in its parent."""
 
     def __init__(self, parent: "Scope | None" = None) -> None:
-        self.cells: dict[str, LoDTensor] = {}
-        # For each weight of a loaded inference model: that model, and the cell's stamp then.
+        self.variables: dict[str, LoDTensor] = {}
+        # For each weight of a loaded inference model: that model, and the variable's version then.
         self.loaded_from: dict[str, tuple[str, int]] = {}
         self._parent = parent
 
-    def find_cell(self, name: str) -> LoDTensor | None:
-        cell = self.cells.get(name)
-        return self._parent.find_cell(name) if cell is None and self._parent else cell
+    def find_variable(self, name: str) -> LoDTensor | None:
+        variable = self.variables.get(name)
+        return self._parent.find_variable(name) if variable is None and self._parent else variable
 
-    def cell(self, name: str) -> LoDTensor:
-        """The cell that a run writes: the nearest of that name, or a new one in the root."""
-        if name in self.cells:
-            return self.cells[name]
+    def variable(self, name: str) -> LoDTensor:
+        """The variable that a run writes: the nearest of that name, or a new one in the root."""
+        if name in self.variables:
+            return self.variables[name]
         if self._parent:
-            return self._parent.cell(name)
-        return self.cells.setdefault(name, ScopeTensor())
+            return self._parent.variable(name)
+        return self.variables.setdefault(name, ScopeTensor())
 
     def var(self, name: str) -> ScopeVariable:
         """This scope's own variable, which is made if need be."""
-        return ScopeVariable(self.cells.setdefault(name, ScopeTensor()))
+        return ScopeVariable(self.variables.setdefault(name, ScopeTensor()))
 
     def find_var(self, name: str) -> ScopeVariable | None:
-        cell = self.find_cell(name)
-        return None if cell is None else ScopeVariable(cell)
+        variable = self.find_variable(name)
+        return None if variable is None else ScopeVariable(variable)
 
     def new_scope(self) -> "Scope":
         return Scope(self)
@@ -58,8 +58,8 @@ class Scope:
         """Nothing to do: a scope does not keep its children alive."""
 
     def local_var_names(self) -> list[str]:
-        return list(self.cells)
+        return list(self.variables)
 
     def erase(self, names: list[str]) -> None:
         for name in names:
-            self.cells.pop(name, None)
+            self.variables.pop(name, None)

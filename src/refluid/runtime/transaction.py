@@ -7,18 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from refluid.compiler import Held
+from refluid.core.sparse import SparseRows
+from refluid.core.values import Ragged, TensorArray, describe, moved
 from refluid.errors import EnforceNotMet
-from refluid.kernels import SparseRows
-from refluid.ops import Ragged, TensorArray
-from refluid.ops.values import describe, moved
 from refluid.runtime.scope import Scope
 
 
 class Transaction:
     """`state` is what the plan was given, and `updated` names what it overwrites in place."""
 
-    def __init__(self, scope: Scope, state: Mapping[str, Held], updated: Sequence[str]) -> None:
+    def __init__(self, scope: Scope, state: Mapping[str, Ragged], updated: Sequence[str]) -> None:
         self._scope, self._state, self._updated = scope, state, updated
         self._stored: dict[str, int] = {}
         self._undo: list[Callable[[], object]] = []
@@ -32,18 +30,18 @@ class Transaction:
 
     def store(self, values: Mapping[str, Ragged]) -> None:
         for name in self._updated:
-            self._scope.cell(name).touch()
+            self._scope.variable(name).bump_version()
         for name, (value, lod) in values.items():
-            cell = self._scope.cell(name)
-            self._undo.append(partial(cell.hold, *cell.held))
-            cell.hold(owned(value), lod)
-            self._stored[name] = cell.stamp
+            variable = self._scope.variable(name)
+            self._undo.append(partial(variable.assign, *variable.value))
+            variable.assign(owned(value), lod)
+            self._stored[name] = variable.version
 
     def load(self, name: str, stored: Ragged) -> Ragged:
-        cell = self._scope.cell(name)
-        if cell.stamp == self._stored[name]:
+        variable = self._scope.variable(name)
+        if variable.version == self._stored[name]:
             return stored
-        value, lod = cell.held
+        value, lod = variable.value
         if isinstance(stored.rows, Tensor):
             _require_same_type(name, stored.rows, value)
             value = moved(value, stored.rows.device)
@@ -51,12 +49,12 @@ class Transaction:
 
     def refresh(self, name: str) -> None:
         """If the variable was set, give its numbers to the tensor that the plan has."""
-        cell, (tensor, _) = self._scope.cell(name), self._state[name]
-        value, lod = cell.held
+        variable, (tensor, _) = self._scope.variable(name), self._state[name]
+        value, lod = variable.value
         if value is not tensor and isinstance(tensor, Tensor):
             _require_same_type(name, tensor, value)
             tensor.data.copy_(value)
-            cell.hold(tensor, lod)
+            variable.assign(tensor, lod)
 
     def roll_back(self) -> None:
         while self._undo:
@@ -72,7 +70,7 @@ def _require_same_type(name: str, old: Tensor, new: Any) -> None:
 
 
 def owned(value: Any) -> Any:
-    """A value for a cell, which optimizers may then overwrite."""
+    """A value for a variable, which optimizers may then overwrite."""
     if isinstance(value, Tensor):
         return value.detach().clone(memory_format=torch.contiguous_format)
     if isinstance(value, SparseRows):

@@ -33,7 +33,7 @@ class Averages:
         """Count the values that an update has just left."""
         self._updates, self._count = self._updates + 1, self._count + 1
         for name in self._names:
-            value = scope.cell(name).held[0].detach()
+            value = scope.variable(name).value.rows.detach()
             if self._count == 1:
                 self._current[name] = value.clone()
             else:

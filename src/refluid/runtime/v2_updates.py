@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from refluid import kernels
-from refluid.kernels import SparseRows
+from refluid.core.sparse import SparseRows
 from refluid.ops.v2.sparse import v2_gradient_rows
 from refluid.runtime.scope import Scope
 
@@ -83,7 +83,7 @@ class Updater:
     def step(self, scope: Scope, gradients: Mapping[str, Gradient], rate: float) -> None:
         """Update every parameter. One without a gradient still decays and coasts."""
         self._steps, self._rate = self._steps + 1, rate
-        values = {name: scope.cell(name).held[0].detach() for name in self._tunings}
+        values = {name: scope.variable(name).value.rows.detach() for name in self._tunings}
         clamped = {
             name: _clamped(gradients[name], tuning.threshold)
             if name in gradients
@@ -96,19 +96,19 @@ class Updater:
             for name, value in values.items():
                 self._update(name, value, clamped[name])
         for name in values:
-            scope.cell(name).touch()
+            scope.variable(name).bump_version()
 
     @torch.no_grad()
     def catch_up(self, scope: Scope) -> None:
         """Give the rows that were skipped the decay that they are owed."""
         for name, decayed in self._decayed.items():
-            tuning, cell = self._tunings[name], scope.cell(name)
+            tuning, variable = self._tunings[name], scope.variable(name)
             if tuning.l1 or tuning.l2:
                 scale = self._states[name].get("scale", 1.0)
                 owed = self._rate * tuning.rate * scale * (self._steps - decayed)
-                _shrink(cell.held[0].detach(), tuning, owed)
+                _shrink(variable.value.rows.detach(), tuning, owed)
                 decayed.fill_(self._steps)
-                cell.touch()
+                variable.bump_version()
 
     def _state(self, name: str, value: Tensor) -> State:
         if name not in self._states:

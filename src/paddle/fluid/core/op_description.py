@@ -8,12 +8,12 @@ from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 from refluid import ir
+from refluid.core.attributes import plain
 from refluid.errors import EnforceNotMet
 from refluid.formats.program import encode_part
 from refluid.ir import AttrType, Role
 from refluid.ir.renaming import rename_in
 from refluid.ops import REGISTRY, lookup
-from refluid.ops.attributes import plain
 
 if TYPE_CHECKING:
     from paddle.fluid.core.descriptions import BlockDesc

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from refluid.core.values import Ragged
 from refluid.errors import FeedError
 from refluid.ir import LoD
-from refluid.ops import Ragged
 from refluid.runtime import as_fetched
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from paddle.fluid.core.paddle_tensor import PaddleDType, PaddleTensor
 from paddle.fluid.core.predictor_config import AnalysisConfig, NativeConfig
-from refluid.compiler import Held
+from refluid.core.values import Ragged
 from refluid.errors import FeedError, near_match
 from refluid.formats.program import encode_program
 from refluid.runtime import LoDTensor, Scope, as_fetched
@@ -27,7 +27,7 @@ class _Ports(threading.local):
 
     def __init__(self) -> None:
         self.tensors: dict[str, LoDTensor] = {}
-        self.results: dict[str, Held] = {}
+        self.results: dict[str, Ragged] = {}
 
     def __reduce__(self) -> tuple[type["_Ports"], tuple[()]]:
         # A copy starts empty, as another thread does.
@@ -37,7 +37,7 @@ class _Ports(threading.local):
         if name not in self.tensors:
             self.tensors[name] = LoDTensor()
         if name in self.results:
-            self.tensors[name].hold(*self.results.pop(name))
+            self.tensors[name].assign(*self.results.pop(name))
         return self.tensors[name]
 
 

@@ -14,7 +14,7 @@ from refluid.errors import EnforceNotMet, FeedError, Unsupported, near_match
 from refluid.formats.multi_slot import Column, Slot
 from refluid.ir import NO_LOD, Level, LoD, VarType
 from refluid.runtime import LoDTensor
-from refluid.runtime.cluster.meeting import Team
+from refluid.runtime.distributed.rendezvous import Team
 
 # A column for each slot.
 Samples = list[Column]
@@ -103,7 +103,7 @@ def _tensor(var: Variable, column: Column) -> LoDTensor:
     tensor = LoDTensor()
     tensor.set(values.reshape(-1, *(abs(size) for size in shape[1:])))
     # A dense slot of single numbers keeps its lines as sequences too.
-    tensor.hold(tensor.held[0], LoD([samples]) if tensor.shape()[0] == len(values) else NO_LOD)
+    tensor.assign(tensor.value.rows, LoD([samples]) if tensor.shape()[0] == len(values) else NO_LOD)
     return tensor
 
 

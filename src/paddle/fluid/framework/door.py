@@ -13,9 +13,10 @@ from paddle.fluid import unique_name
 from paddle.fluid.core.op_description import set_attrs
 from paddle.fluid.framework.shape_hints import weakened
 from paddle.fluid.framework.variable import Variable, as_list
+from refluid.core.primitive import Primitive
 from refluid.errors import EnforceNotMet
 from refluid.ir import OpDesc, VarSpec
-from refluid.ops import OpDef, lookup
+from refluid.ops import lookup
 from refluid.ops.compatibility import has_attribute
 
 if TYPE_CHECKING:
@@ -85,7 +86,7 @@ def _variables(block: Block, slots: Mapping[str, Any]) -> Slots:
     return {slot: group for slot, group in groups.items() if group}
 
 
-def _infer(op: OpDef, read: Slots, written: Slots, attrs: Mapping[str, Any]) -> dict[str, Any]:
+def _infer(op: Primitive, read: Slots, written: Slots, attrs: Mapping[str, Any]) -> dict[str, Any]:
     """What each output will hold, as far as that is known."""
     slots = [(s, (written if s.previous else read).get(s.name, [])) for s in op.inputs]
     for slot, group in slots:
@@ -108,7 +109,7 @@ def _infer(op: OpDef, read: Slots, written: Slots, attrs: Mapping[str, Any]) -> 
         inputs = [var for slot in op.inputs for var in read.get(slot.name, ())]
         if any(not var.shape for var in inputs):
             return {}  # An input has no declared shape, so the checks wait for the run.
-        for changed in weakened(op.type, {v.name: v.spec for v in inputs if v.shape_is_hint}):
+        for changed in weakened(op.name, {v.name: v.spec for v in inputs if v.shape_is_hint}):
             with suppress(*_MISFITS):
                 return apply_rule(changed)
         if isinstance(error, EnforceNotMet):
@@ -117,7 +118,7 @@ def _infer(op: OpDef, read: Slots, written: Slots, attrs: Mapping[str, Any]) -> 
 
 
 def _create_outputs(
-    block: Block, op: OpDef, specs: dict[str, Any], written: Slots, prefix: str
+    block: Block, op: Primitive, specs: dict[str, Any], written: Slots, prefix: str
 ) -> None:
     for slot in [*(slot.name for slot in op.outputs), *op.scratch]:
         if slot not in written and (group := as_list(specs.get(slot, VarSpec()))):

@@ -15,7 +15,7 @@ from refluid.formats.limits import MAX_BLOCK_NESTING
 from refluid.formats.program import program_text
 from refluid.ir import BlockDesc, OpDesc, ProgramDesc, Role
 from refluid.ir.pruning import keeping, needed_for
-from refluid.runtime.cluster import Job
+from refluid.runtime.distributed import Job
 from refluid.runtime.inference_model import parse_program
 
 _LOSS_GRADIENT = Role.Backward | Role.Loss

@@ -12,7 +12,7 @@ from refluid.errors import FormatError, Unsupported
 from refluid.formats.folder import Writer, save_files
 from refluid.formats.paths import StrPath
 from refluid.formats.program import encode_program
-from refluid.runtime.checkpoints import (
+from refluid.runtime.checkpoint.variables import (
     install,
     is_saved,
     stored_tensors,

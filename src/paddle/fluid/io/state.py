@@ -27,9 +27,9 @@ from refluid.formats.pickles import read_state, write_state
 from refluid.formats.program import encode_program
 from refluid.formats.tensors import LoDArray, check_fits, read_separate
 from refluid.ir import NO_LOD, VarSpec, VarType
-from refluid.runtime.checkpoints import install, stored_tensors
+from refluid.runtime.checkpoint.stale_weights import read_current, same_values
+from refluid.runtime.checkpoint.variables import install, stored_tensors
 from refluid.runtime.locking import between_steps
-from refluid.runtime.stale_weights import read_current, same_values
 
 _PARTS = {".pdparams": is_parameter, ".pdopt": is_belong_to_optimizer}
 

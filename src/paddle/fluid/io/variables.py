@@ -13,7 +13,8 @@ from refluid.formats.folder import save_files, saved_folder
 from refluid.formats.paths import StrPath
 from refluid.formats.tensors import read_combined, write_combined
 from refluid.ir import VarDesc, VarType
-from refluid.runtime.checkpoints import (
+from refluid.runtime.checkpoint.stale_weights import read_current
+from refluid.runtime.checkpoint.variables import (
     as_expected,
     install,
     is_saved,
@@ -22,7 +23,6 @@ from refluid.runtime.checkpoints import (
     tensor_files,
 )
 from refluid.runtime.locking import between_steps
-from refluid.runtime.stale_weights import read_current
 
 Predicate = Callable[[Variable], bool]
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from paddle.fluid.framework import Variable
 from paddle.fluid.layer_helper import LayerHelper, emit
 from paddle.fluid.layers.arguments import FLOATS, NUMBERS, WIDE_NUMBERS, checked
+from refluid.core.dtypes import numbers
 from refluid.ir import VarSpec
-from refluid.ops.dtypes import numbers
 
 __all__ = [
     "elementwise_add",
@@ -26,7 +26,7 @@ __all__ = [
 
 
 def check_dtypes(layer: str, takes: Callable[[VarSpec], VarSpec], *inputs: Variable) -> None:
-    """Apply a rule of `refluid.ops.dtypes`, for a layer that is stricter than its operator."""
+    """Apply a rule of `refluid.core.dtypes`, for a layer that is stricter than its operator."""
     for each in inputs:
         try:
             if isinstance(each, Variable):

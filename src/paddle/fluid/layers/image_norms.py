@@ -8,8 +8,8 @@ from paddle.fluid.layer_helper import LayerHelper
 from paddle.fluid.layers.arguments import FLOATS, WIDE_FLOATS, check_type, checked
 from paddle.fluid.layers.windows import channel_axis
 from paddle.fluid.param_attr import ParamAttr
+from refluid.core.shapes import product
 from refluid.ir import VarType
-from refluid.ops.rules import product
 
 __all__ = ["affine_channel", "batch_norm", "group_norm", "instance_norm", "lrn", "spectral_norm"]
 

@@ -5,7 +5,7 @@ from typing import Any
 from paddle.fluid.framework import Variable
 from paddle.fluid.layer_helper import LayerHelper, emit
 from paddle.fluid.layers.arguments import WIDE_FLOATS, checked
-from refluid.ops.rules import sizes_fit
+from refluid.core.shapes import sizes_fit
 
 __all__ = ["bilinear_tensor_product", "cos_sim", "matmul"]
 

@@ -25,7 +25,7 @@ class ReaderVariable(Variable):
         super().__init__(block, VarType.READER, name, persistable=True, stop_gradient=True)
         self.ir.reads, self.ir.source = tuple(reads), source
         # Scripts may look for it in the scope, which must not keep its thread alive.
-        global_scope().var(name).get_tensor().hold(weakref.proxy(source))
+        global_scope().var(name).get_tensor().assign(weakref.proxy(source))
 
     @property
     def queue(self) -> BatchSource:

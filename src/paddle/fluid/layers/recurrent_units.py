@@ -8,7 +8,7 @@ from paddle.fluid import layers
 from paddle.fluid.framework import Variable
 from paddle.fluid.layer_helper import LayerHelper
 from paddle.fluid.layers.arguments import WIDE_FLOATS, checked
-from refluid.ops.rules import sizes_fit
+from refluid.core.shapes import sizes_fit
 
 __all__ = ["dynamic_lstmp", "gru_unit", "lstm_unit"]
 

@@ -7,7 +7,7 @@ from paddle.fluid.initializer import Initializer
 from paddle.fluid.layer_helper import LayerHelper
 from paddle.fluid.layers.arguments import WIDE_FLOATS, check_type, checked
 from refluid.ir import VarType
-from refluid.ops.stacked_lstm import weight_shapes
+from refluid.ops.rnn.stacked_lstm import weight_shapes
 
 __all__ = ["lstm"]
 

@@ -12,7 +12,7 @@ from paddle.fluid.framework import Program
 from paddle.fluid.io.variables import program_of
 from refluid.formats.folder import save_files, saved_folder
 from refluid.formats.paths import StrPath
-from refluid.runtime.checkpoints import stored_tensors, tensor_files
+from refluid.runtime.checkpoint.variables import stored_tensors, tensor_files
 from refluid.runtime.locking import between_steps
 
 __all__ = ["clean_checkpoint", "load_checkpoint", "save_checkpoint"]

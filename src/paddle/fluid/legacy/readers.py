@@ -99,7 +99,7 @@ def _stored_batches(path: Path, width: int) -> Iterator[Batch]:
         for tensors in read_batches(file, str(path)):
             if len(tensors) != width:
                 raise FeedError(f"{path} has {len(tensors)} tensors a batch, not {width}")
-            yield [LoDTensor.holding(torch.from_numpy(array), lod) for array, lod in tensors]
+            yield [LoDTensor.wrap(torch.from_numpy(array), lod) for array, lod in tensors]
 
 
 def random_data_generator(
@@ -149,12 +149,12 @@ def batch(reader: Variable, batch_size: int) -> ReaderVariable:
 
 
 def _joined(parts: Sequence[LoDTensor]) -> LoDTensor:
-    arrays, lods = [np.asarray(part) for part in parts], [part.held[1] for part in parts]
+    arrays, lods = [np.asarray(part) for part in parts], [part.value.lod for part in parts]
     if len({(each.shape[1:], each.dtype, len(lod)) for each, lod in zip(arrays, lods)}) > 1:
         raise FeedError("batch: the items differ in dtype, in LoD level or after their first axis")
     lengths = (np.concatenate([level.lengths for level in levels]) for levels in zip(*lods))
     rows = torch.from_numpy(np.concatenate(arrays))
-    return LoDTensor.holding(rows, LoD(map(Level.from_lengths, lengths)))
+    return LoDTensor.wrap(rows, LoD(map(Level.from_lengths, lengths)))
 
 
 class Preprocessor:

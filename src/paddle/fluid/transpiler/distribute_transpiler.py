@@ -9,7 +9,7 @@ from paddle.fluid.framework import Program, default_main_program, default_startu
 from paddle.fluid.transpiler.ps_dispatcher import RoundRobin
 from refluid.errors import EnforceNotMet, Unsupported
 from refluid.ir import BlockDesc, ProgramDesc
-from refluid.runtime.cluster import Job
+from refluid.runtime.distributed import Job
 
 __all__ = ["DistributeTranspiler", "DistributeTranspilerConfig"]
 

@@ -9,7 +9,7 @@ import numpy as np
 from paddle.fluid import Variable
 from paddle.fluid.framework import as_list
 from paddle.v2.config_base import Layer, layers_in, named
-from refluid.ops import Ragged
+from refluid.core.values import Ragged
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from paddle.v2.config_base import Layer
 from paddle.v2.data_type import DataType
 from paddle.v2.evaluator.base import add_evaluator, array, ratio
 from paddle.v2.lowering import Lowering
-from refluid.ops import Ragged
+from refluid.core.values import Ragged
 
 __all__ = ["auc", "classification_error", "column_sum", "pnpair", "precision_recall", "sum"]
 

@@ -11,8 +11,8 @@ from paddle.fluid import Variable, layers
 from paddle.v2.config_base import Layer, whole
 from paddle.v2.evaluator.base import add_evaluator, array, ratio
 from paddle.v2.lowering import Lowering, outer_sequences
+from refluid.core.values import Ragged
 from refluid.ir import Level, LoD
-from refluid.ops import Ragged
 from refluid.ops.detection import precision
 
 __all__ = ["chunk", "ctc_error", "detection_map"]

@@ -2,23 +2,23 @@
 
 from collections.abc import Callable
 
+from refluid.compiler.fusions.attention import fuse_attention
+from refluid.compiler.fusions.batch_norms import fuse_batch_norms
+from refluid.compiler.fusions.convolutions import fuse_convolutions
+from refluid.compiler.fusions.folding import fold_batch_norms
+from refluid.compiler.fusions.linear import fuse_linear
+from refluid.compiler.fusions.losses import fuse_softmax_loss
+from refluid.compiler.fusions.pooling import fuse_max_pooling
+from refluid.compiler.fusions.recurrences import fuse_recurrences
+from refluid.compiler.fusions.stacks import stack_linear_layers
 from refluid.compiler.graph import Graph
-from refluid.compiler.passes.attention import fuse_attention
-from refluid.compiler.passes.batch_norms import fuse_batch_norms
 from refluid.compiler.passes.constants import hoist_constants
-from refluid.compiler.passes.convolutions import fuse_convolutions
 from refluid.compiler.passes.counters import keep_counters_on_host
-from refluid.compiler.passes.folding import fold_batch_norms
 from refluid.compiler.passes.layout import put_channels_last
-from refluid.compiler.passes.linear import fuse_linear
 from refluid.compiler.passes.loop_weights import share_loop_weights
 from refluid.compiler.passes.loops import hoist_from_loops
-from refluid.compiler.passes.losses import fuse_softmax_loss
 from refluid.compiler.passes.packing import pack_weights
 from refluid.compiler.passes.pipelines import make_pipelines
-from refluid.compiler.passes.pooling import fuse_max_pooling
-from refluid.compiler.passes.recurrences import fuse_recurrences
-from refluid.compiler.passes.stacks import stack_linear_layers
 from refluid.compiler.passes.tables import share_tables
 from refluid.compiler.passes.updates import merge_updates
 

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from refluid.compiler.graph import Graph, Node, Value, make_node, mapped, values_in
+from refluid.core.primitive import Slot
 from refluid.ir import VarType
-from refluid.ops import Slot
-from refluid.ops.creation import constant
+from refluid.ops.tensor.creation import constant
 
 _COUNTS: dict[str, Callable[[Any], int]] = {
     "lod_array_length": len,

@@ -1,6 +1,7 @@
 """Drops what nothing needs."""
 
 from refluid.compiler.graph import Carry, Graph, Node, Value, values_in
+from refluid.core.primitive import Tag
 
 
 def remove_dead_code(graph: Graph) -> None:
@@ -22,7 +23,7 @@ def remove_dead_code(graph: Graph) -> None:
 
     live: set[Value | Node | Carry] = set()
     pending: list[Value | Node | Carry | None] = [*graph.results()]
-    pending += (node for node in graph.walk() if node.op.effect or node.updates)
+    pending += (node for node in graph.walk() if Tag.EFFECT in node.op.tags or node.updates)
     while pending:
         item = pending.pop()
         if item is None or item in live:

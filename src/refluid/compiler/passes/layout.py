@@ -1,8 +1,8 @@
 """Runs chains of convolutions with the channels last in memory, whatever the shapes say."""
 
+from refluid.compiler.fusions.epilogues import CONV2D
 from refluid.compiler.graph import Graph, Node, make_node
-from refluid.compiler.passes.image_patterns import CONV2D
-from refluid.compiler.rewriting import Producers, rewrite
+from refluid.compiler.pattern import Producers, rewrite
 from refluid.ops.vision.layouts import CHANNELS_LAST
 
 _CONVOLUTIONS = {"fused_conv2d", *CONV2D, *(f"{name}_transpose" for name in CONV2D)}

@@ -1,6 +1,7 @@
 """Orders and guards what overwrites state in place, so that a step that fails changes nothing."""
 
 from refluid.compiler.graph import Graph, Node, Value, last_uses, make_node, values_in, walk
+from refluid.core.primitive import Tag
 from refluid.ir import VarType
 
 
@@ -28,7 +29,9 @@ def sink_updates(graph: Graph) -> None:
         inner = list(walk([outer]))
         # A backward operator reads the weights through the tape.
         follows = bool(late) and any(
-            node.op.effect or node.type == "backward" or not pending.isdisjoint(node.reads())
+            Tag.EFFECT in node.op.tags
+            or node.type == "backward"
+            or not pending.isdisjoint(node.reads())
             for node in inner
         )
         if follows or (outer.updates and outer.op.in_place):
@@ -57,7 +60,7 @@ def guard_updates(graph: Graph, all_may_fail: bool) -> None:
 
 def _may_fail(node: Node) -> bool:
     """The shape rules have seen all that can go wrong with floats of known shapes."""
-    if node.body or node.op.effect or node.op.regroups or node.type == "run_tape":
+    if node.body or Tag.EFFECT in node.op.tags or node.op.regroups or node.type == "run_tape":
         return True
     given = [value.spec for value in values_in(node.inputs)]
     known = all(spec.shape and -1 not in spec.shape for spec in given)

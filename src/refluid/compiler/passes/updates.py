@@ -3,7 +3,7 @@
 from refluid.compiler.graph import Graph, Node, Value, make_node
 from refluid.compiler.passes.snapshots import state_aliases
 from refluid.ir import Role
-from refluid.ops.updates_merged import STEPS
+from refluid.ops.optimizers.foreach import STEPS
 
 
 def merge_updates(graph: Graph) -> None:

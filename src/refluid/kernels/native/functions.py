@@ -83,6 +83,6 @@ padded = helper(launch.padded)
 
 @helper
 def rectify(x: Vector, slope: float, cap: float) -> Vector:
-    """See `Rectifier`. A NaN stays, and a slope of 0 gives no negative zeros."""
+    """See `Epilogue`. A NaN stays, and a slope of 0 gives no negative zeros."""
     below = x * slope if slope else full(0.0)
     return where(x > cap, cap, where(full(0.0) > x, below, x))

@@ -113,7 +113,7 @@ def gradient_sums(
 ) -> None:
     """Add the bias's gradient and then the scale's to `out`.
 
-    If there is a rectifier, and so a `y`, the gradient before it goes to `inner`.
+    If there is a epilogue, and so a `y`, the gradient before it goes to `inner`.
     """
     for start in range(first, last, _block_rows(width)):
         for channel in range(0, width, LANES):

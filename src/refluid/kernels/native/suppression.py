@@ -6,7 +6,7 @@ from refluid.kernels.native.toolchain import Floats, Words, routine
 
 
 @routine
-def survivors(
+def nms(
     scratch: Floats,
     offsets: Words,
     first: int,

@@ -5,13 +5,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from refluid.core.primitive import operator
+from refluid.core.shapes import axis_of, join, product
+from refluid.core.transfers import to_device
+from refluid.core.values import Ragged, TensorArray
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec, VarType
-from refluid.kernels import to_device
 from refluid.ops.control_flow.blocks import Number
-from refluid.ops.registry import operator
-from refluid.ops.rules import axis_of, join, product
-from refluid.ops.values import Ragged, TensorArray
 
 
 def array_of(item: VarSpec) -> VarSpec:

@@ -5,14 +5,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from refluid.core.checks import check_indices
+from refluid.core.primitive import operator
+from refluid.core.shapes import require_shape
+from refluid.core.transfers import to_device
+from refluid.core.values import Ragged, TensorArray
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec, VarType
 from refluid.ir.lod import Indices
-from refluid.kernels import to_device
-from refluid.kernels.checks import check_indices
-from refluid.ops.registry import operator
-from refluid.ops.rules import require_shape
-from refluid.ops.values import Ragged, TensorArray
 
 Scores = NDArray[np.floating]
 

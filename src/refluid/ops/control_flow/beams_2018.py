@@ -4,13 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from refluid.core.primitive import operator
+from refluid.core.transfers import to_device
+from refluid.core.values import Ragged, TensorArray
 from refluid.errors import require
 from refluid.ir import Level, LoD, VarSpec
 from refluid.ir.lod import Indices
-from refluid.kernels import to_device
 from refluid.ops.control_flow.beams import check_steps, rows_by_source
-from refluid.ops.registry import operator
-from refluid.ops.values import Ragged, TensorArray
 
 
 def _columns(pre_ids: VarSpec, ids: VarSpec, scores: VarSpec) -> tuple[VarSpec, VarSpec]:

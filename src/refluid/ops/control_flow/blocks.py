@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from refluid.core.primitive import operator
+from refluid.core.shapes import join, like_input, product
+from refluid.core.transfers import to_device
+from refluid.core.values import TORCH_DTYPES, Ragged
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec, VarType
-from refluid.kernels import to_device
-from refluid.ops.registry import operator
-from refluid.ops.rules import join, like_input, product
-from refluid.ops.values import TORCH_DTYPES, Ragged
 
 # A counter or a condition. The pass `keep_counters_on_host` makes plain numbers of these.
 Number = Tensor | int

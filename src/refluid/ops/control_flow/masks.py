@@ -4,12 +4,12 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from refluid.core.primitive import operator
+from refluid.core.shapes import require_shape
+from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import LoD, VarSpec
 from refluid.ops.control_flow.selection import below, item_count, joined, picked
-from refluid.ops.registry import operator
-from refluid.ops.rules import require_shape
-from refluid.ops.values import Ragged
 
 
 def _flags(mask: Tensor) -> NDArray[np.bool_]:

@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from refluid.core.primitive import operator
+from refluid.core.shapes import like_input
+from refluid.core.values import Ragged, TensorArray
 from refluid.errors import EnforceNotMet
 from refluid.ir import NO_LOD, Level, LoD, VarSpec, VarType
 from refluid.ir.lod import Indices
 from refluid.ops.control_flow.arrays import a_length, array_of, item_of
 from refluid.ops.control_flow.blocks import Number
 from refluid.ops.control_flow.selection import below, item_count, joined, picked, sliced_lod
-from refluid.ops.registry import operator
-from refluid.ops.rules import like_input
-from refluid.ops.values import Ragged, TensorArray
 
 
 class RankTable:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from refluid.core.transfers import to_device
+from refluid.core.values import Ragged
 from refluid.errors import require
 from refluid.ir import Level, LoD
 from refluid.ir.lod import Indices
-from refluid.kernels import to_device
-from refluid.ops.values import Ragged
 
 
 def item_count(x: Ragged) -> int:

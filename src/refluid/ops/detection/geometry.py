@@ -6,13 +6,13 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from refluid.core.checks import check_shape
+from refluid.core.dtypes import floats
+from refluid.core.primitive import operator
+from refluid.core.shapes import require_shape
+from refluid.core.values import Ragged
 from refluid.errors import require
 from refluid.ir import VarSpec
-from refluid.kernels.checks import check_shape
-from refluid.ops.dtypes import floats
-from refluid.ops.registry import operator
-from refluid.ops.rules import require_shape
-from refluid.ops.values import Ragged
 
 CodeType = Literal["encode_center_size", "decode_center_size"]
 

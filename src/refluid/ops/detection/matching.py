@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 
 from refluid import kernels
+from refluid.core.checks import check_indices, check_shape, matrix_shape
+from refluid.core.dtypes import floats, whole_numbers
+from refluid.core.primitive import operator
+from refluid.core.shapes import require_shape
+from refluid.core.transfers import to_device
+from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec, VarType
 from refluid.ir.lod import Indices
-from refluid.kernels import to_device
-from refluid.kernels.checks import check_indices, check_shape, matrix_shape
 from refluid.ops.detection.ranking import best_first, contenders, grouped, on_host
-from refluid.ops.dtypes import floats, whole_numbers
-from refluid.ops.registry import operator
-from refluid.ops.rules import require_shape
-from refluid.ops.values import Ragged
 
 MiningType = Literal["max_negative", "hard_example"]
 UNMATCHED = -1

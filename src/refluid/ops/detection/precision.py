@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 
 from refluid import kernels
+from refluid.core.checks import check_indices, check_shape, check_size
+from refluid.core.primitive import operator
+from refluid.core.shapes import require_shape
+from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec, VarType
 from refluid.ir.lod import Indices
-from refluid.kernels.checks import check_indices, check_shape, check_size
 from refluid.ops.detection.geometry import overlaps
 from refluid.ops.detection.ranking import best_first, grouped, on_host
-from refluid.ops.registry import operator
-from refluid.ops.rules import require_shape
 from refluid.ops.sequence.rows import runs
-from refluid.ops.values import Ragged
 
 Averaging = Literal["integral", "11point"]
 _LABEL_COLUMNS = "a row of Label is a class, perhaps whether it is difficult, and four corners"

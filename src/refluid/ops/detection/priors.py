@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from refluid.core.primitive import operator
+from refluid.core.shapes import require_shape
 from refluid.errors import require
 from refluid.ir import VarSpec, VarType
-from refluid.ops.registry import operator
-from refluid.ops.rules import require_shape
 
 
 def _distinct_ratios(aspect_ratios: Sequence[float], flip: bool) -> list[float]:

@@ -4,15 +4,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from refluid.core.checks import check_shape
+from refluid.core.primitive import operator
+from refluid.core.shapes import require_shape
+from refluid.core.transfers import to_device
+from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec
 from refluid.ir.lod import Indices
-from refluid.kernels import to_device
-from refluid.kernels.checks import check_shape
 from refluid.ops.detection.ranking import on_host
-from refluid.ops.registry import operator
-from refluid.ops.rules import require_shape
-from refluid.ops.values import Ragged
 
 
 def _a_grid_a_region(

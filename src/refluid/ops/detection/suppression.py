@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 
 from refluid import kernels
+from refluid.core.checks import check_shape
+from refluid.core.dtypes import floats
+from refluid.core.primitive import operator
+from refluid.core.values import Ragged
 from refluid.errors import Unsupported, require
 from refluid.ir import Level, LoD, VarSpec, VarType
 from refluid.ir.lod import Indices
-from refluid.kernels.checks import check_shape
 from refluid.ops.detection.ranking import best_first, contenders, grouped, on_host
-from refluid.ops.dtypes import floats
-from refluid.ops.registry import operator
 from refluid.ops.sequence.rows import take
-from refluid.ops.values import Ragged
 
 _POLYGON_SIZES = (8, 16, 24, 32)
 
@@ -100,7 +100,7 @@ def multiclass_nms2(
     found = found.at(best_first(found.image * classes + found.label, found.score, nms_top_k))
     rivals = grouped(found.image * classes + found.label, 0)
     contested = take(corners, found.box).cpu()
-    kept = kernels.survivors(contested, rivals, nms_threshold, nms_eta, normalized)
+    kept = kernels.nms(contested, rivals, nms_threshold, nms_eta, normalized)
     found = found.at(kept.numpy())
     found = found if shared else in_order(found)
     found = in_order(found.at(best_first(found.image, found.score, keep_top_k)))

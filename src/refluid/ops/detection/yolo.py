@@ -10,15 +10,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from refluid import kernels
+from refluid.core.checks import check_shape
+from refluid.core.dtypes import floats
+from refluid.core.primitive import operator
+from refluid.core.shapes import product, require_shape
 from refluid.errors import require
 from refluid.ir import Level, VarSpec
-from refluid.kernels.checks import check_shape
 from refluid.ops.detection.geometry import corners, overlaps
 from refluid.ops.detection.priors import cells
 from refluid.ops.detection.ranking import on_host
-from refluid.ops.dtypes import floats
-from refluid.ops.registry import operator
-from refluid.ops.rules import product, require_shape
 
 _OBJECTNESS, _CLASSES = 4, 5
 

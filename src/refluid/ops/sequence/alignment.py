@@ -7,13 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from refluid.core.checks import check_indices
+from refluid.core.dtypes import floats, whole_numbers
+from refluid.core.primitive import operator
+from refluid.core.shapes import product
+from refluid.core.transfers import to_device
+from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec, VarType
-from refluid.kernels import to_device
-from refluid.kernels.checks import check_indices
-from refluid.ops.dtypes import floats, whole_numbers
-from refluid.ops.registry import operator
-from refluid.ops.rules import product
 from refluid.ops.sequence.rows import (
     filtered,
     length_buckets,
@@ -25,7 +26,6 @@ from refluid.ops.sequence.rows import (
     unpadded,
     without_placeholder,
 )
-from refluid.ops.values import Ragged
 
 
 def _whole_sequences(x: Ragged, lengths: Tensor | None, slot: str) -> Ragged:

@@ -3,12 +3,12 @@
 from torch import Tensor
 
 from refluid import kernels
+from refluid.core.primitive import operator
+from refluid.core.values import Ragged
 from refluid.ir import NO_LOD
-from refluid.ops.elementwise import elementwise_add, elementwise_mul
-from refluid.ops.registry import operator
+from refluid.ops.math.elementwise import elementwise_add, elementwise_mul
 from refluid.ops.sequence.layout import sequence_expand, sequence_expand_as
 from refluid.ops.sequence.reductions import sequence_pool
-from refluid.ops.values import Ragged
 
 
 @operator("Keys, Queries, Y, Vector, Bias -> Out", internal=True)

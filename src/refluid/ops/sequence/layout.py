@@ -7,12 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from refluid.core.dtypes import numbers, whole_numbers
+from refluid.core.primitive import operator
+from refluid.core.shapes import like_input, require_shape, sizes_fit, total
+from refluid.core.transfers import to_host
+from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec
-from refluid.kernels import to_host
-from refluid.ops.dtypes import numbers, whole_numbers
-from refluid.ops.registry import operator
-from refluid.ops.rules import like_input, require_shape, sizes_fit, total
 from refluid.ops.sequence.rows import (
     filtered,
     one_for_each,
@@ -23,7 +24,6 @@ from refluid.ops.sequence.rows import (
     take,
     without_placeholder,
 )
-from refluid.ops.values import Ragged
 
 
 def _new_levels(

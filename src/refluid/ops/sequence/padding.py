@@ -5,14 +5,14 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from refluid.core.dtypes import numbers, whole_numbers
+from refluid.core.primitive import operator
+from refluid.core.shapes import require_shape, sizes_fit
+from refluid.core.transfers import to_device, to_host
+from refluid.core.values import TORCH_DTYPES, Ragged
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec, VarType
-from refluid.kernels import to_device, to_host
-from refluid.ops.dtypes import numbers, whole_numbers
-from refluid.ops.registry import operator
-from refluid.ops.rules import require_shape, sizes_fit
 from refluid.ops.sequence.rows import padded, unpadded
-from refluid.ops.values import TORCH_DTYPES, Ragged
 
 
 def _with_steps(x: VarSpec, filler: VarSpec, *, padded_length: int) -> tuple[VarSpec, VarSpec]:

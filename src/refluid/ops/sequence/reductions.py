@@ -5,15 +5,16 @@ from dataclasses import replace
 from torch import Tensor
 
 from refluid import kernels
+from refluid.core.checks import check_indices
+from refluid.core.dtypes import floats, numbers, whole_numbers
+from refluid.core.primitive import operator
+from refluid.core.shapes import product, sizes_fit
+from refluid.core.transfers import to_device
+from refluid.core.values import Ragged
 from refluid.errors import require
 from refluid.ir import VarSpec, VarType
-from refluid.kernels import PoolType, to_device
-from refluid.kernels.checks import check_indices
-from refluid.ops.dtypes import floats, numbers, whole_numbers
-from refluid.ops.registry import operator
-from refluid.ops.rules import product, sizes_fit
+from refluid.kernels import PoolType
 from refluid.ops.sequence.rows import require_one_column, require_same_count
-from refluid.ops.values import Ragged
 
 
 def _one_level_less(x: VarSpec) -> VarSpec:

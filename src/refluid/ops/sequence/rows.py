@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 from torch import Tensor
 
+from refluid.core.transfers import to_device, to_host
+from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet
 from refluid.ir import Level, LoD
 from refluid.ir.lod import Indices
-from refluid.kernels import to_device, to_host
-from refluid.ops.values import Ragged
 
 _MOST_CELLS_PER_ROW = 4
 

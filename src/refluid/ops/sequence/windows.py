@@ -9,15 +9,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from refluid import kernels
+from refluid.core.dtypes import floats, whole_numbers
+from refluid.core.primitive import operator
+from refluid.core.shapes import product, require_shape
+from refluid.core.transfers import to_device
+from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec
 from refluid.ir.lod import Indices
-from refluid.kernels import Packed, to_device
-from refluid.ops.dtypes import floats, whole_numbers
-from refluid.ops.registry import operator
-from refluid.ops.rules import product, require_shape
+from refluid.kernels import Packed
 from refluid.ops.sequence.rows import filtered, require_one_column, take
-from refluid.ops.values import Ragged
 
 
 def _window_rows(level: Level, start: int, length: int, fillers: int) -> Indices:

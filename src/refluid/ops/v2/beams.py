@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from refluid.core.primitive import operator
+from refluid.core.transfers import to_device
+from refluid.core.values import Ragged
 from refluid.ir import Level, LoD, VarSpec, VarType
-from refluid.kernels import to_device
 from refluid.ops.control_flow.selection import item_count
-from refluid.ops.registry import operator
-from refluid.ops.values import Ragged
 
 _SAMPLE, _SCORE, _WORDS = range(3)
 _STATE = (

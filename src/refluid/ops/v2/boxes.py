@@ -5,14 +5,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from refluid import kernels
+from refluid.core.checks import check_indices
+from refluid.core.primitive import operator
+from refluid.core.shapes import require_shape
+from refluid.core.values import Ragged
 from refluid.ir import VarSpec
-from refluid.kernels.checks import check_indices
 from refluid.ops.detection.geometry import iou_similarity
 from refluid.ops.detection.matching import bipartite_match, mine_hard_examples
-from refluid.ops.registry import operator
-from refluid.ops.rules import require_shape
 from refluid.ops.sequence.rows import require_same_count
-from refluid.ops.values import Ragged
 
 
 def _a_loss_an_image(offsets: VarSpec, scores: VarSpec, _: VarSpec, truth: VarSpec) -> VarSpec:

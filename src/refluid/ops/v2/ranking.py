@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
+from refluid.core.primitive import operator
+from refluid.core.shapes import like_input
+from refluid.core.transfers import to_device
+from refluid.core.values import Ragged
 from refluid.errors import require
-from refluid.kernels import to_device
-from refluid.ops.registry import operator
-from refluid.ops.rules import like_input
 from refluid.ops.sequence.rows import padded, require_same_count, take
-from refluid.ops.values import Ragged
 
 
 @operator("X, Relevance -> Out", infer=like_input, lod_from="X", no_grad=["Relevance"])

@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 
 from refluid import kernels
+from refluid.core.checks import check_indices
+from refluid.core.primitive import operator
+from refluid.core.transfers import to_device
+from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec
 from refluid.ir.lod import Indices
-from refluid.kernels import to_device
-from refluid.kernels.checks import check_indices
 from refluid.ops.control_flow.selection import below, item_count, picked
-from refluid.ops.registry import operator
 from refluid.ops.sequence.rows import padded, require_same_count, runs, take
-from refluid.ops.values import Ragged
 
 
 def _other_rows(x: VarSpec) -> VarSpec:

@@ -5,11 +5,12 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from refluid.core.checks import check_indices
+from refluid.core.primitive import operator
+from refluid.core.sparse import SparseRows
+from refluid.core.transfers import to_device
+from refluid.core.values import Ragged
 from refluid.ir import VarSpec, VarType
-from refluid.kernels import SparseRows, to_device
-from refluid.kernels.checks import check_indices
-from refluid.ops.registry import operator
-from refluid.ops.values import Ragged
 
 
 def _dense(columns: VarSpec, *, width: int) -> VarSpec:

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from refluid.core.primitive import operator
+from refluid.core.values import Ragged
 from refluid.errors import require
 from refluid.ir import Level, VarSpec
-from refluid.ops.registry import operator
 from refluid.ops.sequence.rows import padded, require_same_count, take
-from refluid.ops.values import Ragged
 
 
 def _a_loss_a_sample(scores: list[VarSpec]) -> VarSpec:

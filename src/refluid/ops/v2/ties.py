@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from refluid.core.primitive import operator
+from refluid.core.shapes import like_input
 from refluid.ir import VarSpec
-from refluid.ops.registry import operator
-from refluid.ops.rules import like_input
 from refluid.ops.vision.windows import Sizes, Windows, sliding_windows
 
 

@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from refluid.core.primitive import operator
+from refluid.core.shapes import product
 from refluid.errors import require
 from refluid.ir import VarSpec
-from refluid.ops.registry import operator
-from refluid.ops.rules import product
 from refluid.ops.vision.layouts import image_sizes
 
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from refluid.core.primitive import operator
+from refluid.core.shapes import sizes_fit
 from refluid.errors import require
 from refluid.ir import VarSpec
-from refluid.ops.registry import operator
-from refluid.ops.rules import sizes_fit
 from refluid.ops.vision.layouts import (
     Layout,
     channel_count,

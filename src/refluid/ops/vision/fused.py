@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from refluid import kernels
+from refluid.core.primitive import operator
 from refluid.errors import EnforceNotMet
-from refluid.kernels import IDENTITY, PackedFilter, Placement, Rectifier
-from refluid.ops.registry import operator
+from refluid.kernels import IDENTITY, ConvParams, Epilogue, PackedFilter
 from refluid.ops.vision.convolution import padded_for
 from refluid.ops.vision.layouts import Layout, channels_first, in_layout, per_channel
 from refluid.ops.vision.windows import PaddingAlgorithm, sliding_windows
@@ -44,14 +44,14 @@ def fused_conv2d(
     dilations: Sequence[int],
     groups: int,
     data_format: Layout,
-    rectifier: Rectifier = IDENTITY,
+    epilogue: Epilogue = IDENTITY,
 ) -> Tensor:
     window = (weight.original if isinstance(weight, PackedFilter) else weight).shape[2:]
     x, residual = channels_first(x, data_format), _residual_for(x, residual, data_format)
     windows = sliding_windows(x.shape[2:], window, strides, paddings, padding_algorithm, dilations)
     x, padding = padded_for(x, windows)
-    placement = Placement(padding, strides, windows.dilations, groups)
-    return in_layout(kernels.convolve(x, weight, placement, bias, residual, rectifier), data_format)
+    placement = ConvParams(padding, strides, windows.dilations, groups)
+    return in_layout(kernels.convolve(x, weight, placement, bias, residual, epilogue), data_format)
 
 
 @operator(
@@ -72,11 +72,11 @@ def fused_batch_norm(
     momentum: float,
     epsilon: float,
     data_layout: Layout,
-    rectifier: Rectifier = IDENTITY,
+    epilogue: Epilogue = IDENTITY,
 ) -> tuple[Tensor, Tensor, Tensor]:
     x, residual = channels_first(x, data_layout), _residual_for(x, residual, data_layout)
     y, mean, variance = kernels.batch_norm(
-        x, scale, bias, mean, variance, momentum, epsilon, residual, rectifier
+        x, scale, bias, mean, variance, momentum, epsilon, residual, epilogue
     )
     return in_layout(y, data_layout), mean, variance
 

@@ -6,11 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from refluid.core.modes import is_transformed
+from refluid.core.primitive import operator
+from refluid.core.shapes import product, require_shape
 from refluid.errors import require
 from refluid.ir import VarSpec
-from refluid.kernels import is_transformed, plain_batch_norm
-from refluid.ops.registry import operator
-from refluid.ops.rules import product, require_shape
+from refluid.kernels import plain_batch_norm
 from refluid.ops.vision.layouts import (
     Layout,
     channel_count,

@@ -10,11 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from refluid.core.primitive import operator
+from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import NO_LOD, VarSpec
-from refluid.ops.integer_lists import integers
-from refluid.ops.registry import operator
-from refluid.ops.values import Ragged
+from refluid.ops.tensor.integer_lists import integers
 from refluid.ops.vision.layouts import (
     Layout,
     channel_count,

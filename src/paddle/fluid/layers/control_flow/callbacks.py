@@ -15,8 +15,8 @@ from paddle.fluid.layers.arguments import (
     check_dtype,
     check_type,
 )
+from refluid.core.values import Ragged
 from refluid.ir import NO_LOD
-from refluid.ops import Ragged
 from refluid.runtime.fetches import fetched_tensor
 from refluid.runtime.lod_tensor import LoDTensor
 
@@ -98,5 +98,5 @@ class _Adapter:
 
 
 def _as_value(result: Any) -> Ragged:
-    lod = result.held[1] if isinstance(result, LoDTensor) else NO_LOD
+    lod = result.value.lod if isinstance(result, LoDTensor) else NO_LOD
     return Ragged(torch.from_numpy(np.array(result, order="C", ndmin=1)), lod)

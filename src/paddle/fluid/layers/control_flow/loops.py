@@ -10,7 +10,7 @@ from paddle.fluid.layers.arguments import check_callable, check_dtype, check_typ
 from paddle.fluid.layers.control_flow.blocks import BlockGuard, append_owner, outer_variables
 from paddle.fluid.layers.utils import assert_same_structure, flatten, map_structure
 from paddle.fluid.layers.variables import assign
-from refluid.ops.rules import product
+from refluid.core.shapes import product
 
 
 class While:

@@ -17,7 +17,7 @@ from paddle.fluid.layers.control_flow.blocks import (
     outer_variables,
     parent_of,
 )
-from refluid.ops.rules import sizes_fit
+from refluid.core.shapes import sizes_fit
 
 
 @dataclass

@@ -9,7 +9,7 @@ import torch
 
 from paddle.fluid.transpiler.distribute_transpiler import endpoints_in
 from refluid.errors import EnforceNotMet
-from refluid.runtime.cluster import Job, Worker, worker_of
+from refluid.runtime.distributed import Job, Worker, worker_of
 
 __all__ = [
     "PaddleCloudRoleMaker",

@@ -1,0 +1,1 @@
+"""Decides what goes on the autograd tape."""

@@ -1,0 +1,1 @@
+"""Rewrites that replace several nodes by one."""

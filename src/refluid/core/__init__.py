@@ -1,0 +1,1 @@
+"""The primitive, its attributes, shape rules and run-time values."""

@@ -1,0 +1,1 @@
+"""What the compiler and other operators put on the autograd tape."""

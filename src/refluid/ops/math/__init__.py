@@ -1,0 +1,1 @@
+"""Arithmetic, activations, reductions and matrix products."""

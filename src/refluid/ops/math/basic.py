@@ -1,0 +1,101 @@
+"""Copies, casts, scaling and sums: what nearly every program uses."""
+
+import functools
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import zip_longest
+
+import torch
+from torch import Tensor
+
+from refluid.core.primitive import operator
+from refluid.core.shapes import like_input, one_number, shapes_fit
+from refluid.core.sparse import SparseRows
+from refluid.core.values import TORCH_DTYPES, Ragged, TensorArray
+from refluid.errors import EnforceNotMet, require
+from refluid.ir import VarSpec, VarType
+
+Assignable = Tensor | SparseRows | TensorArray
+
+
+@operator("X -> Out", infer=like_input, lod_from="X")
+def assign(x: Assignable) -> Assignable:
+    """Give a value another name. Values never change, so there is nothing to copy."""
+    return x
+
+
+def _converted(x: VarSpec, *, out_dtype: VarType) -> VarSpec:
+    return x.with_dtype(out_dtype)
+
+
+@operator("X -> Out", infer=_converted, lod_from="X")
+def cast(x: Tensor, *, out_dtype: VarType) -> Tensor:
+    return x.to(TORCH_DTYPES[out_dtype])
+
+
+@operator("X, ScaleTensor -> Out", infer=like_input, lod_from="X", no_grad=["ScaleTensor"])
+def scale(
+    x: Tensor | SparseRows,
+    scale_tensor: Tensor | None,
+    *,
+    scale: float = 1.0,
+    bias: float = 0.0,
+    bias_after_scale: bool = True,
+) -> Tensor | SparseRows:
+    """Multiply and add. For integers, both numbers are first cut to integers."""
+    factor = scale if scale_tensor is None else scale_tensor.item()
+    values = x.values if isinstance(x, SparseRows) else x
+    if not values.is_floating_point():
+        factor, bias = int(factor), int(bias)
+    if bias and not bias_after_scale:
+        values = values + bias
+    if factor != 1:
+        values = values * factor
+    if bias and bias_after_scale:
+        values = values + bias
+    return x._replace(values=values) if isinstance(x, SparseRows) else values
+
+
+def _summed(terms: list[VarSpec]) -> VarSpec:
+    shaped = [term for term in terms if term.rank] or terms
+    require(all(shapes_fit(term.shape, shaped[0].shape) for term in shaped), "the shapes differ")
+    dense = next((term for term in shaped if term.kind is not VarType.SELECTED_ROWS), shaped[0])
+    return replace(shaped[0], kind=dense.kind)
+
+
+@operator("X -> Out", infer=_summed, lod_from="X")
+def sum_(terms: list[Assignable]) -> Assignable:
+    """Add tensors of one shape, or arrays item by item. The sum is sparse if every term is."""
+    arrays = [term for term in terms if isinstance(term, TensorArray)]
+    if arrays:
+        require(len(arrays) == len(terms), "arrays can be added only to arrays")
+        return TensorArray(map(_added, zip_longest(*arrays)))
+    sparse = [term for term in terms if isinstance(term, SparseRows)]
+    dense = [term for term in terms if isinstance(term, Tensor)]
+    require(len(sparse) + len(dense) == len(terms), "a term has no value")
+    if not dense:
+        ids, values, heights = zip(*sparse)
+        return SparseRows(torch.cat(ids), torch.cat(values), heights[0])
+    result = _dense_sum(dense)
+    for term in sparse:
+        result = result.index_add(0, term.ids, term.values)
+    return result
+
+
+def _dense_sum(terms: list[Tensor]) -> Tensor:
+    terms = [term for term in terms if term.numel()] or terms
+    if any(term.shape != terms[0].shape for term in terms):
+        raise EnforceNotMet("the shapes differ")
+    return functools.reduce(torch.add, terms)
+
+
+def _added(items: Iterable[Ragged | None]) -> Ragged | None:
+    written = [item for item in items if item]
+    if not written:
+        return None
+    return Ragged(_dense_sum([item.rows for item in written]), written[0].lod)
+
+
+@operator("X -> Out", infer=one_number)
+def mean(x: Tensor) -> Tensor:
+    return x.mean().view(1)

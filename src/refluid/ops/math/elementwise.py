@@ -1,0 +1,166 @@
+"""Arithmetic, comparisons and logic between two tensors, with Fluid's broadcasting."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from refluid.core.dtypes import booleans
+from refluid.core.primitive import operator
+from refluid.core.shapes import same_size, shapes_fit, sizes_fit
+from refluid.core.sparse import SparseRows
+from refluid.errors import EnforceNotMet, require
+from refluid.ir import VarSpec, VarType
+
+
+def _placed(shape: Sequence[int], rank: int, axis: int) -> tuple[int, ...]:
+    """An operand's shape, padded with ones so that it starts at `axis`."""
+    start = rank - len(shape) if axis == -1 else axis
+    padded = (1,) * start + tuple(shape)
+    if start < 0 or any(size != 1 for size in padded[rank:]):
+        raise EnforceNotMet(f"shape {list(shape)} does not fit rank {rank} at axis {axis}")
+    return (padded + (1,) * rank)[:rank]
+
+
+def aligned(x: Tensor, y: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+    """The operands, shaped so that torch broadcasts them as Fluid does."""
+    if x.dtype != y.dtype:
+        raise EnforceNotMet(f"X is {x.dtype} but Y is {y.dtype}")
+    if axis == -1 or (x.ndim == y.ndim and (axis == 0 or x.shape == y.shape)):
+        return x, y
+    if x.ndim == y.ndim:
+        sizes = y.shape[: max((i + 1 for i, size in enumerate(y.shape) if size != 1), default=0)]
+        if sizes != x.shape[axis : axis + len(sizes)]:
+            raise EnforceNotMet(f"shape {list(y.shape)} is not in {list(x.shape)} at axis {axis}")
+    if x.ndim >= y.ndim:
+        return x, y.reshape(_placed(y.shape, x.ndim, axis))
+    return x.reshape(_placed(x.shape, y.ndim, axis)), y
+
+
+def broadcast(x: VarSpec, y: VarSpec, *, axis: int) -> VarSpec:
+    if not (x.rank and y.rank):
+        return x
+    left, right = x.shape, y.shape
+    if x.rank < y.rank:
+        left = _placed(left, y.rank, axis)
+    elif y.rank < x.rank or not (shapes_fit(left, right) or -1 in right[y.rank - axis :]):
+        right = _placed(right, x.rank, axis)
+    pairs = list(zip(left, right))
+    fit = all(1 in pair or sizes_fit(*pair) for pair in pairs)
+    require(fit, f"shapes {list(x.shape)} and {list(y.shape)} do not broadcast at axis {axis}")
+    return x.with_shape(*(_broadcast_size(*pair) for pair in pairs))
+
+
+def _broadcast_size(first: int, second: int) -> int:
+    if second == 1 or same_size(first, second):
+        return first
+    if first == 1:
+        return second
+    return max(int(first), int(second))
+
+
+def _compare_shape(x: VarSpec, y: VarSpec, *, axis: int) -> VarSpec:
+    return broadcast(x, y, axis=axis).with_dtype(VarType.BOOL)
+
+
+_arithmetic = operator("X, Y -> Out", infer=broadcast, lod_from="X")
+
+
+@_arithmetic
+def elementwise_add(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    """Add. The shorter operand lines up with the longer one at `axis`, or else at its end.
+
+    Between different shapes of one rank, it is `y`, without its trailing ones, that moves.
+    """
+    return torch.add(*aligned(x, y, axis))
+
+
+@_arithmetic
+def elementwise_sub(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    return torch.sub(*aligned(x, y, axis))
+
+
+@_arithmetic
+def elementwise_mul(x: Tensor | SparseRows, y: Tensor, *, axis: int = -1) -> Tensor | SparseRows:
+    """Multiply. A sparse gradient stays sparse when one number scales it."""
+    if isinstance(x, SparseRows):
+        if y.numel() == 1:
+            return x._replace(values=x.values * y.reshape(()))
+        x = x.dense()
+    return torch.mul(*aligned(x, y, axis))
+
+
+@_arithmetic
+def elementwise_div(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    """Divide. Integer quotients are rounded towards zero."""
+    return torch.div(*aligned(x, y, axis), rounding_mode=None if x.is_floating_point() else "trunc")
+
+
+@_arithmetic
+def elementwise_pow(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    return torch.pow(*aligned(x, y, axis))
+
+
+@_arithmetic
+def elementwise_max(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    """The greater value. In a tie, `y` takes the gradient."""
+    x, y = aligned(x, y, axis)
+    return torch.where(x > y, x, y)
+
+
+@_arithmetic
+def elementwise_min(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    """The lesser value. In a tie, `y` takes the gradient."""
+    x, y = aligned(x, y, axis)
+    return torch.where(x < y, x, y)
+
+
+@operator("X, Y -> Out", infer=broadcast, lod_from="X", no_grad=True)
+def elementwise_floordiv(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    """Divide, rounding towards zero whatever the name says."""
+    return torch.div(*aligned(x, y, axis), rounding_mode="trunc")
+
+
+@operator("X, Y -> Out", infer=broadcast, lod_from="X", no_grad=True)
+def elementwise_mod(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    """The remainder: with the sign of `y` for floats, and of `x` for integers."""
+    return (torch.remainder if x.is_floating_point() else torch.fmod)(*aligned(x, y, axis))
+
+
+def _comparison(name: str, compare: Callable[[Tensor, Tensor], Tensor]) -> None:
+    @operator("X, Y -> Out", name=name, infer=_compare_shape, lod_from="X", no_grad=True)
+    def comparison(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+        return compare(*aligned(x, y, axis))
+
+
+def _equal(x: Tensor, y: Tensor) -> Tensor:
+    # Fluid takes floats within 1e-8 of each other as equal.
+    return (x == y) | ((x - y).abs() < 1e-8) if x.is_floating_point() else x == y
+
+
+_comparison("equal", _equal)
+_comparison("not_equal", lambda x, y: ~_equal(x, y))
+_comparison("less_than", torch.lt)
+_comparison("less_equal", torch.le)
+_comparison("greater_than", torch.gt)
+_comparison("greater_equal", torch.ge)
+
+
+def _combined(x: VarSpec, y: VarSpec) -> VarSpec:
+    return broadcast(booleans(x), booleans(y), axis=-1)
+
+
+def _logic(name: str, combine: Callable[[Tensor, Tensor], Tensor]) -> None:
+    @operator("X, Y -> Out", name=name, infer=_combined, lod_from="X", no_grad=True)
+    def logic(x: Tensor, y: Tensor) -> Tensor:
+        return combine(x, y)
+
+
+_logic("logical_and", torch.logical_and)
+_logic("logical_or", torch.logical_or)
+_logic("logical_xor", torch.logical_xor)
+
+
+@operator("X -> Out", infer=booleans, lod_from="X", no_grad=True)
+def logical_not(x: Tensor) -> Tensor:
+    return torch.logical_not(x)

@@ -1,0 +1,135 @@
+"""Sums, extremes and other summaries along axes."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from refluid.core.dtypes import booleans, numbers
+from refluid.core.modes import is_transformed
+from refluid.core.primitive import operator
+from refluid.core.shapes import axis_of
+from refluid.core.values import TORCH_DTYPES, Ragged
+from refluid.errors import EnforceNotMet
+from refluid.ir import NO_LOD, VarSpec, VarType
+from refluid.ops.autodiff.surrogates import with_gradient_of
+
+# Takes a tensor, its axes to reduce in rising order, and whether to keep them.
+Reducer = Callable[[Tensor, list[int], bool], Tensor]
+
+
+def _axes(rank: int, dim: Sequence[int], reduce_all: bool) -> list[int]:
+    if reduce_all or not dim:
+        return list(range(rank))
+    return sorted({axis_of(axis, rank) for axis in dim})
+
+
+def _reduction(name: str, reduce: Reducer, takes: Callable[[VarSpec], VarSpec] = numbers) -> None:
+    def reduced(
+        x: VarSpec,
+        *,
+        dim: Sequence[int],
+        keep_dim: bool,
+        reduce_all: bool,
+        out_dtype: VarType | None,
+    ) -> VarSpec:
+        x = takes(x.with_dtype(out_dtype or x.dtype))
+        axes = _axes(x.rank, dim, reduce_all)
+        kept = [axis for axis in range(x.rank) if keep_dim or axis not in axes]
+        shape = tuple(1 if axis in axes else x.shape[axis] for axis in kept)
+        return VarSpec(shape or (1,), x.dtype, lod_level=0 if 0 in axes else x.lod_level)
+
+    @operator("X -> Out", name=name, infer=reduced, no_grad=takes is booleans)
+    def reduction(
+        x: Ragged,
+        *,
+        dim: Sequence[int] = (0,),
+        keep_dim: bool = False,
+        reduce_all: bool = False,
+        out_dtype: VarType | None = None,
+    ) -> Ragged:
+        """The LoD stays unless the first axis is reduced."""
+        rows = x.rows.to(TORCH_DTYPES[out_dtype]) if out_dtype else x.rows
+        axes = _axes(rows.ndim, dim, reduce_all)
+        out = reduce(rows, axes, keep_dim)
+        return Ragged(out if out.ndim else out.view(1), x.lod if axes[0] else NO_LOD)
+
+
+def _sum(x: Tensor, axes: list[int], keep: bool) -> Tensor:
+    return x.sum(axes, keep, dtype=x.dtype)
+
+
+def _mean(x: Tensor, axes: list[int], keep: bool) -> Tensor:
+    if x.is_floating_point():
+        return x.mean(axes, keep)
+    return _sum(x, axes, keep).div(math.prod(x.shape[a] for a in axes), rounding_mode="trunc")
+
+
+def _product(x: Tensor, axes: list[int], keep: bool) -> Tensor:
+    for axis in reversed(axes):
+        x = x.prod(axis, keep, dtype=x.dtype)
+    return x
+
+
+def _extreme(pick: Reducer) -> Reducer:
+    def reduce(x: Tensor, axes: list[int], keep: bool) -> Tensor:
+        if not all(x.shape[axis] for axis in axes):
+            raise EnforceNotMet("an empty axis has no greatest or least value")
+        best = pick(x.detach(), axes, True)
+        if x.requires_grad or (is_transformed() and x.is_floating_point()):
+            # Every tied value takes the whole gradient, where torch would share it out.
+            best = with_gradient_of(torch.where(x == best, x, 0).sum(axes, True), best)
+        return best if keep else best.squeeze(axes)
+
+    return reduce
+
+
+_reduction("reduce_sum", _sum)
+_reduction("reduce_mean", _mean)
+_reduction("reduce_prod", _product)
+_reduction("reduce_max", _extreme(torch.amax))
+_reduction("reduce_min", _extreme(torch.amin))
+_reduction("reduce_all", torch.all, booleans)
+_reduction("reduce_any", torch.any, booleans)
+
+
+def _summed_along(x: VarSpec, *, axis: int) -> VarSpec:
+    axis_of(axis, x.rank)
+    return numbers(x)
+
+
+@operator("X -> Out", infer=_summed_along, lod_from="X")
+def cumsum(x: Tensor, *, axis: int = -1, exclusive: bool = False, reverse: bool = False) -> Tensor:
+    """Running sums, which with `exclusive` stop short of each value."""
+    if reverse:
+        return cumsum(x.flip(axis), axis=axis, exclusive=exclusive).flip(axis)
+    if exclusive and x.shape[axis]:
+        zeros = torch.zeros_like(x.narrow(axis, 0, 1))
+        x = torch.cat([zeros, x.narrow(axis, 0, x.shape[axis] - 1)], axis)
+    return x.cumsum(axis, dtype=x.dtype)
+
+
+def _one_verdict(x: VarSpec) -> VarSpec:
+    return numbers(x).with_shape(1).with_dtype(VarType.BOOL)
+
+
+_verdict = operator("X -> Out", infer=_one_verdict, no_grad=True)
+
+
+@_verdict
+def isfinite(x: Tensor) -> Tensor:
+    """Whether every value is finite."""
+    return x.isfinite().all().view(1)
+
+
+@_verdict
+def isinf(x: Tensor) -> Tensor:
+    """Whether any value is infinite."""
+    return x.isinf().any().view(1)
+
+
+@_verdict
+def isnan(x: Tensor) -> Tensor:
+    """Whether any value is NaN."""
+    return x.isnan().any().view(1)

@@ -1,0 +1,53 @@
+"""Mixes a fixed signal into values, or takes a fixed scale out of them."""
+
+import torch
+from torch import Tensor
+
+from refluid.core.dtypes import floats
+from refluid.core.primitive import operator
+from refluid.core.shapes import like_input, product, sizes_fit
+from refluid.core.transfers import to_device
+from refluid.core.values import Ragged
+from refluid.errors import require
+from refluid.ir import VarSpec
+
+
+def _smoothed(x: VarSpec, prior: VarSpec | None) -> VarSpec:
+    fits = prior is None or sizes_fit(product(prior.shape), x.shape[-1])
+    require(fits, f"PriorDist must hold {x.shape[-1]} values, one a class")
+    return floats(x)
+
+
+@operator("X, PriorDist -> Out", infer=_smoothed, lod_from="X", no_grad=["PriorDist"])
+def label_smooth(x: Tensor, prior: Tensor | None, *, epsilon: float = 0.0) -> Tensor:
+    """Give the share `epsilon` of each distribution to the prior, by default a uniform one."""
+    share = epsilon / x.shape[-1] if prior is None else epsilon * prior.reshape(x.shape[-1])
+    return (x * (1 - epsilon)).add_(share)
+
+
+def _of_even_width(x: VarSpec) -> VarSpec:
+    require(floats(x).shape[-1] < 0 or x.shape[-1] % 2 == 0, "the last axis must have an even size")
+    return x
+
+
+@operator("X -> Out", infer=_of_even_width, lod_from="X")
+def add_position_encoding(x: Ragged, *, alpha: float = 1.0, beta: float = 1.0) -> Tensor:
+    """alpha * x, plus beta times the sines and then the cosines of each step's position."""
+    rows = x.rows
+    require(rows.ndim == (2 if x.lod else 3), "X must be sequences of rows, or have three axes")
+    half = rows.shape[-1] // 2
+    steps = torch.arange(x.sequences.longest if x.lod else rows.shape[1], device=rows.device)
+    exponents = torch.linspace(
+        0 if half > 1 else 1, 1, half, dtype=torch.float64, device=rows.device
+    )
+    angles = steps[:, None] / 10000**exponents
+    signal = torch.cat([angles.sin(), angles.cos()], 1).mul_(beta).to(rows.dtype)
+    if x.lod:
+        signal = signal[to_device(x.sequences.positions, rows.device)]
+    return signal.add(rows, alpha=alpha)
+
+
+@operator("X, Scale -> Out", infer=like_input, lod_from="X", no_grad=True)
+def fake_dequantize_max_abs(x: Tensor, scale: Tensor, *, max_range: float) -> Tensor:
+    """Map quantised values from [-max_range, max_range] back to [-scale, scale]."""
+    return x * scale.reshape(()) / max_range

@@ -1,0 +1,161 @@
+"""Single steps of a GRU and of an LSTM, and the LSTM with a projection."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from refluid import kernels
+from refluid.core.checks import check_shape
+from refluid.core.dtypes import floats
+from refluid.core.primitive import operator
+from refluid.core.shapes import product, require_shape
+from refluid.core.values import Ragged
+from refluid.errors import require
+from refluid.ir import VarSpec
+from refluid.kernels import ACTIVATIONS, Activation, Packed
+
+ActivationCode = Literal[0, 1, 2, 3]
+_BY_CODE = [ACTIVATIONS[name] for name in ("identity", "sigmoid", "tanh", "relu")]
+
+
+GruMatrices = tuple[Tensor | Packed, Tensor | Packed]
+
+
+def _matrices(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Weight holds a [size, 2 * size] matrix and then a [size, size] one, whatever its shape."""
+    size = weight.shape[0]
+    gates, candidate = weight.reshape(3 * size, size).split_with_sizes((2 * size, size))
+    return gates.view(size, 2 * size), candidate
+
+
+@operator("Weight -> Out", internal=True)
+def pack_gru_unit_weight(weight: Tensor) -> GruMatrices:
+    gates, candidate = _matrices(weight)
+    return kernels.pack(gates), kernels.pack(candidate)
+
+
+def _gru_step(
+    x: VarSpec, hidden: VarSpec, weight: VarSpec, bias: VarSpec | None
+) -> tuple[VarSpec, VarSpec, VarSpec]:
+    size = weight.shape[0]
+    width = product([3, size])
+    require_shape("Weight", weight.shape, (size, width))
+    require_shape("Input", floats(x).shape, (-1, width))
+    require_shape("HiddenPrev", floats(hidden).shape, (-1, size))
+    if bias:
+        require_shape("Bias", bias.shape, (1, width))
+    state = x.with_shape(x.shape[0], size)
+    return x.with_shape(x.shape[0], width), state, state
+
+
+@operator("Input, HiddenPrev, Weight, Bias -> Gate, ResetHiddenPrev, Hidden", infer=_gru_step)
+def gru_unit(
+    x: Tensor,
+    hidden: Tensor,
+    weight: Tensor | GruMatrices,
+    bias: Tensor | None,
+    *,
+    activation: ActivationCode = 2,
+    gate_activation: ActivationCode = 1,
+    origin_mode: bool = False,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """One step of a GRU. A row of Input holds the update, reset and candidate inputs.
+
+    Only Hidden passes a gradient.
+    """
+    size = x.shape[1] // 3
+    check_shape("HiddenPrev", hidden, x.shape[0], size)
+    gate_weight, candidate_weight = _matrices(weight) if isinstance(weight, Tensor) else weight
+    gates, candidate = (x if bias is None else x + bias).split_with_sizes((2 * size, size), 1)
+    gates = _BY_CODE[gate_activation](gates + kernels.linear(hidden, gate_weight))
+    update, reset = gates.chunk(2, 1)
+    remembered = reset * hidden
+    candidate = _BY_CODE[activation](candidate + kernels.linear(remembered, candidate_weight))
+    new = candidate.lerp(hidden, update) if origin_mode else hidden.lerp(candidate, update)
+    return torch.cat([gates, candidate], 1).detach(), remembered.detach(), new
+
+
+def _lstm_step(x: VarSpec, cell: VarSpec) -> tuple[VarSpec, VarSpec]:
+    require(floats(cell).rank == 2, "C_prev must be a matrix")
+    require_shape("X", x.shape, (-1, product([4, cell.shape[1]])))
+    return cell, cell
+
+
+@operator("X, C_prev -> C, H", infer=_lstm_step)
+def lstm_unit(x: Tensor, cell: Tensor, *, forget_bias: float = 0.0) -> tuple[Tensor, Tensor]:
+    """One LSTM step. A row of X holds the input, forget and output gates and the candidate."""
+    check_shape("X", x, cell.shape[0], 4 * cell.shape[1])
+    write, keep, show, candidate = x.chunk(4, 1)
+    if forget_bias:
+        keep = keep + forget_bias
+    cell = (keep.sigmoid() * cell).addcmul(write.sigmoid(), candidate.tanh())
+    return cell, show.sigmoid() * cell.tanh()
+
+
+def _projected(
+    x: VarSpec,
+    weight: VarSpec,
+    projection: VarSpec,
+    _: VarSpec,
+    h0: VarSpec | None,
+    c0: VarSpec | None,
+) -> tuple[VarSpec, VarSpec]:
+    size, projected = projection.shape
+    for slot, state, width in ("H0", h0, projected), ("C0", c0, size):
+        if state:
+            require_shape(slot, floats(state).shape, (-1, width))
+    require_shape("Input", floats(x).shape, (-1, product([4, size])))
+    require_shape("Weight", weight.shape, (projected, product([4, size])))
+    return x.with_shape(x.shape[0], projected), x.with_shape(x.shape[0], size)
+
+
+@operator(
+    "Input, Weight, ProjWeight, Bias, H0, C0 -> Projection, Cell",
+    infer=_projected,
+    lod_from="Input",
+    scratch=["BatchHidden", "BatchGate", "BatchCellPreAct"],
+)
+def lstmp(
+    x: Ragged,
+    weight: Tensor,
+    projection: Tensor,
+    bias: Tensor,
+    h0: Tensor | None,
+    c0: Tensor | None,
+    *,
+    use_peepholes: bool = True,
+    is_reverse: bool = False,
+    cell_clip: float = 0.0,
+    proj_clip: float = 0.0,
+    gate_activation: Activation = "sigmoid",
+    cell_activation: Activation = "tanh",
+    candidate_activation: Activation = "tanh",
+    proj_activation: Activation = "tanh",
+) -> tuple[Tensor, Tensor]:
+    """An LSTM over each sequence whose hidden state is projected to a smaller one.
+
+    Any `proj_activation` but identity stands for `cell_activation`: 1.8.5 trained models that way.
+    Cell passes no gradient.
+    """
+    way = kernels.Lstm(
+        weight,
+        bias,
+        h0,
+        c0,
+        reverse=is_reverse,
+        peepholes=use_peepholes,
+        gate_activation=gate_activation,
+        cell_activation=cell_activation,
+        candidate_activation=candidate_activation,
+    )
+    projected, cell = kernels.lstmp(
+        x.rows,
+        way,
+        projection,
+        x.sequences,
+        activation="identity" if proj_activation == "identity" else cell_activation,
+        cell_clip=cell_clip,
+        projection_clip=proj_clip,
+    )
+    return projected, cell.detach()

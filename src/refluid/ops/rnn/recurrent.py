@@ -1,0 +1,146 @@
+"""Recurrences that run over whole sequences in one call."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from torch import Tensor
+
+from refluid import kernels
+from refluid.core.primitive import operator
+from refluid.core.shapes import require_shape
+from refluid.core.values import Ragged
+from refluid.errors import require
+from refluid.ir import VarSpec
+from refluid.kernels import Activation, Packed, PackedGru
+
+
+def _states(x: VarSpec, weight: VarSpec, initial: Sequence[VarSpec | None], gates: int) -> VarSpec:
+    size = weight.shape[0]
+    require_shape("Weight", weight.shape, (size, gates * size))
+    require_shape("Input", x.shape, (-1, gates * size))
+    for state in filter(None, initial):
+        require_shape("an initial state", state.shape, (-1, size))
+    return x.with_shape(x.shape[0], size)
+
+
+def _gru_states(x: VarSpec, h0: VarSpec | None, weight: VarSpec) -> VarSpec:
+    return _states(x, weight, [h0], gates=3)
+
+
+def _lstm_states(
+    x: VarSpec, h0: VarSpec | None, c0: VarSpec | None, weight: VarSpec
+) -> tuple[VarSpec, VarSpec]:
+    require((h0 is None) == (c0 is None), "give both H0 and C0, or neither")
+    states = _states(x, weight, [h0, c0], gates=4)
+    return states, states
+
+
+@operator(
+    "Input, H0, Weight, Bias -> Hidden",
+    infer=_gru_states,
+    lod_from="Input",
+    scratch=["BatchGate", "BatchResetHiddenPrev", "BatchHidden"],
+)
+def gru(
+    x: Ragged,
+    h0: Tensor | None,
+    weight: Tensor,
+    bias: Tensor | None,
+    *,
+    activation: Activation = "tanh",
+    gate_activation: Activation = "sigmoid",
+    is_reverse: bool = False,
+    origin_mode: bool = False,
+) -> Tensor:
+    """Gated recurrent units. A row of `x` holds the inputs of the two gates and the candidate."""
+    way = kernels.Gru(
+        weight, bias, h0, None, None, is_reverse, gate_activation, activation, origin_mode
+    )
+    return kernels.gru_layer(x.rows, [way], x.sequences)
+
+
+@operator(
+    "Input, H0, C0, Weight, Bias -> Hidden, Cell",
+    infer=_lstm_states,
+    lod_from="Input",
+    scratch=["BatchGate", "BatchCellPreAct"],
+)
+def lstm(
+    x: Ragged,
+    h0: Tensor | None,
+    c0: Tensor | None,
+    weight: Tensor,
+    bias: Tensor,
+    *,
+    use_peepholes: bool = True,
+    is_reverse: bool = False,
+    gate_activation: Activation = "sigmoid",
+    cell_activation: Activation = "tanh",
+    candidate_activation: Activation = "tanh",
+) -> tuple[Tensor, Tensor]:
+    """Long short-term memory. A row of `x` holds the inputs of the candidate and three gates.
+
+    As in the original, no gradient comes back through the output Cell.
+    """
+    activations = gate_activation, cell_activation, candidate_activation
+    way = kernels.Lstm(weight, bias, h0, c0, None, None, is_reverse, use_peepholes, *activations)
+    hidden, cell = kernels.lstm_layer(x.rows, [way], x.sequences)
+    return hidden, cell.detach()
+
+
+# In the fused layers, each list has an item for each recurrence that reads the input.
+Tensors = list[Tensor | None]
+Weights = list[Tensor | Packed | None]
+# The fields of a kernels.Gru or a kernels.Lstm that come after its tensors.
+Settings = Sequence[tuple[Any, ...]]
+_Way = TypeVar("_Way", kernels.Gru, kernels.Lstm)
+
+
+def ways_of(kind: type[_Way], settings: Settings, *tensors: Sequence[Any]) -> list[_Way]:
+    """Each recurrence of a fused layer, from its item of every list."""
+    return [kind._make(own + rest) for own, rest in zip(zip(*tensors), settings)]
+
+
+def _as_matrix(x: Ragged) -> Tensor:
+    return x.rows if x.rows.ndim == 2 else x.rows.flatten(1)
+
+
+@operator("X, Weight, Bias, H0, InputWeight, InputBias -> Hidden", lod_from="X", internal=True)
+def gru_layer(
+    x: Ragged,
+    weights: list[Tensor | PackedGru],
+    biases: Tensors,
+    h0s: Tensors,
+    input_weights: Weights,
+    input_biases: Tensors,
+    *,
+    settings: Settings,
+) -> Tensor:
+    """GRUs with their input projections, over the same rows. Their states stand side by side."""
+    ways = ways_of(kernels.Gru, settings, weights, biases, h0s, input_weights, input_biases)
+    return kernels.gru_layer(_as_matrix(x), ways, x.sequences)
+
+
+@operator(
+    "X, Weight, Bias, H0, C0, InputWeight, InputBias -> Hidden, Cell", lod_from="X", internal=True
+)
+def lstm_layer(
+    x: Ragged,
+    weights: Weights,
+    biases: Tensors,
+    h0s: Tensors,
+    c0s: Tensors,
+    input_weights: Weights,
+    input_biases: Tensors,
+    *,
+    settings: Settings,
+) -> tuple[Tensor, Tensor]:
+    """The same for LSTMs."""
+    ways = ways_of(kernels.Lstm, settings, weights, biases, h0s, c0s, input_weights, input_biases)
+    hidden, cell = kernels.lstm_layer(_as_matrix(x), ways, x.sequences)
+    return hidden, cell.detach()
+
+
+@operator("Weight -> Out", internal=True, no_grad=True)
+def pack_gru_weight(weight: Tensor) -> PackedGru:
+    return kernels.pack_gru(weight)

@@ -1,0 +1,1 @@
+"""What the compiler inserts to keep values and state apart."""

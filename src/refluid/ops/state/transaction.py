@@ -1,0 +1,36 @@
+"""Operators through which a running plan reaches its scope, given the run's transaction."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from refluid.core.primitive import Tag, operator
+from refluid.core.sparse import SparseRows
+from refluid.core.values import Ragged
+
+
+@operator("Transaction, State, Grad ->", no_grad=True, tags={Tag.EFFECT}, internal=True)
+def save_for_rollback(
+    transaction: Any, state: list[Tensor], grad: Tensor | SparseRows | None
+) -> None:
+    """Keep what an update is about to overwrite: with a sparse `grad`, only its rows."""
+    for tensor in state:
+        by_rows = isinstance(grad, SparseRows) and tensor.shape[1:] == grad.values.shape[1:]
+        transaction.save(tensor, grad.ids if isinstance(grad, SparseRows) and by_rows else None)
+
+
+@operator("Transaction, X ->", no_grad=True, tags={Tag.EFFECT}, internal=True)
+def store_state(transaction: Any, values: list[Ragged], *, names: Sequence[str]) -> None:
+    """Show a user's function what the step has written so far."""
+    transaction.store(dict(zip(names, values)))
+
+
+@operator("Transaction, X -> Out", infer=lambda _, values: values, tags={Tag.EFFECT}, internal=True)
+def load_state(
+    transaction: Any, values: list[Ragged], *, names: Sequence[str], refreshed: Sequence[str] = ()
+) -> list[Ragged]:
+    """Take up what a user's function has set. The state in `refreshed` is overwritten in place."""
+    for name in refreshed:
+        transaction.refresh(name)
+    return list(map(transaction.load, names, values))

@@ -1,0 +1,1 @@
+"""Creating, indexing, joining and reshaping tensors."""

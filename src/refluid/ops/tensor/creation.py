@@ -1,0 +1,170 @@
+"""Tensors made from attributes, or from little more."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from refluid.core.primitive import operator
+from refluid.core.shapes import axis_of, like_input
+from refluid.core.transfers import to_device, to_host
+from refluid.core.values import TORCH_DTYPES, Ragged
+from refluid.errors import EnforceNotMet, require
+from refluid.ir import VarSpec, VarType
+from refluid.ops.tensor.integer_lists import integers
+
+
+def of_given_shape(
+    shape_tensor: VarSpec | None, *, shape: Sequence[int], dtype: VarType
+) -> VarSpec:
+    """The rule for operators whose shape is an attribute, or the values of a tensor."""
+    if shape_tensor and not shape:
+        shape = (-1,) * max(shape_tensor.shape, default=0)
+    return VarSpec(tuple(shape), dtype)
+
+
+def constant(value: float, str_value: str, dtype: VarType) -> float:
+    """The number to fill with. The text, if there is one, has more digits than the float."""
+    if dtype.is_floating:
+        return float(str_value or value)
+    return int(str_value) if str_value.lstrip("-").isdigit() else int(float(str_value or value))
+
+
+@operator(
+    "ShapeTensor, ShapeTensorList, ValueTensor -> Out",
+    infer=of_given_shape,
+    sized_by=["ShapeTensor", "ShapeTensorList"],
+    no_grad=True,
+)
+def fill_constant(
+    shape_tensor: Tensor | None,
+    shape_parts: list[Tensor] | None,
+    value_tensor: Tensor | None,
+    *,
+    shape: Sequence[int] = (),
+    dtype: VarType = VarType.FP32,
+    value: float = 0.0,
+    str_value: str = "",
+    device: torch.device,
+) -> Tensor:
+    number = constant(value, str_value, dtype) if value_tensor is None else value_tensor.item()
+    size = integers(shape, shape_tensor, shape_parts) or [1]
+    # One integer is often a size or an index, which the host will want to read.
+    if size == [1] and not dtype.is_floating:
+        return to_device(torch.full(size, number, dtype=TORCH_DTYPES[dtype]), device)
+    return torch.full(size, number, dtype=TORCH_DTYPES[dtype], device=device)
+
+
+def batch_shape(
+    like: Sequence[int], shape: Sequence[int], input_dim_idx: int, output_dim_idx: int
+) -> list[int]:
+    """`shape`, with one of its sizes taken from another tensor's."""
+    sizes = list(shape)
+    sizes[axis_of(output_dim_idx, len(shape))] = like[axis_of(input_dim_idx, len(like))]
+    return sizes
+
+
+def of_batch_shape(
+    like: VarSpec, *, shape: Sequence[int], dtype: VarType, input_dim_idx: int, output_dim_idx: int
+) -> VarSpec:
+    known = like.shape or (-1,) * (input_dim_idx + 1)
+    return VarSpec(tuple(batch_shape(known, shape, input_dim_idx, output_dim_idx)), dtype)
+
+
+@operator("Input -> Out", infer=of_batch_shape, no_grad=True)
+def fill_constant_batch_size_like(
+    like: Ragged,
+    *,
+    shape: Sequence[int],
+    input_dim_idx: int = 0,
+    output_dim_idx: int = 0,
+    dtype: VarType = VarType.FP32,
+    value: float = 0.0,
+    str_value: str = "",
+) -> Tensor:
+    """A constant with the input's batch size: its number of sequences, if it has them."""
+    source = [like.lod[-1].count] if like.lod and input_dim_idx == 0 else like.rows.shape
+    size = batch_shape(source, shape, input_dim_idx, output_dim_idx)
+    return like.rows.new_full(size, constant(value, str_value, dtype), dtype=TORCH_DTYPES[dtype])
+
+
+def of_stated_shape(*, shape: Sequence[int], dtype: VarType) -> VarSpec:
+    return VarSpec(tuple(shape), dtype)
+
+
+@operator("-> Out", infer=of_stated_shape)
+def fill(
+    *,
+    value: Sequence[float],
+    shape: Sequence[int],
+    dtype: VarType = VarType.FP32,
+    device: torch.device,
+) -> Tensor:
+    """A tensor of the listed values."""
+    if len(value) != math.prod(shape):
+        raise EnforceNotMet(f"{len(value)} values do not fill the shape {list(shape)}")
+    return to_device(np.array(value).astype(dtype.numpy).reshape(shape), device)
+
+
+@operator("-> Out", infer=of_stated_shape)
+def assign_value(
+    *,
+    shape: Sequence[int],
+    dtype: VarType,
+    bool_values: Sequence[int] = (),
+    fp32_values: Sequence[float] = (),
+    int32_values: Sequence[int] = (),
+    int64_values: Sequence[int] = (),
+    fp64_bits: Sequence[int] = (),
+    device: torch.device,
+) -> Tensor:
+    """The same from a list for each type. A program holds no doubles, so they come as bits."""
+    doubles = np.array(fp64_bits, np.int64).view(np.float64).tolist()
+    values = bool_values or fp32_values or int32_values or int64_values or doubles
+    return fill(value=values, shape=shape, dtype=dtype, device=device)
+
+
+@operator("X -> Out", infer=like_input, lod_from="X", no_grad=True)
+def fill_zeros_like(x: Tensor) -> Tensor:
+    return x.new_zeros(x.shape)
+
+
+def _retyped(x: VarSpec, *, dtype: VarType | None) -> VarSpec:
+    return x.with_dtype(dtype or x.dtype)
+
+
+@operator("X -> Out", infer=_retyped, lod_from="X", no_grad=True)
+def fill_any_like(x: Tensor, *, value: float = 0.0, dtype: VarType | None = None) -> Tensor:
+    return x.new_full(x.shape, value, dtype=TORCH_DTYPES[dtype] if dtype else None)
+
+
+def _square(diagonal: VarSpec) -> VarSpec:
+    require(diagonal.rank == 1, "Diagonal must have one axis")
+    return diagonal.with_shape(*diagonal.shape * 2)
+
+
+@operator("Diagonal -> Out", infer=_square, no_grad=True)
+def diag(diagonal: Tensor) -> Tensor:
+    return diagonal.diag_embed()
+
+
+def _any_length(start: VarSpec) -> VarSpec:
+    return start.with_shape(-1)
+
+
+@operator("Start, End, Step -> Out", infer=_any_length, no_grad=True)
+def range_(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
+    """From `start` up to, but not including, `end`."""
+    first, last, stride = (
+        to_host(each).numpy(force=True).reshape(()) for each in (start, end, step)
+    )
+    if stride == 0 or (first != last and (first < last) != (stride > 0)):
+        raise EnforceNotMet(f"steps of {stride} do not lead from {first} to {last}")
+    whole = not start.is_floating_point()
+    count = len(range(first, last, stride)) if whole else math.ceil((last - first) / stride)
+    # Adding step after step, in the result's own precision, rounds as the original does.
+    steps = np.full(count, stride, first.dtype)
+    steps[:1] = first
+    return to_device(steps.cumsum(dtype=first.dtype), start.device)

@@ -1,0 +1,74 @@
+"""Puts a border round a tensor."""
+
+from typing import Literal
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from refluid.core.primitive import operator
+from refluid.core.shapes import total
+from refluid.core.values import Ragged
+from refluid.errors import EnforceNotMet, require
+from refluid.ir import VarSpec
+from refluid.ops.tensor.integer_lists import integers
+from refluid.ops.tensor.reshaping import Shape, declared_rows, with_rows
+
+
+def _margins(paddings: Shape, axes: int) -> list[tuple[int, int]]:
+    """What goes before and after each axis."""
+    if len(paddings) != 2 * axes:
+        raise EnforceNotMet(f"paddings must be {2 * axes} sizes, not {list(paddings)}")
+    return list(zip(paddings[::2], paddings[1::2]))
+
+
+def _last_axis_first(paddings: Shape, axes: int) -> list[int]:
+    return [size for pair in reversed(_margins(paddings, axes)) for size in pair]
+
+
+def _padded(x: VarSpec, *, paddings: Shape) -> VarSpec:
+    margins = _margins(paddings, x.rank)
+    require(min(paddings) >= 0, f"paddings cannot be negative: {list(paddings)}")
+    return declared_rows(x, [total([size, *pair]) for size, pair in zip(x.shape, margins)])
+
+
+@operator("X -> Out", infer=_padded)
+def pad(x: Ragged, *, paddings: Shape, pad_value: float = 0.0) -> Ragged:
+    """`paddings` lists, axis by axis, how much goes before and after."""
+    return with_rows(x, F.pad(x.rows, _last_axis_first(paddings, x.rows.ndim), value=pad_value))
+
+
+def _framed(
+    x: VarSpec, paddings_tensor: VarSpec | None, *, paddings: Shape, data_format: str
+) -> VarSpec:
+    require(x.rank == 4, "X must have 4 axes")
+    shape = list(x.shape)
+    margins = [(0, 0)] * 2 if paddings_tensor else _margins(paddings, 2)
+    for axis, pair in enumerate(margins, data_format.index("H")):
+        shape[axis] = -1 if paddings_tensor or shape[axis] < 0 else max(shape[axis] + sum(pair), -1)
+    return x.with_shape(*shape)
+
+
+@operator(
+    "X, Paddings -> Out", infer=_framed, sized_by=["Paddings"], lod_from="X", no_grad=["Paddings"]
+)
+def pad2d(
+    x: Tensor,
+    paddings_tensor: Tensor | None,
+    *,
+    paddings: Shape = (),
+    pad_value: float = 0.0,
+    mode: Literal["constant", "reflect", "edge"] = "constant",
+    data_format: Literal["NCHW", "NHWC"] = "NCHW",
+) -> Tensor:
+    """Pad images at the top, bottom, left and right. A negative padding crops."""
+    require(x.ndim == 4, "X must have 4 axes")
+    margins = _last_axis_first(integers(paddings, paddings_tensor, None), 2)
+    images = x if data_format == "NCHW" else x.permute(0, 3, 1, 2)
+    borders, crops = [max(size, 0) for size in margins], [min(size, 0) for size in margins]
+    if mode == "constant":
+        images = F.pad(images, borders, value=pad_value)
+    else:
+        images = F.pad(images, borders, "replicate" if mode == "edge" else mode)
+    if any(crops):
+        images = F.pad(images, crops)
+    return images if data_format == "NCHW" else images.permute(0, 2, 3, 1)

@@ -1,0 +1,189 @@
+"""Regular parts of a tensor."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from refluid.core.primitive import operator
+from refluid.core.shapes import axis_of, sizes_fit
+from refluid.core.values import Ragged
+from refluid.errors import EnforceNotMet, require
+from refluid.ir import NO_LOD, VarSpec
+from refluid.ops.tensor.integer_lists import integers
+from refluid.ops.tensor.reshaping import Shape, with_rows
+
+
+def _check_bounds(axes: Shape, *bounds: Sequence[int]) -> None:
+    for given in bounds:
+        if len(given) != len(axes):
+            raise EnforceNotMet(f"the axes {list(axes)} need one bound each, not {list(given)}")
+
+
+def _window(start: int, end: int, stride: int = 1) -> slice:
+    """Python's slice, except that going backwards an end of -1 is past the front."""
+    require(stride, "a stride cannot be 0")
+    return slice(start, None if end == -1 and stride < 0 else end, stride)
+
+
+def _decreased(shape: Shape, axes: Shape) -> list[int]:
+    """The shape without the axes that a single index picks from."""
+    for axis in axes:
+        if not sizes_fit(shape[axis], 1):
+            raise EnforceNotMet(f"the index on axis {axis} is out of range")
+    return [size for axis, size in enumerate(shape) if axis not in axes] or [1]
+
+
+def _declared_part(
+    x: VarSpec, axes: Shape, bounds: list[Shape], infer_flags: Shape, decrease_axis: Shape
+) -> VarSpec:
+    """Bounds are unknown where their flag is -1, and where a tensor gives them all."""
+    _check_bounds(axes, *filter(None, bounds))
+    shape = list(x.shape)
+    for index, given in enumerate(axes):
+        axis = axis_of(given, x.rank)
+        if shape[axis] < 0 or not all(bounds) or -1 in infer_flags[index : index + 1]:
+            shape[axis] = -1
+            continue
+        window = _window(*(each[index] for each in bounds))
+        size, shape[axis] = shape[axis], len(range(shape[axis])[window])
+        if size and not shape[axis]:
+            raise EnforceNotMet(f"{window} takes nothing from axis {axis}, of size {size}")
+    return x.with_shape(*_decreased(shape, decrease_axis))
+
+
+def _sliced(
+    x: VarSpec, *, axes: Shape, starts: Shape, ends: Shape, infer_flags: Shape, decrease_axis: Shape
+) -> VarSpec:
+    part = _declared_part(x, axes, [starts, ends], infer_flags, decrease_axis)
+    return VarSpec(part.shape, part.dtype) if 0 in axes else part
+
+
+@operator(
+    "Input, StartsTensor, EndsTensor, StartsTensorList, EndsTensorList -> Out",
+    infer=_sliced,
+    sized_by=["StartsTensor", "EndsTensor", "StartsTensorList", "EndsTensorList"],
+    no_grad=["StartsTensor", "EndsTensor", "StartsTensorList", "EndsTensorList"],
+)
+def slice_(
+    x: Ragged,
+    starts_tensor: Tensor | None,
+    ends_tensor: Tensor | None,
+    start_parts: list[Tensor] | None,
+    end_parts: list[Tensor] | None,
+    *,
+    axes: Shape,
+    starts: Shape = (),
+    ends: Shape = (),
+    infer_flags: Shape = (),
+    decrease_axis: Shape = (),
+) -> Ragged:
+    """Python's slices on the given axes. Those in `decrease_axis` take one item and disappear."""
+    starts = integers(starts, starts_tensor, start_parts)
+    ends = integers(ends, ends_tensor, end_parts)
+    _check_bounds(axes, starts, ends)
+    rows = x.rows
+    windows = [slice(None)] * rows.ndim
+    for axis, start, end in zip(axes, starts, ends):
+        # The end of an index that a tensor gives is the index plus one, even for the last item.
+        windows[axis] = slice(start, end or None if axis in decrease_axis else end)
+    rows = rows[tuple(windows)]
+    if decrease_axis:
+        rows = rows.view(_decreased(rows.shape, decrease_axis))
+    return Ragged(rows, NO_LOD if 0 in axes else x.lod)
+
+
+def _strided(
+    x: VarSpec,
+    *,
+    axes: Shape,
+    starts: Shape,
+    ends: Shape,
+    strides: Shape,
+    infer_flags: Shape,
+    decrease_axis: Shape,
+) -> VarSpec:
+    return _declared_part(x, axes, [starts, ends, strides], infer_flags, decrease_axis)
+
+
+_BOUND_SLOTS = [
+    f"{bound}Tensor{kind}" for kind in ("", "List") for bound in ("Starts", "Ends", "Strides")
+]
+
+
+@operator(f"Input, {', '.join(_BOUND_SLOTS)} -> Out", infer=_strided, no_grad=_BOUND_SLOTS)
+def strided_slice(
+    x: Ragged,
+    starts_tensor: Tensor | None,
+    ends_tensor: Tensor | None,
+    strides_tensor: Tensor | None,
+    start_parts: list[Tensor] | None,
+    end_parts: list[Tensor] | None,
+    stride_parts: list[Tensor] | None,
+    *,
+    axes: Shape,
+    starts: Shape = (),
+    ends: Shape = (),
+    strides: Shape = (),
+    infer_flags: Shape = (),
+    decrease_axis: Shape = (),
+) -> Ragged:
+    """`slice` with steps, which may be negative."""
+    starts = integers(starts, starts_tensor, start_parts)
+    ends = integers(ends, ends_tensor, end_parts)
+    strides = integers(strides, strides_tensor, stride_parts)
+    _check_bounds(axes, starts, ends, strides)
+    rows, backwards = x.rows, []
+    windows = [slice(None)] * rows.ndim
+    for axis, start, end, stride in zip(axes, starts, ends, strides):
+        last_item = axis in decrease_axis and (start, end) == (-1, 0)
+        taken = range(rows.shape[axis])[
+            slice(-1, None) if last_item else _window(start, end, stride)
+        ]
+        if taken.step < 0:
+            require(taken.start >= taken.stop, "a negative stride needs a start after the end")
+            taken = taken[::-1]
+            backwards.append(axis)
+        windows[axis] = slice(taken.start, taken.stop, taken.step) if taken else slice(0)
+    rows = rows[tuple(windows)].flip(backwards) if backwards else rows[tuple(windows)]
+    return with_rows(x, rows.view(_decreased(rows.shape, decrease_axis)))
+
+
+def _reversed(x: VarSpec, *, axis: Shape) -> VarSpec:
+    require([axis_of(each, x.rank) for each in axis], "it needs at least one axis")
+    return x
+
+
+@operator("X -> Out", infer=_reversed)
+def reverse(x: Tensor, *, axis: Shape) -> Tensor:
+    return torch.flip(x, list({axis_of(each, x.ndim) for each in axis}))
+
+
+def _cropped(x: VarSpec, like: VarSpec | None, *, shape: Shape, offsets: Shape) -> VarSpec:
+    sizes = like.shape if like else shape
+    _check_crop(x.shape, sizes, offsets or [0] * x.rank)
+    return x.with_shape(*sizes)
+
+
+def _check_crop(whole: Shape, sizes: Shape, offsets: Shape) -> None:
+    if not len(whole) == len(sizes) == len(offsets) or any(
+        offset < 0 or 0 <= limit < offset + size
+        for limit, size, offset in zip(whole, sizes, offsets)
+    ):
+        raise EnforceNotMet(f"a part of shape {list(sizes)} at {list(offsets)} does not fit in X")
+
+
+@operator("X, Y, Offsets -> Out", infer=_cropped, no_grad=["Y", "Offsets"])
+def crop(
+    x: Tensor,
+    like: Tensor | None,
+    offsets_tensor: Tensor | None,
+    *,
+    shape: Shape = (),
+    offsets: Shape = (),
+) -> Tensor:
+    """The part at `offsets` that has `shape`, or the shape of Y. A size of -1 takes the rest."""
+    sizes = shape if like is None else like.shape
+    offsets = integers(offsets, offsets_tensor, None) or [0] * x.ndim
+    _check_crop(x.shape, sizes, offsets)
+    return x[tuple(slice(at, at + size if size >= 0 else None) for at, size in zip(offsets, sizes))]

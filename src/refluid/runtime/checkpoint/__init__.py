@@ -1,0 +1,1 @@
+"""Variables and inference models, between a scope and files."""

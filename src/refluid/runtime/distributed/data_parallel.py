@@ -1,0 +1,188 @@
+"""Runs one program on several places, each with its share of a batch, and updates once."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from refluid.core.modes import default_modes
+from refluid.core.values import Ragged, moved
+from refluid.errors import FeedError
+from refluid.ir import ProgramDesc, grad_name
+from refluid.runtime.distributed.gradients import Gradients
+from refluid.runtime.distributed.shards import summed
+from refluid.runtime.distributed.stages import Stage, Stages, cut
+from refluid.runtime.distributed.worker import Worker
+from refluid.runtime.executable import Executable, prepare
+from refluid.runtime.feeds import fed_value
+from refluid.runtime.locking import training_step
+from refluid.runtime.scope import Scope
+from refluid.runtime.transaction import owned
+
+# What one place knows during a run, besides its state.
+Values = dict[str, Ragged]
+
+
+class Replica:
+    """The state of a place other than the first, whose state is the `main` scope.
+
+    It has its own copy of what it writes, such as running statistics, and on another device of
+    what it reads too. A copy is renewed when anything but the same step changes the original.
+    With `shares_state` it writes to the originals, but for the counter of learning rate schedules.
+    """
+
+    def __init__(
+        self, main: Scope, device: torch.device, shares_memory: bool, shares_state: bool
+    ) -> None:
+        self.scope = main.new_scope()
+        self._main = main
+        self._device = device
+        self._shares_memory = shares_memory
+        self._shares_state = shares_state
+        self._versions: dict[str, int] = {}
+
+    def sync(self, executable: Executable) -> None:
+        read = [] if self._shares_memory else executable.reads
+        for name in {*self._versions, *self._private(executable), *read}:
+            original = self._main.variable(name)
+            if self._versions.get(name) != original.version:
+                value, lod = original.value
+                there = moved(value, self._device)
+                self.scope.var(name).get_tensor().assign(
+                    owned(value) if there is value else there, lod
+                )
+                self._versions[name] = original.version
+
+    def keep_own(self, executable: Executable) -> None:
+        """Note that the first place has just made the same writes as this one."""
+        for name in self._private(executable):
+            self._versions[name] = self._main.variable(name).version
+
+    def _private(self, executable: Executable) -> set[str]:
+        written = set(executable.writes)
+        return written & {"@LR_DECAY_COUNTER@"} if self._shares_state else written
+
+
+class Places:
+    """Several devices, with their state. Programs that share variables share one of these."""
+
+    def __init__(
+        self, scope: Scope, devices: Sequence[torch.device], shares_state: bool = False
+    ) -> None:
+        self.scope = scope
+        self.devices = list(devices)
+        self._replicas = [
+            Replica(scope, each, each == devices[0], shares_state) for each in devices[1:]
+        ]
+
+    def run(
+        self,
+        program: ProgramDesc,
+        feeds: Sequence[Mapping[str, Any]],
+        fetches: Sequence[str],
+        average: bool = True,
+        worker: Worker | None = None,
+    ) -> list[list[Ragged]]:
+        """Each fetch's value on each place that has a feed. Training needs a feed for all.
+
+        The places' gradients are averaged, or else summed, and so are those of a job's workers.
+        """
+        if worker or self._replicas:
+            return self._run_in_stages(program, feeds, fetches, average, worker)
+        self._check_feeds(feeds, training=False)
+        executable = prepare(program, tuple(feeds[0]), tuple(fetches), self.devices[0])
+        return [[value] for value in executable.run(self.scope, feeds[0].values())]
+
+    @default_modes
+    @training_step
+    def _run_in_stages(
+        self,
+        program: ProgramDesc,
+        feeds: Sequence[Mapping[str, Any]],
+        fetches: Sequence[str],
+        average: bool,
+        worker: Worker | None,
+    ) -> list[list[Ragged]]:
+        stages = program.cached(cut)
+        self._check_feeds(feeds, training=bool(stages.losses))
+        places = [self._fed(program, feed, device) for feed, device in zip(feeds, self.devices)]
+        if worker and stages.losses:
+            worker.prepare(self.scope, stages.state)
+        if average and len(places) > 1:
+            self._seed(program, stages.losses, places)
+        update, rest = stages.update, stages.rest
+        from_rest = rest.writes.intersection(fetches)
+        remaining = {*fetches} - from_rest | rest.needs
+        from_update = remaining & (update.writes | stages.summed)
+        needed = update.needs | remaining & stages.summed | remaining - from_update
+        self._run_on_each(stages.gradients, places, tuple(places[0]), needed, stages.summed)
+        if stages.losses:
+            device = self.devices[0]
+            gradients: Gradients = {
+                name: summed([each[name].rows for each in places], device)
+                for name in sorted(stages.summed.intersection(places[0]))
+            }
+            if worker:
+                # Not those that are only fetched, since the workers' fetches may differ.
+                used = {n: g for n, g in gradients.items() if n in update.needs or n in rest.needs}
+                gradients = {**gradients, **worker.combined(used, stages.trained, device, average)}
+            self._update(stages, places, gradients, sorted(from_update))
+        if rest.writes:
+            self._run_on_each(rest, places, tuple(sorted(rest.needs)), from_rest)
+        return [[values[name] for values in places] for name in fetches]
+
+    def _check_feeds(self, feeds: Sequence[Mapping[str, Any]], training: bool) -> None:
+        count = len(self.devices)
+        if not (count if training else 1) <= len(feeds) <= count:
+            raise FeedError(
+                f"there is data for {len(feeds)} places, but the program runs on {count}. "
+                "In training, every place needs some: drop the last batch, or use fewer places."
+            )
+        if feeds[1:] and any(feed.keys() != feeds[0].keys() for feed in feeds):
+            raise FeedError("every place must be fed the same variables")
+
+    @staticmethod
+    def _fed(program: ProgramDesc, feed: Mapping[str, Any], device: torch.device) -> Values:
+        declared = program.blocks[0].vars
+        return {name: fed_value(declared[name], feed[name], device) for name in sorted(feed)}
+
+    def _seed(self, program: ProgramDesc, losses: Sequence[str], places: list[Values]) -> None:
+        for name in map(grad_name, losses):
+            var = program.blocks[0].vars[name]
+            for values, device in zip(places, self.devices):
+                values[name] = fed_value(var, [1 / len(places)], device)
+
+    def _run_on_each(
+        self,
+        stage: Stage,
+        places: list[Values],
+        given: tuple[str, ...],
+        names: Collection[str],
+        fresh: Collection[str] = (),
+    ) -> None:
+        """Run a stage on each place's `given` values, and add those that are named to them."""
+        wanted = tuple(sorted(names))
+        executables = [prepare(stage.program, given, wanted, device) for device in self.devices]
+        for replica, executable in zip(self._replicas, executables[1:]):
+            replica.sync(executable)
+        scopes = [self.scope, *(replica.scope for replica in self._replicas)]
+        for values, executable, scope, device in zip(places, executables, scopes, self.devices):
+            fed = [Ragged(moved(values[name].rows, device), values[name].lod) for name in given]
+            results = executable.run_on(scope, fed)
+            # A result may view a parameter, which is about to change.
+            for name, (value, lod) in zip(wanted, results):
+                values[name] = Ragged(value if name in fresh else owned(value), lod)
+        for replica in self._replicas:
+            replica.keep_own(executables[0])
+
+    def _update(
+        self, stages: Stages, places: list[Values], gradients: Gradients, wanted: list[str]
+    ) -> None:
+        """Whatever it reads besides gradients, such as a learning rate, is the first place's."""
+        device, program = self.devices[0], stages.update.program
+        values = places[0] | {name: Ragged(gradient) for name, gradient in gradients.items()}
+        given = tuple(sorted(stages.update.needs | stages.summed.intersection(wanted)))
+        executable = prepare(program, given, tuple(wanted), device)
+        results = executable.run_on(self.scope, [values[name] for name in given])
+        for each in places:
+            each.update(zip(wanted, results))

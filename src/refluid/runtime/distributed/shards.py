@@ -1,0 +1,96 @@
+"""Splits a batch into a share for each place, and joins what the places give back."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from refluid.compiler import CPU
+from refluid.core.sparse import SparseRows
+from refluid.core.values import Ragged, TensorArray
+from refluid.errors import EnforceNotMet, FeedError
+from refluid.ir import Level, LoD, ProgramDesc, VarDesc
+from refluid.runtime.feeds import fed_value
+from refluid.runtime.fetches import densified
+
+
+def split_feed(program: ProgramDesc, feed: Mapping[str, Any], places: int) -> list[dict[str, Any]]:
+    """Feeds of equal size but for the last, so that a small batch may serve fewer places.
+
+    A persistable variable that is fed one row, such as a learning rate, goes to every place.
+    """
+    if places == 1:
+        return [dict(feed)]
+    shares, whole = {}, {}
+    for name, given in feed.items():
+        var = program.blocks[0].vars[name]
+        # The declared shape is that of a share, and is checked when the share is fed.
+        tensor, lod = fed_value(VarDesc(name, var.spec), given, CPU)
+        if var.persistable and len(tensor) == 1:
+            whole[name] = given
+        else:
+            shares[name] = _split(tensor, lod, places)
+    counts = {name: len(parts) for name, parts in shares.items()}
+    if len(set(counts.values())) > 1:
+        raise FeedError(f"the feeds split into different numbers of places: {counts}")
+    return [
+        whole | {name: parts[place] for name, parts in shares.items()}
+        for place in range(min(counts.values(), default=places))
+    ]
+
+
+def _split(tensor: torch.Tensor, lod: LoD, places: int) -> list[Ragged]:
+    samples = lod[0].count if lod else len(tensor)
+    if not samples:
+        return [Ragged(tensor, lod)] * places
+    size = -(-samples // places)
+    return [_share(tensor, lod, start, start + size) for start in range(0, samples, size)]
+
+
+def _share(tensor: torch.Tensor, lod: LoD, start: int, end: int) -> Ragged:
+    levels = []
+    for level in lod:
+        offsets = level.offsets[start : end + 1]
+        start, end = offsets.item(0), offsets.item(-1)
+        levels.append(Level(offsets - start))
+    return Ragged(tensor[start:end], LoD(levels))
+
+
+def merged(name: str, parts: Sequence[Ragged]) -> Ragged:
+    """The places' values of a fetch, one after another along the first axis."""
+    if len(parts) == 1:
+        return parts[0]
+    values, lods = zip(*parts)
+    if all(isinstance(value, TensorArray) for value in values):
+        if len(set(map(len, values))) > 1:
+            raise _unmergeable(name, f"lengths {list(map(len, values))}")
+        items = (merged(name, each) if all(each) else None for each in zip(*values))
+        return Ragged(TensorArray(items))
+    tensors = [value.cpu() for value in map(densified, values) if isinstance(value, torch.Tensor)]
+    if not tensors:
+        return parts[0]
+    tensors = [tensor for tensor in tensors if len(tensor)] or tensors[:1]
+    if len({tensor.shape[1:] for tensor in tensors}) > 1 or len(set(map(len, lods))) > 1:
+        raise _unmergeable(name, f"shapes {[list(tensor.shape) for tensor in tensors]}")
+    lengths = (np.concatenate([level.lengths for level in levels]) for levels in zip(*lods))
+    return Ragged(torch.cat(tensors), LoD(map(Level.from_lengths, lengths)))
+
+
+def _unmergeable(name: str, found: str) -> EnforceNotMet:
+    return EnforceNotMet(f"the places give {name!r} the {found}: fetch it with return_merged=False")
+
+
+def summed(gradients: Sequence[Any], device: torch.device) -> torch.Tensor | SparseRows:
+    """The sum of one parameter's gradients. Sparse ones stay sparse."""
+    if len(gradients) == 1:
+        return gradients[0]
+    if isinstance(gradients[0], SparseRows):
+        ids = torch.cat([each.ids.to(device) for each in gradients])
+        values = torch.cat([each.values.to(device) for each in gradients])
+        return SparseRows(ids, values, gradients[0].height)
+    first, second, *others = (each.to(device) for each in gradients)
+    total = first + second
+    for other in others:
+        total += other
+    return total
