@@ -9,9 +9,9 @@ import torch
 
 from kernels.oracle import Draw
 from refluid import kernels
+from refluid.core import dispatch
 from refluid.core.dispatch import reference_mode
 from refluid.ir import Level
-from refluid.core import dispatch
 from refluid.kernels import Gru, launch
 
 

@@ -17,14 +17,14 @@ from refluid.ir.lod import Indices
 Scores = NDArray[np.floating]
 
 
-def _selected(pre_ids: VarSpec, pre_scores: VarSpec) -> tuple[VarSpec, VarSpec, VarSpec]:
+def _beam_search_shape(pre_ids: VarSpec, pre_scores: VarSpec) -> tuple[VarSpec, VarSpec, VarSpec]:
     ids, scores = (VarSpec(each.shape, each.dtype) for each in (pre_ids, pre_scores))
     return ids, scores, VarSpec(pre_ids.shape[:1], VarType.INT32)
 
 
 @operator(
     "pre_ids, pre_scores, ids, scores -> selected_ids, selected_scores, parent_idx",
-    infer=_selected,
+    infer=_beam_search_shape,
     no_grad=True,
 )
 def beam_search(
@@ -51,9 +51,9 @@ def beam_search(
     if not is_accumulated:
         table = pre_scores.reshape(-1, 1) + table.log()
     ended = pre_ids.numpy(force=True).ravel() == end_id
-    rows, columns, values = _contenders(table, ended, pre_scores, beam_size)
+    rows, columns, values = _row_candidates(table, ended, pre_scores, beam_size)
     source = sources.segment_ids[rows]
-    best = _best(source, rows, values, beam_size)
+    best = _top_k_per_source(source, rows, values, beam_size)
     running = np.bincount(source[best], ~ended[rows[best]], sources.count) > 0
     best = best[running[source[best]]]
     best = best[np.argsort(rows[best], kind="stable")]
@@ -77,23 +77,23 @@ def rows_by_source(scores: Ragged, level: int) -> Level:
     return Level(offsets)
 
 
-def _contenders(
+def _row_candidates(
     table: Tensor, ended: NDArray[np.bool_], pre_scores: Tensor, beam_size: int
 ) -> tuple[Indices, Indices, Scores]:
     """The row, column and score of each candidate that is among the best of its own row."""
     values = table.numpy(force=True)
     if table.shape[1] > beam_size:
-        contending = ~(values < table.topk(beam_size).values[:, -1:].numpy(force=True))
+        is_candidate = ~(values < table.topk(beam_size).values[:, -1:].numpy(force=True))
     else:
-        contending = np.ones(values.shape, dtype=bool)
-    contending[ended] = False
-    contending[ended, :1] = True
-    rows, columns = contending.nonzero()
+        is_candidate = np.ones(values.shape, dtype=bool)
+    is_candidate[ended] = False
+    is_candidate[ended, :1] = True
+    rows, columns = is_candidate.nonzero()
     before = pre_scores.numpy(force=True).ravel()
     return rows, columns, np.where(ended[rows], before[rows], values[rows, columns])
 
 
-def _best(source: Indices, rows: Indices, values: Scores, beam_size: int) -> Indices:
+def _top_k_per_source(source: Indices, rows: Indices, values: Scores, beam_size: int) -> Indices:
     """The positions of each source's best candidates, best first, with the original's ties.
 
     A later prefix wins a tie. Within a prefix the earlier candidate does, except for the beam's
@@ -106,9 +106,9 @@ def _best(source: Indices, rows: Indices, values: Scores, beam_size: int) -> Ind
         differs = (np.diff(rows[order]) != 0) | (values[order[1:]] != values[order[:-1]])
         tie_ends = np.flatnonzero(np.append(differs, True))
         last = starts + beam_size - 1
-        rival = order[tie_ends[np.searchsorted(tie_ends, last)]]
+        last_tied = order[tie_ends[np.searchsorted(tie_ends, last)]]
         latest = order[starts[:, None] + np.arange(beam_size)].max(axis=1)
-        order[last] = np.where(rival > latest, rival, order[last])
+        order[last] = np.where(last_tied > latest, last_tied, order[last])
     return order[groups.positions < beam_size]
 
 
@@ -121,12 +121,12 @@ def beam_search_decode(
     steps = [ids[step] for step in range(len(ids))]
     words, values = (torch.cat([x.reshape(-1) for x in each.tensors()]) for each in (ids, scores))
     require(len(words) == len(values), "Ids and Scores differ in size")
-    sentence, place, source, final = _traced(steps)
+    sentence, position, source, final = _backtrack(steps)
     # Of the end marks that pad a finished sentence, one stays.
-    wanted = (words.numpy(force=True)[place] != end_id) | (place == final[sentence])
-    sentence, place = sentence[wanted], place[wanted]
+    wanted = (words.numpy(force=True)[position] != end_id) | (position == final[sentence])
+    sentence, position = sentence[wanted], position[wanted]
     rank = np.argsort(np.lexsort((-values.numpy(force=True)[final], source)))[sentence]
-    order = to_device(place[np.lexsort((place, rank))], words.device)
+    order = to_device(position[np.lexsort((position, rank))], words.device)
     counts = np.bincount(source, minlength=steps[0].lod[0].count), np.bincount(rank)
     lod = LoD(map(Level.from_lengths, counts))
     return Ragged(words[order], lod), Ragged(values[order], lod)
@@ -139,7 +139,7 @@ def check_steps(steps: list[Ragged]) -> None:
         step.lod.check_rows(step.rows.numel())
 
 
-def _traced(steps: list[Ragged]) -> tuple[Indices, Indices, Indices, Indices]:
+def _backtrack(steps: list[Ragged]) -> tuple[Indices, Indices, Indices, Indices]:
     """Each word's sentence and place, then each sentence's source and last word's place.
 
     A place counts through the candidates of all steps.
@@ -148,7 +148,7 @@ def _traced(steps: list[Ragged]) -> tuple[Indices, Indices, Indices, Indices]:
     starts = Level.from_lengths([step.lod[1].total for step in steps]).offsets
     traced = np.zeros(steps[0].lod[0].count, dtype=bool)
     candidates = source = final = np.empty(0, dtype=np.int64)
-    places = []
+    positions = []
     for (_, (sources, prefixes)), start in zip(reversed(steps), starts[-2::-1]):
         require((candidates < prefixes.total).all(), "a step has more prefixes than the last gave")
         owner = sources.segment_ids[prefixes.segment_ids]
@@ -156,19 +156,19 @@ def _traced(steps: list[Ragged]) -> tuple[Indices, Indices, Indices, Indices]:
         traced[owner] = True
         source, final = np.append(source, owner[fresh]), np.append(final, start + fresh)
         candidates = np.append(candidates, fresh)
-        places.append(start + candidates)
+        positions.append(start + candidates)
         candidates = prefixes.segment_ids[candidates]
-    sentence = Level.from_lengths([len(each) for each in places]).positions
-    return sentence, np.concatenate(places), source, final
+    sentence = Level.from_lengths([len(each) for each in positions]).positions
+    return sentence, np.concatenate(positions), source, final
 
 
-def _paths(ids: VarSpec, parents: VarSpec) -> VarSpec:
+def _gather_tree_shape(ids: VarSpec, parents: VarSpec) -> VarSpec:
     require_shape("Ids", ids.shape, (-1, -1, -1))
     require_shape("Parents", parents.shape, ids.shape)
     return ids
 
 
-@operator("Ids, Parents -> Out", infer=_paths, no_grad=True)
+@operator("Ids, Parents -> Out", infer=_gather_tree_shape, no_grad=True)
 def gather_tree(ids: Tensor, parents: Tensor) -> Tensor:
     """Follow each beam back through its parents. Both inputs are [steps, batch, beams]."""
     require(ids.ndim == 3 and ids.shape == parents.shape, "both inputs need one shape, of rank 3")

@@ -13,11 +13,13 @@ from refluid.ir.lod import Indices
 from refluid.ops.control_flow.beams import check_steps, rows_by_source
 
 
-def _columns(pre_ids: VarSpec, ids: VarSpec, scores: VarSpec) -> tuple[VarSpec, VarSpec]:
+def _beam_search_shape(pre_ids: VarSpec, ids: VarSpec, scores: VarSpec) -> tuple[VarSpec, VarSpec]:
     return VarSpec((-1, 1), ids.dtype, 2), VarSpec((-1, 1), scores.dtype, 2)
 
 
-@operator("pre_ids, ids, scores -> selected_ids, selected_scores", infer=_columns, no_grad=True)
+@operator(
+    "pre_ids, ids, scores -> selected_ids, selected_scores", infer=_beam_search_shape, no_grad=True
+)
 def beam_search_2018(
     pre_ids: Tensor, ids: Ragged, scores: Tensor, *, level: int = 0, beam_size: int, end_id: int
 ) -> tuple[Ragged, Ragged]:
@@ -46,23 +48,23 @@ def beam_search_decode_2018(ids: TensorArray, scores: TensorArray) -> tuple[Ragg
     check_steps(steps)
     words, values = (torch.cat([x.reshape(-1) for x in each.tensors()]) for each in (ids, scores))
     require(len(words) == len(values), "Ids and Scores differ in size")
-    parent, source, length = _tree(steps)
+    parent, source, length = _prefix_tree(steps)
     leaves = np.setdiff1d(np.arange(len(words)), parent)
     leaves = leaves[np.argsort(source[leaves], kind="stable")]
     sentences = Level.from_lengths(length[leaves])
     order = np.empty(sentences.total, np.int64)
-    nodes, places = leaves, sentences.offsets[1:] - 1
+    nodes, positions = leaves, sentences.offsets[1:] - 1
     while len(nodes):
-        order[places] = nodes
-        going = parent[nodes] >= 0
-        nodes, places = parent[nodes[going]], places[going] - 1
+        order[positions] = nodes
+        has_parent = parent[nodes] >= 0
+        nodes, positions = parent[nodes[has_parent]], positions[has_parent] - 1
     counts = np.bincount(source[leaves], minlength=steps[0].lod[0].count)
     lod = LoD((Level.from_lengths(counts), sentences))
     chosen = to_device(order, words.device)
     return Ragged(words[chosen], lod), Ragged(values[chosen], lod)
 
 
-def _tree(steps: list[Ragged]) -> tuple[Indices, Indices, Indices]:
+def _prefix_tree(steps: list[Ragged]) -> tuple[Indices, Indices, Indices]:
     """For the candidates of all steps: the one before or -1, the source, and the length so far."""
     by_step = Level.from_lengths([step.lod[1].total for step in steps])
     parents = [np.full(by_step.lengths[0], -1)]

@@ -9,7 +9,12 @@ from refluid.core.shapes import require_shape
 from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import LoD, VarSpec
-from refluid.ops.control_flow.selection import below, item_count, joined, picked
+from refluid.ops.control_flow.selection import (
+    concat_batches,
+    drop_outer_levels,
+    index_select,
+    item_count,
+)
 
 
 def _flags(mask: Tensor) -> NDArray[np.bool_]:
@@ -17,7 +22,7 @@ def _flags(mask: Tensor) -> NDArray[np.bool_]:
     return mask.numpy(force=True).ravel().astype(bool)
 
 
-def _halves(x: VarSpec, mask: VarSpec) -> tuple[VarSpec, VarSpec]:
+def _split_lod_tensor_shape(x: VarSpec, mask: VarSpec) -> tuple[VarSpec, VarSpec]:
     if mask.shape:
         require_shape("Mask", mask.shape, (-1, 1))
     # Scripts go on to use the batch size that X declares, as the original lets them.
@@ -25,21 +30,21 @@ def _halves(x: VarSpec, mask: VarSpec) -> tuple[VarSpec, VarSpec]:
     return half, half
 
 
-@operator("X, Mask -> OutTrue, OutFalse", infer=_halves, no_grad=["Mask"])
+@operator("X, Mask -> OutTrue, OutFalse", infer=_split_lod_tensor_shape, no_grad=["Mask"])
 def split_lod_tensor(x: Ragged, mask: Tensor, *, level: int = 0) -> tuple[Ragged, Ragged]:
     """Split the sequences of a level, or the rows, by a flag for each."""
     require(level >= 0, "level cannot be negative")
-    flags, items = _flags(mask), below(x, level)
+    flags, items = _flags(mask), drop_outer_levels(x, level)
     if len(flags) > item_count(items):
         raise EnforceNotMet(f"Mask has {len(flags)} rows, but X has {item_count(items)} items")
-    return picked(items, np.flatnonzero(flags)), picked(items, np.flatnonzero(~flags))
+    return index_select(items, np.flatnonzero(flags)), index_select(items, np.flatnonzero(~flags))
 
 
-def _merged(x: VarSpec, mask: VarSpec, in_true: VarSpec) -> VarSpec:
-    return _halves(in_true, mask)[0]
+def _merge_lod_tensor_shape(x: VarSpec, mask: VarSpec, in_true: VarSpec) -> VarSpec:
+    return _split_lod_tensor_shape(in_true, mask)[0]
 
 
-@operator("X, Mask, InTrue, InFalse -> Out", infer=_merged, no_grad=["X", "Mask"])
+@operator("X, Mask, InTrue, InFalse -> Out", infer=_merge_lod_tensor_shape, no_grad=["X", "Mask"])
 def merge_lod_tensor(
     x: Ragged, mask: Tensor, in_true: Ragged, in_false: Ragged, *, level: int = 0
 ) -> Ragged:
@@ -58,5 +63,5 @@ def merge_lod_tensor(
             parts.append(part)
     parts = parts or [part for part in (in_true, in_false) if part.rows is not None][:1]
     require(parts, "neither branch ran")
-    rows, inner = picked(joined(parts), order)
+    rows, inner = index_select(concat_batches(parts), order)
     return Ragged(rows, LoD((*x.lod[:level], *inner)))

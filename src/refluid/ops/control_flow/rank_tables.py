@@ -16,7 +16,13 @@ from refluid.ir import NO_LOD, Level, LoD, VarSpec, VarType
 from refluid.ir.lod import Indices
 from refluid.ops.control_flow.arrays import a_length, array_of, item_of
 from refluid.ops.control_flow.blocks import Number
-from refluid.ops.control_flow.selection import below, item_count, joined, picked, sliced_lod
+from refluid.ops.control_flow.selection import (
+    concat_batches,
+    drop_outer_levels,
+    index_select,
+    item_count,
+    slice_lod,
+)
 
 
 class RankTable:
@@ -89,7 +95,7 @@ def trim_to_table(x: Ragged, table: RankTable) -> Ragged:
     if own == ranked:
         return x
     items = own.offsets[ranked.segment_ids] + ranked.positions
-    rows, inner = picked(below(x, len(table.lod)), items)
+    rows, inner = index_select(drop_outer_levels(x, len(table.lod)), items)
     return Ragged(rows, LoD((*table.lod, *inner)))
 
 
@@ -105,13 +111,13 @@ def lod_tensor_to_array(x: Ragged, table: RankTable) -> TensorArray:
     """
     own = _covering_level(x, table)
     order = table.by_step if own == table.sequences else table.by_step_in(own)
-    rows, lod = picked(below(x, len(table.lod)), order)
+    rows, lod = index_select(drop_outer_levels(x, len(table.lod)), order)
     if not table.step_sizes:
         return TensorArray([Ragged(rows, lod)])
     # With one split in place of a slice a step, the gradient takes linear time.
     if not lod:
         return TensorArray(map(Ragged, rows.split_with_sizes(table.step_sizes)))
-    lods = [sliced_lod(lod, *bounds) for bounds in pairwise(table.steps.offsets.tolist())]
+    lods = [slice_lod(lod, *bounds) for bounds in pairwise(table.steps.offsets.tolist())]
     return TensorArray(map(Ragged, rows.split_with_sizes([each[-1].total for each in lods]), lods))
 
 
@@ -131,7 +137,9 @@ def array_to_lod_tensor(array: TensorArray, table: RankTable, *, device: torch.d
             if size < running:
                 raise EnforceNotMet(f"step {step} has {size} items for {running} sequences")
         order = table.by_sequence_in(Level.from_lengths(sizes))
-    rows, inner = picked(joined(steps or [array[0] if array else array.blank(device)]), order)
+    rows, inner = index_select(
+        concat_batches(steps or [array[0] if array else array.blank(device)]), order
+    )
     return Ragged(rows, LoD((*table.lod, *inner)))
 
 
@@ -145,7 +153,7 @@ def shrink_rnn_memory(x: Ragged, table: RankTable, index: Number) -> Ragged:
     if lod and lod[0].count >= running:
         if lod[0].count == running:
             return x
-        kept = sliced_lod(lod, 0, running)
+        kept = slice_lod(lod, 0, running)
         return Ragged(rows[: kept[-1].total], kept)
     height = rows.shape[0]
     if height < running:
@@ -158,4 +166,4 @@ def reorder_lod_tensor_by_rank(x: Ragged, table: RankTable) -> Ragged:
     """Put the outermost sequences, or the rows, in the table's order."""
     if item_count(x) < table.sequences.count:
         raise EnforceNotMet(f"X has {item_count(x)} items for {table.sequences.count} sequences")
-    return picked(below(x, 0), table.sequences.longest_first)
+    return index_select(drop_outer_levels(x, 0), table.sequences.longest_first)

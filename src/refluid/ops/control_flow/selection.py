@@ -17,13 +17,13 @@ def item_count(x: Ragged) -> int:
     return x.lod[0].count if x.lod else x.rows.shape[0]
 
 
-def below(x: Ragged, level: int) -> Ragged:
+def drop_outer_levels(x: Ragged, level: int) -> Ragged:
     """The same rows without the LoD's outer levels, checked against the LoD."""
     x.lod.check_rows(x.rows.shape[0])
     return Ragged(x.rows, LoD(x.lod[level:]))
 
 
-def picked(x: Ragged, items: Indices) -> Ragged:
+def index_select(x: Ragged, items: Indices) -> Ragged:
     """The outermost sequences, or the rows, at these positions: one gather."""
     levels = []
     for level in x.lod:
@@ -33,7 +33,7 @@ def picked(x: Ragged, items: Indices) -> Ragged:
     return Ragged(x.rows.index_select(0, to_device(items, x.rows.device)), LoD(levels))
 
 
-def sliced_lod(lod: LoD, start: int, end: int) -> LoD:
+def slice_lod(lod: LoD, start: int, end: int) -> LoD:
     """The LoD of a run of outermost sequences."""
     levels = []
     for level in lod:
@@ -43,10 +43,10 @@ def sliced_lod(lod: LoD, start: int, end: int) -> LoD:
     return LoD(levels)
 
 
-def joined(parts: Sequence[Ragged]) -> Ragged:
+def concat_batches(parts: Sequence[Ragged]) -> Ragged:
     """One batch after another."""
     depth = len(parts[0].lod)
     require(all(len(part.lod) == depth for part in parts), "the parts have LoDs of unequal depth")
     lengths = (np.concatenate([part.lod[i].lengths for part in parts]) for i in range(depth))
     whole = Ragged(torch.cat([part.rows for part in parts]), LoD(map(Level.from_lengths, lengths)))
-    return below(whole, 0)
+    return drop_outer_levels(whole, 0)

@@ -17,7 +17,7 @@ from refluid.ir import VarSpec
 CodeType = Literal["encode_center_size", "decode_center_size"]
 
 
-def overlaps(first: Tensor, second: Tensor, normalized: bool = True) -> Tensor:
+def box_iou(first: Tensor, second: Tensor, normalized: bool = True) -> Tensor:
     """Intersection over union, with no gradient. Axis 0 holds the corners, and the rest broadcast.
 
     Boxes that are not `normalized` count pixels, and include their last row and column.
@@ -35,32 +35,32 @@ def overlaps(first: Tensor, second: Tensor, normalized: bool = True) -> Tensor:
         length -= torch.maximum(first[axis], second[axis])
         return (length if normalized else length.add_(1)).clamp_min_(0)
 
-    shared = common(0).mul_(common(1))
+    intersection = common(0).mul_(common(1))
     union = area(first) + area(second)
-    return shared.div_(union.sub_(shared).add_(1e-10))
+    return intersection.div_(union.sub_(intersection).add_(1e-10))
 
 
-def corners(centres: Tensor, sizes: Tensor, axis: int) -> Tensor:
+def to_corners(centers: Tensor, sizes: Tensor, axis: int) -> Tensor:
     """Boxes from their (x, y) and (width, height), which lie along `axis`."""
-    reach = sizes / 2
-    return torch.cat([centres - reach, centres + reach], axis)
+    half_sizes = sizes / 2
+    return torch.cat([centers - half_sizes, centers + half_sizes], axis)
 
 
-def _each_pair(x: VarSpec, y: VarSpec) -> VarSpec:
+def _iou_similarity_shape(x: VarSpec, y: VarSpec) -> VarSpec:
     require_shape("X", x.shape, [-1, 4])
     require_shape("Y", y.shape, [-1, 4])
     return floats(x).with_shape(x.shape[0], y.shape[0])
 
 
-@operator("X, Y -> Out", infer=_each_pair, lod_from="X", no_grad=True)
+@operator("X, Y -> Out", infer=_iou_similarity_shape, lod_from="X", no_grad=True)
 def iou_similarity(x: Tensor, y: Tensor, *, box_normalized: bool = True) -> Tensor:
     """The intersection over union of each box of X with each box of Y."""
     check_shape("X", x, len(x), 4)
     check_shape("Y", y, len(y), 4)
-    return overlaps(x.t()[:, :, None], y.t().contiguous()[:, None], box_normalized)
+    return box_iou(x.t()[:, :, None], y.t().contiguous()[:, None], box_normalized)
 
 
-def _coded(
+def _box_coder_shape(
     priors: VarSpec,
     variances: VarSpec | None,
     targets: VarSpec,
@@ -79,7 +79,7 @@ def _coded(
     return VarSpec(targets.shape, floats(targets).dtype, (priors if axis else targets).lod_level)
 
 
-@operator("PriorBox, PriorBoxVar, TargetBox -> OutputBox", infer=_coded, no_grad=True)
+@operator("PriorBox, PriorBoxVar, TargetBox -> OutputBox", infer=_box_coder_shape, no_grad=True)
 def box_coder(
     priors: Ragged,
     variances: Tensor | None,
@@ -102,23 +102,27 @@ def box_coder(
     # Coordinates go first, so that the arithmetic runs along the many boxes.
     low, high = priors.rows.t().contiguous().split(2)
     sizes = high - low + extra
-    centres, spread = low + sizes / 2, variances.t().contiguous()
+    centers, box_variances = low + sizes / 2, variances.t().contiguous()
     if code_type == "encode_center_size":
         check_shape("TargetBox", targets.rows, len(targets.rows), 4)
-        codes = _encoded(targets.rows.t(), centres, sizes, spread, extra)
+        codes = _encode_boxes(targets.rows.t(), centers, sizes, box_variances, extra)
         return Ragged(codes.permute(1, 2, 0), targets.lod)
     require_shape("TargetBox", targets.rows.shape, [count, -1, 4] if axis else [-1, count, 4])
-    centres, sizes, spread = (each.unsqueeze(1 + axis) for each in (centres, sizes, spread))
-    shifts, scales = (targets.rows.permute(2, 0, 1).contiguous() * spread).split(2)
-    boxes = corners(shifts * sizes + centres, scales.exp() * sizes, 0)
+    centers, sizes, box_variances = (
+        each.unsqueeze(1 + axis) for each in (centers, sizes, box_variances)
+    )
+    shifts, scales = (targets.rows.permute(2, 0, 1).contiguous() * box_variances).split(2)
+    boxes = to_corners(shifts * sizes + centers, scales.exp() * sizes, 0)
     boxes[2:] -= extra
     return Ragged(boxes.permute(1, 2, 0).contiguous(), (priors if axis else targets).lod)
 
 
-def _encoded(boxes: Tensor, centres: Tensor, sizes: Tensor, spread: Tensor, extra: int) -> Tensor:
+def _encode_boxes(
+    boxes: Tensor, centers: Tensor, sizes: Tensor, box_variances: Tensor, extra: int
+) -> Tensor:
     """[4, boxes, priors]. Taking logarithms first leaves a difference and a quotient a pair."""
     low, high = boxes.split(2)
     targets = torch.cat([(low + high) / 2, (high - low + extra).abs().log()])
-    origins = torch.cat([centres, sizes.abs().log()])
-    units = torch.cat([sizes * spread[:2], spread[2:]])
+    origins = torch.cat([centers, sizes.abs().log()])
+    units = torch.cat([sizes * box_variances[:2], box_variances[2:]])
     return (targets[:, :, None] - origins[:, None]).div_(units[:, None])

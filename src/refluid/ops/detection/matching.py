@@ -16,20 +16,20 @@ from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec, VarType
 from refluid.ir.lod import Indices
-from refluid.ops.detection.ranking import best_first, contenders, grouped, on_host
+from refluid.ops.detection.ranking import argsort_by_group, group_level, to_numpy, top_k_candidates
 
 MiningType = Literal["max_negative", "hard_example"]
 UNMATCHED = -1
-_LEAST_SIMILARITY = 1e-6
+_MIN_SIMILARITY = 1e-6
 
 
-def _rows_and_similarities(similarity: VarSpec) -> tuple[VarSpec, VarSpec]:
+def _bipartite_match_shape(similarity: VarSpec) -> tuple[VarSpec, VarSpec]:
     require_shape("DistMat", similarity.shape, [-1, -1])
     return similarity.with_dtype(VarType.INT32), floats(similarity)
 
 
 @operator(
-    "DistMat -> ColToRowMatchIndices, ColToRowMatchDist", infer=_rows_and_similarities, no_grad=True
+    "DistMat -> ColToRowMatchIndices, ColToRowMatchDist", infer=_bipartite_match_shape, no_grad=True
 )
 def bipartite_match(
     similarity: Ragged,
@@ -46,22 +46,22 @@ def bipartite_match(
     level = similarity.sequences if similarity.lod else Level([0, rows])
     matrix = similarity.rows.nan_to_num(0.0)
     matches = matrix.new_full((level.count, columns), UNMATCHED, dtype=torch.int32)
-    strengths = matrix.new_zeros(matches.shape)
+    match_dist = matrix.new_zeros(matches.shape)
     if not matrix.numel():
-        return matches, strengths
+        return matches, match_dist
     if match_type == "per_prediction":
         best = kernels.segment_argmax(matrix, level)
-        peaks = matrix.gather(0, best.clamp(min=0))
-        close = (best >= 0) & (peaks >= max(dist_threshold, _LEAST_SIMILARITY))
+        maxima = matrix.gather(0, best.clamp(min=0))
+        close = (best >= 0) & (maxima >= max(dist_threshold, _MIN_SIMILARITY))
         matches = (best - best.new_tensor(level.offsets[:-1, None])).int().where(close, matches)
-        strengths = peaks.where(close, strengths)
-    row, column = _greedy_pairs(on_host(matrix), level)
+        match_dist = maxima.where(close, match_dist)
+    row, column = _greedy_match(to_numpy(matrix), level)
     matches[level.segment_ids[row], column] = matches.new_tensor(level.positions[row])
-    strengths[level.segment_ids[row], column] = similarity.rows[row, column]
-    return matches, strengths
+    match_dist[level.segment_ids[row], column] = similarity.rows[row, column]
+    return matches, match_dist
 
 
-def _greedy_pairs(matrix: np.ndarray, level: Level) -> tuple[Indices, Indices]:
+def _greedy_match(matrix: np.ndarray, level: Level) -> tuple[Indices, Indices]:
     """The rows and columns of the greedy matching of every sequence. It overwrites `matrix`.
 
     All rows claim their best column at once, and those that lose it to a stronger claim try their
@@ -69,17 +69,17 @@ def _greedy_pairs(matrix: np.ndarray, level: Level) -> tuple[Indices, Indices]:
     """
     rows, claims = np.arange(len(matrix)), matrix.argmax(1)
     while True:
-        rows = rows[matrix[rows, claims[rows]] >= _LEAST_SIMILARITY]
-        places = level.segment_ids[rows] * matrix.shape[1] + claims[rows]
-        order = best_first(places, matrix[rows, claims[rows]])
-        beaten = rows[order[1:][np.diff(places[order]) == 0]]
+        rows = rows[matrix[rows, claims[rows]] >= _MIN_SIMILARITY]
+        indices = level.segment_ids[rows] * matrix.shape[1] + claims[rows]
+        order = argsort_by_group(indices, matrix[rows, claims[rows]])
+        beaten = rows[order[1:][np.diff(indices[order]) == 0]]
         if not len(beaten):
             return rows, claims[rows]
         matrix[beaten, claims[beaten]] = 0
         claims[beaten] = matrix[beaten].argmax(1)
 
 
-def _targets_and_weights(
+def _target_assign_shape(
     x: VarSpec, matches: VarSpec, negatives: VarSpec | None
 ) -> tuple[VarSpec, VarSpec]:
     require_shape("X", x.shape, [-1] * 3)
@@ -89,7 +89,7 @@ def _targets_and_weights(
     return x.with_shape(*matches.shape, x.shape[2]), VarSpec((*matches.shape, 1))
 
 
-@operator("X, MatchIndices, NegIndices -> Out, OutWeight", infer=_targets_and_weights, no_grad=True)
+@operator("X, MatchIndices, NegIndices -> Out, OutWeight", infer=_target_assign_shape, no_grad=True)
 def target_assign(
     x: Ragged, matches: Tensor, negatives: Ragged | None, *, mismatch_value: int = 0
 ) -> tuple[Tensor, Tensor]:
@@ -111,12 +111,12 @@ def target_assign(
         if negatives.sequences.count != level.count:
             raise EnforceNotMet(f"NegIndices must have {level.count} sequences, as X does")
         check_indices("negative index", negatives.rows, priors)
-        places = negatives.sequences.segment_ids, negatives.rows.reshape(-1)
-        targets[places], matched[places] = mismatch_value, True
+        indices = negatives.sequences.segment_ids, negatives.rows.reshape(-1)
+        targets[indices], matched[indices] = mismatch_value, True
     return targets, matched[..., None].float()
 
 
-def _negatives_and_matches(
+def _mine_hard_examples_shape(
     class_loss: VarSpec,
     box_loss: VarSpec | None,
     matches: VarSpec,
@@ -138,14 +138,14 @@ def _negatives_and_matches(
 
 @operator(
     "ClsLoss, LocLoss, MatchIndices, MatchDist -> NegIndices, UpdatedMatchIndices",
-    infer=_negatives_and_matches,
+    infer=_mine_hard_examples_shape,
     no_grad=True,
 )
 def mine_hard_examples(
     class_loss: Tensor,
     box_loss: Tensor | None,
     matches: Tensor,
-    strengths: Tensor,
+    match_dist: Tensor,
     *,
     neg_pos_ratio: float = 1.0,
     neg_dist_threshold: float = 0.5,
@@ -157,27 +157,29 @@ def mine_hard_examples(
     "hard_example" takes the `sample_size` worst of all priors, and drops the other matches.
     """
     images, priors = matrix_shape("MatchIndices", matches)
-    for slot, each in {"ClsLoss": class_loss, "LocLoss": box_loss, "MatchDist": strengths}.items():
+    for slot, each in {"ClsLoss": class_loss, "LocLoss": box_loss, "MatchDist": match_dist}.items():
         check_shape(slot, each, images, priors)
-    unmatched = on_host(matches) == UNMATCHED
+    unmatched = to_numpy(matches) == UNMATCHED
     if mining_type == "max_negative":
         positives = np.count_nonzero(~unmatched, axis=1).astype(np.float32)
         quotas = np.minimum(positives * neg_pos_ratio, priors).astype(np.int64)
-        chosen = _worst(class_loss, unmatched & (on_host(strengths) < neg_dist_threshold), quotas)
+        chosen = _hardest(
+            class_loss, unmatched & (to_numpy(match_dist) < neg_dist_threshold), quotas
+        )
     else:
         loss = class_loss if box_loss is None else class_loss + box_loss
-        chosen = _worst(loss, np.ones_like(unmatched), np.full(images, sample_size))
+        chosen = _hardest(loss, np.ones_like(unmatched), np.full(images, sample_size))
         matches = matches.where(to_device(chosen, matches.device), UNMATCHED)
     image, prior = np.divmod(np.flatnonzero(chosen & unmatched), priors)
     negatives = matches.new_tensor(prior[:, None], dtype=torch.int32)
-    return Ragged(negatives, LoD([grouped(image, images)])), matches
+    return Ragged(negatives, LoD([group_level(image, images)])), matches
 
 
-def _worst(loss: Tensor, eligible: np.ndarray, quotas: Indices) -> np.ndarray:
+def _hardest(loss: Tensor, eligible: np.ndarray, quotas: Indices) -> np.ndarray:
     """Flags for the greatest eligible losses of each row, as many as its quota."""
-    losses = on_host(loss)
-    places = contenders(losses, eligible & (quotas[:, None] > 0), int(quotas.max(initial=0)))
-    rows = places // losses.shape[1]
+    losses = to_numpy(loss)
+    indices = top_k_candidates(losses, eligible & (quotas[:, None] > 0), int(quotas.max(initial=0)))
+    rows = indices // losses.shape[1]
     chosen = np.zeros(losses.shape, bool)
-    chosen.put(places[best_first(rows, losses.take(places), quotas[rows])], True)
+    chosen.put(indices[argsort_by_group(rows, losses.take(indices), quotas[rows])], True)
     return chosen

@@ -14,15 +14,15 @@ from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec, VarType
 from refluid.ir.lod import Indices
-from refluid.ops.detection.geometry import overlaps
-from refluid.ops.detection.ranking import best_first, grouped, on_host
-from refluid.ops.sequence.rows import runs
+from refluid.ops.detection.geometry import box_iou
+from refluid.ops.detection.ranking import argsort_by_group, group_level, to_numpy
+from refluid.ops.sequence.rows import range_indices
 
 Averaging = Literal["integral", "11point"]
 _LABEL_COLUMNS = "a row of Label is a class, perhaps whether it is difficult, and four corners"
 
 
-def _tallies_and_score(found: VarSpec, truth: VarSpec, *, class_num: int) -> tuple[VarSpec, ...]:
+def _detection_map_shape(found: VarSpec, truth: VarSpec, *, class_num: int) -> tuple[VarSpec, ...]:
     require_shape("DetectRes", found.shape, [-1, 6])
     require(truth.rank == 2 and truth.shape[1] in (-1, 5, 6), _LABEL_COLUMNS)
     tally = VarSpec((-1, 2), found.dtype)
@@ -32,7 +32,7 @@ def _tallies_and_score(found: VarSpec, truth: VarSpec, *, class_num: int) -> tup
 @operator(
     "DetectRes, Label, HasState, PosCount, TruePos, FalsePos"
     " -> AccumPosCount, AccumTruePos, AccumFalsePos, MAP",
-    infer=_tallies_and_score,
+    infer=_detection_map_shape,
     no_grad=True,
     refuses={"background_label": 0},
 )
@@ -64,19 +64,21 @@ def detection_map(
 
     counted = np.ones(images.total, bool)
     if truth.rows.shape[1] == 6 and not evaluate_difficult:
-        counted = np.abs(on_host(truth.rows[:, 1])) < 1e-6
+        counted = np.abs(to_numpy(truth.rows[:, 1])) < 1e-6
     counts = np.bincount(_classes(truth, class_num)[counted], minlength=class_num)
-    labels, hits, misses = _judged(found, truth, counted, class_num, overlap_threshold)
+    labels, hits, misses = _true_and_false_positives(
+        found, truth, counted, class_num, overlap_threshold
+    )
     if has_state is not None and old_counts is not None and has_state.item():
         if old_hits is None or old_misses is None or old_hits.lod != old_misses.lod:
             raise EnforceNotMet("PosCount needs a TruePos and a FalsePos with the same sequences")
         check_size("PosCount", old_counts, class_num)
-        counts = counts + on_host(old_counts).ravel()
+        counts = counts + to_numpy(old_counts).ravel()
         labels = np.concatenate([old_hits.sequences.segment_ids, labels])
-        hits = np.concatenate([on_host(old_hits.rows), hits])
-        misses = np.concatenate([on_host(old_misses.rows), misses])
+        hits = np.concatenate([to_numpy(old_hits.rows), hits])
+        misses = np.concatenate([to_numpy(old_misses.rows), misses])
 
-    order, level = labels.argsort(kind="stable"), grouped(labels, class_num)
+    order, level = labels.argsort(kind="stable"), group_level(labels, class_num)
     hits, misses = hits[order], misses[order]
     tallies = zip(np.split(hits, level.offsets[1:-1]), np.split(misses, level.offsets[1:-1]))
     scores = [_average_precision(*tally, n, ap_type) for tally, n in zip(tallies, counts) if n]
@@ -92,44 +94,49 @@ def detection_map(
 def _classes(boxes: Ragged, class_num: int) -> Indices:
     classes = boxes.rows[:, 0].long()
     check_indices("class", classes, class_num)
-    return on_host(classes)
+    return to_numpy(classes)
 
 
-def _judged(
+def _true_and_false_positives(
     found: Ragged, truth: Ragged, counted: np.ndarray, class_num: int, threshold: float
 ) -> tuple[Indices, np.ndarray, np.ndarray]:
     """The class, (score, is right) and (score, is wrong) of the detections that count.
 
     A detection is right if it is the best-scored of those that cover a true box.
     """
-    wanted, offered = (
+    true_groups, found_groups = (
         each.sequences.segment_ids * class_num + _classes(each, class_num)
         for each in (truth, found)
     )
-    rows = on_host(found.rows)
-    order = best_first(offered, rows[:, 1])
-    rows, offered = rows[order], offered[order]
-    covered = _covered(rows[:, 2:].clip(0, 1), offered, on_host(truth.rows), wanted, threshold)
+    rows = to_numpy(found.rows)
+    order = argsort_by_group(found_groups, rows[:, 1])
+    rows, found_groups = rows[order], found_groups[order]
+    matched = _match_ground_truth(
+        rows[:, 2:].clip(0, 1), found_groups, to_numpy(truth.rows), true_groups, threshold
+    )
     right = np.zeros(len(rows), bool)
-    right[np.unique(covered, return_index=True)[1]] = True
-    right &= covered >= 0
-    judged = np.append(counted, True)[covered]
-    hits, misses = (np.stack([rows[:, 1], flags], 1)[judged] for flags in (right, ~right))
-    return offered[judged] % class_num, hits, misses
+    right[np.unique(matched, return_index=True)[1]] = True
+    right &= matched >= 0
+    evaluated = np.append(counted, True)[matched]
+    hits, misses = (np.stack([rows[:, 1], flags], 1)[evaluated] for flags in (right, ~right))
+    return found_groups[evaluated] % class_num, hits, misses
 
 
-def _covered(
+def _match_ground_truth(
     boxes: np.ndarray, groups: Indices, truth: np.ndarray, true_groups: Indices, threshold: float
 ) -> Indices:
     """For each box, the row of `truth` in its group that it overlaps most, if enough, or -1."""
     order = true_groups.argsort(kind="stable")
     starts, ends = (true_groups[order].searchsorted(groups + step) for step in (0, 1))
     pairs = Level.from_lengths(ends - starts)
-    rivals = order[runs(starts, pairs)]
-    ours, theirs = torch.as_tensor(boxes[pairs.segment_ids]), torch.as_tensor(truth[rivals, -4:])
-    shared = overlaps(ours.t(), theirs.t()).nan_to_num_(0.0)
-    best = kernels.segment_argmax(shared, pairs).numpy()
-    return np.append(np.where(shared.numpy() > threshold, rivals, -1), -1)[best]
+    candidates = order[range_indices(starts, pairs)]
+    ours, theirs = (
+        torch.as_tensor(boxes[pairs.segment_ids]),
+        torch.as_tensor(truth[candidates, -4:]),
+    )
+    iou = box_iou(ours.t(), theirs.t()).nan_to_num_(0.0)
+    best = kernels.segment_argmax(iou, pairs).numpy()
+    return np.append(np.where(iou.numpy() > threshold, candidates, -1), -1)[best]
 
 
 def _average_precision(hits: np.ndarray, misses: np.ndarray, count: int, how: Averaging) -> float:

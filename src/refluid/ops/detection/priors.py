@@ -16,15 +16,15 @@ def _distinct_ratios(aspect_ratios: Sequence[float], flip: bool) -> list[float]:
     ratios = [1.0]
     for ratio in aspect_ratios:
         if all(abs(ratio - known) >= 1e-6 for known in ratios):
-            ratios += [ratio, _single(1 / ratio)] if flip else [ratio]
+            ratios += [ratio, _to_float32(1 / ratio)] if flip else [ratio]
     return ratios
 
 
-def _single(number: float) -> float:
+def _to_float32(number: float) -> float:
     return torch.tensor(number, dtype=torch.float32).item()
 
 
-def _sizes(
+def _box_sizes(
     min_sizes: Sequence[float], max_sizes: Sequence[float], ratios: list[float], squares_first: bool
 ) -> list[tuple[float, float]]:
     """The width and height of each of a cell's boxes."""
@@ -32,13 +32,13 @@ def _sizes(
     for index, size in enumerate(min_sizes):
         shapes = [(size * math.sqrt(ratio), size / math.sqrt(ratio)) for ratio in ratios]
         if max_sizes:
-            side = math.sqrt(_single(size * max_sizes[index]))
+            side = math.sqrt(_to_float32(size * max_sizes[index]))
             shapes.insert(1 if squares_first else len(shapes), (side, side))
         sizes += shapes
     return sizes
 
 
-def _boxes_of_each_cell(
+def _prior_box_shape(
     features: VarSpec,
     image: VarSpec,
     *,
@@ -67,7 +67,7 @@ def _boxes_of_each_cell(
     return boxes, boxes
 
 
-@operator("Input, Image -> Boxes, Variances", infer=_boxes_of_each_cell, no_grad=True)
+@operator("Input, Image -> Boxes, Variances", infer=_prior_box_shape, no_grad=True)
 def prior_box(
     features: Tensor,
     image: Tensor,
@@ -92,16 +92,20 @@ def prior_box(
     steps = extent / extent.new_tensor([columns, rows])
     if step_w and step_h:
         steps = extent.new_tensor([step_w, step_h])
-    centres = (cells(rows, columns, extent).permute(1, 2, 0)[:, :, None] + offset) * steps
+    centers = (
+        grid_coordinates(rows, columns, extent).permute(1, 2, 0)[:, :, None] + offset
+    ) * steps
     ratios = _distinct_ratios(aspect_ratios, flip)
-    reach = extent.new_tensor(_sizes(min_sizes, max_sizes, ratios, min_max_aspect_ratios_order)) / 2
-    boxes = torch.cat([(centres - reach) / extent, (centres + reach) / extent], -1)
+    half_sizes = (
+        extent.new_tensor(_box_sizes(min_sizes, max_sizes, ratios, min_max_aspect_ratios_order)) / 2
+    )
+    boxes = torch.cat([(centers - half_sizes) / extent, (centers + half_sizes) / extent], -1)
     if clip:
         boxes.clamp_(0, 1)
     return boxes, extent.new_tensor(variances).expand_as(boxes).contiguous()
 
 
-def cells(rows: int, columns: int, like: Tensor) -> Tensor:
+def grid_coordinates(rows: int, columns: int, like: Tensor) -> Tensor:
     """[2, rows, columns]: the column of each cell of a grid, and its row."""
     counts = (torch.arange(size, dtype=like.dtype, device=like.device) for size in (columns, rows))
     return torch.stack(torch.meshgrid(*counts, indexing="xy"))

@@ -12,10 +12,10 @@ from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec
 from refluid.ir.lod import Indices
-from refluid.ops.detection.ranking import on_host
+from refluid.ops.detection.ranking import to_numpy
 
 
-def _a_grid_a_region(
+def _roi_pool_shape(
     x: VarSpec, regions: VarSpec, *, spatial_scale: float, pooled_height: int, pooled_width: int
 ) -> VarSpec:
     require_shape("X", x.shape, [-1] * 4)
@@ -29,7 +29,7 @@ def _a_grid_a_region(
 
 @operator(
     "X, ROIs, RoisLod -> Out",
-    infer=_a_grid_a_region,
+    infer=_roi_pool_shape,
     scratch=["Argmax"],
     no_grad=["ROIs", "RoisLod"],
 )
@@ -49,7 +49,7 @@ def roi_pool(
     check_shape("ROIs", regions.rows, level.total, 4)
     if level.count != images:
         raise EnforceNotMet(f"there are {level.count} sequences of regions for {images} images")
-    scaled = on_host(regions.rows * spatial_scale).astype(np.float64)
+    scaled = to_numpy(regions.rows * spatial_scale).astype(np.float64)
     require(np.isfinite(scaled).all(), "ROIs must be finite")
     left, top, right, bottom = np.trunc(scaled + np.copysign(0.5, scaled)).T
     first_row, rows = _bins(top, bottom, pooled_height, height)
@@ -62,8 +62,8 @@ def roi_pool(
     widths = columns.repeat(pooled_height, 0).ravel()
     down, across = np.divmod(bins.positions, widths[bins.segment_ids])
     members = starts[bins.segment_ids] + down * width + across
-    peaks = _maxima(x.permute(0, 2, 3, 1).flatten(0, 2).contiguous(), members, bins)
-    return peaks.view(level.total, pooled_height, pooled_width, channels).permute(0, 3, 1, 2)
+    maxima = _max_per_bin(x.permute(0, 2, 3, 1).flatten(0, 2).contiguous(), members, bins)
+    return maxima.view(level.total, pooled_height, pooled_width, channels).permute(0, 3, 1, 2)
 
 
 def _bins(first: np.ndarray, last: np.ndarray, count: int, size: int) -> tuple[Indices, Indices]:
@@ -76,7 +76,7 @@ def _bins(first: np.ndarray, last: np.ndarray, count: int, size: int) -> tuple[I
     return starts, ends - starts
 
 
-def _maxima(pixels: Tensor, members: Indices, bins: Level) -> Tensor:
+def _max_per_bin(pixels: Tensor, members: Indices, bins: Level) -> Tensor:
     """`embedding_bag` finds each bin's first maximum without copying the bin's pixels."""
     numbers, starts, empty = (
         to_device(each, pixels.device)

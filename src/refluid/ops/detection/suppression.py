@@ -14,7 +14,7 @@ from refluid.core.values import Ragged
 from refluid.errors import Unsupported, require
 from refluid.ir import Level, LoD, VarSpec, VarType
 from refluid.ir.lod import Indices
-from refluid.ops.detection.ranking import best_first, contenders, grouped, on_host
+from refluid.ops.detection.ranking import argsort_by_group, group_level, to_numpy, top_k_candidates
 from refluid.ops.sequence.rows import take
 
 _POLYGON_SIZES = (8, 16, 24, 32)
@@ -26,8 +26,8 @@ class _Candidates(NamedTuple):
     box: Indices  # counted through the whole batch
     score: np.ndarray
 
-    def at(self, places: np.ndarray) -> "_Candidates":
-        return _Candidates(*(column[places] for column in self))
+    def at(self, indices: np.ndarray) -> "_Candidates":
+        return _Candidates(*(column[indices] for column in self))
 
 
 def _refuse_polygons(size: int) -> None:
@@ -35,26 +35,30 @@ def _refuse_polygons(size: int) -> None:
         raise Unsupported(f"BBoxes holds polygons of {size // 2} points. Only boxes are supported")
 
 
-def _detections(boxes: VarSpec, scores: VarSpec) -> VarSpec:
+def _multiclass_nms_shape(boxes: VarSpec, scores: VarSpec) -> VarSpec:
     _refuse_polygons(boxes.shape[2])
     rows = boxes.shape[1] if scores.rank == 3 else -1
     return VarSpec((rows, boxes.shape[2] + 2), floats(boxes).dtype, max(boxes.lod_level, 1))
 
 
-def _detections_and_boxes(boxes: VarSpec, scores: VarSpec) -> tuple[VarSpec, VarSpec]:
-    found = _detections(boxes, scores)
+def _multiclass_nms2_shape(boxes: VarSpec, scores: VarSpec) -> tuple[VarSpec, VarSpec]:
+    found = _multiclass_nms_shape(boxes, scores)
     return found, found.with_shape(found.shape[0], 1).with_dtype(VarType.INT32)
 
 
-def _of_shared_boxes(scores: np.ndarray, threshold: float, ignored: int, limit: int) -> _Candidates:
+def _shared_box_candidates(
+    scores: np.ndarray, threshold: float, ignored: int, limit: int
+) -> _Candidates:
     """`scores` is [images, classes, boxes]."""
     scores = np.ascontiguousarray(scores)
     eligible = (scores > threshold) & (np.arange(scores.shape[1]) != ignored)[:, None]
-    image, label, box = np.unravel_index(contenders(scores, eligible, limit), scores.shape)
+    image, label, box = np.unravel_index(top_k_candidates(scores, eligible, limit), scores.shape)
     return _Candidates(image, label, image * scores.shape[2] + box, scores[image, label, box])
 
 
-def _of_own_boxes(scores: np.ndarray, threshold: float, ignored: int, images: Level) -> _Candidates:
+def _per_class_box_candidates(
+    scores: np.ndarray, threshold: float, ignored: int, images: Level
+) -> _Candidates:
     """`scores` is [regions, classes], and a region has a box for each class."""
     box = np.flatnonzero((scores > threshold) & (np.arange(scores.shape[1]) != ignored))
     region, label = np.divmod(box, scores.shape[1])
@@ -62,7 +66,7 @@ def _of_own_boxes(scores: np.ndarray, threshold: float, ignored: int, images: Le
 
 
 @operator(
-    "BBoxes, Scores -> Out, Index", infer=_detections_and_boxes, sized_by=["Scores"], no_grad=True
+    "BBoxes, Scores -> Out, Index", infer=_multiclass_nms2_shape, sized_by=["Scores"], no_grad=True
 )
 def multiclass_nms2(
     boxes: Ragged,
@@ -76,7 +80,7 @@ def multiclass_nms2(
     keep_top_k: int,
     normalized: bool = True,
 ) -> tuple[Ragged, Ragged]:
-    """Each image's best boxes that overlap no better one of their class, and their places.
+    """Each image's best boxes that overlap no better one of their class, and their indices.
 
     A row is a class, a score and four corners.
     """
@@ -86,32 +90,36 @@ def multiclass_nms2(
     if shared:
         check_shape("BBoxes", boxes.rows, len(scores), scores.shape[2], 4)
         images = len(scores)
-        found = _of_shared_boxes(on_host(scores), score_threshold, background_label, nms_top_k)
+        found = _shared_box_candidates(
+            to_numpy(scores), score_threshold, background_label, nms_top_k
+        )
     else:
         check_shape("BBoxes", boxes.rows, *scores.shape, 4)
         images = boxes.sequences.count
-        found = _of_own_boxes(on_host(scores), score_threshold, background_label, boxes.sequences)
+        found = _per_class_box_candidates(
+            to_numpy(scores), score_threshold, background_label, boxes.sequences
+        )
 
     def in_order(found: _Candidates) -> _Candidates:
         last = -found.score if shared else found.box
         return found.at(np.lexsort((last, found.label, found.image)))
 
     corners = boxes.rows.flatten(0, 1)
-    found = found.at(best_first(found.image * classes + found.label, found.score, nms_top_k))
-    rivals = grouped(found.image * classes + found.label, 0)
-    contested = take(corners, found.box).cpu()
-    kept = kernels.nms(contested, rivals, nms_threshold, nms_eta, normalized)
+    found = found.at(argsort_by_group(found.image * classes + found.label, found.score, nms_top_k))
+    groups = group_level(found.image * classes + found.label, 0)
+    candidate_boxes = take(corners, found.box).cpu()
+    kept = kernels.nms(candidate_boxes, groups, nms_threshold, nms_eta, normalized)
     found = found.at(kept.numpy())
     found = found if shared else in_order(found)
-    found = in_order(found.at(best_first(found.image, found.score, keep_top_k)))
+    found = in_order(found.at(argsort_by_group(found.image, found.score, keep_top_k)))
 
-    lod = LoD([grouped(found.image, images)])
-    verdicts = corners.new_tensor(np.stack([found.label, found.score], 1))
-    rows = torch.cat([verdicts, take(corners, found.box)], 1)
+    lod = LoD([group_level(found.image, images)])
+    labels_and_scores = corners.new_tensor(np.stack([found.label, found.score], 1))
+    rows = torch.cat([labels_and_scores, take(corners, found.box)], 1)
     return Ragged(rows, lod), Ragged(corners.new_tensor(found.box[:, None], dtype=torch.int32), lod)
 
 
-@operator("BBoxes, Scores -> Out", infer=_detections, sized_by=["Scores"], no_grad=True)
+@operator("BBoxes, Scores -> Out", infer=_multiclass_nms_shape, sized_by=["Scores"], no_grad=True)
 def multiclass_nms(
     boxes: Ragged,
     scores: Tensor,

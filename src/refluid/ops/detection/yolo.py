@@ -16,9 +16,9 @@ from refluid.core.primitive import operator
 from refluid.core.shapes import product, require_shape
 from refluid.errors import require
 from refluid.ir import Level, VarSpec
-from refluid.ops.detection.geometry import corners, overlaps
-from refluid.ops.detection.priors import cells
-from refluid.ops.detection.ranking import on_host
+from refluid.ops.detection.geometry import box_iou, to_corners
+from refluid.ops.detection.priors import grid_coordinates
+from refluid.ops.detection.ranking import to_numpy
 
 _OBJECTNESS, _CLASSES = 4, 5
 
@@ -34,15 +34,15 @@ def _by_anchor(x: Tensor, anchors: int, class_num: int) -> Tensor:
     return x.unflatten(1, (anchors, _CLASSES + class_num))
 
 
-def _predicted(head: Tensor, anchors: Tensor, scale_x_y: float) -> tuple[Tensor, Tensor]:
+def _decode_boxes(head: Tensor, anchors: Tensor, scale_x_y: float) -> tuple[Tensor, Tensor]:
     """Centres and sizes, as fractions of the grid's height. `anchors` is in those units too."""
     rows, columns = head.shape[-2:]
     within = head[:, :, :2].sigmoid() * scale_x_y - (scale_x_y - 1) / 2
-    centres = (cells(rows, columns, head) + within) / rows
-    return centres, head[:, :, 2:4].exp() * anchors[:, :, None, None]
+    centers = (grid_coordinates(rows, columns, head) + within) / rows
+    return centers, head[:, :, 2:4].exp() * anchors[:, :, None, None]
 
 
-def _boxes_and_scores(
+def _yolo_box_shape(
     x: VarSpec, image_sizes: VarSpec, *, class_num: int, anchors: Sequence[int]
 ) -> tuple[VarSpec, VarSpec]:
     _check_head(x, anchors, len(anchors) // 2, class_num)
@@ -51,7 +51,7 @@ def _boxes_and_scores(
     return x.with_shape(x.shape[0], count, 4), x.with_shape(x.shape[0], count, class_num)
 
 
-@operator("X, ImgSize -> Boxes, Scores", infer=_boxes_and_scores, no_grad=True)
+@operator("X, ImgSize -> Boxes, Scores", infer=_yolo_box_shape, no_grad=True)
 def yolo_box(
     x: Tensor,
     image_sizes: Tensor,
@@ -68,19 +68,19 @@ def yolo_box(
     head = _by_anchor(x, len(anchors) // 2, class_num)
     shapes = x.new_tensor(anchors).view(-1, 2) / (downsample_ratio * x.shape[2])
     extent = image_sizes.flip(1).to(x.dtype)[:, None, :, None, None]
-    centres, sizes = _predicted(head, shapes, scale_x_y)
-    boxes = corners(centres * extent, sizes * extent, 2)
+    centers, sizes = _decode_boxes(head, shapes, scale_x_y)
+    boxes = to_corners(centers * extent, sizes * extent, 2)
     if clip_bbox:
         boxes[:, :, :2].clamp_min_(0)
         boxes[:, :, 2:].clamp_max_(extent - 1)
     confidence = head[:, :, _OBJECTNESS, None].sigmoid()
-    doubted = confidence < conf_thresh
-    scores = head[:, :, _CLASSES:].sigmoid().mul_(confidence.masked_fill_(doubted, 0))
-    boxes.masked_fill_(doubted, 0)
+    below_threshold = confidence < conf_thresh
+    scores = head[:, :, _CLASSES:].sigmoid().mul_(confidence.masked_fill_(below_threshold, 0))
+    boxes.masked_fill_(below_threshold, 0)
     return boxes.movedim(2, -1).flatten(1, 3), scores.movedim(2, -1).flatten(1, 3)
 
 
-def _a_loss_an_image(
+def _yolov3_loss_shape(
     x: VarSpec,
     boxes: VarSpec,
     labels: VarSpec,
@@ -105,7 +105,7 @@ def _a_loss_an_image(
 
 @operator(
     "X, GTBox, GTLabel, GTScore -> Loss",
-    infer=_a_loss_an_image,
+    infer=_yolov3_loss_shape,
     scratch=["ObjectnessMask", "GTMatchMask"],
     no_grad=["GTBox", "GTLabel", "GTScore"],
 )
@@ -125,7 +125,7 @@ def yolov3_loss(
 ) -> Tensor:
     """Each image's loss at one scale, against boxes (x, y, width, height) in fractions of it.
 
-    A true box is the task of one prediction: its best-fitting anchor's, in the cell of its centre.
+    A true box is assigned to one prediction: its best-fitting anchor's, in the cell of its centre.
     Boxes with no width or height are padding.
     """
     images, size = len(x), x.shape[2]
@@ -136,33 +136,37 @@ def yolov3_loss(
     head = _by_anchor(x.detach(), len(anchor_mask), class_num)
     shapes = x.new_tensor(anchors).view(-1, 2) / (downsample_ratio * size)
     mask = x.new_tensor(anchor_mask, dtype=torch.int64)
-    real = (boxes[..., 2:] >= 1e-6).all(-1)
-    guesses = corners(*_predicted(head, shapes[mask], scale_x_y), 2)
-    excused = _best_overlaps(guesses, boxes, real) > ignore_thresh
+    valid = (boxes[..., 2:] >= 1e-6).all(-1)
+    predicted = to_corners(*_decode_boxes(head, shapes[mask], scale_x_y), 2)
+    ignored = _max_iou(predicted, boxes, valid) > ignore_thresh
 
-    image, place = real.nonzero().unbind(1)
-    own, slot = (_best_anchors(boxes[image, place, 2:], shapes)[:, None] == mask).max(1)
-    image, place, slot = image[own], place[own], slot[own]
-    truth = boxes[image, place]
-    weight = torch.ones_like(truth[:, 0]) if scores is None else scores[image, place]
-    cell = _cells_of(truth[:, :2], size)
-    task = ((image * len(mask) + slot) * size + cell[:, 1]) * size + cell[:, 0]
-    objectness, answers = _read(x, task, class_num)
+    image, box_index = valid.nonzero().unbind(1)
+    own, slot = (_best_anchors(boxes[image, box_index, 2:], shapes)[:, None] == mask).max(1)
+    image, box_index, slot = image[own], box_index[own], slot[own]
+    truth = boxes[image, box_index]
+    weight = torch.ones_like(truth[:, 0]) if scores is None else scores[image, box_index]
+    cell = _grid_cells(truth[:, :2], size)
+    assigned = ((image * len(mask) + slot) * size + cell[:, 1]) * size + cell[:, 0]
+    objectness, outputs = _gather_predictions(x, assigned, class_num)
     # Where boxes share a prediction all add to the loss, but Fluid trains it only on the last.
-    last = _is_last(task, len(objectness))
-    answers = answers.where(last[:, None], answers.detach())
+    last = _is_last(assigned, len(objectness))
+    outputs = outputs.where(last[:, None], outputs.detach())
 
-    misses = _box_losses(answers, truth, cell, size, shapes[mask[slot]])
-    misses = misses + _class_losses(answers[:, _CLASSES:], labels[image, place], use_label_smooth)
-    presence = _objectness_losses(objectness, excused.flatten(), task[last], weight[last])
-    return presence.view(excused.shape).sum(1).index_add(0, image, misses * weight)
+    losses = _box_losses(outputs, truth, cell, size, shapes[mask[slot]])
+    losses = losses + _class_losses(
+        outputs[:, _CLASSES:], labels[image, box_index], use_label_smooth
+    )
+    objectness_loss = _objectness_losses(
+        objectness, ignored.flatten(), assigned[last], weight[last]
+    )
+    return objectness_loss.view(ignored.shape).sum(1).index_add(0, image, losses * weight)
 
 
-def _best_overlaps(guesses: Tensor, boxes: Tensor, real: Tensor) -> Tensor:
+def _max_iou(predicted: Tensor, boxes: Tensor, valid: Tensor) -> Tensor:
     """[images, predictions]: each one's greatest overlap with a true box of its image."""
-    level, truth = Level.from_lengths(on_host(real.sum(1))), boxes[real].t()
-    planes = guesses.movedim(2, 0).flatten(2).index_select(1, real.nonzero()[:, 0])
-    shared = overlaps(planes, corners(truth[:2], truth[2:], 0)[:, :, None])
+    level, truth = Level.from_lengths(to_numpy(valid.sum(1))), boxes[valid].t()
+    planes = predicted.movedim(2, 0).flatten(2).index_select(1, valid.nonzero()[:, 0])
+    shared = box_iou(planes, to_corners(truth[:2], truth[2:], 0)[:, :, None])
     return kernels.segment_pool(shared, level, "MAX")
 
 
@@ -171,58 +175,61 @@ def _best_anchors(sizes: Tensor, shapes: Tensor) -> Tensor:
     return (shared / (shapes.prod(-1) + sizes.prod(-1, keepdim=True) - shared)).argmax(1)
 
 
-def _cells_of(centres: Tensor, size: int) -> Tensor:
-    cell = (centres * size).long()
+def _grid_cells(centers: Tensor, size: int) -> Tensor:
+    cell = (centers * size).long()
     require(
-        ((cell >= 0) & (centres <= 1)).all(),
+        ((cell >= 0) & (centers <= 1)).all(),
         "a box of GTBox has its centre outside the image: x and y are fractions from 0 to 1",
     )
     return cell.clamp_max_(size - 1)
 
 
-def _read(x: Tensor, task: Tensor, class_num: int) -> tuple[Tensor, Tensor]:
-    """Every prediction's objectness, and all the channels of those in `task`.
+def _gather_predictions(x: Tensor, assigned: Tensor, class_num: int) -> tuple[Tensor, Tensor]:
+    """Every prediction's objectness, and all the channels of those in `assigned`.
 
     They are read at once, so that only one gradient as large as `x` is made.
     """
     area, channels = x.shape[2] * x.shape[3], _CLASSES + class_num
     starts = torch.arange(0, x.numel(), channels * area, device=x.device)
     firsts = (starts[:, None] + torch.arange(area, device=x.device)).flatten()
-    chosen = firsts[task, None] + torch.arange(channels, device=x.device) * area
+    chosen = firsts[assigned, None] + torch.arange(channels, device=x.device) * area
     values = x.flatten().gather(0, torch.cat([firsts + _OBJECTNESS * area, chosen.flatten()]))
-    objectness, answers = values.split([len(firsts), chosen.numel()])
-    return objectness, answers.view(chosen.shape)
+    objectness, outputs = values.split([len(firsts), chosen.numel()])
+    return objectness, outputs.view(chosen.shape)
 
 
-def _is_last(task: Tensor, predictions: int) -> Tensor:
-    turns = torch.arange(len(task), device=task.device)
-    return task.new_zeros(predictions).scatter_reduce_(0, task, turns, "amax")[task] == turns
+def _is_last(assigned: Tensor, predictions: int) -> Tensor:
+    order = torch.arange(len(assigned), device=assigned.device)
+    return (
+        assigned.new_zeros(predictions).scatter_reduce_(0, assigned, order, "amax")[assigned]
+        == order
+    )
 
 
 def _cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
     return F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
 
 
-def _box_losses(answers: Tensor, truth: Tensor, cell: Tensor, size: int, anchor: Tensor) -> Tensor:
+def _box_losses(outputs: Tensor, truth: Tensor, cell: Tensor, size: int, anchor: Tensor) -> Tensor:
     """Small boxes weigh up to twice as much as large ones."""
-    error = answers[:, 2:4] - (truth[:, 2:] / anchor).log()
-    losses = _cross_entropy(answers[:, :2], truth[:, :2] * size - cell)
+    error = outputs[:, 2:4] - (truth[:, 2:] / anchor).log()
+    losses = _cross_entropy(outputs[:, :2], truth[:, :2] * size - cell)
     return (losses + error.where(error > 0, -error)).sum(1) * (2 - truth[:, 2:].prod(1))
 
 
 def _class_losses(logits: Tensor, labels: Tensor, smooth: bool) -> Tensor:
     classes = logits.shape[1]
-    doubt = min(1 / classes, 1 / 40) if smooth else 0.0
+    smoothing = min(1 / classes, 1 / 40) if smooth else 0.0
     right = labels[:, None] == torch.arange(classes, device=labels.device)
-    return _cross_entropy(logits, torch.full_like(logits, doubt).masked_fill(right, 1 - doubt)).sum(
-        1
-    )
+    return _cross_entropy(
+        logits, torch.full_like(logits, smoothing).masked_fill(right, 1 - smoothing)
+    ).sum(1)
 
 
-def _objectness_losses(logits: Tensor, excused: Tensor, task: Tensor, weight: Tensor) -> Tensor:
-    """Predictions with a task should be sure, and the others should not, unless excused."""
+def _objectness_losses(logits: Tensor, ignored: Tensor, assigned: Tensor, weight: Tensor) -> Tensor:
+    """The target is 1 for assigned predictions, and 0 for the others that are not ignored."""
     present = weight > 1e-5
-    targets, weights = torch.zeros_like(logits), (~excused).to(logits.dtype)
-    targets[task] = present.to(logits.dtype)
-    weights[task] = weight.where(present, weight > -0.5)
+    targets, weights = torch.zeros_like(logits), (~ignored).to(logits.dtype)
+    targets[assigned] = present.to(logits.dtype)
+    weights[assigned] = weight.where(present, weight > -0.5)
     return _cross_entropy(logits, targets) * weights

@@ -16,42 +16,42 @@ from refluid.ir import VarSpec
 Reduction = Literal["none", "batchmean", "mean", "sum"]
 
 
-def _like_both(x: VarSpec, y: VarSpec) -> VarSpec:
+def _pointwise_loss_shape(x: VarSpec, y: VarSpec) -> VarSpec:
     require_shape("the second input", floats(y).shape, floats(x).shape)
     return x
 
 
-def _check_alike(x: Tensor, **others: Tensor | None) -> None:
+def _check_same_shape(x: Tensor, **others: Tensor | None) -> None:
     """torch would broadcast a column against a row, and give a loss for every pair."""
     for slot, other in others.items():
         if other is not None and other.shape != x.shape:
             require_shape(slot, other.shape, x.shape)
 
 
-@operator("X, Label -> Out", infer=_like_both, lod_from="X", no_grad=["Label"])
+@operator("X, Label -> Out", infer=_pointwise_loss_shape, lod_from="X", no_grad=["Label"])
 def sigmoid_cross_entropy_with_logits(
     x: Tensor, label: Tensor, *, normalize: bool = False, ignore_index: int = -100
 ) -> Tensor:
     """The loss of each value. `normalize` divides it by the number that are not ignored."""
-    _check_alike(x, Label=label)
+    _check_same_shape(x, Label=label)
     counted = label != ignore_index
     loss = torch.where(counted, F.binary_cross_entropy_with_logits(x, label, reduction="none"), 0)
     return loss / counted.sum().clamp_min(1) if normalize else loss
 
 
-def _a_loss_a_row(
+def _smooth_l1_loss_shape(
     x: VarSpec, y: VarSpec, inside: VarSpec | None, outside: VarSpec | None
 ) -> VarSpec:
     for slot, weight in (("InsideWeight", inside), ("OutsideWeight", outside)):
         if weight:
             require_shape(slot, weight.shape, x.shape)
-    require(_like_both(x, y).rank > 1, "X needs at least two axes")
+    require(_pointwise_loss_shape(x, y).rank > 1, "X needs at least two axes")
     return x.with_shape(x.shape[0], 1)
 
 
 @operator(
     "X, Y, InsideWeight, OutsideWeight -> Out",
-    infer=_a_loss_a_row,
+    infer=_smooth_l1_loss_shape,
     scratch=["Diff"],
     no_grad=["InsideWeight", "OutsideWeight"],
 )
@@ -59,54 +59,56 @@ def smooth_l1_loss(
     x: Tensor, y: Tensor, inside: Tensor | None, outside: Tensor | None, *, sigma: float = 1.0
 ) -> Tensor:
     """Each row's sum of a loss that is quadratic within 1 / sigma ** 2, and linear beyond."""
-    _check_alike(x, Y=y, InsideWeight=inside, OutsideWeight=outside)
-    gap = x - y if inside is None else (x - y) * inside
-    loss = F.smooth_l1_loss(gap, torch.zeros_like(gap), reduction="none", beta=sigma**-2)
+    _check_same_shape(x, Y=y, InsideWeight=inside, OutsideWeight=outside)
+    diff = x - y if inside is None else (x - y) * inside
+    loss = F.smooth_l1_loss(diff, torch.zeros_like(diff), reduction="none", beta=sigma**-2)
     return (loss if outside is None else loss * outside).flatten(1).sum(1, keepdim=True)
 
 
-def _like_target(x: VarSpec, y: VarSpec) -> VarSpec:
-    return _like_both(x, y).with_shape(*y.shape)
+def _huber_loss_shape(x: VarSpec, y: VarSpec) -> VarSpec:
+    return _pointwise_loss_shape(x, y).with_shape(*y.shape)
 
 
-@operator("X, Y -> Out", infer=_like_target, lod_from="X", scratch=["Residual"])
+@operator("X, Y -> Out", infer=_huber_loss_shape, lod_from="X", scratch=["Residual"])
 def huber_loss(x: Tensor, y: Tensor, *, delta: float) -> Tensor:
-    _check_alike(x, Y=y)
+    _check_same_shape(x, Y=y)
     return F.huber_loss(x, y, reduction="none", delta=delta)
 
 
-def _a_column(predicted: VarSpec, labels: VarSpec) -> VarSpec:
+def _log_loss_shape(predicted: VarSpec, labels: VarSpec) -> VarSpec:
     require_shape("Predicted", predicted.shape, (-1, 1))
-    return _like_both(predicted, labels).with_shape(predicted.shape[0], 1)
+    return _pointwise_loss_shape(predicted, labels).with_shape(predicted.shape[0], 1)
 
 
-@operator("Predicted, Labels -> Loss", infer=_a_column, lod_from="Predicted", no_grad=["Labels"])
+@operator(
+    "Predicted, Labels -> Loss", infer=_log_loss_shape, lod_from="Predicted", no_grad=["Labels"]
+)
 def log_loss(predicted: Tensor, labels: Tensor, *, epsilon: float) -> Tensor:
-    _check_alike(predicted, Labels=labels)
+    _check_same_shape(predicted, Labels=labels)
     return -labels * (predicted + epsilon).log() - (1 - labels) * (1 - predicted + epsilon).log()
 
 
-def _divergence(x: VarSpec, target: VarSpec, *, reduction: Reduction) -> VarSpec:
-    _like_both(x, target)
+def _kldiv_loss_shape(x: VarSpec, target: VarSpec, *, reduction: Reduction) -> VarSpec:
+    _pointwise_loss_shape(x, target)
     return x if reduction == "none" else x.with_shape(1)
 
 
-@operator("X, Target -> Loss", infer=_divergence, no_grad=["Target"])
+@operator("X, Target -> Loss", infer=_kldiv_loss_shape, no_grad=["Target"])
 def kldiv_loss(x: Tensor, target: Tensor, *, reduction: Reduction = "mean") -> Tensor:
     """target * (log(target) - x), or 0 where the target is not positive."""
-    _check_alike(x, Target=target)
+    _check_same_shape(x, Target=target)
     loss = torch.where(target > 0, target * (target.log() - x), 0)
     if reduction == "none":
         return loss
     return loss.sum().view(1) / {"sum": 1, "mean": x.numel(), "batchmean": len(x)}[reduction]
 
 
-def _a_loss_a_label(x: VarSpec, label: VarSpec) -> VarSpec:
+def _bpr_loss_shape(x: VarSpec, label: VarSpec) -> VarSpec:
     require_shape("Label", label.shape, (*floats(x).shape[:-1], 1))
     return x.with_shape(*x.shape[:-1], 1)
 
 
-@operator("X, Label -> Y", infer=_a_loss_a_label, lod_from="X", no_grad=["Label"])
+@operator("X, Label -> Y", infer=_bpr_loss_shape, lod_from="X", no_grad=["Label"])
 def bpr_loss(x: Tensor, label: Tensor) -> Tensor:
     """The mean, over the other classes, of -log(sigmoid(the label's score - theirs))."""
     require_shape("Label", label.shape, (*x.shape[:-1], 1))
@@ -115,25 +117,27 @@ def bpr_loss(x: Tensor, label: Tensor) -> Tensor:
     return losses.sum(-1, keepdim=True) / (x.shape[-1] - 1)
 
 
-def _a_loss_a_pair(label: VarSpec, left: VarSpec, right: VarSpec) -> VarSpec:
+def _rank_loss_shape(label: VarSpec, left: VarSpec, right: VarSpec) -> VarSpec:
     for slot, column in (("Label", label), ("Left", left), ("Right", right)):
         require_shape(slot, floats(column).shape, (label.shape[0], 1)[: column.rank])
     return label
 
 
-@operator("Label, Left, Right -> Out", infer=_a_loss_a_pair, no_grad=["Label"])
+@operator("Label, Left, Right -> Out", infer=_rank_loss_shape, no_grad=["Label"])
 def rank_loss(label: Tensor, left: Tensor, right: Tensor) -> Tensor:
-    """The cross entropy of sigmoid(left - right) against the chance that left ranks higher."""
-    lead = left.reshape(label.shape) - right.reshape(label.shape)
-    return F.softplus(lead) - label * lead
+    """The cross entropy of sigmoid(left - right) against the probability that left ranks higher."""
+    logit = left.reshape(label.shape) - right.reshape(label.shape)
+    return F.softplus(logit) - label * logit
 
 
-def _a_margin_a_pair(x1: VarSpec, x2: VarSpec, label: VarSpec) -> VarSpec:
+def _margin_rank_loss_shape(x1: VarSpec, x2: VarSpec, label: VarSpec) -> VarSpec:
     require_shape("Label", floats(label).shape, (x1.shape[0], 1))
-    return _a_column(x1, x2)
+    return _log_loss_shape(x1, x2)
 
 
-@operator("X1, X2, Label -> Out", infer=_a_margin_a_pair, scratch=["Activated"], no_grad=["Label"])
+@operator(
+    "X1, X2, Label -> Out", infer=_margin_rank_loss_shape, scratch=["Activated"], no_grad=["Label"]
+)
 def margin_rank_loss(x1: Tensor, x2: Tensor, label: Tensor, *, margin: float = 0.0) -> Tensor:
-    _check_alike(x1, X2=x2, Label=label)
+    _check_same_shape(x1, X2=x2, Label=label)
     return torch.relu(margin - label * (x1 - x2))

@@ -1,4 +1,4 @@
-"""Losses that look at only a few of very many classes."""
+"""Losses over a sample of the classes: NCE, hierarchical sigmoid and sampled softmax."""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from refluid.ir import VarSpec, VarType
 from refluid.kernels import default_generator
 
 UNIFORM, LOG_UNIFORM, CUSTOM = range(3)
-_GREATEST_SCORE = 40.0
+_MAX_SCORE = 40.0
 _HIT_PENALTY = 1e20
 
 
@@ -31,7 +31,7 @@ def _scores(x: Tensor, weight: Tensor, bias: Tensor | None, ids: Tensor, sparse:
     return scores if bias is None else scores + bias.reshape(-1)[ids]
 
 
-def _a_loss_a_row(x: VarSpec, label: VarSpec, weight: VarSpec, bias: VarSpec | None) -> VarSpec:
+def _nce_shape(x: VarSpec, label: VarSpec, weight: VarSpec, bias: VarSpec | None) -> VarSpec:
     require_shape("the input", floats(x).shape, (-1, weight.shape[1]))
     if label.dtype is not VarType.INT64:
         raise TypeError(f"Label must be int64, not {label.dtype.numpy}")
@@ -41,36 +41,36 @@ def _a_loss_a_row(x: VarSpec, label: VarSpec, weight: VarSpec, bias: VarSpec | N
     return x.with_shape(x.shape[0], 1)
 
 
-def _source(seed: int) -> torch.Generator | None:
+def _generator(seed: int) -> torch.Generator | None:
     """As in Fluid, a seed other than 0 draws the same classes in every run."""
     return torch.Generator().manual_seed(seed) if seed else None
 
 
 @default_generator()
-def _log_uniform(shape: Sequence[int], classes: int, source: torch.Generator | None) -> Tensor:
-    uniform = torch.rand(shape, dtype=torch.float64, generator=source)
+def _log_uniform(shape: Sequence[int], classes: int, generator: torch.Generator | None) -> Tensor:
+    uniform = torch.rand(shape, dtype=torch.float64, generator=generator)
     return ((uniform * math.log(classes + 1)).exp().long() - 1) % classes
 
 
-def _log_uniform_chances(ids: Tensor, classes: int) -> Tensor:
+def _log_uniform_probs(ids: Tensor, classes: int) -> Tensor:
     return (ids.double() + 1).reciprocal().log1p() / math.log(classes + 1)
 
 
 @default_generator()
-def _by_alias(
-    shape: Sequence[int], aliases: Tensor, keep_chances: Tensor, source: torch.Generator | None
+def _alias_sample(
+    shape: Sequence[int], aliases: Tensor, keep_probs: Tensor, generator: torch.Generator | None
 ) -> Tensor:
     """Draw a class evenly, and keep it or swap it for its alias."""
-    drawn = torch.randint(len(aliases), shape, generator=source).to(aliases.device)
-    luck = torch.rand(shape, generator=source).to(aliases.device)
-    others = aliases[drawn]
-    return torch.where((luck < keep_chances[drawn]) | (others < 0), drawn, others)
+    sampled = torch.randint(len(aliases), shape, generator=generator).to(aliases.device)
+    uniform = torch.rand(shape, generator=generator).to(aliases.device)
+    others = aliases[sampled]
+    return torch.where((uniform < keep_probs[sampled]) | (others < 0), sampled, others)
 
 
 @operator(
     "Input, Label, Weight, Bias, SampleWeight, "
     "CustomDistProbs, CustomDistAlias, CustomDistAliasProbs -> Cost",
-    infer=_a_loss_a_row,
+    infer=_nce_shape,
     scratch=["SampleLogits", "SampleLabels"],
     no_grad=["Label", "SampleWeight", "CustomDistProbs", "CustomDistAlias", "CustomDistAliasProbs"],
     tags={Tag.RANDOM},
@@ -81,9 +81,9 @@ def nce(
     weight: Tensor,
     bias: Tensor | None,
     row_weights: Tensor | None,
-    custom_chances: Tensor | None,
+    custom_probs: Tensor | None,
     aliases: Tensor | None,
-    keep_chances: Tensor | None,
+    keep_probs: Tensor | None,
     *,
     num_total_classes: int,
     num_neg_samples: int = 10,
@@ -93,42 +93,42 @@ def nce(
     custom_neg_classes: Sequence[int] = (),
 ) -> Tensor:
     """Noise-contrastive estimation: the loss of telling each row's labels from drawn classes."""
-    classes, shape, source = num_total_classes, (len(x), num_neg_samples), _source(seed)
+    classes, shape, generator = num_total_classes, (len(x), num_neg_samples), _generator(seed)
     require_shape("Weight", weight.shape, (classes, x.shape[1]))
     labels = label[:, None] if label.ndim == 1 else label
     check_indices("label", labels, classes)
     if sampler == CUSTOM:
-        tables = (custom_chances, aliases, keep_chances)
+        tables = (custom_probs, aliases, keep_probs)
         if any(table is None or table.shape != (classes,) for table in tables):
             raise EnforceNotMet(f"the custom sampler needs three tables of {classes} values")
     if custom_neg_classes:
         noise = torch.tensor(custom_neg_classes).expand(shape)
     elif sampler == UNIFORM:
         with default_generator():
-            noise = torch.randint(classes, shape, generator=source)
+            noise = torch.randint(classes, shape, generator=generator)
     elif sampler == LOG_UNIFORM:
-        noise = _log_uniform(shape, classes - 1, source)
+        noise = _log_uniform(shape, classes - 1, generator)
     else:
-        assert aliases is not None and keep_chances is not None
-        noise = _by_alias(shape, aliases, keep_chances, source)
+        assert aliases is not None and keep_probs is not None
+        noise = _alias_sample(shape, aliases, keep_probs, generator)
     check_indices("drawn class", noise, classes)
     ids = torch.cat([labels, noise.to(x.device)], 1)
 
     if sampler == UNIFORM:
-        chances = x.new_full((), 1 / classes)
+        probs = x.new_full((), 1 / classes)
     elif sampler == LOG_UNIFORM:
-        chances = _log_uniform_chances(ids, classes - 1)
+        probs = _log_uniform_probs(ids, classes - 1)
     else:
-        assert custom_chances is not None
-        chances = custom_chances[ids]
-    expected = (chances * num_neg_samples).log().to(x.dtype)
+        assert custom_probs is not None
+        probs = custom_probs[ids]
+    expected = (probs * num_neg_samples).log().to(x.dtype)
     odds = F.logsigmoid(_scores(x, weight, bias, ids, is_sparse)) - expected
     true_odds, noise_odds = odds.split([labels.shape[1], num_neg_samples], 1)
     cost = F.softplus(torch.cat([-true_odds, noise_odds], 1)).sum(1, keepdim=True)
     return cost if row_weights is None else cost * row_weights.reshape(len(x), 1)
 
 
-def _a_loss_a_path(
+def _hierarchical_sigmoid_shape(
     x: VarSpec,
     weight: VarSpec,
     label: VarSpec,
@@ -136,7 +136,7 @@ def _a_loss_a_path(
     _code: VarSpec | None,
     bias: VarSpec | None,
 ) -> VarSpec:
-    return _a_loss_a_row(x, label, weight, bias)
+    return _nce_shape(x, label, weight, bias)
 
 
 def _complete_tree_paths(label: Tensor, classes: int) -> tuple[Tensor, Tensor]:
@@ -149,7 +149,7 @@ def _complete_tree_paths(label: Tensor, classes: int) -> tuple[Tensor, Tensor]:
 
 @operator(
     "X, W, Label, PathTable, PathCode, Bias -> Out",
-    infer=_a_loss_a_path,
+    infer=_hierarchical_sigmoid_shape,
     lod_from="X",
     scratch=["PreOut", "W_Out"],
     no_grad=["Label", "PathTable", "PathCode"],
@@ -181,7 +181,7 @@ def hierarchical_sigmoid(
     nodes = torch.where(on_path, nodes, nodes[:, :1].clamp_min(0))
     check_indices("node", nodes, len(weight))
     scores = torch.where(on_path, _scores(x, weight, bias, nodes, is_sparse), 0)
-    scores.data.clamp_(-_GREATEST_SCORE, _GREATEST_SCORE)
+    scores.data.clamp_(-_MAX_SCORE, _MAX_SCORE)
     return (F.softplus(scores) - scores * (branches != 0)).sum(1, keepdim=True)
 
 
@@ -189,15 +189,17 @@ def _distinct_log_uniform(count: int, classes: int, seed: int) -> tuple[Tensor, 
     """Draw until `count` classes have come up. Gives them, and the number of draws."""
     if not 0 < count <= classes:
         raise EnforceNotMet(f"cannot draw {count} distinct classes from {classes}")
-    source = _source(seed)
-    draws = _log_uniform([2 * count], classes, source)
+    generator = _generator(seed)
+    draws = _log_uniform([2 * count], classes, generator)
     while len(firsts := np.unique(draws.numpy(), return_index=True)[1]) < count:
-        draws = torch.cat([draws, _log_uniform(draws.shape, classes, source)])
+        draws = torch.cat([draws, _log_uniform(draws.shape, classes, generator)])
     firsts = np.sort(firsts)[:count]
     return draws[torch.from_numpy(firsts)], int(firsts[-1]) + 1
 
 
-def _sampled(logits: VarSpec, labels: VarSpec, *, num_samples: int) -> tuple[VarSpec, ...]:
+def _sample_logits_shape(
+    logits: VarSpec, labels: VarSpec, *, num_samples: int
+) -> tuple[VarSpec, ...]:
     require_shape("Logits", floats(logits).shape, (-1, -1))
     require_shape("Labels", labels.shape, (logits.shape[0], -1))
     width = -1 if labels.shape[1] < 0 else labels.shape[1] + num_samples
@@ -208,7 +210,7 @@ def _sampled(logits: VarSpec, labels: VarSpec, *, num_samples: int) -> tuple[Var
 @operator(
     "Logits, Labels, CustomizedSamples, CustomizedProbabilities"
     " -> Samples, Probabilities, SampledLogits, SampledLabels",
-    infer=_sampled,
+    infer=_sample_logits_shape,
     scratch=["LogitsDim", "LabelsDim"],
     no_grad=["Labels", "CustomizedSamples", "CustomizedProbabilities"],
     tags={Tag.RANDOM},
@@ -217,28 +219,28 @@ def sample_logits(
     logits: Tensor,
     labels: Tensor,
     samples: Tensor | None,
-    chances: Tensor | None,
+    probs: Tensor | None,
     *,
     num_samples: int,
     use_customized_samples: bool = False,
     remove_accidental_hits: bool = True,
     seed: int = 0,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The logits of the labels and of drawn classes, less the logarithms of their chances."""
+    """The logits of the labels and of drawn classes, less the logs of their probabilities."""
     (rows, classes), true = logits.shape, labels.shape[1]
     if not use_customized_samples:
         noise, draws = _distinct_log_uniform(num_samples, classes, seed)
         samples = torch.cat([labels, noise.to(labels.device).expand(rows, -1)], 1)
-        once = _log_uniform_chances(samples, classes)
+        once = _log_uniform_probs(samples, classes)
         ever = once * draws if draws == num_samples else -(draws * (-once).log1p()).expm1()
-        chances = ever.to(logits.dtype)
-    if samples is None or chances is None:
+        probs = ever.to(logits.dtype)
+    if samples is None or probs is None:
         raise EnforceNotMet("use_customized_samples needs the samples and their probabilities")
     require_shape("the samples", samples.shape, (rows, true + num_samples))
-    require_shape("their probabilities", chances.shape, samples.shape)
+    require_shape("their probabilities", probs.shape, samples.shape)
     check_indices("label", samples, classes)
-    picked = logits.gather(1, samples) - chances.log().clamp_min(-_HIT_PENALTY)
+    picked = logits.gather(1, samples) - probs.log().clamp_min(-_HIT_PENALTY)
     if remove_accidental_hits:
         hits = (samples[:, true:, None] == samples[:, None, :true]).any(2)
         picked = picked - F.pad(hits, (true, 0)) * _HIT_PENALTY
-    return samples, chances, picked, torch.arange(true, device=labels.device).repeat(rows, 1)
+    return samples, probs, picked, torch.arange(true, device=labels.device).repeat(rows, 1)

@@ -25,8 +25,10 @@ def _axes(rank: int, dim: Sequence[int], reduce_all: bool) -> list[int]:
     return sorted({axis_of(axis, rank) for axis in dim})
 
 
-def _reduction(name: str, reduce: Reducer, takes: Callable[[VarSpec], VarSpec] = numbers) -> None:
-    def reduced(
+def _define_reduction(
+    name: str, reduce: Reducer, check_dtype: Callable[[VarSpec], VarSpec] = numbers
+) -> None:
+    def reduce_shape(
         x: VarSpec,
         *,
         dim: Sequence[int],
@@ -34,13 +36,13 @@ def _reduction(name: str, reduce: Reducer, takes: Callable[[VarSpec], VarSpec] =
         reduce_all: bool,
         out_dtype: VarType | None,
     ) -> VarSpec:
-        x = takes(x.with_dtype(out_dtype or x.dtype))
+        x = check_dtype(x.with_dtype(out_dtype or x.dtype))
         axes = _axes(x.rank, dim, reduce_all)
         kept = [axis for axis in range(x.rank) if keep_dim or axis not in axes]
         shape = tuple(1 if axis in axes else x.shape[axis] for axis in kept)
         return VarSpec(shape or (1,), x.dtype, lod_level=0 if 0 in axes else x.lod_level)
 
-    @operator("X -> Out", name=name, infer=reduced, no_grad=takes is booleans)
+    @operator("X -> Out", name=name, infer=reduce_shape, no_grad=check_dtype is booleans)
     def reduction(
         x: Ragged,
         *,
@@ -66,7 +68,7 @@ def _mean(x: Tensor, axes: list[int], keep: bool) -> Tensor:
     return _sum(x, axes, keep).div(math.prod(x.shape[a] for a in axes), rounding_mode="trunc")
 
 
-def _product(x: Tensor, axes: list[int], keep: bool) -> Tensor:
+def _prod(x: Tensor, axes: list[int], keep: bool) -> Tensor:
     for axis in reversed(axes):
         x = x.prod(axis, keep, dtype=x.dtype)
     return x
@@ -85,21 +87,21 @@ def _extreme(pick: Reducer) -> Reducer:
     return reduce
 
 
-_reduction("reduce_sum", _sum)
-_reduction("reduce_mean", _mean)
-_reduction("reduce_prod", _product)
-_reduction("reduce_max", _extreme(torch.amax))
-_reduction("reduce_min", _extreme(torch.amin))
-_reduction("reduce_all", torch.all, booleans)
-_reduction("reduce_any", torch.any, booleans)
+_define_reduction("reduce_sum", _sum)
+_define_reduction("reduce_mean", _mean)
+_define_reduction("reduce_prod", _prod)
+_define_reduction("reduce_max", _extreme(torch.amax))
+_define_reduction("reduce_min", _extreme(torch.amin))
+_define_reduction("reduce_all", torch.all, booleans)
+_define_reduction("reduce_any", torch.any, booleans)
 
 
-def _summed_along(x: VarSpec, *, axis: int) -> VarSpec:
+def _cumsum_shape(x: VarSpec, *, axis: int) -> VarSpec:
     axis_of(axis, x.rank)
     return numbers(x)
 
 
-@operator("X -> Out", infer=_summed_along, lod_from="X")
+@operator("X -> Out", infer=_cumsum_shape, lod_from="X")
 def cumsum(x: Tensor, *, axis: int = -1, exclusive: bool = False, reverse: bool = False) -> Tensor:
     """Running sums, which with `exclusive` stop short of each value."""
     if reverse:
@@ -110,26 +112,26 @@ def cumsum(x: Tensor, *, axis: int = -1, exclusive: bool = False, reverse: bool 
     return x.cumsum(axis, dtype=x.dtype)
 
 
-def _one_verdict(x: VarSpec) -> VarSpec:
+def _predicate_shape(x: VarSpec) -> VarSpec:
     return numbers(x).with_shape(1).with_dtype(VarType.BOOL)
 
 
-_verdict = operator("X -> Out", infer=_one_verdict, no_grad=True)
+_predicate_op = operator("X -> Out", infer=_predicate_shape, no_grad=True)
 
 
-@_verdict
+@_predicate_op
 def isfinite(x: Tensor) -> Tensor:
     """Whether every value is finite."""
     return x.isfinite().all().view(1)
 
 
-@_verdict
+@_predicate_op
 def isinf(x: Tensor) -> Tensor:
     """Whether any value is infinite."""
     return x.isinf().any().view(1)
 
 
-@_verdict
+@_predicate_op
 def isnan(x: Tensor) -> Tensor:
     """Whether any value is NaN."""
     return x.isnan().any().view(1)

@@ -9,10 +9,10 @@ from refluid.core.shapes import axis_of, require_shape, sizes_fit
 from refluid.errors import require
 from refluid.ir import VarSpec, VarType
 
-Three = tuple[Tensor, Tensor, Tensor]
+ThreeTensors = tuple[Tensor, Tensor, Tensor]
 
 
-def _ratio_and_counts(indices: VarSpec, label: VarSpec) -> tuple[VarSpec, ...]:
+def _accuracy_shape(indices: VarSpec, label: VarSpec) -> tuple[VarSpec, ...]:
     require_shape("Label", label.shape, (indices.shape[0], 1))
     count = VarSpec((1,), VarType.INT32)
     return VarSpec((1,), VarType.FP32), count, count
@@ -20,12 +20,12 @@ def _ratio_and_counts(indices: VarSpec, label: VarSpec) -> tuple[VarSpec, ...]:
 
 @operator(
     "Indices, Label -> Accuracy, Correct, Total",
-    infer=_ratio_and_counts,
+    infer=_accuracy_shape,
     unread=["Out"],
     no_grad=True,
 )
-def accuracy(indices: Tensor, label: Tensor) -> Three:
-    """The share of rows whose label is among their indices."""
+def accuracy(indices: Tensor, label: Tensor) -> ThreeTensors:
+    """The fraction of rows whose label is among their indices."""
     rows = len(indices)
     require(label.numel() == rows, "Label must have one value for each row")
     hits = (indices.flatten(1) == label.reshape(rows, 1)).any(1)
@@ -33,7 +33,7 @@ def accuracy(indices: Tensor, label: Tensor) -> Three:
     return correct / max(rows, 1), correct, correct.new_full((1,), rows)
 
 
-def _area_and_counts(
+def _auc_shape(
     predict: VarSpec, label: VarSpec, positives: VarSpec, negatives: VarSpec
 ) -> tuple[VarSpec, ...]:
     require(predict.rank == 2 and predict.shape[1] <= 2, "Predict must have one or two columns")
@@ -43,7 +43,7 @@ def _area_and_counts(
 
 @operator(
     "Predict, Label, StatPos, StatNeg -> AUC, StatPosOut, StatNegOut",
-    infer=_area_and_counts,
+    infer=_auc_shape,
     in_place={"StatPosOut": "StatPos", "StatNegOut": "StatNeg"},
     refuses={"curve": "ROC"},
     no_grad=True,
@@ -56,7 +56,7 @@ def auc(
     *,
     num_thresholds: int = 8191,
     slide_steps: int = 1,
-) -> Three:
+) -> ThreeTensors:
     """The area under the ROC curve, over the last `slide_steps` batches or, for 0, over all.
 
     Scores are the last column, and negative labels are skipped.
@@ -67,13 +67,15 @@ def auc(
     require(((scores >= 0) & (scores <= 1)).all(), "Predict must hold probabilities from 0 to 1")
     buckets = (scores * num_thresholds).long()
     hits, misses = (
-        _tally(history, buckets[chosen].bincount(minlength=num_thresholds + 1), slide_steps)
+        _update_histogram(
+            history, buckets[chosen].bincount(minlength=num_thresholds + 1), slide_steps
+        )
         for history, chosen in ((positives, label > 0), (negatives, label == 0))
     )
     return roc_area(hits, misses).view(1), positives, negatives
 
 
-def _tally(history: Tensor, counts: Tensor, steps: int) -> Tensor:
+def _update_histogram(history: Tensor, counts: Tensor, steps: int) -> Tensor:
     """Add a batch's histogram. `history` holds `steps` of them, their sum, and a batch count."""
     size = (steps + 1) * len(counts)
     fits = steps >= 0 and history.numel() >= size + (steps > 0)
@@ -89,20 +91,20 @@ def _tally(history: Tensor, counts: Tensor, steps: int) -> Tensor:
 
 
 def roc_area(positives: Tensor, negatives: Tensor) -> Tensor:
-    """The chance that a positive outscores a negative, from histograms of their scores."""
+    """The probability that a positive outscores a negative, from histograms of their scores."""
     positives, negatives = positives.double(), negatives.double()
     beaten = negatives.cumsum(0) - negatives / 2
     return positives.dot(beaten) / (positives.sum() * negatives.sum()).clamp_min(1)
 
 
-def _scores_and_table(scores: VarSpec, *, class_number: int) -> tuple[VarSpec, ...]:
+def _precision_recall_shape(scores: VarSpec, *, class_number: int) -> tuple[VarSpec, ...]:
     six = VarSpec((6,), VarType.FP64)
     return six, six, scores.with_shape(class_number, 4)
 
 
 @operator(
     "MaxProbs, Indices, Labels, Weights, StatesInfo -> BatchMetrics, AccumMetrics, AccumStatesInfo",
-    infer=_scores_and_table,
+    infer=_precision_recall_shape,
     no_grad=True,
 )
 def precision_recall(
@@ -113,7 +115,7 @@ def precision_recall(
     states: Tensor | None,
     *,
     class_number: int,
-) -> Three:
+) -> ThreeTensors:
     """Macro and then micro precision, recall and F1, for the batch and with `states` added.
 
     A class's state is its weight of true and false positives, and of true and false negatives.
@@ -125,23 +127,27 @@ def precision_recall(
     zeros = scores.new_zeros(class_number)
     right = zeros.index_add(0, labels, weights * (indices == labels))
     wrong = weights * (indices != labels)
-    claimed, missed = zeros.index_add(0, indices, wrong), zeros.index_add(0, labels, wrong)
-    batch = torch.stack([right, claimed, weights.sum() - right - claimed - missed, missed], dim=1)
+    false_pos, false_neg = zeros.index_add(0, indices, wrong), zeros.index_add(0, labels, wrong)
+    batch = torch.stack(
+        [right, false_pos, weights.sum() - right - false_pos - false_neg, false_neg], dim=1
+    )
     total = batch if states is None else batch + states
     return _macro_and_micro(batch), _macro_and_micro(total), total
 
 
 def _macro_and_micro(states: Tensor) -> Tensor:
     def averaged(rows: Tensor) -> list[Tensor]:
-        right, claimed, _, missed = rows.unbind(1)
-        precision = (right / (right + claimed)).nan_to_num(1).mean()
-        recall = (right / (right + missed)).nan_to_num(1).mean()
+        right, false_pos, _, false_neg = rows.unbind(1)
+        precision = (right / (right + false_pos)).nan_to_num(1).mean()
+        recall = (right / (right + false_neg)).nan_to_num(1).mean()
         return [precision, recall, (2 * precision * recall / (precision + recall)).nan_to_num(0)]
 
     return torch.stack(averaged(states) + averaged(states.sum(0, keepdim=True))).double()
 
 
-def _three_counts(score: VarSpec, label: VarSpec, *, column: int) -> tuple[VarSpec, ...]:
+def _positive_negative_pair_shape(
+    score: VarSpec, label: VarSpec, *, column: int
+) -> tuple[VarSpec, ...]:
     require_shape("Label", label.shape, (score.shape[0], 1))
     if score.shape[1] >= 0:
         axis_of(column, score.shape[1])
@@ -151,7 +157,7 @@ def _three_counts(score: VarSpec, label: VarSpec, *, column: int) -> tuple[VarSp
 @operator(
     "Score, Label, QueryID, AccumulatePositivePair, AccumulateNegativePair, AccumulateNeutralPair,"
     " Weight -> PositivePair, NegativePair, NeutralPair",
-    infer=_three_counts,
+    infer=_positive_negative_pair_shape,
     no_grad=True,
 )
 def positive_negative_pair(
@@ -164,7 +170,7 @@ def positive_negative_pair(
     weight: Tensor | None,
     *,
     column: int = 0,
-) -> Three:
+) -> ThreeTensors:
     """Weigh a query's pairs of unequal labels: ranked rightly, not so, and of those, tied."""
     score, label = score[:, column], label.flatten()
     first, second = _pairs_within(query.flatten())
@@ -181,8 +187,8 @@ def positive_negative_pair(
 def _pairs_within(groups: Tensor) -> tuple[Tensor, Tensor]:
     """Every two positions that hold the same value."""
     ordered, order = groups.sort()
-    places = torch.arange(len(groups), device=groups.device)
-    later = torch.searchsorted(ordered, ordered, right=True) - places - 1
-    first = places.repeat_interleave(later)
+    indices = torch.arange(len(groups), device=groups.device)
+    later = torch.searchsorted(ordered, ordered, right=True) - indices - 1
+    first = indices.repeat_interleave(later)
     gaps = torch.arange(len(first), device=groups.device) - (later.cumsum(0) - later)[first]
     return order[first], order[first + gaps + 1]

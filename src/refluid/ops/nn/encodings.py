@@ -1,4 +1,4 @@
-"""Mixes a fixed signal into values, or takes a fixed scale out of them."""
+"""Label smoothing, position encoding and dequantization."""
 
 import torch
 from torch import Tensor
@@ -12,25 +12,25 @@ from refluid.errors import require
 from refluid.ir import VarSpec
 
 
-def _smoothed(x: VarSpec, prior: VarSpec | None) -> VarSpec:
+def _label_smooth_shape(x: VarSpec, prior: VarSpec | None) -> VarSpec:
     fits = prior is None or sizes_fit(product(prior.shape), x.shape[-1])
     require(fits, f"PriorDist must hold {x.shape[-1]} values, one a class")
     return floats(x)
 
 
-@operator("X, PriorDist -> Out", infer=_smoothed, lod_from="X", no_grad=["PriorDist"])
+@operator("X, PriorDist -> Out", infer=_label_smooth_shape, lod_from="X", no_grad=["PriorDist"])
 def label_smooth(x: Tensor, prior: Tensor | None, *, epsilon: float = 0.0) -> Tensor:
-    """Give the share `epsilon` of each distribution to the prior, by default a uniform one."""
-    share = epsilon / x.shape[-1] if prior is None else epsilon * prior.reshape(x.shape[-1])
-    return (x * (1 - epsilon)).add_(share)
+    """Give the fraction `epsilon` of each distribution to the prior, by default a uniform one."""
+    smoothing = epsilon / x.shape[-1] if prior is None else epsilon * prior.reshape(x.shape[-1])
+    return (x * (1 - epsilon)).add_(smoothing)
 
 
-def _of_even_width(x: VarSpec) -> VarSpec:
+def _add_position_encoding_shape(x: VarSpec) -> VarSpec:
     require(floats(x).shape[-1] < 0 or x.shape[-1] % 2 == 0, "the last axis must have an even size")
     return x
 
 
-@operator("X -> Out", infer=_of_even_width, lod_from="X")
+@operator("X -> Out", infer=_add_position_encoding_shape, lod_from="X")
 def add_position_encoding(x: Ragged, *, alpha: float = 1.0, beta: float = 1.0) -> Tensor:
     """alpha * x, plus beta times the sines and then the cosines of each step's position."""
     rows = x.rows

@@ -14,7 +14,7 @@ from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec
 
 
-def _on_values(x: Tensor | SparseRows, change: Callable[[Tensor], Tensor]) -> Tensor | SparseRows:
+def _map_values(x: Tensor | SparseRows, change: Callable[[Tensor], Tensor]) -> Tensor | SparseRows:
     if not isinstance(x, SparseRows):
         return change(x)
     merged = x.merged()
@@ -35,22 +35,22 @@ def clip(
     high = max if max_tensor is None else max_tensor.item()
     if low > high:
         raise EnforceNotMet(f"min, {low}, is greater than max, {high}")
-    return _on_values(x, lambda values: F.hardtanh(values, low, high))
+    return _map_values(x, lambda values: F.hardtanh(values, low, high))
 
 
-def _within_norm(x: VarSpec, *, max_norm: float) -> VarSpec:
+def _clip_by_norm_shape(x: VarSpec, *, max_norm: float) -> VarSpec:
     require(max_norm > 0, f"max_norm must be positive, not {max_norm}")
     return floats(x)
 
 
-@operator("X -> Out", infer=_within_norm, lod_from="X", no_grad=True)
+@operator("X -> Out", infer=_clip_by_norm_shape, lod_from="X", no_grad=True)
 def clip_by_norm(x: Tensor | SparseRows, *, max_norm: float) -> Tensor | SparseRows:
     """Scale a tensor down, if need be, until its L2 norm is `max_norm`."""
 
     def scaled(values: Tensor) -> Tensor:
         return values * (max_norm / values.square().sum().sqrt()).clamp_max(1)
 
-    return _on_values(x, scaled)
+    return _map_values(x, scaled)
 
 
 @operator("X -> Out", infer=one_number)
@@ -64,19 +64,19 @@ def l1_norm(x: Tensor) -> Tensor:
     return x.abs().sum().view(1)
 
 
-def _unit_length(x: VarSpec, *, axis: int) -> VarSpec:
+def _norm_shape(x: VarSpec, *, axis: int) -> VarSpec:
     floats(x)
     axis_of(axis, x.rank)
     return x
 
 
-@operator("X -> Out", infer=_unit_length, scratch=["Norm"])
+@operator("X -> Out", infer=_norm_shape, scratch=["Norm"])
 def norm(x: Tensor, *, axis: int, epsilon: float = 1e-10) -> Tensor:
     """Scale to unit length along an axis. `epsilon` is added to the squared length."""
     return x / (x.square().sum(axis, keepdim=True) + epsilon).sqrt()
 
 
-def _standardised(
+def _layer_norm_shape(
     x: VarSpec, scale: VarSpec | None, bias: VarSpec | None, *, begin_norm_axis: int
 ) -> VarSpec:
     floats(x)
@@ -87,7 +87,9 @@ def _standardised(
     return x
 
 
-@operator("X, Scale, Bias -> Y", infer=_standardised, lod_from="X", scratch=["Mean", "Variance"])
+@operator(
+    "X, Scale, Bias -> Y", infer=_layer_norm_shape, lod_from="X", scratch=["Mean", "Variance"]
+)
 def layer_norm(
     x: Tensor,
     scale: Tensor | None,

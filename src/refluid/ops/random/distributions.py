@@ -13,22 +13,29 @@ from refluid.core.values import TORCH_DTYPES
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec, VarType
 from refluid.kernels import default_generator, minstd
-from refluid.ops.tensor.creation import batch_shape, of_batch_shape, of_given_shape, of_stated_shape
+from refluid.ops.tensor.creation import (
+    batch_shape,
+    batch_size_like_shape,
+    shape_from_attr,
+    shape_from_attr_or_tensor,
+)
 from refluid.ops.tensor.integer_lists import integers
 from refluid.ops.tensor.reshaping import Shape
 
-_drawn = operator(
+_random_op = operator(
     "ShapeTensor, ShapeTensorList -> Out",
-    infer=of_given_shape,
+    infer=shape_from_attr_or_tensor,
     sized_by=["ShapeTensor", "ShapeTensorList"],
     no_grad=True,
     tags={Tag.RANDOM},
 )
-_drawn_for_batch = operator("Input -> Out", infer=of_batch_shape, no_grad=True, tags={Tag.RANDOM})
+_random_batch_size_like_op = operator(
+    "Input -> Out", infer=batch_size_like_shape, no_grad=True, tags={Tag.RANDOM}
+)
 _UNIFORM, _NORMAL = (minstd.uniform, torch.rand), (minstd.normal, torch.randn)
 
 
-def _standard(
+def _sample_standard(
     sources: tuple[Callable[..., np.ndarray], Callable[..., Tensor]],
     shape: Sequence[int],
     dtype: VarType,
@@ -38,16 +45,16 @@ def _standard(
     """Values of a standard distribution, in float64 if that is asked for and else in float32."""
     if not dtype.is_floating or min(shape, default=-1) < 0:
         raise EnforceNotMet(f"cannot draw {dtype.numpy} values of shape {list(shape)}")
-    seeded, fresh = sources
+    seeded, unseeded = sources
     precision = dtype if dtype is VarType.FP64 else VarType.FP32
     if not seed:
         with default_generator():
-            return fresh(shape, dtype=TORCH_DTYPES[precision], device=device)
+            return unseeded(shape, dtype=TORCH_DTYPES[precision], device=device)
     values = seeded(seed % 2**32, math.prod(shape), precision.numpy)
     return torch.from_numpy(values).view(tuple(shape)).to(device)
 
 
-@_drawn
+@_random_op
 def uniform_random(
     shape_tensor: Tensor | None,
     shape_parts: list[Tensor] | None,
@@ -63,7 +70,9 @@ def uniform_random(
     device: torch.device,
 ) -> Tensor:
     """Values from `min` to `max`. The first `diag_num` of every `diag_step + 1` are `diag_val`."""
-    out = _standard(_UNIFORM, integers(shape, shape_tensor, shape_parts), dtype, seed, device)
+    out = _sample_standard(
+        _UNIFORM, integers(shape, shape_tensor, shape_parts), dtype, seed, device
+    )
     out.mul_(max - min).add_(min)
     if diag_num > 0:
         diagonal = out.view(-1)[:: diag_step + 1]
@@ -72,7 +81,7 @@ def uniform_random(
     return out.to(TORCH_DTYPES[dtype])
 
 
-@_drawn
+@_random_op
 def gaussian_random(
     shape_tensor: Tensor | None,
     shape_parts: list[Tensor] | None,
@@ -84,11 +93,11 @@ def gaussian_random(
     seed: int = 0,
     device: torch.device,
 ) -> Tensor:
-    out = _standard(_NORMAL, integers(shape, shape_tensor, shape_parts), dtype, seed, device)
+    out = _sample_standard(_NORMAL, integers(shape, shape_tensor, shape_parts), dtype, seed, device)
     return out.mul_(std).add_(mean).to(TORCH_DTYPES[dtype])
 
 
-@operator("-> Out", infer=of_stated_shape, tags={Tag.RANDOM})
+@operator("-> Out", infer=shape_from_attr, tags={Tag.RANDOM})
 def truncated_gaussian_random(
     *,
     shape: Shape,
@@ -99,12 +108,12 @@ def truncated_gaussian_random(
     device: torch.device,
 ) -> Tensor:
     """Normal values within two `std` of the mean, by inverting the distribution function."""
-    centred = _standard(_UNIFORM, shape, dtype, seed, device).mul_(2).sub_(1)
-    out = centred.mul_(math.erf(math.sqrt(2))).erfinv_().mul_(math.sqrt(2)).clamp_(-2, 2)
+    centered = _sample_standard(_UNIFORM, shape, dtype, seed, device).mul_(2).sub_(1)
+    out = centered.mul_(math.erf(math.sqrt(2))).erfinv_().mul_(math.sqrt(2)).clamp_(-2, 2)
     return out.mul_(std).add_(mean).to(TORCH_DTYPES[dtype])
 
 
-@_drawn_for_batch
+@_random_batch_size_like_op
 def uniform_random_batch_size_like(
     like: Tensor,
     *,
@@ -134,7 +143,7 @@ def uniform_random_batch_size_like(
     )
 
 
-@_drawn_for_batch
+@_random_batch_size_like_op
 def gaussian_random_batch_size_like(
     like: Tensor,
     *,
@@ -152,21 +161,21 @@ def gaussian_random_batch_size_like(
     )
 
 
-def _id_for_each_row(x: VarSpec, *, min: float, max: float) -> VarSpec:
+def _sampling_id_shape(x: VarSpec, *, min: float, max: float) -> VarSpec:
     require(x.rank == 2, "X must be a matrix")
     require(min < max, "min must be below max")
     return VarSpec(x.shape[:1], VarType.INT64)
 
 
-@operator("X -> Out", infer=_id_for_each_row, lod_from="X", no_grad=True, tags={Tag.RANDOM})
+@operator("X -> Out", infer=_sampling_id_shape, lod_from="X", no_grad=True, tags={Tag.RANDOM})
 def sampling_id(x: Tensor, *, min: float = 0.0, max: float = 1.0, seed: int = 0) -> Tensor:
     """For each row of probabilities, where their running sum passes a uniform number."""
     dtype = VarType.FP64 if x.dtype is torch.float64 else VarType.FP32
-    marks = _standard(_UNIFORM, (len(x), 1), dtype, seed, x.device) * (max - min) + min
-    return (x[:, :-1].cumsum(1) <= marks).sum(1)
+    thresholds = _sample_standard(_UNIFORM, (len(x), 1), dtype, seed, x.device) * (max - min) + min
+    return (x[:, :-1].cumsum(1) <= thresholds).sum(1)
 
 
-def _seeded(seed: Tensor | None, startup_seed: int) -> "np.random.Generator":
+def _generator(seed: Tensor | None, startup_seed: int) -> "np.random.Generator":
     return np.random.default_rng((startup_seed if seed is None else int(seed)) % 2**64)
 
 
@@ -185,35 +194,35 @@ def _check_window(shape: Shape, window: Shape) -> None:
         raise EnforceNotMet(f"a part of shape {list(window)} does not fit in the last axes of X")
 
 
-def _windows(x: VarSpec, *, shape: Shape) -> tuple[VarSpec, VarSpec]:
+def _random_crop_shape(x: VarSpec, *, shape: Shape) -> tuple[VarSpec, VarSpec]:
     _check_window(x.shape, shape)
     return x.with_shape(*x.shape[: -len(shape)], *shape), _SEED
 
 
-@operator("X, Seed -> Out, SeedOut", infer=_windows, no_grad=True, tags={Tag.RANDOM})
+@operator("X, Seed -> Out, SeedOut", infer=_random_crop_shape, no_grad=True, tags={Tag.RANDOM})
 def random_crop(
     x: Tensor, seed: Tensor | None, *, shape: Shape, startup_seed: int = 0
 ) -> tuple[Tensor, Tensor]:
     """A part of the last axes, at a place of its own for each item, and the next seed."""
     _check_window(x.shape, shape)
-    generator, batch = _seeded(seed, startup_seed), x.shape[: -len(shape)]
+    generator, batch = _generator(seed, startup_seed), x.shape[: -len(shape)]
     count = math.prod(batch)
     windows = x.reshape(count, *x.shape[len(batch) :])
-    places = [np.arange(count)]
+    indices = [np.arange(count)]
     for axis, size in enumerate(shape, 1):
         windows = windows.unfold(axis, size, 1)
-        places.append(generator.integers(windows.shape[axis], size=count))
-    parts = windows[tuple(map(torch.from_numpy, places))]
+        indices.append(generator.integers(windows.shape[axis], size=count))
+    parts = windows[tuple(map(torch.from_numpy, indices))]
     return parts.reshape(*batch, *shape), _next_seed(generator, x)
 
 
-def _shuffled(x: VarSpec) -> tuple[VarSpec, VarSpec, VarSpec]:
+def _shuffle_batch_shape(x: VarSpec) -> tuple[VarSpec, VarSpec, VarSpec]:
     return x, VarSpec((-1,), VarType.INT64), _SEED
 
 
 @operator(
     "X, Seed -> Out, ShuffleIdx, SeedOut",
-    infer=_shuffled,
+    infer=_shuffle_batch_shape,
     lod_from={"Out": "X"},
     no_grad=["Seed"],
     tags={Tag.RANDOM},
@@ -222,7 +231,7 @@ def shuffle_batch(
     x: Tensor, seed: Tensor | None, *, startup_seed: int = 0
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Shuffle the vectors on the last axis. Also gives where each went, and the next seed."""
-    generator = _seeded(seed, startup_seed)
+    generator = _generator(seed, startup_seed)
     rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-    places = to_device(generator.permutation(len(rows)), x.device)
-    return rows.index_select(0, places.argsort()).view(x.shape), places, _next_seed(generator, x)
+    indices = to_device(generator.permutation(len(rows)), x.device)
+    return rows.index_select(0, indices.argsort()).view(x.shape), indices, _next_seed(generator, x)

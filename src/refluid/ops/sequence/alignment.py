@@ -16,19 +16,19 @@ from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec, VarType
 from refluid.ops.sequence.rows import (
-    filtered,
+    filter_rows,
     length_buckets,
     padded,
     require_one_column,
     require_same_count,
-    selected,
+    select_sequences,
     take,
     unpadded,
     without_placeholder,
 )
 
 
-def _whole_sequences(x: Ragged, lengths: Tensor | None, slot: str) -> Ragged:
+def _outer_sequences(x: Ragged, lengths: Tensor | None, slot: str) -> Ragged:
     """One level of sequences: a padded batch cut to `lengths`, or else the outermost level."""
     if lengths is not None:
         return unpadded(x.rows, lengths, slot)
@@ -41,12 +41,12 @@ def _whole_sequences(x: Ragged, lengths: Tensor | None, slot: str) -> Ragged:
 
 def _tokens(x: Ragged, lengths: Tensor | None, slot: str) -> Ragged:
     """The same for the tokens in `slot`, as a vector."""
-    rows, lod = _whole_sequences(x, lengths, f"{slot}Length")
+    rows, lod = _outer_sequences(x, lengths, f"{slot}Length")
     require_one_column(slot, rows)
     return Ragged(rows.reshape(-1), lod)
 
 
-def _loss_for_each(
+def _warpctc_shape(
     logits: VarSpec, label: VarSpec, steps: VarSpec | None, *, blank: int
 ) -> VarSpec:
     whole_numbers(label)
@@ -58,7 +58,7 @@ def _loss_for_each(
 
 @operator(
     "Logits, Label, LogitsLength, LabelLength -> Loss",
-    infer=_loss_for_each,
+    infer=_warpctc_shape,
     scratch=["WarpCTCGrad"],
     no_grad=["Label", "LogitsLength", "LabelLength"],
 )
@@ -77,7 +77,7 @@ def warpctc(
     """
     if logits_length is not None:
         logits = Ragged(logits.rows.transpose(0, 1))
-    logits = _whole_sequences(logits, logits_length, "LogitsLength")
+    logits = _outer_sequences(logits, logits_length, "LogitsLength")
     label = _tokens(label, label_length, "Label")
     scores, steps = logits.rows.flatten(1), logits.sequences
     require_same_count("sequences in Logits", steps.count, "in Label", label.sequences.count)
@@ -88,7 +88,10 @@ def warpctc(
         return scores.sum().expand(steps.count, 1)
     log_probs = Ragged(scores.log_softmax(1), logits.lod)
     buckets = length_buckets(steps, label.sequences)
-    losses = [_ctc_loss(selected(log_probs, b), selected(label, b), blank) for b in buckets]
+    losses = [
+        _ctc_loss(select_sequences(log_probs, b), select_sequences(label, b), blank)
+        for b in buckets
+    ]
     loss = take(torch.cat(losses), np.concatenate(buckets).argsort())
     if norm_by_times:
         counts = torch.as_tensor(steps.lengths).to(loss).clamp(min=1)
@@ -103,11 +106,11 @@ def _ctc_loss(log_probs: Ragged, label: Ragged, blank: int) -> Tensor:
     return F.ctc_loss(table, label.rows.long(), *lengths, blank, "none", zero_infinity=True)
 
 
-def _aligned(x: VarSpec, lengths: VarSpec | None) -> tuple[VarSpec, VarSpec | None]:
+def _ctc_align_shape(x: VarSpec, lengths: VarSpec | None) -> tuple[VarSpec, VarSpec | None]:
     return replace(whole_numbers(x), lod_level=0), lengths and x.with_shape(x.shape[0], 1)
 
 
-@operator("Input, InputLength -> Output, OutputLength", infer=_aligned, no_grad=True)
+@operator("Input, InputLength -> Output, OutputLength", infer=_ctc_align_shape, no_grad=True)
 def ctc_align(
     x: Ragged,
     lengths: Tensor | None,
@@ -125,7 +128,7 @@ def ctc_align(
     if merge_repeated:
         first = to_device(path.sequences.positions == 0, keep.device)
         keep &= first | (path.rows != path.rows.roll(1))
-    tokens, lod = filtered(path, keep)
+    tokens, lod = filter_rows(path, keep)
     left = tokens.new_tensor(lod.innermost.lengths).unsqueeze(1)
     if x.lod:
         return Ragged(tokens.unsqueeze(1) if len(tokens) else tokens.new_tensor([[-1]]), lod), left
@@ -133,13 +136,17 @@ def ctc_align(
     return Ragged(out.view(x.rows.shape)), left
 
 
-def _distances(hypotheses: VarSpec, references: VarSpec) -> tuple[VarSpec, VarSpec]:
+def _edit_distance_shape(hypotheses: VarSpec, references: VarSpec) -> tuple[VarSpec, VarSpec]:
     whole_numbers(hypotheses)
     whole_numbers(references)
     return VarSpec((references.shape[0], 1), VarType.FP32), VarSpec((1,), VarType.INT64)
 
 
-@operator("Hyps, Refs, HypsLength, RefsLength -> Out, SequenceNum", infer=_distances, no_grad=True)
+@operator(
+    "Hyps, Refs, HypsLength, RefsLength -> Out, SequenceNum",
+    infer=_edit_distance_shape,
+    no_grad=True,
+)
 def edit_distance(
     hypotheses: Ragged,
     references: Ragged,
@@ -158,7 +165,9 @@ def edit_distance(
     require_same_count("sequences in Hyps", hypotheses.sequences.count, "in Refs", level.count)
     distances = np.zeros(level.count)
     for bucket in length_buckets(hypotheses.sequences, level):
-        distances[bucket] = _levenshtein(selected(hypotheses, bucket), selected(references, bucket))
+        distances[bucket] = _levenshtein(
+            select_sequences(hypotheses, bucket), select_sequences(references, bucket)
+        )
     if normalized:
         if not level.lengths.all():
             raise EnforceNotMet(

@@ -15,18 +15,18 @@ from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec
 from refluid.ops.sequence.rows import (
-    filtered,
-    one_for_each,
-    regrouped,
+    filter_rows,
+    per_sequence_ints,
+    range_indices,
     require_one_column,
     require_same_count,
-    runs,
     take,
+    with_innermost_level,
     without_placeholder,
 )
 
 
-def _new_levels(
+def _lod_reset_shape(
     x: VarSpec, y: VarSpec | None, *, target_lod: Sequence[int], append: bool
 ) -> VarSpec:
     numbers(x)
@@ -36,7 +36,7 @@ def _new_levels(
     return replace(x, lod_level=x.lod_level + 1 if append else 1)
 
 
-@operator("X, Y -> Out", infer=_new_levels, no_grad=["Y"])
+@operator("X, Y -> Out", infer=_lod_reset_shape, no_grad=["Y"])
 def lod_reset(
     x: Ragged, y: Ragged | None, *, target_lod: Sequence[int] = (), append: bool = False
 ) -> Ragged:
@@ -50,11 +50,11 @@ def lod_reset(
     return Ragged(x.rows, lod)
 
 
-def _repeated(x: VarSpec) -> VarSpec:
+def _sequence_expand_shape(x: VarSpec) -> VarSpec:
     return x.with_shape(-1, *x.shape[1:]) if numbers(x).rank else x
 
 
-@operator("X, Y -> Out", infer=_repeated, no_grad=["Y"])
+@operator("X, Y -> Out", infer=_sequence_expand_shape, no_grad=["Y"])
 def sequence_expand(x: Ragged, y: Ragged, *, ref_level: int = -1) -> Ragged:
     """Repeat each sequence of X, or each row if it has no LoD, by a length at a level of Y."""
     if not (y.lod and -1 <= ref_level < len(y.lod)):
@@ -67,10 +67,10 @@ def sequence_expand(x: Ragged, y: Ragged, *, ref_level: int = -1) -> Ragged:
     level, sources = x.sequences, repeats.segment_ids
     require_same_count("sequences in X", level.count, "in Y", repeats.count)
     copies = Level.from_lengths(level.lengths[sources])
-    return Ragged(take(x.rows, runs(level.offsets[sources], copies)), LoD([copies]))
+    return Ragged(take(x.rows, range_indices(level.offsets[sources], copies)), LoD([copies]))
 
 
-@operator("X, Y -> Out", infer=_repeated, lod_from="Y", no_grad=["Y"])
+@operator("X, Y -> Out", infer=_sequence_expand_shape, lod_from="Y", no_grad=["Y"])
 def sequence_expand_as(x: Tensor, y: Ragged) -> Tensor:
     """Repeat each row of X to the length of its sequence in Y."""
     level = y.sequences
@@ -78,14 +78,14 @@ def sequence_expand_as(x: Tensor, y: Ragged) -> Tensor:
     return take(x, level.segment_ids)
 
 
-def _joined(parts: list[VarSpec]) -> VarSpec:
+def _sequence_concat_shape(parts: list[VarSpec]) -> VarSpec:
     first = parts[0]
     for part in parts:
         require_shape("each X", numbers(part).shape, (-1, *first.shape[1:]))
     return first.with_shape(total(part.shape[0] for part in parts), *first.shape[1:])
 
 
-@operator("X -> Out", infer=_joined, refuses={"axis": 0, "level": 0})
+@operator("X -> Out", infer=_sequence_concat_shape, refuses={"axis": 0, "level": 0})
 def sequence_concat(parts: list[Ragged]) -> Ragged:
     """Join the inputs' first sequences end to end, then their second ones, and so on."""
     levels = [part.sequences for part in parts]
@@ -93,7 +93,9 @@ def sequence_concat(parts: list[Ragged]) -> Ragged:
         require_same_count("sequences in one input", levels[0].count, "in another", level.count)
     order = np.concatenate([level.segment_ids for level in levels]).argsort(kind="stable")
     joined = Level(np.sum([level.offsets for level in levels], axis=0))
-    return regrouped(take(torch.cat([part.rows for part in parts]), order), parts[0].lod, joined)
+    return with_innermost_level(
+        take(torch.cat([part.rows for part in parts]), order), parts[0].lod, joined
+    )
 
 
 @operator("X -> Y", infer=like_input, lod_from="X")
@@ -103,35 +105,37 @@ def sequence_reverse(x: Ragged) -> Tensor:
     return take(x.rows, level.offsets[1:][level.segment_ids] - 1 - level.positions)
 
 
-def _sliced(x: VarSpec, offset: VarSpec, length: VarSpec) -> VarSpec:
+def _sequence_slice_shape(x: VarSpec, offset: VarSpec, length: VarSpec) -> VarSpec:
     rows = whole_numbers(offset).shape[0], whole_numbers(length).shape[0]
     require(sizes_fit(*rows), "Offset and Length must both have a row for each sequence")
     # The original declares no level here, though the result has one.
     return replace(numbers(x), lod_level=0)
 
 
-@operator("X, Offset, Length -> Out", infer=_sliced, no_grad=["Offset", "Length"])
+@operator("X, Offset, Length -> Out", infer=_sequence_slice_shape, no_grad=["Offset", "Length"])
 def sequence_slice(x: Ragged, offset: Tensor, length: Tensor) -> Ragged:
     """From each sequence, Length rows that start at Offset."""
     level = x.sequences
-    starts = one_for_each("Offset", offset, level.count, level.longest)
-    kept = Level.from_lengths(one_for_each("Length", length, level.count, level.longest))
+    starts = per_sequence_ints("Offset", offset, level.count, level.longest)
+    kept = Level.from_lengths(per_sequence_ints("Length", length, level.count, level.longest))
     if (too_long := starts + kept.lengths > level.lengths).any():
         first = too_long.argmax()
         raise EnforceNotMet(
             f"sequence {first} has {level.lengths[first]} rows, "
             f"too few for {kept.lengths[first]} from offset {starts[first]}"
         )
-    return regrouped(take(x.rows, runs(level.offsets[:-1] + starts, kept)), x.lod, kept)
+    return with_innermost_level(
+        take(x.rows, range_indices(level.offsets[:-1] + starts, kept)), x.lod, kept
+    )
 
 
-def _rewrapped(x: VarSpec, *, new_dim: int) -> VarSpec:
+def _sequence_reshape_shape(x: VarSpec, *, new_dim: int) -> VarSpec:
     require(x.rank == 2, "X must be a matrix")
     require(new_dim > 0, f"new_dim must be positive, not {new_dim}")
     return replace(numbers(x), shape=(-1, new_dim), lod_level=max(x.lod_level, 1))
 
 
-@operator("X -> Out", infer=_rewrapped)
+@operator("X -> Out", infer=_sequence_reshape_shape)
 def sequence_reshape(x: Ragged, *, new_dim: int) -> Ragged:
     """Cut the values of each sequence into rows of `new_dim`."""
     sizes = x.sequences.lengths * x.rows.shape[1:].numel()
@@ -141,7 +145,7 @@ def sequence_reshape(x: Ragged, *, new_dim: int) -> Ragged:
             f"the {sizes[first]} values of sequence {first} do not fill rows of {new_dim}"
         )
     level = Level.from_lengths(sizes // new_dim)
-    return regrouped(x.rows.reshape(level.total, new_dim), x.lod, level)
+    return with_innermost_level(x.rows.reshape(level.total, new_dim), x.lod, level)
 
 
 @operator("X -> Out", infer=whole_numbers, no_grad=True)
@@ -149,4 +153,4 @@ def sequence_erase(x: Ragged, *, tokens: Sequence[int]) -> Ragged:
     """Drop the given tokens from each sequence."""
     x = without_placeholder(x)
     require_one_column("X", x.rows)
-    return filtered(x, ~torch.isin(x.rows, x.rows.new_tensor(tokens)))
+    return filter_rows(x, ~torch.isin(x.rows, x.rows.new_tensor(tokens)))

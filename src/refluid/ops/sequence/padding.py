@@ -15,42 +15,48 @@ from refluid.ir import VarSpec, VarType
 from refluid.ops.sequence.rows import padded, unpadded
 
 
-def _with_steps(x: VarSpec, filler: VarSpec, *, padded_length: int) -> tuple[VarSpec, VarSpec]:
-    if numbers(filler).shape != (1,):
-        require_shape("PadValue, unless it is one number,", filler.shape, x.shape[1:])
+def _sequence_pad_shape(
+    x: VarSpec, pad_value: VarSpec, *, padded_length: int
+) -> tuple[VarSpec, VarSpec]:
+    if numbers(pad_value).shape != (1,):
+        require_shape("PadValue, unless it is one number,", pad_value.shape, x.shape[1:])
     return numbers(x).with_shape(-1, padded_length, *x.shape[1:]), VarSpec((-1,), VarType.INT64)
 
 
-@operator("X, PadValue -> Out, Length", infer=_with_steps, no_grad=["PadValue"])
-def sequence_pad(x: Ragged, filler: Tensor, *, padded_length: int = -1) -> tuple[Tensor, Tensor]:
+@operator("X, PadValue -> Out, Length", infer=_sequence_pad_shape, no_grad=["PadValue"])
+def sequence_pad(x: Ragged, pad_value: Tensor, *, padded_length: int = -1) -> tuple[Tensor, Tensor]:
     """Fill each sequence up to `padded_length`, or to the longest, and give the true lengths."""
     level = x.sequences
     steps = level.longest if padded_length == -1 else padded_length
     if steps < level.longest:
         raise EnforceNotMet(f"cannot pad to {steps} steps: a sequence has {level.longest}")
-    out = padded(x.rows, level, steps, filler.to(x.rows.dtype))
+    out = padded(x.rows, level, steps, pad_value.to(x.rows.dtype))
     return out, to_device(torch.tensor(level.lengths), out.device)
 
 
-def _without_steps(x: VarSpec, lengths: VarSpec) -> VarSpec:
+def _sequence_unpad_shape(x: VarSpec, lengths: VarSpec) -> VarSpec:
     require(numbers(x).rank >= 2, "X needs an axis of sequences and an axis of steps")
     count = whole_numbers(lengths).shape[0]
     require(sizes_fit(x.shape[0], count), "Length needs one value for each sequence")
     return replace(x, shape=(-1, *(x.shape[2:] or [1])), lod_level=1)
 
 
-@operator("X, Length -> Out", infer=_without_steps, no_grad=["Length"])
+@operator("X, Length -> Out", infer=_sequence_unpad_shape, no_grad=["Length"])
 def sequence_unpad(x: Tensor, lengths: Tensor) -> Ragged:
     """Make sequences of the first Length steps of a padded batch."""
     return unpadded(x.unsqueeze(2) if x.ndim == 2 else x, lengths, "Length")
 
 
-def _mask(x: VarSpec, width: VarSpec | None, *, maxlen: int, out_dtype: VarType) -> VarSpec:
+def _sequence_mask_shape(
+    x: VarSpec, width: VarSpec | None, *, maxlen: int, out_dtype: VarType
+) -> VarSpec:
     require(maxlen, "maxlen must be positive, or negative for the longest length")
     return VarSpec((*x.shape, -1 if width or maxlen < 0 else maxlen), out_dtype)
 
 
-@operator("X, MaxLenTensor -> Y", infer=_mask, sized_by=["MaxLenTensor"], no_grad=True)
+@operator(
+    "X, MaxLenTensor -> Y", infer=_sequence_mask_shape, sized_by=["MaxLenTensor"], no_grad=True
+)
 def sequence_mask(
     lengths: Tensor, width: Tensor | None, *, maxlen: int = -1, out_dtype: VarType
 ) -> Tensor:

@@ -1,4 +1,4 @@
-"""Row numbers that follow from a LoD, and the checks that the sequence operators share."""
+"""Row indices that follow from a LoD, and the checks that the sequence operators share."""
 
 from collections.abc import Iterator
 
@@ -11,34 +11,36 @@ from refluid.errors import EnforceNotMet
 from refluid.ir import Level, LoD
 from refluid.ir.lod import Indices
 
-_MOST_CELLS_PER_ROW = 4
+_MAX_PADDING_RATIO = 4
 
 
-def take(rows: Tensor, numbers: Indices) -> Tensor:
-    return rows.index_select(0, to_device(numbers, rows.device))
+def take(rows: Tensor, indices: Indices) -> Tensor:
+    return rows.index_select(0, to_device(indices, rows.device))
 
 
-def runs(starts: Indices, level: Level) -> Indices:
-    """For each sequence of `level`, consecutive row numbers from its own start."""
+def range_indices(starts: Indices, level: Level) -> Indices:
+    """For each sequence of `level`, consecutive row indices from its own start."""
     return starts[level.segment_ids] + level.positions
 
 
-def regrouped(rows: Tensor, lod: LoD, innermost: Level) -> Ragged:
+def with_innermost_level(rows: Tensor, lod: LoD, innermost: Level) -> Ragged:
     """New rows for the same sequences: the outer levels stay."""
     return Ragged(rows, LoD((*lod[:-1], innermost)))
 
 
-def filtered(x: Ragged, keep: Tensor) -> Ragged:
+def filter_rows(x: Ragged, keep: Tensor) -> Ragged:
     """The rows whose flag in `keep` is set, each in its own sequence."""
-    numbers = np.flatnonzero(keep.cpu().numpy())
-    return regrouped(take(x.rows, numbers), x.lod, Level(numbers.searchsorted(x.sequences.offsets)))
+    indices = np.flatnonzero(keep.cpu().numpy())
+    return with_innermost_level(
+        take(x.rows, indices), x.lod, Level(indices.searchsorted(x.sequences.offsets))
+    )
 
 
-def padded(rows: Tensor, level: Level, steps: int, filler: Tensor) -> Tensor:
-    """[sequences, steps, ...], with `filler` after the end of each sequence."""
-    places = to_device(level.segment_ids * steps + level.positions, rows.device)
-    blank = filler.expand(level.count * steps, *rows.shape[1:])
-    return blank.index_copy(0, places, rows).view(level.count, steps, *rows.shape[1:])
+def padded(rows: Tensor, level: Level, steps: int, pad_value: Tensor) -> Tensor:
+    """[sequences, steps, ...], with `pad_value` after the end of each sequence."""
+    positions = to_device(level.segment_ids * steps + level.positions, rows.device)
+    blank = pad_value.expand(level.count * steps, *rows.shape[1:])
+    return blank.index_copy(0, positions, rows).view(level.count, steps, *rows.shape[1:])
 
 
 def unpadded(x: Tensor, lengths: Tensor, slot: str) -> Ragged:
@@ -46,18 +48,20 @@ def unpadded(x: Tensor, lengths: Tensor, slot: str) -> Ragged:
     if x.ndim < 2:
         raise EnforceNotMet("a padded batch has an axis of sequences and an axis of steps")
     count, steps = x.shape[:2]
-    level = Level.from_lengths(one_for_each(slot, lengths, count, limit=steps))
-    return Ragged(take(x.flatten(0, 1), runs(np.arange(count) * steps, level)), LoD([level]))
+    level = Level.from_lengths(per_sequence_ints(slot, lengths, count, limit=steps))
+    return Ragged(
+        take(x.flatten(0, 1), range_indices(np.arange(count) * steps, level)), LoD([level])
+    )
 
 
-def one_for_each(slot: str, values: Tensor, count: int, limit: int) -> Indices:
+def per_sequence_ints(slot: str, values: Tensor, count: int, limit: int) -> Indices:
     """An integer in [0, limit] for each of `count` sequences, on the host."""
     if values.is_floating_point() or values.numel() != count:
         raise EnforceNotMet(f"{slot} must hold one integer for each of the {count} sequences")
-    numbers = to_host(values).numpy().reshape(-1).astype(np.int64)
-    if (wrong := (numbers < 0) | (numbers > limit)).any():
-        raise EnforceNotMet(f"{slot} holds {numbers[wrong][0]}, which is outside [0, {limit}]")
-    return numbers
+    indices = to_host(values).numpy().reshape(-1).astype(np.int64)
+    if (wrong := (indices < 0) | (indices > limit)).any():
+        raise EnforceNotMet(f"{slot} holds {indices[wrong][0]}, which is outside [0, {limit}]")
+    return indices
 
 
 def require_same_count(first: str, count: int, second: str, other: int) -> None:
@@ -78,7 +82,7 @@ def without_placeholder(x: Ragged) -> Ragged:
 
 
 def length_buckets(first: Level, second: Level) -> list[Indices]:
-    """Groups of sequence numbers, in each of which both levels pad to their longest cheaply."""
+    """Groups of sequence indices, in each of which both levels pad to their longest cheaply."""
     everything = np.arange(first.count)
     return [
         bucket
@@ -87,19 +91,19 @@ def length_buckets(first: Level, second: Level) -> list[Indices]:
     ]
 
 
-def _buckets(numbers: Indices, lengths: Indices) -> Iterator[Indices]:
-    numbers = numbers[np.argsort(-lengths[numbers], kind="stable")]
-    while len(numbers):
-        sizes = lengths[numbers]
-        cells = sizes[0] * np.arange(1, len(sizes) + 1)
-        count = np.count_nonzero(cells <= _MOST_CELLS_PER_ROW * sizes.cumsum())
-        yield np.sort(numbers[:count])
-        numbers = numbers[count:]
+def _buckets(indices: Indices, lengths: Indices) -> Iterator[Indices]:
+    indices = indices[np.argsort(-lengths[indices], kind="stable")]
+    while len(indices):
+        sizes = lengths[indices]
+        padded_sizes = sizes[0] * np.arange(1, len(sizes) + 1)
+        count = np.count_nonzero(padded_sizes <= _MAX_PADDING_RATIO * sizes.cumsum())
+        yield np.sort(indices[:count])
+        indices = indices[count:]
 
 
-def selected(x: Ragged, numbers: Indices) -> Ragged:
-    """The sequences with these rising numbers."""
-    if len(numbers) == x.sequences.count:
+def select_sequences(x: Ragged, indices: Indices) -> Ragged:
+    """The sequences with these ascending indices."""
+    if len(indices) == x.sequences.count:
         return x
-    level = Level.from_lengths(x.sequences.lengths[numbers])
-    return Ragged(take(x.rows, runs(x.sequences.offsets[numbers], level)), LoD([level]))
+    level = Level.from_lengths(x.sequences.lengths[indices])
+    return Ragged(take(x.rows, range_indices(x.sequences.offsets[indices], level)), LoD([level]))

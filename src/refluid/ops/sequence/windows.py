@@ -18,7 +18,7 @@ from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec
 from refluid.ir.lod import Indices
 from refluid.kernels import Packed
-from refluid.ops.sequence.rows import filtered, require_one_column, take
+from refluid.ops.sequence.rows import filter_rows, require_one_column, take
 
 
 def _window_rows(level: Level, start: int, length: int, fillers: int) -> Indices:
@@ -174,4 +174,4 @@ def im2sequence(
     whole = Ragged(rows, LoD([Level(np.arange(count + 1) * down * across)]))
     lines, columns = np.arange(down) < grids[:, :1], np.arange(across) < grids[:, 1:]
     inside = lines[:, :, None] & columns[:, None, :]
-    return whole if inside.all() else filtered(whole, torch.as_tensor(inside))
+    return whole if inside.all() else filter_rows(whole, torch.as_tensor(inside))

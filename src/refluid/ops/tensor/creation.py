@@ -16,7 +16,7 @@ from refluid.ir import VarSpec, VarType
 from refluid.ops.tensor.integer_lists import integers
 
 
-def of_given_shape(
+def shape_from_attr_or_tensor(
     shape_tensor: VarSpec | None, *, shape: Sequence[int], dtype: VarType
 ) -> VarSpec:
     """The rule for operators whose shape is an attribute, or the values of a tensor."""
@@ -34,7 +34,7 @@ def constant(value: float, str_value: str, dtype: VarType) -> float:
 
 @operator(
     "ShapeTensor, ShapeTensorList, ValueTensor -> Out",
-    infer=of_given_shape,
+    infer=shape_from_attr_or_tensor,
     sized_by=["ShapeTensor", "ShapeTensorList"],
     no_grad=True,
 )
@@ -66,14 +66,14 @@ def batch_shape(
     return sizes
 
 
-def of_batch_shape(
+def batch_size_like_shape(
     like: VarSpec, *, shape: Sequence[int], dtype: VarType, input_dim_idx: int, output_dim_idx: int
 ) -> VarSpec:
     known = like.shape or (-1,) * (input_dim_idx + 1)
     return VarSpec(tuple(batch_shape(known, shape, input_dim_idx, output_dim_idx)), dtype)
 
 
-@operator("Input -> Out", infer=of_batch_shape, no_grad=True)
+@operator("Input -> Out", infer=batch_size_like_shape, no_grad=True)
 def fill_constant_batch_size_like(
     like: Ragged,
     *,
@@ -90,11 +90,11 @@ def fill_constant_batch_size_like(
     return like.rows.new_full(size, constant(value, str_value, dtype), dtype=TORCH_DTYPES[dtype])
 
 
-def of_stated_shape(*, shape: Sequence[int], dtype: VarType) -> VarSpec:
+def shape_from_attr(*, shape: Sequence[int], dtype: VarType) -> VarSpec:
     return VarSpec(tuple(shape), dtype)
 
 
-@operator("-> Out", infer=of_stated_shape)
+@operator("-> Out", infer=shape_from_attr)
 def fill(
     *,
     value: Sequence[float],
@@ -108,7 +108,7 @@ def fill(
     return to_device(np.array(value).astype(dtype.numpy).reshape(shape), device)
 
 
-@operator("-> Out", infer=of_stated_shape)
+@operator("-> Out", infer=shape_from_attr)
 def assign_value(
     *,
     shape: Sequence[int],
@@ -131,30 +131,30 @@ def fill_zeros_like(x: Tensor) -> Tensor:
     return x.new_zeros(x.shape)
 
 
-def _retyped(x: VarSpec, *, dtype: VarType | None) -> VarSpec:
+def _fill_any_like_shape(x: VarSpec, *, dtype: VarType | None) -> VarSpec:
     return x.with_dtype(dtype or x.dtype)
 
 
-@operator("X -> Out", infer=_retyped, lod_from="X", no_grad=True)
+@operator("X -> Out", infer=_fill_any_like_shape, lod_from="X", no_grad=True)
 def fill_any_like(x: Tensor, *, value: float = 0.0, dtype: VarType | None = None) -> Tensor:
     return x.new_full(x.shape, value, dtype=TORCH_DTYPES[dtype] if dtype else None)
 
 
-def _square(diagonal: VarSpec) -> VarSpec:
+def _diag_shape(diagonal: VarSpec) -> VarSpec:
     require(diagonal.rank == 1, "Diagonal must have one axis")
     return diagonal.with_shape(*diagonal.shape * 2)
 
 
-@operator("Diagonal -> Out", infer=_square, no_grad=True)
+@operator("Diagonal -> Out", infer=_diag_shape, no_grad=True)
 def diag(diagonal: Tensor) -> Tensor:
     return diagonal.diag_embed()
 
 
-def _any_length(start: VarSpec) -> VarSpec:
+def _range_shape(start: VarSpec) -> VarSpec:
     return start.with_shape(-1)
 
 
-@operator("Start, End, Step -> Out", infer=_any_length, no_grad=True)
+@operator("Start, End, Step -> Out", infer=_range_shape, no_grad=True)
 def range_(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
     """From `start` up to, but not including, `end`."""
     first, last, stride = (
@@ -162,8 +162,8 @@ def range_(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
     )
     if stride == 0 or (first != last and (first < last) != (stride > 0)):
         raise EnforceNotMet(f"steps of {stride} do not lead from {first} to {last}")
-    whole = not start.is_floating_point()
-    count = len(range(first, last, stride)) if whole else math.ceil((last - first) / stride)
+    is_integer = not start.is_floating_point()
+    count = len(range(first, last, stride)) if is_integer else math.ceil((last - first) / stride)
     # Adding step after step, in the result's own precision, rounds as the original does.
     steps = np.full(count, stride, first.dtype)
     steps[:1] = first

@@ -17,32 +17,32 @@ def _require_column(shape: Shape) -> None:
         raise EnforceNotMet(f"the indices must have shape [n] or [n, 1], not {list(shape)}")
 
 
-def _row_numbers(index: Tensor, rows: int) -> Tensor:
+def _row_indices(index: Tensor, rows: int) -> Tensor:
     _require_column(index.shape)
     check_indices("index", index, rows)
     return index.flatten()
 
 
-def _row_for_each_index(x: VarSpec, index: VarSpec) -> VarSpec:
+def _gather_shape(x: VarSpec, index: VarSpec) -> VarSpec:
     _require_column(index.shape)
     return x.with_shape(index.shape[0], *x.shape[1:])
 
 
-@operator("X, Index -> Out", infer=_row_for_each_index, no_grad=["Index"])
+@operator("X, Index -> Out", infer=_gather_shape, no_grad=["Index"])
 def gather(x: Tensor, index: Tensor) -> Tensor:
     """The row of `x` for each index."""
-    return x.index_select(0, _row_numbers(index, x.shape[0]))
+    return x.index_select(0, _row_indices(index, x.shape[0]))
 
 
-def _scattered(x: VarSpec, ids: VarSpec, updates: VarSpec) -> VarSpec:
-    require_shape("Updates", updates.shape, _row_for_each_index(x, ids).shape)
+def _scatter_shape(x: VarSpec, ids: VarSpec, updates: VarSpec) -> VarSpec:
+    require_shape("Updates", updates.shape, _gather_shape(x, ids).shape)
     return x
 
 
-@operator("X, Ids, Updates -> Out", infer=_scattered, no_grad=["Ids"])
+@operator("X, Ids, Updates -> Out", infer=_scatter_shape, no_grad=["Ids"])
 def scatter(x: Tensor, ids: Tensor, updates: Tensor, *, overwrite: bool = True) -> Tensor:
     """Replace rows. A row named several times gets its last update, or else their sum."""
-    rows = _row_numbers(ids, len(x)).long()
+    rows = _row_indices(ids, len(x)).long()
     require_shape("Updates", updates.shape, (len(rows), *x.shape[1:]))
     if not overwrite:
         return x.index_fill(0, rows, 0).index_add(0, rows, updates)
@@ -52,14 +52,14 @@ def scatter(x: Tensor, ids: Tensor, updates: Tensor, *, overwrite: bool = True) 
     return x.index_copy(0, rows[winners], updates.index_select(0, winners))
 
 
-def _addressed(shape: Shape, index_shape: Shape) -> tuple[int, ...]:
+def _indexed_sizes(shape: Shape, index_shape: Shape) -> tuple[int, ...]:
     """The shape of what an index picks, when its last axis holds coordinates."""
     if not 0 <= index_shape[-1] <= len(shape):
         raise EnforceNotMet(f"the last axis of Index must have a size from 0 to {len(shape)}")
     return (*index_shape[:-1], *shape[index_shape[-1] :]) or (1,)
 
 
-def _flat_addresses(x: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
+def _flatten_indices(x: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
     """`x` with the axes that the coordinates cover merged, and the rows that they name there."""
     depth = index.shape[-1]
     rows = index.new_zeros(index.shape[:-1], dtype=torch.int64)
@@ -69,83 +69,83 @@ def _flat_addresses(x: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
     return x.flatten(0, depth - 1) if depth else x.unsqueeze(0), rows.flatten()
 
 
-def _part_for_each_address(x: VarSpec, index: VarSpec) -> VarSpec:
-    return x.with_shape(*_addressed(x.shape, index.shape))
+def _gather_nd_shape(x: VarSpec, index: VarSpec) -> VarSpec:
+    return x.with_shape(*_indexed_sizes(x.shape, index.shape))
 
 
-@operator("X, Index -> Out", infer=_part_for_each_address, no_grad=["Index"])
+@operator("X, Index -> Out", infer=_gather_nd_shape, no_grad=["Index"])
 def gather_nd(x: Ragged, index: Tensor) -> Ragged:
     """The part of `x` at each list of coordinates."""
-    shape = _addressed(x.rows.shape, index.shape)
-    table, rows = _flat_addresses(x.rows, index)
+    shape = _indexed_sizes(x.rows.shape, index.shape)
+    table, rows = _flatten_indices(x.rows, index)
     return with_rows(x, table.index_select(0, rows).view(shape))
 
 
-def _added_at(x: VarSpec, index: VarSpec, updates: VarSpec) -> VarSpec:
-    require_shape("Updates", updates.shape, _addressed(x.shape, index.shape))
+def _scatter_nd_add_shape(x: VarSpec, index: VarSpec, updates: VarSpec) -> VarSpec:
+    require_shape("Updates", updates.shape, _indexed_sizes(x.shape, index.shape))
     return x
 
 
-@operator("X, Index, Updates -> Out", infer=_added_at, lod_from="X", no_grad=["Index"])
+@operator("X, Index, Updates -> Out", infer=_scatter_nd_add_shape, lod_from="X", no_grad=["Index"])
 def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor) -> Tensor:
     """Add an update to the part of `x` at each list of coordinates."""
-    require_shape("Updates", updates.shape, _addressed(x.shape, index.shape))
-    table, rows = _flat_addresses(x, index)
+    require_shape("Updates", updates.shape, _indexed_sizes(x.shape, index.shape))
+    table, rows = _flatten_indices(x, index)
     return table.index_add(0, rows, updates.reshape(len(rows), *table.shape[1:])).view(x.shape)
 
 
-def _like_candidates(ids: VarSpec, candidates: list[VarSpec]) -> VarSpec:
+def _multiplex_shape(ids: VarSpec, candidates: list[VarSpec]) -> VarSpec:
     first = candidates[0]
     require(all(shapes_fit(each.shape, first.shape) for each in candidates), "the shapes differ")
     require_shape("Ids", ids.shape, (first.shape[0], 1))
     return first
 
 
-@operator("Ids, X -> Out", infer=_like_candidates, no_grad=["Ids"])
+@operator("Ids, X -> Out", infer=_multiplex_shape, no_grad=["Ids"])
 def multiplex(ids: Tensor, candidates: list[Tensor]) -> Tensor:
     """Each row from the candidate that its id names."""
     count = len(candidates[0])
     require_shape("Ids", ids.shape, (count, 1))
     rows = torch.arange(count, device=ids.device)
-    return torch.stack(candidates)[_row_numbers(ids, len(candidates)), rows]
+    return torch.stack(candidates)[_row_indices(ids, len(candidates)), rows]
 
 
-def _like_branches(condition: VarSpec, x: VarSpec, y: VarSpec) -> VarSpec:
+def _where_shape(condition: VarSpec, x: VarSpec, y: VarSpec) -> VarSpec:
     require(shapes_fit(condition.shape, x.shape), "Condition and X must have one shape")
     require_shape("Y", y.shape, x.shape)
     return x
 
 
-@operator("Condition, X, Y -> Out", infer=_like_branches, lod_from="X", no_grad=["Condition"])
+@operator("Condition, X, Y -> Out", infer=_where_shape, lod_from="X", no_grad=["Condition"])
 def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     require(condition.shape == x.shape == y.shape, "the shapes differ")
     return torch.where(condition, x, y)
 
 
-def _coordinates(condition: VarSpec) -> VarSpec:
+def _where_index_shape(condition: VarSpec) -> VarSpec:
     return VarSpec((-1, condition.rank), VarType.INT64)
 
 
-@operator("Condition -> Out", infer=_coordinates, no_grad=True)
+@operator("Condition -> Out", infer=_where_index_shape, no_grad=True)
 def where_index(condition: Tensor) -> Tensor:
     """The coordinates of the values that are true."""
     return condition.nonzero()
 
 
-def _on_new_axis(
+def _one_hot_v2_shape(
     x: VarSpec, depth_tensor: VarSpec | None, *, depth: int, dtype: VarType
 ) -> VarSpec:
     return VarSpec((*x.shape, -1 if depth_tensor else depth), dtype)
 
 
-def _on_last_axis(
+def _one_hot_shape(
     x: VarSpec, depth_tensor: VarSpec | None, *, depth: int, dtype: VarType
 ) -> VarSpec:
     require(sizes_fit(x.shape[-1], 1), "the last axis of X must be 1: fluid.one_hot takes any")
-    return _on_new_axis(x.with_shape(*x.shape[:-1]), depth_tensor, depth=depth, dtype=dtype)
+    return _one_hot_v2_shape(x.with_shape(*x.shape[:-1]), depth_tensor, depth=depth, dtype=dtype)
 
 
-@operator("X, depth_tensor -> Out", infer=_on_new_axis, lod_from="X", no_grad=True)
+@operator("X, depth_tensor -> Out", infer=_one_hot_v2_shape, lod_from="X", no_grad=True)
 def one_hot_v2(
     ids: Tensor,
     depth_tensor: Tensor | None,
@@ -157,16 +157,16 @@ def one_hot_v2(
     """A row of `depth` zeros for each id, with a one at the id."""
     depth = depth if depth_tensor is None else int(depth_tensor)
     require(depth > 0, "depth must be positive")
-    places = ids.unsqueeze(-1).long()
+    indices = ids.unsqueeze(-1).long()
     out = ids.new_zeros((*ids.shape, depth), dtype=TORCH_DTYPES[dtype])
     if allow_out_of_range:
-        nearest = places.clamp(0, depth - 1)
-        return out.scatter_(-1, nearest, torch.eq(nearest, places).to(out.dtype))
+        nearest = indices.clamp(0, depth - 1)
+        return out.scatter_(-1, nearest, torch.eq(nearest, indices).to(out.dtype))
     check_indices("id", ids, depth)
-    return out.scatter_(-1, places, 1)
+    return out.scatter_(-1, indices, 1)
 
 
-@operator("X, depth_tensor -> Out", infer=_on_last_axis, lod_from="X", no_grad=True)
+@operator("X, depth_tensor -> Out", infer=_one_hot_shape, lod_from="X", no_grad=True)
 def one_hot(
     ids: Tensor,
     depth_tensor: Tensor | None,

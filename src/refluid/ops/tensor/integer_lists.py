@@ -1,4 +1,4 @@
-"""Sizes and places that an operator takes either as an attribute or as tensors."""
+"""Sizes and indices that an operator takes either as an attribute or as tensors."""
 
 from collections.abc import Sequence
 

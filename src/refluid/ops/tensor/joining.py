@@ -15,23 +15,23 @@ from refluid.ops.tensor.integer_lists import integers
 from refluid.ops.tensor.reshaping import Shape, declared_rows, with_rows
 
 
-def _resized(shape: Shape, axis: int, *sizes: int) -> tuple[int, ...]:
+def _replace_axis(shape: Shape, axis: int, *sizes: int) -> tuple[int, ...]:
     """The shape with any number of sizes in place of one axis."""
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
-def _concatenated(parts: list[VarSpec], axis_tensor: VarSpec | None, *, axis: int) -> VarSpec:
+def _concat_shape(parts: list[VarSpec], axis_tensor: VarSpec | None, *, axis: int) -> VarSpec:
     first = parts[0]
     if axis_tensor:
         return first.with_shape(*[-1] * first.rank)
     axis = axis_of(axis, first.rank)
-    fitting = (shapes_fit(part.shape, _resized(first.shape, axis, -1)) for part in parts)
+    fitting = (shapes_fit(part.shape, _replace_axis(first.shape, axis, -1)) for part in parts)
     require(all(fitting), f"the shapes must be equal on every axis but {axis}")
-    return first.with_shape(*_resized(first.shape, axis, total(p.shape[axis] for p in parts)))
+    return first.with_shape(*_replace_axis(first.shape, axis, total(p.shape[axis] for p in parts)))
 
 
 @operator(
-    "X, AxisTensor -> Out", infer=_concatenated, sized_by=["AxisTensor"], no_grad=["AxisTensor"]
+    "X, AxisTensor -> Out", infer=_concat_shape, sized_by=["AxisTensor"], no_grad=["AxisTensor"]
 )
 def concat(parts: list[Ragged], axis_tensor: Tensor | None, *, axis: int = 0) -> Ragged:
     """Along axis 0, the sequences of all parts follow one another."""
@@ -40,34 +40,34 @@ def concat(parts: list[Ragged], axis_tensor: Tensor | None, *, axis: int = 0) ->
     rows, lod = torch.cat([part.rows for part in parts], axis), parts[0].lod
     if lod and axis % rows.ndim == 0 and all(part.lod for part in parts):
         require(all(len(part.lod) == len(lod) for part in parts), "the LoD levels differ")
-        lod = LoD(map(_chained, zip(*(part.lod for part in parts))))
+        lod = LoD(map(_concat_levels, zip(*(part.lod for part in parts))))
     return Ragged(rows, lod)
 
 
-def _chained(levels: Sequence[Level]) -> Level:
+def _concat_levels(levels: Sequence[Level]) -> Level:
     return Level.from_lengths(np.concatenate([level.lengths for level in levels]))
 
 
-def _stacked(parts: list[VarSpec], *, axis: int) -> VarSpec:
+def _stack_shape(parts: list[VarSpec], *, axis: int) -> VarSpec:
     shape = parts[0].shape
     require(all(shapes_fit(part.shape, shape) for part in parts), "the shapes differ")
     axis = axis_of(axis, len(shape) + 1)
     return parts[0].with_shape(*shape[:axis], len(parts), *shape[axis:])
 
 
-@operator("X -> Y", infer=_stacked, lod_from="X")
+@operator("X -> Y", infer=_stack_shape, lod_from="X")
 def stack(parts: list[Tensor], *, axis: int = 0) -> Tensor:
     return torch.stack(parts, axis)
 
 
-def _unstacked(x: VarSpec, *, axis: int, num: int) -> list[VarSpec]:
+def _unstack_shape(x: VarSpec, *, axis: int, num: int) -> list[VarSpec]:
     axis = axis_of(axis, x.rank)
     if num < 1 or not sizes_fit(x.shape[axis], num):
         raise EnforceNotMet(f"num is {num}, but axis {axis} has size {x.shape[axis]}")
-    return [x.with_shape(*_resized(x.shape, axis) or (1,))] * num
+    return [x.with_shape(*_replace_axis(x.shape, axis) or (1,))] * num
 
 
-@operator("X -> Y", infer=_unstacked)
+@operator("X -> Y", infer=_unstack_shape)
 def unstack(x: Tensor, *, axis: int = 0, num: int) -> list[Tensor]:
     if x.shape[axis] != num:
         raise EnforceNotMet(f"num is {num}, but axis {axis} has size {x.shape[axis]}")
@@ -89,7 +89,7 @@ def _section_sizes(size: int, sections: Shape, num: int) -> list[int]:
     return sizes
 
 
-def _parts(
+def _split_shape(
     x: VarSpec,
     axis_tensor: VarSpec | None,
     section_parts: list[VarSpec] | None,
@@ -103,12 +103,12 @@ def _parts(
     axis = axis_of(axis, x.rank)
     sizes = sections if section_parts else _section_sizes(x.shape[axis], sections, num)
     whole = x if axis else VarSpec(x.shape, x.dtype)
-    return [whole.with_shape(*_resized(x.shape, axis, size)) for size in sizes]
+    return [whole.with_shape(*_replace_axis(x.shape, axis, size)) for size in sizes]
 
 
 @operator(
     "X, AxisTensor, SectionsTensorList -> Out",
-    infer=_parts,
+    infer=_split_shape,
     sized_by=["AxisTensor", "SectionsTensorList"],
     no_grad=["AxisTensor", "SectionsTensorList"],
 )
@@ -128,11 +128,11 @@ def split(
     return [Ragged(part, lod) for part in x.rows.split_with_sizes(sizes, axis)]
 
 
-def _row_parts(x: VarSpec, *, sections: Shape, num: int) -> list[VarSpec]:
-    return _parts(x, None, None, sections=sections, num=num, axis=0)
+def _split_byref_shape(x: VarSpec, *, sections: Shape, num: int) -> list[VarSpec]:
+    return _split_shape(x, None, None, sections=sections, num=num, axis=0)
 
 
-@operator("X -> Out", infer=_row_parts)
+@operator("X -> Out", infer=_split_byref_shape)
 def split_byref(x: Tensor, *, sections: Shape = (), num: int = 0) -> list[Tensor]:
     """`split` along axis 0."""
     return list(x.split_with_sizes(_section_sizes(len(x), sections, num)))
@@ -143,7 +143,7 @@ def _check_times(times: Shape, rank: int, unknown: int | None = None) -> None:
         raise EnforceNotMet(f"expand_times must be {rank} positive numbers, not {list(times)}")
 
 
-def _tiled(x: VarSpec, *, expand_times: Shape) -> VarSpec:
+def _expand_shape(x: VarSpec, *, expand_times: Shape) -> VarSpec:
     times = expand_times or [-1] * x.rank
     _check_times(times, x.rank, unknown=-1)
     return declared_rows(x, [product(pair) for pair in zip(x.shape, times)])
@@ -151,7 +151,7 @@ def _tiled(x: VarSpec, *, expand_times: Shape) -> VarSpec:
 
 @operator(
     "X, ExpandTimes, expand_times_tensor -> Out",
-    infer=_tiled,
+    infer=_expand_shape,
     sized_by=["ExpandTimes", "expand_times_tensor"],
     no_grad=["ExpandTimes", "expand_times_tensor"],
 )
@@ -168,19 +168,19 @@ def expand(
     return with_rows(x, x.rows.repeat(times))
 
 
-def _times_to_fill(shape: Shape, target: Shape) -> list[int]:
+def _repeats_to_match(shape: Shape, target: Shape) -> list[int]:
     pairs = list(zip(shape, target))
     if len(shape) != len(target) or any(min(pair) > 0 and pair[1] % pair[0] for pair in pairs):
         raise EnforceNotMet("each size of target_tensor must be a multiple of that of X")
     return [wanted // (size or 1) for size, wanted in pairs]
 
 
-def _tiled_as(x: VarSpec, target: VarSpec) -> VarSpec:
-    _times_to_fill(x.shape, target.shape)
+def _expand_as_shape(x: VarSpec, target: VarSpec) -> VarSpec:
+    _repeats_to_match(x.shape, target.shape)
     return x.with_shape(*target.shape)
 
 
-@operator("X, target_tensor -> Out", infer=_tiled_as, no_grad=["target_tensor"])
+@operator("X, target_tensor -> Out", infer=_expand_as_shape, no_grad=["target_tensor"])
 def expand_as(x: Tensor, target: Tensor) -> Tensor:
     """Repeat the whole tensor until it has the target's shape."""
-    return x.repeat(_times_to_fill(x.shape, target.shape))
+    return x.repeat(_repeats_to_match(x.shape, target.shape))

@@ -14,42 +14,46 @@ from refluid.ops.tensor.integer_lists import integers
 from refluid.ops.tensor.reshaping import Shape, declared_rows, with_rows
 
 
-def _margins(paddings: Shape, axes: int) -> list[tuple[int, int]]:
+def _pad_pairs(paddings: Shape, axes: int) -> list[tuple[int, int]]:
     """What goes before and after each axis."""
     if len(paddings) != 2 * axes:
         raise EnforceNotMet(f"paddings must be {2 * axes} sizes, not {list(paddings)}")
     return list(zip(paddings[::2], paddings[1::2]))
 
 
-def _last_axis_first(paddings: Shape, axes: int) -> list[int]:
-    return [size for pair in reversed(_margins(paddings, axes)) for size in pair]
+def _torch_pads(paddings: Shape, axes: int) -> list[int]:
+    return [size for pair in reversed(_pad_pairs(paddings, axes)) for size in pair]
 
 
-def _padded(x: VarSpec, *, paddings: Shape) -> VarSpec:
-    margins = _margins(paddings, x.rank)
+def _pad_shape(x: VarSpec, *, paddings: Shape) -> VarSpec:
+    pads = _pad_pairs(paddings, x.rank)
     require(min(paddings) >= 0, f"paddings cannot be negative: {list(paddings)}")
-    return declared_rows(x, [total([size, *pair]) for size, pair in zip(x.shape, margins)])
+    return declared_rows(x, [total([size, *pair]) for size, pair in zip(x.shape, pads)])
 
 
-@operator("X -> Out", infer=_padded)
+@operator("X -> Out", infer=_pad_shape)
 def pad(x: Ragged, *, paddings: Shape, pad_value: float = 0.0) -> Ragged:
     """`paddings` lists, axis by axis, how much goes before and after."""
-    return with_rows(x, F.pad(x.rows, _last_axis_first(paddings, x.rows.ndim), value=pad_value))
+    return with_rows(x, F.pad(x.rows, _torch_pads(paddings, x.rows.ndim), value=pad_value))
 
 
-def _framed(
+def _pad2d_shape(
     x: VarSpec, paddings_tensor: VarSpec | None, *, paddings: Shape, data_format: str
 ) -> VarSpec:
     require(x.rank == 4, "X must have 4 axes")
     shape = list(x.shape)
-    margins = [(0, 0)] * 2 if paddings_tensor else _margins(paddings, 2)
-    for axis, pair in enumerate(margins, data_format.index("H")):
+    pads = [(0, 0)] * 2 if paddings_tensor else _pad_pairs(paddings, 2)
+    for axis, pair in enumerate(pads, data_format.index("H")):
         shape[axis] = -1 if paddings_tensor or shape[axis] < 0 else max(shape[axis] + sum(pair), -1)
     return x.with_shape(*shape)
 
 
 @operator(
-    "X, Paddings -> Out", infer=_framed, sized_by=["Paddings"], lod_from="X", no_grad=["Paddings"]
+    "X, Paddings -> Out",
+    infer=_pad2d_shape,
+    sized_by=["Paddings"],
+    lod_from="X",
+    no_grad=["Paddings"],
 )
 def pad2d(
     x: Tensor,
@@ -62,9 +66,9 @@ def pad2d(
 ) -> Tensor:
     """Pad images at the top, bottom, left and right. A negative padding crops."""
     require(x.ndim == 4, "X must have 4 axes")
-    margins = _last_axis_first(integers(paddings, paddings_tensor, None), 2)
+    pads = _torch_pads(integers(paddings, paddings_tensor, None), 2)
     images = x if data_format == "NCHW" else x.permute(0, 3, 1, 2)
-    borders, crops = [max(size, 0) for size in margins], [min(size, 0) for size in margins]
+    borders, crops = [max(size, 0) for size in pads], [min(size, 0) for size in pads]
     if mode == "constant":
         images = F.pad(images, borders, value=pad_value)
     else:

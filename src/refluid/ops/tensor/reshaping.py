@@ -27,49 +27,49 @@ def with_rows(x: Ragged, rows: Tensor) -> Ragged:
     return Ragged(rows, x.lod if x.lod and rows.shape[0] == x.rows.shape[0] else NO_LOD)
 
 
-def _zeros_copied(shape: Shape, source: Shape) -> list[int]:
+def _resolve_zeros(shape: Shape, source: Shape) -> list[int]:
     require(0 not in shape[len(source) :], "a 0 in shape stands for an axis that X lacks")
     return [size or source[axis] for axis, size in enumerate(shape)]
 
 
-def _resolved(shape: Shape, source: Shape) -> list[int]:
+def _resolve_sizes(shape: Shape, source: Shape) -> list[int]:
     """The shape with its 0 and -1 worked out, as far as the sizes of the source are known."""
     if not shape or min(shape) < -1 or shape.count(-1) > 1:
         raise EnforceNotMet(f"shape {list(shape)} must list sizes, of which only one may be -1")
-    sizes, count = _zeros_copied(shape, source), product(source)
+    sizes, count = _resolve_zeros(shape, source), product(source)
     if count < 0:
         return sizes
     if -1 in sizes:
         # An empty batch says nothing about the other axes, so they decide among themselves.
         stated = product([size for size in sizes if size > 0])
-        held = product([size for size in source if size]) if 0 in sizes else count
-        sizes[sizes.index(-1)] = held // stated
+        numel = product([size for size in source if size]) if 0 in sizes else count
+        sizes[sizes.index(-1)] = numel // stated
     if product(sizes) != count:
         raise EnforceNotMet(f"shape {list(shape)} cannot hold the {count} values of X")
     return sizes
 
 
-def _reshaped(
+def _reshape_shape(
     x: VarSpec, shape_tensor: VarSpec | None, shape_parts: list[VarSpec] | None, *, shape: Shape
 ) -> VarSpec:
     if shape_parts:
-        return VarSpec(tuple(_zeros_copied(shape or [-1] * len(shape_parts), x.shape)), x.dtype)
+        return VarSpec(tuple(_resolve_zeros(shape or [-1] * len(shape_parts), x.shape)), x.dtype)
     if shape_tensor and not shape:
         return x.with_shape(*[-1] * product(shape_tensor.shape))
-    return declared_rows(x, _resolved(shape, x.shape or [-1] * len(shape)))
+    return declared_rows(x, _resolve_sizes(shape, x.shape or [-1] * len(shape)))
 
 
 @operator(
     "X, Shape, ShapeTensor -> Out",
     name="reshape2",
-    infer=_reshaped,
+    infer=_reshape_shape,
     sized_by=["Shape", "ShapeTensor"],
     scratch=["XShape"],
     no_grad=["Shape", "ShapeTensor"],
 )
 @operator(
     "X, Shape, ShapeTensor -> Out",
-    infer=_reshaped,
+    infer=_reshape_shape,
     sized_by=["Shape", "ShapeTensor"],
     no_grad=["Shape", "ShapeTensor"],
 )
@@ -78,21 +78,21 @@ def reshape(
 ) -> Ragged:
     """In the shape, 0 is the size that the axis had, and -1 is whatever remains."""
     if shape_parts:
-        return Ragged(_viewed(x.rows, integers((), None, shape_parts)))
+        return Ragged(_reshape(x.rows, integers((), None, shape_parts)))
     if shape_tensor is not None:
-        return Ragged(_viewed(x.rows, integers((), shape_tensor, None)), x.lod)
-    return with_rows(x, _viewed(x.rows, shape))
+        return Ragged(_reshape(x.rows, integers((), shape_tensor, None)), x.lod)
+    return with_rows(x, _reshape(x.rows, shape))
 
 
-def _viewed(x: Tensor, shape: Shape) -> Tensor:
+def _reshape(x: Tensor, shape: Shape) -> Tensor:
     try:
-        return x.reshape(_zeros_copied(shape, x.shape) if 0 in shape else shape)
+        return x.reshape(_resolve_zeros(shape, x.shape) if 0 in shape else shape)
     except RuntimeError:
         # This explains the failure, or settles a -1 that torch cannot in an empty batch.
-        return x.reshape(_resolved(shape, x.shape))
+        return x.reshape(_resolve_sizes(shape, x.shape))
 
 
-def _without_axes(shape: Shape, axes: Shape) -> list[int]:
+def _squeeze_sizes(shape: Shape, axes: Shape) -> list[int]:
     dropped = {axis_of(axis, len(shape)) for axis in axes}
     if not axes:
         dropped = {axis for axis, size in enumerate(shape) if size == 1}
@@ -102,36 +102,40 @@ def _without_axes(shape: Shape, axes: Shape) -> list[int]:
     return [size for axis, size in enumerate(shape) if axis not in dropped] or [1]
 
 
-def _squeezed(x: VarSpec, *, axes: Shape) -> VarSpec:
-    return declared_rows(x, _without_axes(x.shape, axes))
+def _squeeze_declared_shape(x: VarSpec, *, axes: Shape) -> VarSpec:
+    return declared_rows(x, _squeeze_sizes(x.shape, axes))
 
 
-def _surely_squeezed(x: VarSpec, *, axes: Shape) -> VarSpec:
+def _squeeze_shape(x: VarSpec, *, axes: Shape) -> VarSpec:
     """An unknown size may turn out to be 1."""
-    return _squeezed(x, axes=axes) if axes or -1 not in x.shape else x.with_shape()
+    return _squeeze_declared_shape(x, axes=axes) if axes or -1 not in x.shape else x.with_shape()
 
 
 @operator(
-    "X -> Out", name="squeeze2", infer=_surely_squeezed, declares=_squeezed, scratch=["XShape"]
+    "X -> Out",
+    name="squeeze2",
+    infer=_squeeze_shape,
+    declares=_squeeze_declared_shape,
+    scratch=["XShape"],
 )
-@operator("X -> Out", infer=_surely_squeezed, declares=_squeezed)
+@operator("X -> Out", infer=_squeeze_shape, declares=_squeeze_declared_shape)
 def squeeze(x: Ragged, *, axes: Shape = ()) -> Ragged:
     """Drop these axes of size 1, or all such axes."""
-    return with_rows(x, x.rows.view(_without_axes(x.rows.shape, axes)))
+    return with_rows(x, x.rows.view(_squeeze_sizes(x.rows.shape, axes)))
 
 
-def _with_axes(shape: Shape, axes: Shape) -> list[int]:
+def _unsqueeze_sizes(shape: Shape, axes: Shape) -> list[int]:
     sizes = list(shape)
     for axis in axes:
         sizes.insert(axis_of(axis, len(sizes) + 1), 1)
     return sizes
 
 
-def _unsqueezed(
+def _unsqueeze_shape(
     x: VarSpec, axes_tensor: VarSpec | None, axes_parts: list[VarSpec] | None, *, axes: Shape
 ) -> VarSpec:
     if axes:
-        return declared_rows(x, _with_axes(x.shape, axes))
+        return declared_rows(x, _unsqueeze_sizes(x.shape, axes))
     added = axes_tensor.shape[0] if axes_tensor else len(axes_parts or ())
     require(added >= 0, "the length of AxesTensor must be declared")
     return VarSpec((-1,) * (x.rank + added), x.dtype)
@@ -143,53 +147,57 @@ _AXES = ["AxesTensor", "AxesTensorList"]
 @operator(
     "X, AxesTensor, AxesTensorList -> Out",
     name="unsqueeze2",
-    infer=_unsqueezed,
+    infer=_unsqueeze_shape,
     sized_by=_AXES,
     scratch=["XShape"],
     no_grad=_AXES,
 )
-@operator("X, AxesTensor, AxesTensorList -> Out", infer=_unsqueezed, sized_by=_AXES, no_grad=_AXES)
+@operator(
+    "X, AxesTensor, AxesTensorList -> Out", infer=_unsqueeze_shape, sized_by=_AXES, no_grad=_AXES
+)
 def unsqueeze(
     x: Ragged, axes_tensor: Tensor | None, axes_parts: list[Tensor] | None, *, axes: Shape = ()
 ) -> Ragged:
     """Insert axes of size 1, one after another."""
-    rows = x.rows.view(_with_axes(x.rows.shape, axes or integers((), axes_tensor, axes_parts)))
+    rows = x.rows.view(
+        _unsqueeze_sizes(x.rows.shape, axes or integers((), axes_tensor, axes_parts))
+    )
     return with_rows(x, rows) if axes else Ragged(rows)
 
 
-def _as_matrix(shape: Shape, axis: int) -> tuple[int, int]:
+def _matrix_sizes(shape: Shape, axis: int) -> tuple[int, int]:
     if not 0 <= axis <= len(shape):
         raise EnforceNotMet(f"axis must be from 0 to {len(shape)}, not {axis}")
     return product(shape[:axis]), product(shape[axis:])
 
 
-def _flattened(x: VarSpec, *, axis: int) -> VarSpec:
-    return declared_rows(x, _as_matrix(x.shape, axis))
+def _flatten_shape(x: VarSpec, *, axis: int) -> VarSpec:
+    return declared_rows(x, _matrix_sizes(x.shape, axis))
 
 
-@operator("X -> Out", name="flatten2", infer=_flattened, scratch=["XShape"])
-@operator("X -> Out", infer=_flattened)
+@operator("X -> Out", name="flatten2", infer=_flatten_shape, scratch=["XShape"])
+@operator("X -> Out", infer=_flatten_shape)
 def flatten(x: Ragged, *, axis: int = 1) -> Ragged:
     """A matrix whose rows are the axes before `axis`."""
-    return with_rows(x, x.rows.reshape(_as_matrix(x.rows.shape, axis)))
+    return with_rows(x, x.rows.reshape(_matrix_sizes(x.rows.shape, axis)))
 
 
-def _permuted(x: VarSpec, *, axis: Shape) -> VarSpec:
+def _transpose_shape(x: VarSpec, *, axis: Shape) -> VarSpec:
     order = sorted(axis_of(each, x.rank) for each in axis)
     require(order == list(range(x.rank)), f"{list(axis)} must name each axis of X once")
     return x.with_shape(*(x.shape[each] for each in axis))
 
 
-@operator("X -> Out", name="transpose2", infer=_permuted, scratch=["XShape"])
-@operator("X -> Out", infer=_permuted)
+@operator("X -> Out", name="transpose2", infer=_transpose_shape, scratch=["XShape"])
+@operator("X -> Out", infer=_transpose_shape)
 def transpose(x: Tensor, *, axis: Shape) -> Tensor:
     return x.permute(*axis)
 
 
-def _size_for_each_axis(x: VarSpec) -> VarSpec:
+def _shape_op_shape(x: VarSpec) -> VarSpec:
     return VarSpec((x.rank or -1,), VarType.INT32)
 
 
-@operator("Input -> Out", name="shape", infer=_size_for_each_axis, no_grad=True)
+@operator("Input -> Out", name="shape", infer=_shape_op_shape, no_grad=True)
 def shape_of(x: Tensor) -> Tensor:
     return to_device(torch.tensor(x.shape, dtype=torch.int32), x.device)

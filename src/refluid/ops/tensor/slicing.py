@@ -20,13 +20,13 @@ def _check_bounds(axes: Shape, *bounds: Sequence[int]) -> None:
             raise EnforceNotMet(f"the axes {list(axes)} need one bound each, not {list(given)}")
 
 
-def _window(start: int, end: int, stride: int = 1) -> slice:
+def _make_slice(start: int, end: int, stride: int = 1) -> slice:
     """Python's slice, except that going backwards an end of -1 is past the front."""
     require(stride, "a stride cannot be 0")
     return slice(start, None if end == -1 and stride < 0 else end, stride)
 
 
-def _decreased(shape: Shape, axes: Shape) -> list[int]:
+def _drop_axes(shape: Shape, axes: Shape) -> list[int]:
     """The shape without the axes that a single index picks from."""
     for axis in axes:
         if not sizes_fit(shape[axis], 1):
@@ -34,7 +34,7 @@ def _decreased(shape: Shape, axes: Shape) -> list[int]:
     return [size for axis, size in enumerate(shape) if axis not in axes] or [1]
 
 
-def _declared_part(
+def _infer_slice(
     x: VarSpec, axes: Shape, bounds: list[Shape], infer_flags: Shape, decrease_axis: Shape
 ) -> VarSpec:
     """Bounds are unknown where their flag is -1, and where a tensor gives them all."""
@@ -45,23 +45,23 @@ def _declared_part(
         if shape[axis] < 0 or not all(bounds) or -1 in infer_flags[index : index + 1]:
             shape[axis] = -1
             continue
-        window = _window(*(each[index] for each in bounds))
+        window = _make_slice(*(each[index] for each in bounds))
         size, shape[axis] = shape[axis], len(range(shape[axis])[window])
         if size and not shape[axis]:
             raise EnforceNotMet(f"{window} takes nothing from axis {axis}, of size {size}")
-    return x.with_shape(*_decreased(shape, decrease_axis))
+    return x.with_shape(*_drop_axes(shape, decrease_axis))
 
 
-def _sliced(
+def _slice_shape(
     x: VarSpec, *, axes: Shape, starts: Shape, ends: Shape, infer_flags: Shape, decrease_axis: Shape
 ) -> VarSpec:
-    part = _declared_part(x, axes, [starts, ends], infer_flags, decrease_axis)
+    part = _infer_slice(x, axes, [starts, ends], infer_flags, decrease_axis)
     return VarSpec(part.shape, part.dtype) if 0 in axes else part
 
 
 @operator(
     "Input, StartsTensor, EndsTensor, StartsTensorList, EndsTensorList -> Out",
-    infer=_sliced,
+    infer=_slice_shape,
     sized_by=["StartsTensor", "EndsTensor", "StartsTensorList", "EndsTensorList"],
     no_grad=["StartsTensor", "EndsTensor", "StartsTensorList", "EndsTensorList"],
 )
@@ -83,17 +83,17 @@ def slice_(
     ends = integers(ends, ends_tensor, end_parts)
     _check_bounds(axes, starts, ends)
     rows = x.rows
-    windows = [slice(None)] * rows.ndim
+    slices = [slice(None)] * rows.ndim
     for axis, start, end in zip(axes, starts, ends):
         # The end of an index that a tensor gives is the index plus one, even for the last item.
-        windows[axis] = slice(start, end or None if axis in decrease_axis else end)
-    rows = rows[tuple(windows)]
+        slices[axis] = slice(start, end or None if axis in decrease_axis else end)
+    rows = rows[tuple(slices)]
     if decrease_axis:
-        rows = rows.view(_decreased(rows.shape, decrease_axis))
+        rows = rows.view(_drop_axes(rows.shape, decrease_axis))
     return Ragged(rows, NO_LOD if 0 in axes else x.lod)
 
 
-def _strided(
+def _strided_slice_shape(
     x: VarSpec,
     *,
     axes: Shape,
@@ -103,7 +103,7 @@ def _strided(
     infer_flags: Shape,
     decrease_axis: Shape,
 ) -> VarSpec:
-    return _declared_part(x, axes, [starts, ends, strides], infer_flags, decrease_axis)
+    return _infer_slice(x, axes, [starts, ends, strides], infer_flags, decrease_axis)
 
 
 _BOUND_SLOTS = [
@@ -111,7 +111,9 @@ _BOUND_SLOTS = [
 ]
 
 
-@operator(f"Input, {', '.join(_BOUND_SLOTS)} -> Out", infer=_strided, no_grad=_BOUND_SLOTS)
+@operator(
+    f"Input, {', '.join(_BOUND_SLOTS)} -> Out", infer=_strided_slice_shape, no_grad=_BOUND_SLOTS
+)
 def strided_slice(
     x: Ragged,
     starts_tensor: Tensor | None,
@@ -134,32 +136,32 @@ def strided_slice(
     strides = integers(strides, strides_tensor, stride_parts)
     _check_bounds(axes, starts, ends, strides)
     rows, backwards = x.rows, []
-    windows = [slice(None)] * rows.ndim
+    slices = [slice(None)] * rows.ndim
     for axis, start, end, stride in zip(axes, starts, ends, strides):
         last_item = axis in decrease_axis and (start, end) == (-1, 0)
         taken = range(rows.shape[axis])[
-            slice(-1, None) if last_item else _window(start, end, stride)
+            slice(-1, None) if last_item else _make_slice(start, end, stride)
         ]
         if taken.step < 0:
             require(taken.start >= taken.stop, "a negative stride needs a start after the end")
             taken = taken[::-1]
             backwards.append(axis)
-        windows[axis] = slice(taken.start, taken.stop, taken.step) if taken else slice(0)
-    rows = rows[tuple(windows)].flip(backwards) if backwards else rows[tuple(windows)]
-    return with_rows(x, rows.view(_decreased(rows.shape, decrease_axis)))
+        slices[axis] = slice(taken.start, taken.stop, taken.step) if taken else slice(0)
+    rows = rows[tuple(slices)].flip(backwards) if backwards else rows[tuple(slices)]
+    return with_rows(x, rows.view(_drop_axes(rows.shape, decrease_axis)))
 
 
-def _reversed(x: VarSpec, *, axis: Shape) -> VarSpec:
+def _reverse_shape(x: VarSpec, *, axis: Shape) -> VarSpec:
     require([axis_of(each, x.rank) for each in axis], "it needs at least one axis")
     return x
 
 
-@operator("X -> Out", infer=_reversed)
+@operator("X -> Out", infer=_reverse_shape)
 def reverse(x: Tensor, *, axis: Shape) -> Tensor:
     return torch.flip(x, list({axis_of(each, x.ndim) for each in axis}))
 
 
-def _cropped(x: VarSpec, like: VarSpec | None, *, shape: Shape, offsets: Shape) -> VarSpec:
+def _crop_shape(x: VarSpec, like: VarSpec | None, *, shape: Shape, offsets: Shape) -> VarSpec:
     sizes = like.shape if like else shape
     _check_crop(x.shape, sizes, offsets or [0] * x.rank)
     return x.with_shape(*sizes)
@@ -173,7 +175,7 @@ def _check_crop(whole: Shape, sizes: Shape, offsets: Shape) -> None:
         raise EnforceNotMet(f"a part of shape {list(sizes)} at {list(offsets)} does not fit in X")
 
 
-@operator("X, Y, Offsets -> Out", infer=_cropped, no_grad=["Y", "Offsets"])
+@operator("X, Y, Offsets -> Out", infer=_crop_shape, no_grad=["Y", "Offsets"])
 def crop(
     x: Tensor,
     like: Tensor | None,

@@ -1,4 +1,4 @@
-"""Sorts and picks by size. Among equal values, the earlier one comes first."""
+"""Sorting, top-k and argmax. Among equal values, the earlier one comes first."""
 
 from collections.abc import Callable
 
@@ -13,49 +13,49 @@ from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec, VarType
 
 
-def _check_count(k: int, size: int) -> None:
+def _check_k(k: int, size: int) -> None:
     if k < 1 or 0 <= size < k:
         raise EnforceNotMet(f"k is {k}, but must be from 1 to the last axis's size, {size}")
 
 
-def _greatest(x: VarSpec, k_tensor: VarSpec | None, *, k: int) -> tuple[VarSpec, VarSpec]:
+def _top_k_shape(x: VarSpec, k_tensor: VarSpec | None, *, k: int) -> tuple[VarSpec, VarSpec]:
     if k_tensor is None:
-        _check_count(k, x.shape[-1])
+        _check_k(k, x.shape[-1])
     values = x.with_shape(*x.shape[:-1], -1 if k_tensor else k)
     return values, values.with_dtype(VarType.INT64)
 
 
-@operator("X, K -> Out, Indices", infer=_greatest, lod_from="X", no_grad=["K"])
+@operator("X, K -> Out, Indices", infer=_top_k_shape, lod_from="X", no_grad=["K"])
 def top_k(x: Tensor, k_tensor: Tensor | None, *, k: int = 1) -> tuple[Tensor, Tensor]:
-    """The `k` greatest values of the last axis in falling order, and their places."""
+    """The `k` greatest values of the last axis in descending order, and their indices."""
     k = k if k_tensor is None else int(to_host(k_tensor))
-    _check_count(k, x.shape[-1])
+    _check_k(k, x.shape[-1])
     if k == 1:
         return x.max(-1, keepdim=True)
     if not x.is_cpu:
         # Sorting is quicker than waiting to learn of ties.
-        places = x.argsort(dim=-1, descending=True, stable=True)[..., :k].contiguous()
-        return x.gather(-1, places), places
+        indices = x.argsort(dim=-1, descending=True, stable=True)[..., :k].contiguous()
+        return x.gather(-1, indices), indices
     # torch leaves ties in any order. One more value shows whether there are any that matter.
-    values, places = x.detach().topk(min(k + 1, x.shape[-1]))
+    values, indices = x.detach().topk(min(k + 1, x.shape[-1]))
     tied = (values[..., 1:] == values[..., :-1]).any(-1)
-    places = places[..., :k].contiguous()
+    indices = indices[..., :k].contiguous()
     if tied.any():
-        places[tied] = x[tied].argsort(dim=-1, descending=True, stable=True)[..., :k]
-    return x.gather(-1, places), places
+        indices[tied] = x[tied].argsort(dim=-1, descending=True, stable=True)[..., :k]
+    return x.gather(-1, indices), indices
 
 
-def _sorted(x: VarSpec, *, axis: int) -> tuple[VarSpec, VarSpec]:
+def _argsort_shape(x: VarSpec, *, axis: int) -> tuple[VarSpec, VarSpec]:
     axis_of(axis, x.rank)
     return x, x.with_dtype(VarType.INT64)
 
 
-@operator("X -> Out, Indices", infer=_sorted, lod_from="X")
+@operator("X -> Out, Indices", infer=_argsort_shape, lod_from="X")
 def argsort(x: Tensor, *, axis: int = -1, descending: bool = False) -> tuple[Tensor, Tensor]:
     return x.sort(dim=axis, descending=descending, stable=True)
 
 
-def _places(x: VarSpec, *, axis: int, keepdims: bool, dtype: VarType | None) -> VarSpec:
+def _arg_reduce_shape(x: VarSpec, *, axis: int, keepdims: bool, dtype: VarType | None) -> VarSpec:
     if x.dtype in (VarType.BOOL, VarType.INT8):
         raise TypeError(f"it does not take {x.dtype.numpy} values: cast them first")
     require(dtype in (None, VarType.INT32, VarType.INT64), "dtype must be int32 or int64")
@@ -64,14 +64,14 @@ def _places(x: VarSpec, *, axis: int, keepdims: bool, dtype: VarType | None) -> 
     return VarSpec(shape, dtype or VarType.INT64)
 
 
-def _place_of(name: str, extreme: Callable[..., tuple[Tensor, Tensor]]) -> None:
-    @operator("X -> Out", name=name, infer=_places, no_grad=True)
-    def place(
+def _define_arg_reduce(name: str, extreme: Callable[..., tuple[Tensor, Tensor]]) -> None:
+    @operator("X -> Out", name=name, infer=_arg_reduce_shape, no_grad=True)
+    def arg_reduce(
         x: Tensor, *, axis: int, keepdims: bool = False, dtype: VarType | None = None
     ) -> Tensor:
-        _, places = extreme(x, axis, keepdims)
-        return places.to(TORCH_DTYPES[dtype]) if dtype else places
+        _, indices = extreme(x, axis, keepdims)
+        return indices.to(TORCH_DTYPES[dtype]) if dtype else indices
 
 
-_place_of("arg_max", torch.max)
-_place_of("arg_min", torch.min)
+_define_arg_reduce("arg_max", torch.max)
+_define_arg_reduce("arg_min", torch.min)

@@ -15,14 +15,14 @@ from refluid.ops.detection.matching import bipartite_match, mine_hard_examples
 from refluid.ops.sequence.rows import require_same_count
 
 
-def _a_loss_an_image(offsets: VarSpec, scores: VarSpec, _: VarSpec, truth: VarSpec) -> VarSpec:
+def _multibox_loss_shape(offsets: VarSpec, scores: VarSpec, _: VarSpec, truth: VarSpec) -> VarSpec:
     require_shape("Offsets", offsets.shape, (*scores.shape[:2], 4))
     require_shape("Label", truth.shape, (-1, 6))
     return offsets.with_shape(offsets.shape[0], 1)
 
 
 @operator(
-    "Offsets, Scores, Priors, Label -> Out", infer=_a_loss_an_image, no_grad=["Priors", "Label"]
+    "Offsets, Scores, Priors, Label -> Out", infer=_multibox_loss_shape, no_grad=["Priors", "Label"]
 )
 def v2_multibox_loss(
     offsets: Tensor,
@@ -60,7 +60,7 @@ def v2_multibox_loss(
     )
     image, prior = (matches >= 0).nonzero().unbind(1)
     rows = image.new_tensor(images.offsets)[image] + matches[image, prior]
-    targets = _encoded(true_boxes[rows], boxes[prior]) / variances[prior]
+    targets = _encode_boxes(true_boxes[rows], boxes[prior]) / variances[prior]
     background = scores[negatives.sequences.segment_ids, negatives.rows.view(-1).long()]
     loss = (
         F.smooth_l1_loss(offsets[image, prior], targets, reduction="sum")
@@ -70,7 +70,7 @@ def v2_multibox_loss(
     return (loss.detach() + (loss - loss.detach()) / max(images.count, 1)).expand(images.count, 1)
 
 
-def _encoded(boxes: Tensor, priors: Tensor) -> Tensor:
+def _encode_boxes(boxes: Tensor, priors: Tensor) -> Tensor:
     sides = priors[:, 2:] - priors[:, :2]
     shift = (boxes[:, :2] + boxes[:, 2:] - priors[:, :2] - priors[:, 2:]) / 2
     return torch.cat([shift / sides, ((boxes[:, 2:] - boxes[:, :2]) / sides).log()], 1)

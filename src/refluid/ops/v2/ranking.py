@@ -22,14 +22,14 @@ def v2_lambda_rank(
     level, scores = x.sequences, x.rows.reshape(-1)
     require_same_count("scores", level.total, "relevances", relevance.numel())
     require(ndcg_num > 0, "ndcg_num must be positive")
-    places = torch.arange(level.longest, device=scores.device)
-    real = places < to_device(level.lengths[:, None], scores.device)
+    positions = torch.arange(level.longest, device=scores.device)
+    valid = positions < to_device(level.lengths[:, None], scores.device)
     table = padded(scores, level, level.longest, scores.new_zeros(1))
     gains = padded(relevance.reshape(-1).exp2() - 1, level, level.longest, scores.new_zeros(1))
-    discounts = 1 / (places + 2).to(scores.dtype).log()
+    discounts = 1 / (positions + 2).to(scores.dtype).log()
 
     def ranked(keys: Tensor) -> Tensor:
-        return keys.detach().where(real, -torch.inf).argsort(dim=1, descending=True, stable=True)
+        return keys.detach().where(valid, -torch.inf).argsort(dim=1, descending=True, stable=True)
 
     def dcg(order: Tensor) -> Tensor:
         return (gains.gather(1, order) * discounts)[:, :ndcg_num].sum(1)
@@ -40,10 +40,10 @@ def v2_lambda_rank(
     ndcg = dcg(ranked(table)) * unit
 
     # Each pair, in the ideal order, weighs as much as swapping the two would change the NDCG.
-    cut = discounts if max_sort_size < 0 else discounts * (places < max_sort_size)
+    cut = discounts if max_sort_size < 0 else discounts * (positions < max_sort_size)
     gains, table = gains.gather(1, ideal), table.gather(1, ideal)
     swaps = ((gains[:, :, None] - gains[:, None]) * (cut[:, None] - cut)).abs().triu(1)
     losses = torch.nn.functional.softplus(table[:, None] - table[:, :, None])
-    loss = (swaps * real[:, None] * losses).sum((1, 2)) * unit
-    share = loss / real.sum(1).clamp(min=1)
-    return take(ndcg + (share - share.detach()), level.segment_ids).view(x.rows.shape)
+    loss = (swaps * valid[:, None] * losses).sum((1, 2)) * unit
+    row_loss = loss / valid.sum(1).clamp(min=1)
+    return take(ndcg + (row_loss - row_loss.detach()), level.segment_ids).view(x.rows.shape)

@@ -13,19 +13,19 @@ from refluid.ir import VarSpec
 from refluid.ops.vision.windows import Sizes, Windows, sliding_windows
 
 
-class _ToEveryMaximum(torch.autograd.Function):
+class _MaxPoolTies(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any, maxima: Tensor, x: Tensor, ksize: Sizes, strides: Sizes, windows: Windows
     ) -> Tensor:
         ctx.save_for_backward(maxima, x)
-        ctx.placement = ksize, strides, windows
+        ctx.window_args = ksize, strides, windows
         return maxima.view_as(maxima)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         maxima, x = ctx.saved_tensors
-        ksize, (down, across), windows = ctx.placement
+        ksize, (down, across), windows = ctx.window_args
         x = windows.pad(x) if any(windows.before + windows.after) else x
         total, (height, width) = torch.zeros_like(x), windows.output
         for top, left in product(*map(range, ksize)):
@@ -35,11 +35,11 @@ class _ToEveryMaximum(torch.autograd.Function):
         return None, windows.crop(total), None, None, None
 
 
-def _like_maxima(maxima: VarSpec) -> VarSpec:
+def _max_pool_ties_shape(maxima: VarSpec) -> VarSpec:
     return maxima
 
 
-@operator("Maxima, X -> Out", infer=_like_maxima, lod_from="Maxima", no_grad=["Maxima"])
+@operator("Maxima, X -> Out", infer=_max_pool_ties_shape, lod_from="Maxima", no_grad=["Maxima"])
 def v2_max_pool_ties(
     maxima: Tensor,
     x: Tensor,
@@ -51,7 +51,7 @@ def v2_max_pool_ties(
 ) -> Tensor:
     """The Maxima that `pool2d` found in X. Every pixel equal to one gets its whole gradient."""
     windows = sliding_windows(x.shape[2:], ksize, strides, paddings, ceil_mode=ceil_mode)
-    return _ToEveryMaximum.apply(maxima.detach(), x, ksize, strides, windows)
+    return _MaxPoolTies.apply(maxima.detach(), x, ksize, strides, windows)
 
 
 @operator("X -> Out", infer=like_input, lod_from="X")

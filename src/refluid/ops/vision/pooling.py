@@ -42,13 +42,13 @@ def _lowest(x: Tensor) -> float:
     return max(torch.finfo(x.dtype).min, torch.finfo(torch.float32).min)
 
 
-def _maxima(x: Tensor, kernel: Sequence[int], strides: Sequence[int], windows: Windows) -> Tensor:
+def _max_pool(x: Tensor, kernel: Sequence[int], strides: Sequence[int], windows: Windows) -> Tensor:
     if _torch_can_pad(x, kernel, windows):
         return _MAX[x.ndim](x, kernel, strides, windows.before)
     return _MAX[x.ndim](windows.pad(x, _lowest(x)), kernel, strides)
 
 
-def _averages(
+def _avg_pool(
     x: Tensor, kernel: Sequence[int], strides: Sequence[int], windows: Windows, exclusive: bool
 ) -> Tensor:
     average = _AVERAGE[x.ndim]
@@ -61,18 +61,18 @@ def _averages(
     return out / covered.clamp(min=1 / math.prod(kernel))
 
 
-def _pooled_sizes(
-    sizes: Sizes, ksize: Sizes, global_pooling: bool, adaptive: bool, *placement: Any
+def _output_sizes(
+    sizes: Sizes, ksize: Sizes, global_pooling: bool, adaptive: bool, *window_args: Any
 ) -> Sizes:
     if global_pooling:
         return sizes if adaptive else (1,) * len(sizes)
     if adaptive:
         require(min(ksize) > 0, f"the output's sizes must be positive, not {list(ksize)}")
         return ksize
-    return sliding_windows(sizes, ksize, *placement).output
+    return sliding_windows(sizes, ksize, *window_args).output
 
 
-def _pooled(
+def _pool_shape(
     x: VarSpec,
     *,
     ksize: Sizes,
@@ -85,12 +85,12 @@ def _pooled(
     data_format: Layout,
 ) -> VarSpec:
     sizes = image_sizes(x.shape, data_format, len(strides))
-    placement = strides, paddings, padding_algorithm, None, ceil_mode
-    output = _pooled_sizes(sizes, ksize, global_pooling, adaptive, *placement)
+    window_args = strides, paddings, padding_algorithm, None, ceil_mode
+    output = _output_sizes(sizes, ksize, global_pooling, adaptive, *window_args)
     return image_spec(x, channel_count(x.shape, data_format), output, data_format)
 
 
-def _located(
+def _max_pool_with_index_shape(
     x: VarSpec,
     *,
     ksize: Sizes,
@@ -100,15 +100,15 @@ def _located(
     paddings: Sizes,
 ) -> tuple[VarSpec, VarSpec]:
     sizes = image_sizes(x.shape, "NCHW", len(strides))
-    output = _pooled_sizes(sizes, ksize, global_pooling, adaptive, strides, paddings)
+    output = _output_sizes(sizes, ksize, global_pooling, adaptive, strides, paddings)
     out = x.with_shape(*x.shape[:2], *output)
     return out, out.with_dtype(VarType.INT32)
 
 
-def _define_poolings(axes: int) -> None:
+def _define_pool_ops(axes: int) -> None:
     zeros, ones = (0,) * axes, (1,) * axes
 
-    @operator("X -> Out", name=f"pool{axes}d", infer=_pooled, lod_from="X")
+    @operator("X -> Out", name=f"pool{axes}d", infer=_pool_shape, lod_from="X")
     def pool(
         x: Tensor,
         *,
@@ -131,16 +131,18 @@ def _define_poolings(axes: int) -> None:
         if global_pooling or adaptive:
             reduce = (_ADAPTIVE_MAX if pooling_type == "max" else _ADAPTIVE_AVERAGE)[axes + 2]
             sizes = image_sizes(x.shape, "NCHW", axes)
-            output = _pooled_sizes(sizes, tuple(ksize), global_pooling, adaptive)
+            output = _output_sizes(sizes, tuple(ksize), global_pooling, adaptive)
             return in_layout(reduce(x, output), data_format)
         windows = sliding_windows(
             x.shape[2:], ksize, strides, paddings, padding_algorithm, None, ceil_mode
         )
         if pooling_type == "max":
-            return in_layout(_maxima(x, ksize, strides, windows), data_format)
-        return in_layout(_averages(x, ksize, strides, windows, exclusive), data_format)
+            return in_layout(_max_pool(x, ksize, strides, windows), data_format)
+        return in_layout(_avg_pool(x, ksize, strides, windows, exclusive), data_format)
 
-    @operator("X -> Out, Mask", name=f"max_pool{axes}d_with_index", infer=_located)
+    @operator(
+        "X -> Out, Mask", name=f"max_pool{axes}d_with_index", infer=_max_pool_with_index_shape
+    )
     def max_pool_with_index(
         x: Tensor,
         *,
@@ -150,29 +152,29 @@ def _define_poolings(axes: int) -> None:
         strides: Sequence[int] = ones,
         paddings: Sequence[int] = zeros,
     ) -> tuple[Tensor, Tensor]:
-        """Each window's maximum, and its place in the flattened image (-1 if all is padding)."""
+        """Each window's maximum, and its index in the flattened image (-1 if all is padding)."""
         sizes = torch.Size(image_sizes(x.shape, "NCHW", axes))
         if global_pooling or adaptive:
-            output = _pooled_sizes(sizes, tuple(ksize), global_pooling, adaptive)
-            out, places = _ADAPTIVE_MAX[axes + 2](x, output, True)
-            return out, places.int()
+            output = _output_sizes(sizes, tuple(ksize), global_pooling, adaptive)
+            out, indices = _ADAPTIVE_MAX[axes + 2](x, output, True)
+            return out, indices.int()
         windows = sliding_windows(sizes, ksize, strides, paddings)
-        out, places = _MAX[x.ndim](windows.pad(x, _lowest(x)), ksize, strides, return_indices=True)
+        out, indices = _MAX[x.ndim](windows.pad(x, _lowest(x)), ksize, strides, return_indices=True)
         unpadded = torch.arange(sizes.numel(), dtype=torch.int32, device=x.device).reshape(sizes)
-        return out, windows.pad(unpadded, -1).take(places)
+        return out, windows.pad(unpadded, -1).take(indices)
 
 
-_define_poolings(2)
-_define_poolings(3)
+_define_pool_ops(2)
+_define_pool_ops(3)
 
 
-def _pyramid(x: VarSpec, *, pyramid_height: int) -> VarSpec:
+def _spp_shape(x: VarSpec, *, pyramid_height: int) -> VarSpec:
     image_sizes(x.shape, "NCHW", 2)
     require(0 < pyramid_height < 16, f"pyramid_height must be from 1 to 15, not {pyramid_height}")
     return x.with_shape(x.shape[0], product([x.shape[1], (4**pyramid_height - 1) // 3]))
 
 
-@operator("X -> Out", infer=_pyramid)
+@operator("X -> Out", infer=_spp_shape)
 def spp(x: Tensor, *, pyramid_height: int, pooling_type: PoolingType) -> Tensor:
     """Pool an image into 1, 4, 16 and more bins, and join them all in one row."""
     levels = []
@@ -184,7 +186,7 @@ def spp(x: Tensor, *, pyramid_height: int, pooling_type: PoolingType) -> Tensor:
             paddings += (spare + 1) // 2, spare // 2
         windows = sliding_windows(x.shape[2:], kernel, kernel, tuple(paddings))
         if pooling_type == "max":
-            levels.append(_maxima(x, kernel, kernel, windows))
+            levels.append(_max_pool(x, kernel, kernel, windows))
         else:
-            levels.append(_averages(x, kernel, kernel, windows, exclusive=True))
+            levels.append(_avg_pool(x, kernel, kernel, windows, exclusive=True))
     return torch.cat([level.flatten(1) for level in levels], 1)

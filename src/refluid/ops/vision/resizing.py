@@ -33,31 +33,35 @@ def _scaled_sizes(sizes: Sequence[int], scale: float) -> list[int]:
     return [-1 if size < 0 else int(np.float32(size * scale)) for size in sizes]
 
 
-def _sources(size: int, new_size: int, alignment: Alignment, device: torch.device) -> Tensor:
+def _source_coordinates(
+    size: int, new_size: int, alignment: Alignment, device: torch.device
+) -> Tensor:
     """The position in the input of each output. Single precision decides ties, as in Fluid."""
-    places = torch.arange(new_size, dtype=torch.float32, device=device)
+    coordinates = torch.arange(new_size, dtype=torch.float32, device=device)
     if new_size == 1:
-        return places
+        return coordinates
     if alignment == "corners":
-        return places * ((size - 1) / (new_size - 1))
+        return coordinates * ((size - 1) / (new_size - 1))
     if alignment == "edges":
         step = float(np.float32(size / new_size))
-        return ((places.double() + 0.5) * step - 0.5).clamp(min=0).float()
-    return places * (size / new_size)
+        return ((coordinates.double() + 0.5) * step - 0.5).clamp(min=0).float()
+    return coordinates * (size / new_size)
 
 
-def _select(x: Tensor, axis: int, places: Tensor) -> Tensor:
-    places = places.long().clamp(max=x.shape[axis] - 1)
+def _select(x: Tensor, axis: int, coordinates: Tensor) -> Tensor:
+    coordinates = coordinates.long().clamp(max=x.shape[axis] - 1)
     if x.stride(1) == 1:
-        return x.movedim(1, -1).index_select(axis - 1, places).movedim(-1, 1)
-    return x.index_select(axis, places)
+        return x.movedim(1, -1).index_select(axis - 1, coordinates).movedim(-1, 1)
+    return x.index_select(axis, coordinates)
 
 
 def _nearest(x: Tensor, sizes: list[int], alignment: Alignment) -> Tensor:
     if alignment != "corners":
         return F.interpolate(x, sizes, mode="nearest")
     for axis, new_size in enumerate(sizes, 2):
-        x = _select(x, axis, _sources(x.shape[axis], new_size, alignment, x.device) + 0.5)
+        x = _select(
+            x, axis, _source_coordinates(x.shape[axis], new_size, alignment, x.device) + 0.5
+        )
     return x
 
 
@@ -67,19 +71,23 @@ def _linear(x: Tensor, sizes: list[int], alignment: Alignment, method: Method) -
     if same_positions and x.dtype == torch.float32:
         return F.interpolate(x, sizes, mode=method, align_corners=alignment == "corners")
     for axis, new_size in enumerate(sizes, 2):
-        places = _sources(x.shape[axis], new_size, alignment, x.device)
-        weight = places.frac().to(x.dtype).reshape(-1, *[1] * (x.ndim - 1 - axis))
-        x = torch.lerp(_select(x, axis, places), _select(x, axis, places.floor() + 1), weight)
+        coordinates = _source_coordinates(x.shape[axis], new_size, alignment, x.device)
+        weight = coordinates.frac().to(x.dtype).reshape(-1, *[1] * (x.ndim - 1 - axis))
+        x = torch.lerp(
+            _select(x, axis, coordinates), _select(x, axis, coordinates.floor() + 1), weight
+        )
     return x
 
 
-def _linear_bytes(x: Tensor, sizes: list[int], alignment: Alignment) -> Tensor:
+def _linear_uint8(x: Tensor, sizes: list[int], alignment: Alignment) -> Tensor:
     """Fluid cuts the fractions off, so only its own order of rounding gives its numbers."""
-    places = [_sources(*pair, alignment, x.device) for pair in zip(x.shape[2:], sizes)]
+    coordinates = [
+        _source_coordinates(*pair, alignment, x.device) for pair in zip(x.shape[2:], sizes)
+    ]
     total = torch.zeros((), device=x.device)
     for corner in itertools.product((0, 1), repeat=len(sizes)):
         term, corner = x, corner[::-1] if len(sizes) == 2 else corner
-        for axis, (far, along) in enumerate(zip(corner, places), 2):
+        for axis, (far, along) in enumerate(zip(corner, coordinates), 2):
             weight = along.frac() if far else 1 - along.frac()
             term = _select(term, axis, along.floor() + far)
             term = term * weight.reshape(-1, *[1] * (x.ndim - 1 - axis))
@@ -87,7 +95,7 @@ def _linear_bytes(x: Tensor, sizes: list[int], alignment: Alignment) -> Tensor:
     return total.to(x.dtype)
 
 
-def _resized(
+def _interpolate_shape(
     x: VarSpec,
     out_size: VarSpec | None,
     size_tensor: list[VarSpec] | None,
@@ -147,7 +155,7 @@ def resize(
     elif x.is_floating_point():
         out = _linear(x, sizes, alignment, interp_method)
     else:
-        out = _linear_bytes(x, sizes, alignment)
+        out = _linear_uint8(x, sizes, alignment)
     return Ragged(in_layout(out, data_layout), NO_LOD if out_size is None else images.lod)
 
 
@@ -155,7 +163,7 @@ for _method in ("bilinear", "nearest", "trilinear"):
     operator(
         "X, OutSize, SizeTensor, Scale -> Out",
         name=f"{_method}_interp",
-        infer=_resized,
+        infer=_interpolate_shape,
         sized_by=["OutSize", "SizeTensor", "Scale"],
         no_grad=["OutSize", "SizeTensor", "Scale"],
     )(resize)
