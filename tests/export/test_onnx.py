@@ -11,7 +11,7 @@ from cases import Built, flat
 from paddle.fluid import layers
 from refluid.errors import EnforceNotMet, Unsupported
 from refluid.export.onnx.converters import CONVERTERS
-from refluid.export.onnx.converters.table import Converter
+from refluid.export.onnx.converters.registry import Converter
 from refluid.export.onnx.examples import lengths_name
 from refluid.export.onnx.model import to_onnx
 from refluid.export.onnx.translation import BUILT_IN

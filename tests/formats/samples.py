@@ -26,7 +26,7 @@ DTYPES = ["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float3
 WEIGHT = np.arange(6, dtype="float32").reshape(3, 2) / 4
 WORDS = (np.arange(5).reshape(5, 1), LoD.from_lengths([[2, 1], [2, 0, 3]]))
 TENSORS = {dtype: (np.arange(4).astype(dtype), NO_LOD) for dtype in DTYPES} | {"words": WORDS}
-SPARSE = tensors.SparseRows(np.array([7, 0, 3]), 10, WEIGHT)
+SPARSE = tensors.SelectedRowsData(np.array([7, 0, 3]), 10, WEIGHT)
 STATE = {
     "w": WEIGHT,
     "empty": np.zeros((0, 2), "int64"),

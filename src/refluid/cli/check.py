@@ -33,14 +33,14 @@ def main(options: argparse.Namespace) -> int:
         line = f":{finding.line}" if finding.line else ""
         print(printable(f"{finding.file}{line}: {finding.message}"))
     files = {"Python file": len(report.sources), "saved model": len(report.models)}
-    checked = " and ".join(_counted(count, noun) for noun, count in files.items() if count)
+    checked = " and ".join(_pluralize(count, noun) for noun, count in files.items() if count)
     if report.findings:
-        problems = _counted(len(report.findings), "problem")
+        problems = _pluralize(len(report.findings), "problem")
         print(f"Checked {checked}: {problems}. The coverage table is docs/coverage.md.")
         return 1
     print(f"Checked {checked}: nothing is lacking.")
     return 0
 
 
-def _counted(count: int, noun: str) -> str:
+def _pluralize(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"

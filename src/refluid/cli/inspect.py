@@ -23,14 +23,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
-    picture = options.graph
-    require(not picture or picture.suffix.lower() == ".svg", f"{picture} must be named *.svg")
+    svg_path = options.graph
+    require(not svg_path or svg_path.suffix.lower() == ".svg", f"{svg_path} must be named *.svg")
 
     from refluid.compiler import Options, optimized_graph
     from refluid.formats.folder import save_file
-    from refluid.inspecting.drawing import drawing
-    from refluid.inspecting.listing import listing
-    from refluid.inspecting.steps import planned_network, saved_network
+    from refluid.inspecting.listing import render_text
+    from refluid.inspecting.summary import summarize_model, summarize_plan
+    from refluid.inspecting.svg import render_svg
     from refluid.runtime.checkpoint import model_files
 
     program = model_files.find_program(options.model, options.model_file)
@@ -38,13 +38,13 @@ def main(options: argparse.Namespace) -> int:
     if options.plan:
         require(model.fetches, f"{program} records no outputs, so there is nothing to plan")
         graph = optimized_graph(model.program, model.feeds, model.fetches, Options())
-        network = planned_network(graph)
+        summary = summarize_plan(graph)
     else:
-        network = saved_network(model)
-    print(listing(network, model.weights(), options.plan))
-    if picture:
-        save_file(picture, drawing(network))
-        print(f"\nwrote {picture}")
+        summary = summarize_model(model)
+    print(render_text(summary, model.weights(), options.plan))
+    if svg_path:
+        save_file(svg_path, render_svg(summary))
+        print(f"\nwrote {svg_path}")
     # `fluid.save` writes a training program, whose state is not in an inference model's layout.
     if model.fetches:
         model_files.read_model(program, params_file=options.params_file)

@@ -53,14 +53,14 @@ def to_torch(
     if isinstance(model, str | os.PathLike):
         require(scope is None, "a saved model has its own weights, so it takes no scope")
         whole = read_model(model, model_file, params_file)
-        part = _part(whole.program, feeds or whole.feeds, fetches or whole.fetches)
+        part = _prune(whole.program, feeds or whole.feeds, fetches or whole.fetches)
         return FluidModule(whole, part, was_saved=True)
     require(hasattr(model, "ir"), f"to_torch takes a Program or a path, not {type(model).__name__}")
     require(not (model_file or params_file), "model_file and params_file are only for a path")
     if scope is None:
         raise FeedError("give the scope that holds the weights, such as fluid.global_scope()")
     own_feeds, own_fetches = ports(model.ir, "feed"), ports(model.ir, "fetch")
-    part = _part(model.ir, feeds or own_feeds, fetches or own_fetches)
+    part = _prune(model.ir, feeds or own_feeds, fetches or own_fetches)
     part.tensors = stored_tensors(scope, (var.name for var in part.weights()))
     # A loaded program does not say which of its variables are parameters.
     parameters = {var.name: var.trainable for var in model.all_parameters()}
@@ -70,7 +70,7 @@ def to_torch(
     return FluidModule(part, part, bool(own_fetches), buffers, stopped)
 
 
-def _part(program: ProgramDesc, feeds: Sequence[Any], fetches: Sequence[Any]) -> InferenceModel:
+def _prune(program: ProgramDesc, feeds: Sequence[Any], fetches: Sequence[Any]) -> InferenceModel:
     """What computes the fetches from the feeds."""
     declared = program.blocks[0].vars
     inputs, outputs = _names(feeds, declared), _names(fetches, declared)
@@ -92,7 +92,7 @@ def _names(given: Any, declared: Collection[str]) -> list[str]:
 
 
 @contextmanager
-def _under_callers_modes() -> Iterator[None]:
+def _autograd_modes() -> Iterator[None]:
     """Compute in the declared precision, and in calls that any tracer or transform can follow."""
     with ExitStack() as stack:
         stack.enter_context(kernels.plain_arithmetic())
@@ -169,7 +169,7 @@ class FluidModule(nn.Module):
         if len(inputs) + len(named) != len(self.feeds) or given.keys() != set(self.feeds):
             raise FeedError(f"the module takes each of the inputs {self.feeds} once")
         values = [_as_feed(given[name], self._uncast) for name in self.feeds]
-        with _under_callers_modes():
+        with _autograd_modes():
             return self._run(values)
 
     def _uncast(self, feed: Tensor) -> Tensor:
@@ -242,7 +242,7 @@ class FluidModule(nn.Module):
 def crf_loss(emission: Tensor, transition: Tensor, labels: Tensor, lengths: Any) -> Tensor:
     """Each sequence's cost under a linear-chain CRF: the loss that a saved tagger has lost."""
     level = Ragged(emission, _lod(lengths)).sequences
-    with _under_callers_modes():
+    with _autograd_modes():
         return kernels.crf_loss(emission.to(transition.dtype), transition, labels, level)
 
 

@@ -52,23 +52,23 @@ def _check_unchanged(value: Tensor, traced: Tensor) -> Tensor:
 
 
 @cache
-def _guard() -> Callable[[Tensor, Tensor], Tensor]:
+def _scripted_check() -> Callable[[Tensor, Tensor], Tensor]:
     """A trace records no `if`, except in TorchScript."""
     return torch.jit.script(_check_unchanged)
 
 
-def _pin(value: Tensor) -> None:
+def _guard_scalar(value: Tensor) -> None:
     """Make the trace raise if this number, which Python is about to read, ever differs."""
     if value.dim():
         raise Unsupported("torch.jit.trace would fix values that depend on the input")
-    _guard()(value, torch.tensor(value.item(), dtype=value.dtype, device=value.device))
+    _scripted_check()(value, torch.tensor(value.item(), dtype=value.dtype, device=value.device))
 
 
-def _pin_items(data: Any) -> None:
+def _guard_items(data: Any) -> None:
     for item in data if isinstance(data, list | tuple) else ():
         if isinstance(item, Tensor):
-            _pin(item)
-        _pin_items(item)
+            _guard_scalar(item)
+        _guard_items(item)
 
 
 class TraceGuards(TorchFunctionMode):
@@ -83,13 +83,13 @@ class TraceGuards(TorchFunctionMode):
     ) -> Any:
         name = func.__name__
         if name == "__bool__":
-            _pin(args[0] != 0)
+            _guard_scalar(args[0] != 0)
         elif name in _HOST_READS:
-            _pin(args[0])
+            _guard_scalar(args[0])
         elif name == "__len__":
-            _pin(args[0].size(0))
+            _guard_scalar(args[0].size(0))
         elif name in _CONSTRUCTORS:
-            _pin_items(args[-1])
+            _guard_items(args[-1])
         elif name in _OUT_OF_PLACE and not args[0].dim():
             func = _OUT_OF_PLACE[name]
         elif name in _LOGICAL:  # TorchScript has no operators on a tensor and a bool.

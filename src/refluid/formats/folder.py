@@ -36,7 +36,7 @@ def save_files(folder: StrPath, files: Mapping[str, Writer | bytes]) -> None:
     folder = Path(folder)
     targets = {name: path_inside(folder, name) for name in files}
     stage = folder / f"{_STAGE_PREFIX}{uuid.uuid4().hex}"
-    with _reporting(f"cannot save in {folder}"), ExitStack() as cleanup:
+    with _os_error_context(f"cannot save in {folder}"), ExitStack() as cleanup:
         folder.mkdir(parents=True, exist_ok=True)
         with _locked(folder):
             _remove_abandoned_stages(folder)
@@ -45,7 +45,7 @@ def save_files(folder: StrPath, files: Mapping[str, Writer | bytes]) -> None:
             stage.mkdir()
             cleanup.enter_context(_locked(stage))
         for name, content in files.items():
-            with _reporting(f"cannot save {targets[name]}, so nothing was changed"):
+            with _os_error_context(f"cannot save {targets[name]}, so nothing was changed"):
                 _check_replaceable(folder, targets[name])
                 _stage_file(stage / name, content, targets[name])
         now = time.time_ns()
@@ -93,13 +93,13 @@ class SavedFolder:
         return None if status.st_mtime_ns == status.st_ctime_ns else status.st_mtime_ns
 
     def _status(self, name: str) -> os.stat_result:
-        with _reporting(f"cannot read {self.path / name}"):
+        with _os_error_context(f"cannot read {self.path / name}"):
             return self._locate(name).stat()
 
     @contextmanager
     def open(self, name: str) -> Iterator[IO[bytes]]:
         path = self._locate(name)
-        with _reporting(f"cannot read {self.path / name}"):
+        with _os_error_context(f"cannot read {self.path / name}"):
             # Opening a pipe would wait for ever.
             if not stat.S_ISREG(path.stat().st_mode):
                 raise FormatError(f"{self.path / name} is not a file")
@@ -135,7 +135,7 @@ def open_saved(folder: StrPath, name: str) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def _reporting(failure: str) -> Iterator[None]:
+def _os_error_context(failure: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -171,7 +171,7 @@ def _pending_names(folder: Path) -> list[Path]:
     marker = folder / MARKER
     names = []
     unseen = [marker] if os.path.lexists(marker) else []
-    with _reporting(f"cannot read the unfinished save {marker}"):
+    with _os_error_context(f"cannot read the unfinished save {marker}"):
         while unseen:
             path = unseen.pop()
             name, mode = path.relative_to(marker), path.lstat().st_mode
@@ -191,7 +191,9 @@ def _finish_commit(folder: Path) -> None:
     if not os.path.lexists(marker):
         return
     names = _pending_names(folder)
-    with _reporting(f"a save in {folder} will load, but some of its files are still in {MARKER}"):
+    with _os_error_context(
+        f"a save in {folder} will load, but some of its files are still in {MARKER}"
+    ):
         _sync_folder(folder)
         for name in names:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -227,7 +229,7 @@ def _descriptor_of(folder: Path) -> Iterator[int | None]:
 @contextmanager
 def _locked(folder: Path, *, shared: bool = False, wait: bool = True) -> Iterator[bool]:
     """Lock a folder, and tell whether that worked: some network file systems have no locks."""
-    with _descriptor_of(folder) as descriptor, ExitStack() as held:
+    with _descriptor_of(folder) as descriptor, ExitStack() as cleanup:
         locked = False
         if descriptor is not None:
             import fcntl
@@ -236,7 +238,7 @@ def _locked(folder: Path, *, shared: bool = False, wait: bool = True) -> Iterato
             with suppress(OSError):
                 fcntl.flock(descriptor, mode if wait else mode | fcntl.LOCK_NB)
                 # Closing would not release it while a forked child has the descriptor.
-                held.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
+                cleanup.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
                 locked = True
         yield locked
 

@@ -60,7 +60,7 @@ def read_columns(file: IO[bytes], source: str, slots: Sequence[Slot]) -> Iterato
         try:
             columns = _columns(lines, slots)
         except ValueError:
-            raise _first_fault(lines, first_line, source, slots) from None
+            raise _first_error(lines, first_line, source, slots) from None
         yield columns
         first_line += len(lines)
 
@@ -80,8 +80,10 @@ def _columns(lines: list[str], slots: Sequence[Slot]) -> list[Column]:
             cursors = cursors + 1
             if (wrong := (counts < 1) | (counts > ends - cursors)).any():
                 count, left = counts[wrong][0], (ends - cursors)[wrong][0]
-                fault = "needs at least one number" if count < 1 else f"only {left} numbers follow"
-                raise ValueError(f"has the count {count}, but {fault}")
+                problem = (
+                    "needs at least one number" if count < 1 else f"only {left} numbers follow"
+                )
+                raise ValueError(f"has the count {count}, but {problem}")
             if (wrong := counts % slot.width != 0).any():
                 raise ValueError(f"has the count {counts[wrong][0]}, but rows of {slot.width}")
             own, samples = Column.gathered(words, cursors, counts)
@@ -119,7 +121,7 @@ def _floats(words: np.ndarray) -> np.ndarray:
         raise ValueError(f"needs numbers: {error!s:.80}") from None
 
 
-def _first_fault(lines: list[str], number: int, source: str, slots: Sequence[Slot]) -> FormatError:
+def _first_error(lines: list[str], number: int, source: str, slots: Sequence[Slot]) -> FormatError:
     """Halves the lines until only the first bad one is left."""
     reason = None
     while lines:

@@ -15,7 +15,7 @@ RESERVED_PREFIX = ".refluid-"
 def path_inside(folder: StrPath, name: str) -> Path:
     """The file that `name` means in `folder`. A slash makes a subfolder."""
     path = Path(folder, name)
-    problem = _fault_in(name)
+    problem = _name_problem(name)
     if not problem and path.parent != Path(folder):
         subfolder = Path(os.path.realpath(path.parent))
         if not subfolder.is_relative_to(os.path.realpath(folder)):
@@ -25,7 +25,7 @@ def path_inside(folder: StrPath, name: str) -> Path:
     return path
 
 
-def _fault_in(name: str) -> str:
+def _name_problem(name: str) -> str:
     parts = name.split("/")
     if name.startswith("/") or ".." in parts:
         return "it leaves the folder"

@@ -73,13 +73,13 @@ def write_state(file: IO[bytes], state: Mapping[str, Any]) -> None:
     file.write(pickle.STOP)
 
 
-class _Global(NamedTuple):
+class _GlobalRef(NamedTuple):
     module: str
     name: str
 
 
-class _Call(NamedTuple):
-    function: _Global
+class _Reduce(NamedTuple):
+    function: _GlobalRef
     arguments: tuple[Any, ...]
     state: Any = None
 
@@ -98,22 +98,22 @@ def _write(file: IO[bytes], value: Any, depth: int = 1) -> None:
         case np.ndarray() | np.generic():
             _write(file, _numpy_call(value), depth)
         case bytes():
-            encode = _Global("_codecs", "encode")
-            _write(file, _Call(encode, (value.decode("latin1"), "latin1")), depth)
-        case _Global(module, name):
+            encode = _GlobalRef("_codecs", "encode")
+            _write(file, _Reduce(encode, (value.decode("latin1"), "latin1")), depth)
+        case _GlobalRef(module, name):
             file.write(pickle.GLOBAL + f"{module}\n{name}\n".encode())
-        case _Call(function, arguments, state):
+        case _Reduce(function, arguments, state):
             write_all(b"", [function, arguments], pickle.REDUCE)
             if state is not None:
                 write_all(b"", [state], pickle.BUILD)
         case str():
             _write_text(file, value)
         case None | bool():
-            file.write(_instruction(value))
+            file.write(_opcodes(value))
         case int():
-            file.write(_instruction(int(value)))
+            file.write(_opcodes(int(value)))
         case float():
-            file.write(_instruction(float(value)))
+            file.write(_opcodes(float(value)))
         case list():
             write_all(pickle.MARK, value, pickle.LIST)
         case tuple():
@@ -125,7 +125,7 @@ def _write(file: IO[bytes], value: Any, depth: int = 1) -> None:
             raise FormatError(f"a {type(value).__name__} is not an array or a plain value")
 
 
-def _instruction(number: float | None) -> bytes:
+def _opcodes(number: float | None) -> bytes:
     """The pickle of a number, without its header and its end."""
     return pickle.dumps(number, protocol=2)[2:-1]
 
@@ -138,16 +138,16 @@ def _write_text(file: IO[bytes], text: str) -> None:
     file.write(data)
 
 
-def _numpy_call(value: np.ndarray | np.generic) -> _Call:
+def _numpy_call(value: np.ndarray | np.generic) -> _Reduce:
     byte_order, code = value.dtype.str[0], value.dtype.str[1:]
     if code not in DTYPE_CODES:
         raise FormatError(f"the dtype {value.dtype} is not a bool, an integer or a float")
     dtype_state = (3, byte_order, None, None, None, -1, -1, 0)
-    dtype = _Call(_Global("numpy", "dtype"), (code, False, True), dtype_state)
+    dtype = _Reduce(_GlobalRef("numpy", "dtype"), (code, False, True), dtype_state)
     if isinstance(value, np.generic):
-        return _Call(_Global("numpy.core.multiarray", "scalar"), (dtype, value.tobytes()))
-    return _Call(
-        _Global("numpy.core.multiarray", "_reconstruct"),
-        (_Global("numpy", "ndarray"), (0,), b"b"),
+        return _Reduce(_GlobalRef("numpy.core.multiarray", "scalar"), (dtype, value.tobytes()))
+    return _Reduce(
+        _GlobalRef("numpy.core.multiarray", "_reconstruct"),
+        (_GlobalRef("numpy", "ndarray"), (0,), b"b"),
         (1, value.shape, dtype, False, value.tobytes()),
     )

@@ -25,7 +25,7 @@ _INT64 = np.dtype("<i8")
 _MAX_DESCRIPTION_BYTES = 1024
 
 
-class SparseRows(NamedTuple):
+class SelectedRowsData(NamedTuple):
     """A SelectedRows value: some rows of a table that has `height` of them."""
 
     rows: np.ndarray
@@ -56,7 +56,7 @@ def read_separate(file: IO[bytes], source: str, expected: VarSpec | None = None)
     """Read a file that holds one stream and nothing else. SelectedRows come as the whole table."""
     start = file.tell()
     if _holds_selected_rows(file):
-        return _whole_table(read_selected_rows(file, source, expected), source, expected), NO_LOD
+        return _to_dense(read_selected_rows(file, source, expected), source, expected), NO_LOD
     head = file.read(9)
     file.seek(start)
     # A description starts with the byte 8, which no count of LoD levels has in that place.
@@ -77,27 +77,27 @@ def read_combined(
 ) -> dict[str, LoDArray]:
     """Read a combined file. It holds no names, so `expected` must have just those saved."""
     names, start = sorted(expected), file.tell()
-    stored = _survey(Reader(file, source), names)
-    misfits = (
+    stored = _scan_headers(Reader(file, source), names)
+    mismatches = (
         f"{quoted(name)} is {expected[name]} in the program, but {spec} in the file"
         for name, spec in zip(names, stored)
         if not _fits(spec, expected[name])
     )
-    misfit = next(misfits, "")
+    mismatch = next(mismatches, "")
     if len(stored) != len(names):
-        if not misfit and len(stored) < len(names):
-            misfit = f"there is none for {quoted(names[len(stored)])}"
+        if not mismatch and len(stored) < len(names):
+            mismatch = f"there is none for {quoted(names[len(stored)])}"
         raise FormatError(
             f"{source} holds {len(stored)} tensors, but the program has {len(names)} to load; "
-            f"{misfit or f'the first one left over is {stored[len(names)]}'}"
+            f"{mismatch or f'the first one left over is {stored[len(names)]}'}"
         )
-    if misfit:
-        raise FormatError(f"{source}: {misfit}")
+    if mismatch:
+        raise FormatError(f"{source}: {mismatch}")
     file.seek(start)
     return {name: read_tensor(file, _part_of(source, name)) for name in names}
 
 
-def write_selected_rows(file: IO[bytes], sparse: SparseRows) -> None:
+def write_selected_rows(file: IO[bytes], sparse: SelectedRowsData) -> None:
     """Write one SelectedRows stream."""
     file.write(struct.pack("<IQ", 0, len(sparse.rows)))
     file.write(bytes_of(np.asarray(sparse.rows, _INT64)))
@@ -105,7 +105,9 @@ def write_selected_rows(file: IO[bytes], sparse: SparseRows) -> None:
     _write_elements(file, sparse.values)
 
 
-def read_selected_rows(file: IO[bytes], source: str, expected: VarSpec | None = None) -> SparseRows:
+def read_selected_rows(
+    file: IO[bytes], source: str, expected: VarSpec | None = None
+) -> SelectedRowsData:
     """Read a file that holds one SelectedRows stream. `expected` describes the whole table."""
     reader = Reader(file, source)
     _read_version(reader)
@@ -122,7 +124,7 @@ def read_selected_rows(file: IO[bytes], source: str, expected: VarSpec | None = 
         raise reader.error(f"has a row number outside its height, {height}")
     values = _read_elements(reader, spec)
     _require_end(reader)
-    return SparseRows(rows, height, values)
+    return SelectedRowsData(rows, height, values)
 
 
 def _holds_selected_rows(file: IO[bytes]) -> bool:
@@ -141,7 +143,7 @@ def _holds_selected_rows(file: IO[bytes]) -> bool:
         file.seek(start)
 
 
-def _whole_table(sparse: SparseRows, source: str, expected: VarSpec | None) -> np.ndarray:
+def _to_dense(sparse: SelectedRowsData, source: str, expected: VarSpec | None) -> np.ndarray:
     """Rows that are not listed are zeros, and those listed twice add up."""
     rows, height, values = sparse
     spec = VarSpec((height, *values.shape[1:]), VarType.of(values.dtype))
@@ -175,7 +177,7 @@ def _part_of(source: str, name: str) -> str:
     return f"the variable {quoted(name)} in {source}"
 
 
-def _survey(reader: Reader, names: list[str]) -> list[VarSpec]:
+def _scan_headers(reader: Reader, names: list[str]) -> list[VarSpec]:
     """Describe every stream in a file, skipping the elements."""
     source = reader.subject
     stored: list[VarSpec] = []

@@ -22,7 +22,7 @@ from refluid.formats.limits import quoted, shortened
 DTYPE_CODES = frozenset(["b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"])
 _SCALARS = (str, bytes, int, float, type(None))
 
-_REFUSED_INSTRUCTIONS = [
+_REFUSED_OPCODES = [
     *("INST", "OBJ", "NEWOBJ_EX", "EXT1", "EXT2", "EXT4", "PERSID", "BINPERSID"),
     *("EMPTY_SET", "FROZENSET", "ADDITEMS", "NEXT_BUFFER", "READONLY_BUFFER"),
 ]
@@ -75,8 +75,8 @@ class _Unpickler(pickle._Unpickler):
         super().__init__(file, encoding="latin1")
         self._records = records
         # A pickle can use one item many times over. An honest one is copied twice at most.
-        self._allowance = 2 * reader.remaining + 2**20
-        self._makers: dict[str, Callable[..., Any]] = {
+        self._budget = 2 * reader.remaining + 2**20
+        self._constructors: dict[str, Callable[..., Any]] = {
             "numpy.ndarray": self._refuse,
             "numpy.dtype": _start_dtype,
             "numpy.core.multiarray._reconstruct": self._start_array,
@@ -90,7 +90,7 @@ class _Unpickler(pickle._Unpickler):
     def find_class(self, module: str, name: str) -> _Global:
         full_name = f"{module}.{name}"
         known_as = full_name.replace("numpy._core.", "numpy.core.")
-        if known_as not in self._makers and known_as not in self._records:
+        if known_as not in self._constructors and known_as not in self._records:
             raise FormatError(
                 f"it asks for {quoted(full_name)}, but only arrays and plain containers are loaded"
             )
@@ -114,8 +114,8 @@ class _Unpickler(pickle._Unpickler):
         return value
 
     def _spend(self, amount: int) -> None:
-        self._allowance -= amount
-        if self._allowance < 0:
+        self._budget -= amount
+        if self._budget < 0:
             raise FormatError("it expands to far more than its own size")
 
     def _refuse(self, *arguments: Any) -> None:
@@ -163,7 +163,7 @@ class _Unpickler(pickle._Unpickler):
 
     def _load_reduce(self) -> None:
         arguments = self.stack.pop()
-        self.stack[-1] = self._makers[self.stack[-1].name](*arguments)
+        self.stack[-1] = self._constructors[self.stack[-1].name](*arguments)
 
     def _load_newobj(self) -> None:
         self.stack.pop()
@@ -206,7 +206,7 @@ class _Unpickler(pickle._Unpickler):
 
     dispatch: ClassVar[dict[int, Callable[[Any], None]]] = {
         **pickle._Unpickler.dispatch,
-        **dict.fromkeys([getattr(pickle, name)[0] for name in _REFUSED_INSTRUCTIONS], _refuse),
+        **dict.fromkeys([getattr(pickle, name)[0] for name in _REFUSED_OPCODES], _refuse),
         pickle.REDUCE[0]: _load_reduce,
         pickle.NEWOBJ[0]: _load_newobj,
         pickle.BUILD[0]: _load_build,

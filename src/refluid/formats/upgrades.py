@@ -130,13 +130,13 @@ def _replacements(program: ProgramDesc, block: BlockDesc, op: OpDesc) -> list[Op
     if op.type == "parallel_do" and op.sub_block is not None:
         body = program.blocks[op.sub_block]
         if body.parent_idx == block.idx:
-            return _moved_out(program, body)
+            return _inline_block(program, body)
     if op.type == "norm" and op.inputs.get("Scale") and op.outputs.get("Out"):
         return _scaled_norm(block, op)
     return [op]
 
 
-def _moved_out(program: ProgramDesc, body: BlockDesc) -> list[OpDesc]:
+def _inline_block(program: ProgramDesc, body: BlockDesc) -> list[OpDesc]:
     """Empty a block into its parent, so that it runs once on the whole batch."""
     parent = program.blocks[body.parent_idx]
     for name, var in body.vars.items():

@@ -17,13 +17,13 @@ def fed_value(var: VarDesc, given: Any, device: torch.device) -> Ragged:
     """The value of a feed, which is not copied. A torch tensor or a Ragged is taken as it is."""
     try:
         if isinstance(given, LoDTensorArray):
-            return Ragged(TensorArray(_checked(var, item, device) for item in given))
-        return _checked(var, given, device)
+            return Ragged(TensorArray(_convert_feed(var, item, device) for item in given))
+        return _convert_feed(var, given, device)
     except (TypeError, ValueError) as error:
         raise FeedError(f"the feed {var.name!r} is wrong: {error}") from None
 
 
-def _checked(var: VarDesc, given: Any, device: torch.device) -> Ragged:
+def _convert_feed(var: VarDesc, given: Any, device: torch.device) -> Ragged:
     lod = NO_LOD
     if isinstance(given, LoDTensor):
         tensor, lod = given.value
@@ -34,7 +34,7 @@ def _checked(var: VarDesc, given: Any, device: torch.device) -> Ragged:
     elif isinstance(given, torch.Tensor):
         tensor = given
     else:
-        tensor = _wrapped(given if isinstance(given, np.ndarray) else _as_declared(var, given))
+        tensor = _from_numpy(given if isinstance(given, np.ndarray) else _as_declared(var, given))
     if lod:
         lod.check_rows(tensor.shape[0])
     if var.need_check_feed:
@@ -48,7 +48,7 @@ def _as_declared(var: VarDesc, given: Any) -> np.ndarray:
     return np.array(given, dtype=var.spec.dtype.numpy)
 
 
-def _wrapped(array: np.ndarray) -> torch.Tensor:
+def _from_numpy(array: np.ndarray) -> torch.Tensor:
     if not (array.flags.carray and array.ndim):
         array = np.array(array, order="C", ndmin=1)
     VarType.of(array.dtype)

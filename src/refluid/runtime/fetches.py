@@ -50,7 +50,7 @@ def as_fetched(array: np.ndarray) -> np.ndarray:
     return array.view(OneNumber) if array.shape[-1:] in ((), (1,)) else array
 
 
-def densified(value: Any) -> Any:
+def to_dense(value: Any) -> Any:
     return value.dense() if isinstance(value, SparseRows) else value
 
 
@@ -58,18 +58,18 @@ def fetched_array(value: Any, lod: LoD) -> Any:
     """A copy of a tensor as an array, or of a tensor array as a list of them."""
     if isinstance(value, TensorArray):
         return [item and fetched_array(*item) for item in value]
-    value = densified(value)
+    value = to_dense(value)
     return as_fetched(value.numpy(force=True).copy()) if isinstance(value, torch.Tensor) else None
 
 
 def fetched_tensor(value: Any, lod: LoD) -> LoDTensor | LoDTensorArray:
     """A copy of a tensor with its LoD."""
     if isinstance(value, TensorArray):
-        return LoDTensorArray(_copied(*item) if item else LoDTensor() for item in value)
-    return _copied(densified(value), lod)
+        return LoDTensorArray(_copy_to_lod_tensor(*item) if item else LoDTensor() for item in value)
+    return _copy_to_lod_tensor(to_dense(value), lod)
 
 
-def _copied(value: Any, lod: LoD) -> LoDTensor:
+def _copy_to_lod_tensor(value: Any, lod: LoD) -> LoDTensor:
     if not isinstance(value, torch.Tensor):
         return LoDTensor()
     return LoDTensor.wrap(torch.from_numpy(value.numpy(force=True).copy()), lod)

@@ -6,7 +6,7 @@ import platform
 from functools import cache
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's codes
-_KEPT_BYTES, _LARGEST_KEPT_BLOCK = 512 * 2**20, 32 * 2**20
+_KEPT_BYTES, _MAX_KEPT_BLOCK = 512 * 2**20, 32 * 2**20
 # A batch is out of the ordinary if it has this many values, and so many times more than another.
 _LARGE_BATCH, _UNUSUAL_RATIO = 10_000, 8
 
@@ -18,7 +18,7 @@ def _glibc() -> ctypes.CDLL | None:
     if platform.libc_ver()[0] != "glibc" or not tuned.isdisjoint(os.environ):
         return None
     library = ctypes.CDLL(None)
-    library.mallopt(_MMAP_THRESHOLD, _LARGEST_KEPT_BLOCK)
+    library.mallopt(_MMAP_THRESHOLD, _MAX_KEPT_BLOCK)
     library.mallopt(_TRIM_THRESHOLD, _KEPT_BYTES)
     return library
 

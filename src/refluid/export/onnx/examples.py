@@ -56,18 +56,18 @@ def read_example(path: StrPath) -> Example:
 def generated_examples(graph: Graph) -> Iterator[Example]:
     """Seeded batches of several sizes. Every sequence input has the same lengths."""
     random = np.random.default_rng(0)
-    for lengths, free_size in _BATCHES:
+    for lengths, dynamic_size in _BATCHES:
         example = {}
         for name, value in graph.feeds.items():
             rows = len(lengths)
             for depth in reversed(range(value.spec.lod_level)):
                 level = np.resize(np.array(lengths, np.int64), rows)
                 example[lengths_name(name, depth)], rows = level, int(level.sum())
-            shape = _shape(value.spec, rows, free_size)
+            shape = _shape(value.spec, rows, dynamic_size)
             if value.spec.dtype.is_floating:
                 values: np.ndarray = random.random(shape)
             else:
-                limit = min(_limits(graph, value, free_size), default=2)
+                limit = min(_limits(graph, value, dynamic_size), default=2)
                 values = random.integers(limit, size=shape)
                 # Some models take their number of steps from the greatest length.
                 values.flat[:1] = limit - 1
@@ -75,28 +75,28 @@ def generated_examples(graph: Graph) -> Iterator[Example]:
         yield example
 
 
-def _shape(spec: VarSpec, rows: int, free_size: int) -> list[int]:
+def _shape(spec: VarSpec, rows: int, dynamic_size: int) -> list[int]:
     first, *rest = spec.shape or (-1,)
-    sizes = [free_size if size < 0 else size for size in rest]
+    sizes = [dynamic_size if size < 0 else size for size in rest]
     return [rows if first < 0 or spec.lod_level else first, *sizes]
 
 
-def _limits(graph: Graph, feed: Value, free_size: int) -> Iterator[int]:
+def _limits(graph: Graph, feed: Value, dynamic_size: int) -> Iterator[int]:
     """The bounds that operators put on an integer input, or on integers made from it."""
     derived = {feed}
     for node in graph.walk():
         for slot, value in node.slot_inputs():
             if value not in derived:
                 continue
-            if (limit := _limit(node, slot.name, free_size)) > 0:
+            if (limit := _limit(node, slot.name, dynamic_size)) > 0:
                 yield limit
             elif node.type != "shape":
                 derived.update(out for out in node.results() if not out.spec.dtype.is_floating)
 
 
-def _limit(node: Node, slot: str, free_size: int) -> int:
+def _limit(node: Node, slot: str, dynamic_size: int) -> int:
     def steps(declared: int) -> int:
-        return (declared if declared > 0 else free_size) + 1
+        return (declared if declared > 0 else dynamic_size) + 1
 
     if node.type.startswith("lookup_table") or (node.type, slot) == ("gather", "Index"):
         return next(iter(node.inputs[0].spec.shape), 0)

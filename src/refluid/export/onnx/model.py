@@ -17,11 +17,11 @@ from refluid.compiler.passes.dead_code import remove_dead_code
 from refluid.core.primitive import Tag
 from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet, FeedError, Unsupported, require
-from refluid.export.onnx.agreement import greatest_difference
 from refluid.export.onnx.converters import CONVERTERS
 from refluid.export.onnx.examples import Example, as_feeds, generated_examples
 from refluid.export.onnx.tracing import Tracer
 from refluid.export.onnx.translation import BUILT_IN, Translation
+from refluid.export.onnx.verification import verify_outputs
 from refluid.ir import VarType
 from refluid.ir.pruning import needed_for
 from refluid.ops import REGISTRY
@@ -32,7 +32,7 @@ from refluid.runtime.predictor import Predictor
 OPSET = 18
 _IR_VERSION = 8
 # Protobuf's limit, less room for the nodes.
-_MOST_WEIGHT_BYTES = 2**31 - 2**25
+_MAX_WEIGHT_BYTES = 2**31 - 2**25
 
 Run = tuple[Example, list[Ragged]]
 
@@ -57,10 +57,10 @@ def to_onnx(model: InferenceModel, examples: Sequence[Example] = ()) -> Exported
     for name in model.feeds:
         program.blocks[0].vars.setdefault(name, model.program.blocks[0].vars[name])
     model = InferenceModel(program, model.feeds, model.fetches, model.tensors)
-    if sum(array.nbytes for array, _ in model.tensors.values()) > _MOST_WEIGHT_BYTES:
+    if sum(array.nbytes for array, _ in model.tensors.values()) > _MAX_WEIGHT_BYTES:
         raise Unsupported("the weights exceed the 2 GB that one ONNX file holds")
     _refuse_missing_operators(model, examples)
-    translation, runs = _translated(model, examples)
+    translation, runs = _translate(model, examples)
     _refuse(translation.refused)
     graph = translation.finished()
     data = onnx.helper.make_model(
@@ -71,8 +71,8 @@ def to_onnx(model: InferenceModel, examples: Sequence[Example] = ()) -> Exported
         producer_version=__version__,
     ).SerializeToString()
     inputs, outputs = ([port.name for port in ports] for ports in (graph.input, graph.output))
-    wanted = [(example, _arrays(results, translation.output_levels)) for example, results in runs]
-    difference = greatest_difference(data, outputs, wanted)
+    expected = [(example, _arrays(results, translation.output_levels)) for example, results in runs]
+    difference = verify_outputs(data, outputs, expected)
     return Exported(data, inputs, outputs, len(runs), difference)
 
 
@@ -84,7 +84,7 @@ def _refuse_missing_operators(model: InferenceModel, examples: Sequence[Example]
     has_effects = any(kind not in REGISTRY or Tag.EFFECT in REGISTRY[kind].tags for kind in missing)
     if missing and len(model.program.blocks) == 1 and not has_effects:
         with suppress(EnforceNotMet):
-            refused = _translated(model, examples)[0].refused
+            refused = _translate(model, examples)[0].refused
             missing += (case for case in refused if case.partition(" ")[0] in known)
     _refuse(missing)
 
@@ -96,9 +96,7 @@ def _refuse(cases: list[str]) -> None:
         raise Unsupported(f"these operators cannot be exported to ONNX: {listed}")
 
 
-def _translated(
-    model: InferenceModel, examples: Sequence[Example]
-) -> tuple[Translation, list[Run]]:
+def _translate(model: InferenceModel, examples: Sequence[Example]) -> tuple[Translation, list[Run]]:
     graph = _inference_graph(model)
     predictor = Predictor(model)
     tracer = Tracer(graph, [predictor.scope.variable(name).value for name in graph.state])

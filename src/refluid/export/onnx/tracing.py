@@ -19,10 +19,10 @@ from refluid.ir import LoD
 from refluid.ops.control_flow.rank_tables import RankTable
 
 # On generated inputs, a loop that waits for some result need not end.
-MOST_TURNS = 10_000
+MAX_ITERATIONS = 10_000
 
 
-class Seen(NamedTuple):
+class Observation(NamedTuple):
     """What a value held once. An array is described by its last item."""
 
     shape: tuple[int, ...]
@@ -41,8 +41,8 @@ class Tracer:
 
     def __init__(self, graph: Graph, state: Sequence[Ragged]) -> None:
         self._state = state
-        self._seen: dict[Value | str, list[Seen]] = defaultdict(list)
-        self._current: dict[Value, list[Seen]] = defaultdict(list)
+        self._seen: dict[Value | str, list[Observation]] = defaultdict(list)
+        self._current: dict[Value, list[Observation]] = defaultdict(list)
         given = [list(graph.feeds.values()), list(graph.state.values())]
         values = [*given[0], *given[1]]
         values += (value for node in graph.walk() for value in node.results())
@@ -63,21 +63,28 @@ class Tracer:
         for value, seen in self._current.items():
             self._seen[value.name if seen[0].is_list else value] += seen
 
-    def __getitem__(self, value: Value) -> list[Seen]:
+    def __getitem__(self, value: Value) -> list[Observation]:
         """The versions of an array share their notes, since the first is empty."""
         return self._seen.get(value) or self._seen.get(value.name, [])
 
-    def _note(self, value: Value, held: Ragged) -> None:
-        if seen := _described(*held):
+    def _note(self, value: Value, runtime_value: Ragged) -> None:
+        if seen := _observe_value(*runtime_value):
             self._current[value].append(seen)
-            require(len(self._current[value]) <= MOST_TURNS, f"a loop passes {MOST_TURNS} turns")
+            require(
+                len(self._current[value]) <= MAX_ITERATIONS,
+                f"a loop passes {MAX_ITERATIONS} iterations",
+            )
 
 
-def _described(held: object, lod: LoD) -> Seen | None:
-    if isinstance(held, torch.Tensor):
-        return Seen(tuple(held.shape), VAR_TYPES[held.dtype].numpy, lod)
-    if isinstance(held, RankTable):
-        return Seen((held.sequences.count,), np.dtype("int64"), held.lod)
-    if isinstance(held, TensorArray) and held and (item := _described(*held[len(held) - 1])):
+def _observe_value(runtime_value: object, lod: LoD) -> Observation | None:
+    if isinstance(runtime_value, torch.Tensor):
+        return Observation(tuple(runtime_value.shape), VAR_TYPES[runtime_value.dtype].numpy, lod)
+    if isinstance(runtime_value, RankTable):
+        return Observation((runtime_value.sequences.count,), np.dtype("int64"), runtime_value.lod)
+    if (
+        isinstance(runtime_value, TensorArray)
+        and runtime_value
+        and (item := _observe_value(*runtime_value[len(runtime_value) - 1]))
+    ):
         return item._replace(is_list=True)
     return None

@@ -15,11 +15,11 @@ from refluid.compiler import CPU
 from refluid.compiler.graph import Body, Carry, Graph, Node, Value, mapped, values_in
 from refluid.errors import Unsupported, require
 from refluid.export.onnx.converters import CONVERTERS
-from refluid.export.onnx.converters.table import refuse_if
+from refluid.export.onnx.converters.registry import refuse_if
 from refluid.export.onnx.examples import lengths_name
-from refluid.export.onnx.sequences import LostSequences, Sequences
-from refluid.export.onnx.symbols import Builder, Symbol
-from refluid.export.onnx.tracing import Seen, Tracer
+from refluid.export.onnx.sequences import OnnxLevel, UnknownLevel
+from refluid.export.onnx.symbols import Builder, OnnxValue
+from refluid.export.onnx.tracing import Observation, Tracer
 
 # Operators whose attributes are their whole result, which is stored as a constant.
 _LITERALS = frozenset({"assign_value", "fill"})
@@ -37,7 +37,7 @@ class Translation:
         self._builder = builder = Builder()
         self._seen = seen
         self._uses = graph.use_counts()
-        self._symbols: dict[Value, Symbol] = {}
+        self._symbols: dict[Value, OnnxValue] = {}
         fed = {value: builder.symbol(n, seen[value][0].dtype) for n, value in graph.feeds.items()}
         self._inputs = [port for pair in fed.items() for port in self._feed(*pair)]
         self._fed_levels = {level for value in fed for level in self._symbols[value].lod}
@@ -57,7 +57,7 @@ class Translation:
         results = [(self._symbols[value], name) for value, name in self._outputs]
         for position, (rows, name) in enumerate(list(results)):
             for depth, level in enumerate(rows.lod[::-1]):
-                if level not in self._fed_levels and not isinstance(level, LostSequences):
+                if level not in self._fed_levels and not isinstance(level, UnknownLevel):
                     port = self._builder.unique(lengths_name(name, depth))
                     results.append((replace(level.lengths, shape=(-1,)), port))
                     self.output_levels.append((position, depth))
@@ -69,7 +69,7 @@ class Translation:
             outputs.append(replace(result, name=name).declaration(sizes))
         return self._builder.graph(self._inputs, outputs)
 
-    def _feed(self, value: Value, rows: Symbol) -> list[ValueInfoProto]:
+    def _feed(self, value: Value, rows: OnnxValue) -> list[ValueInfoProto]:
         lengths = []
         for depth in range(len(self._seen[value][0].lod)):
             name = lengths_name(value.name, depth)
@@ -77,7 +77,7 @@ class Translation:
             require(
                 lengths[-1].name == name, f"the name {name!r} is needed for a LoD, but is taken"
             )
-        self._bind(value, replace(rows, lod=tuple(map(Sequences, lengths[::-1]))))
+        self._bind(value, replace(rows, lod=tuple(map(OnnxLevel, lengths[::-1]))))
         shape = self._symbols[value].shape
         sizes = [f"{rows.name}_{axis}" if size < 0 else size for axis, size in enumerate(shape)]
         return [
@@ -104,7 +104,7 @@ class Translation:
         elif node.type == "private_copy":
             results = inputs[0]
         elif node.type == "empty_array":
-            results = self._blank(node.output)
+            results = self._placeholder(node.output)
         else:
             refuse_if(node.type not in CONVERTERS, "")
             used = [any(self._uses[v] for v in values_in([each])) for each in node.outputs]
@@ -116,41 +116,41 @@ class Translation:
                     self._bind(value, symbol, node.reads())
 
     def _convert_block(self, node: Node, body: Body) -> None:
-        """A loop becomes a Loop, and a branch an If whose other way changes nothing."""
+        """A loop becomes a Loop, and a branch an If whose else branch changes nothing."""
         refuse_if(not body.repeats and not node.attrs["is_scalar_condition"], "without a condition")
         unseen = any(not self._seen[carry.final] for carry in body.carries)
         refuse_if(unseen, "whose block runs on none of the examples")
-        before = [self._symbols.get(c.initial) or self._blank(c.final) for c in body.carries]
-        decider = next(values_in(node.inputs))
+        before = [self._symbols.get(c.initial) or self._placeholder(c.final) for c in body.carries]
+        condition_value = next(values_in(node.inputs))
 
-        def enter(symbols: Sequence[Symbol]) -> None:
+        def enter(symbols: Sequence[OnnxValue]) -> None:
             for carry, symbol, first in zip(body.carries, symbols, before):
                 self._carry(carry, carry.inside, symbol, first)
 
-        def turn(*symbols: Symbol) -> list[Symbol]:
+        def iteration(*symbols: OnnxValue) -> list[OnnxValue]:
             enter(symbols)
             self._convert_all(body.nodes)
             return [self._symbol(carry.final) for carry in body.carries]
 
         enter(before)
-        condition = self._symbol(decider)
+        condition = self._symbol(condition_value)
         if body.repeats:
-            places = [carry.inside for carry in body.carries]
-            refuse_if(decider not in places, "whose condition never changes")
-            after = self._builder.loop(turn, before, places.index(decider))
+            carried = [carry.inside for carry in body.carries]
+            refuse_if(condition_value not in carried, "whose condition never changes")
+            after = self._builder.loop(iteration, before, carried.index(condition_value))
         else:
-            after = self._builder.branch(condition, lambda: turn(*before), lambda: before)
+            after = self._builder.branch(condition, lambda: iteration(*before), lambda: before)
         for carry, symbol, first in zip(body.carries, after, before):
             inside, final = self._symbols[carry.inside], self._symbols[carry.final]
             moved = first.lod and not first.is_list and final.lod != first.lod
             refuse_if(moved, "that changes a LoD")
             self._carry(carry, carry.result, first if final.name == inside.name else symbol, first)
 
-    def _carry(self, carry: Carry, value: Value, symbol: Symbol, first: Symbol) -> None:
+    def _carry(self, carry: Carry, value: Value, symbol: OnnxValue, first: OnnxValue) -> None:
         seen = [*self._seen[carry.initial], *self._seen[carry.final]]
         self._bind(value, replace(symbol, lod=first.lod), seen=seen)
 
-    def _blank(self, like: Value) -> Symbol:
+    def _placeholder(self, like: Value) -> OnnxValue:
         """What a variable holds until it is written."""
         refuse_if(not self._seen[like], "with an array that no example fills")
         shape, dtype, _, is_list = self._seen[like][0]
@@ -158,46 +158,50 @@ class Translation:
             return self._builder.empty_list(dtype)
         return self._builder.full(self._builder.integers(*shape), 0, dtype)
 
-    def _symbol(self, value: Value) -> Symbol:
+    def _symbol(self, value: Value) -> OnnxValue:
         refuse_if(value not in self._symbols, "")
         return self._symbols[value]
 
     def _skip(self, results: Iterable[Value]) -> None:
-        """Stand in for a refused node's results, so that the nodes after it are examined too."""
+        """Give a refused node placeholder results, so that later nodes are examined too."""
         for value in results:
             for shape, dtype, lod, is_list in self._seen[value][:1]:
-                levels = tuple(Sequences(self._builder.symbol("", "int64")) for _ in lod)
+                levels = tuple(OnnxLevel(self._builder.symbol("", "int64")) for _ in lod)
                 name = self._builder.unique("")
-                self._symbols[value] = Symbol(self._builder, name, dtype, shape, levels, is_list)
+                self._symbols[value] = OnnxValue(self._builder, name, dtype, shape, levels, is_list)
 
     def _bind(
-        self, value: Value, symbol: Symbol, sources: Iterable[Value] = (), seen: Sequence[Seen] = ()
+        self,
+        value: Value,
+        symbol: OnnxValue,
+        sources: Iterable[Value] = (),
+        seen: Sequence[Observation] = (),
     ) -> None:
         seen = seen or self._seen[value]
         refuse_if(not seen, "whose result no example gives")
         _, dtype, _, is_list = seen[0]
-        shape = _fixed_sizes(value, seen) if symbol.array is None else symbol.array.shape
+        shape = _static_shape(value, seen) if symbol.array is None else symbol.array.shape
         lod = self._lod(symbol, seen, sources)
         self._symbols[value] = replace(symbol, dtype=dtype, shape=shape, lod=lod, is_list=is_list)
 
     def _lod(
-        self, symbol: Symbol, seen: Sequence[Seen], sources: Iterable[Value]
-    ) -> tuple[Sequences, ...]:
+        self, symbol: OnnxValue, seen: Sequence[Observation], sources: Iterable[Value]
+    ) -> tuple[OnnxLevel, ...]:
         """The levels that the symbol came with, or else those that a source passed on."""
         levels = seen[0].lod if all(each.lod for each in seen) else ()
         if seen[0].is_list:
-            return tuple(LostSequences(self._builder) for _ in levels)
-        known: dict[int, Sequences] = {}
+            return tuple(UnknownLevel(self._builder) for _ in levels)
+        known: dict[int, OnnxLevel] = {}
         for source in reversed(list(sources)) if levels else ():
             for each in self._seen[source]:
                 known.update(zip(map(id, each.lod[::-1]), self._symbols[source].lod[::-1]))
         known.update(zip(map(id, levels[::-1]), symbol.lod[::-1]))
         if symbol.array is not None:
-            known = {id(x): Sequences(self._builder.constant(x.lengths)) for x in levels} | known
-        return tuple(known.get(id(level)) or LostSequences(self._builder) for level in levels)
+            known = {id(x): OnnxLevel(self._builder.constant(x.lengths)) for x in levels} | known
+        return tuple(known.get(id(level)) or UnknownLevel(self._builder) for level in levels)
 
 
-def _fixed_sizes(value: Value, seen: Sequence[Seen]) -> tuple[int, ...]:
+def _static_shape(value: Value, seen: Sequence[Observation]) -> tuple[int, ...]:
     """A size is fixed if it is declared so and every run bears that out. Rows never are."""
     rank = len(seen[0].shape)
     refuse_if(any(len(each.shape) != rank for each in seen), "where its rank depends on the batch")

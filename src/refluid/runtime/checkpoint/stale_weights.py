@@ -15,7 +15,7 @@ from refluid.formats.tensors import LoDArray
 from refluid.ir import VarDesc
 from refluid.runtime.checkpoint.variables import read_tensors
 
-Layout = str | None
+FileLayout = str | None
 
 MODEL_FILE = "__model__"
 # The usual names of a combined file. One of any other name is a snapshot, and is read as asked.
@@ -23,7 +23,7 @@ PARAMS_NAMES = ("__params__", "params", "weights")
 
 
 def read_current(
-    saved: SavedFolder, weights: Sequence[VarDesc], layout: Layout, model_file: str = MODEL_FILE
+    saved: SavedFolder, weights: Sequence[VarDesc], layout: FileLayout, model_file: str = MODEL_FILE
 ) -> dict[str, LoDArray]:
     """Read variables, unless a later save has put other values for them in another layout."""
     tensors = read_tensors(saved, weights, layout)
@@ -35,7 +35,7 @@ def read_current(
     def is_later(name: str) -> bool:
         return saved.exists(name) and (saved.saved_at(name) or 0) > time
 
-    later: list[Layout] = []
+    later: list[FileLayout] = []
     if is_later(model_file):
         later += _layouts_saved_with(saved, model_file, weights)
     elif layout is None and not saved.exists(model_file):
@@ -50,7 +50,7 @@ def read_current(
 
 def newest_layout(
     saved: SavedFolder, model_file: str, weights: Sequence[VarDesc], combined: Sequence[str]
-) -> Layout:
+) -> FileLayout:
     """Choose between the files of each variable and the combined files beside them."""
     if not combined:
         return None
@@ -69,7 +69,7 @@ def newest_layout(
 
 def _layouts_saved_with(
     saved: SavedFolder, model_file: str, weights: Sequence[VarDesc]
-) -> list[Layout]:
+) -> list[FileLayout]:
     """The layouts that the save of a program file may have written."""
     if (time := saved.saved_at(model_file)) is None:
         return []
@@ -83,8 +83,8 @@ def _differing(
     saved: SavedFolder,
     weights: Sequence[VarDesc],
     tensors: Mapping[str, LoDArray],
-    layouts: Iterable[Layout],
-) -> Iterable[Layout]:
+    layouts: Iterable[FileLayout],
+) -> Iterable[FileLayout]:
     """The layouts that hold the same variables with other values."""
     for layout in layouts:
         try:
@@ -95,7 +95,7 @@ def _differing(
             yield layout
 
 
-def _modified_at(saved: SavedFolder, layout: Layout, weights: Sequence[VarDesc]) -> int:
+def _modified_at(saved: SavedFolder, layout: FileLayout, weights: Sequence[VarDesc]) -> int:
     return max(map(saved.modified_at, [layout] if layout else [var.name for var in weights]))
 
 
@@ -105,5 +105,5 @@ def same_values(first: Mapping[str, LoDArray], second: Mapping[str, LoDArray]) -
     return all(np.array_equal(first[name][0], second[name][0], equal_nan=True) for name in shared)
 
 
-def _described(layout: Layout) -> str:
+def _described(layout: FileLayout) -> str:
     return layout or "a file for each variable"

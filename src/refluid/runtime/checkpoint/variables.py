@@ -14,7 +14,7 @@ from refluid.errors import EnforceNotMet
 from refluid.formats.folder import SavedFolder, Writer
 from refluid.formats.tensors import (
     LoDArray,
-    SparseRows,
+    SelectedRowsData,
     read_combined,
     read_separate,
     write_combined,
@@ -59,7 +59,7 @@ def tensor_files(
     sparse = {var.name for var in variables if var.spec.kind is VarType.SELECTED_ROWS}
     return {
         name: partial(
-            write_selected_rows, sparse=SparseRows(np.arange(len(array)), len(array), array)
+            write_selected_rows, sparse=SelectedRowsData(np.arange(len(array)), len(array), array)
         )
         if name in sparse
         else partial(write_separate, array=array, lod=lod)

@@ -9,10 +9,10 @@ from torch import Tensor
 from refluid.compiler.graph import Node
 from refluid.errors import EnforceNotMet
 from refluid.runtime import settings
-from refluid.runtime.debug.hooks import new_tape_entries, switch_hook, tensors_in
+from refluid.runtime.debug.hooks import new_grad_fns, switch_hook, tensors_in
 
-# They only pass on a value, so the blame belongs to the operator that uses it.
-_MARKERS = {
+# They only pass on a value, so the error names the operator that uses it.
+_PASS_THROUGH_OPS = {
     "track",
     "detach",
     "clip_gradient",
@@ -23,14 +23,14 @@ _MARKERS = {
 }
 
 
-class _Suspects(threading.local):
+class _NonFiniteGrads(threading.local):
     """The operators whose gradients were not finite in this thread's backward pass, in order."""
 
     def __init__(self) -> None:
         self.nodes: list[Node] = []
 
 
-_suspects = _Suspects()
+_non_finite_grads = _NonFiniteGrads()
 
 
 def check_nan_inf(on: bool) -> None:
@@ -40,23 +40,23 @@ def check_nan_inf(on: bool) -> None:
 
 def check_finite(node: Node, call: Callable[..., Any]) -> Callable[..., Any]:
     """A `Hook`. Gradients are checked as soon as they exist, so a bad one updates nothing."""
-    if node.type in _MARKERS or node.body:
+    if node.type in _PASS_THROUGH_OPS or node.body:
         return call
 
     def checked(*arguments: Any) -> Any:
         # On a GPU, the tape runs in a thread of its own.
-        suspects = _suspects.nodes
+        bad_nodes = _non_finite_grads.nodes
 
         def watch(grads: Any, _: Any) -> None:
-            if _fault_in(grads):
-                suspects.append(node)
+            if _non_finite_kind(grads):
+                bad_nodes.append(node)
 
-        suspects.clear()
+        bad_nodes.clear()
         result = call(*arguments)
-        for value, held in _named_results(node, result) + _named_updates(node, arguments):
-            if fault := _fault_in(held):
-                raise EnforceNotMet(f"{value.name!r} holds {fault}{_origin(suspects)}")
-        for entry in new_tape_entries(result, check_finite):
+        for value, data in _named_results(node, result) + _named_updates(node, arguments):
+            if kind := _non_finite_kind(data):
+                raise EnforceNotMet(f"{value.name!r} holds {kind}{_origin(bad_nodes)}")
+        for entry in new_grad_fns(result, check_finite):
             entry.register_hook(watch)
         return result
 
@@ -73,19 +73,19 @@ def _named_updates(node: Node, arguments: tuple[Any, ...]) -> list[tuple[Any, An
 
 def _named(slots: Sequence[Any], values: Sequence[Any]) -> list[tuple[Any, Any]]:
     pairs: list[tuple[Any, Any]] = []
-    for slot, held in zip(slots, values):
-        pairs += zip(slot, held) if isinstance(slot, list) else [(slot, held)]
-    return [(value, held) for value, held in pairs if value]
+    for slot, data in zip(slots, values):
+        pairs += zip(slot, data) if isinstance(slot, list) else [(slot, data)]
+    return [(value, data) for value, data in pairs if value]
 
 
-def _fault_in(held: Any) -> str | None:
-    for tensor in tensors_in(held):
+def _non_finite_kind(data: Any) -> str | None:
+    for tensor in tensors_in(data):
         values: Tensor = tensor._values() if tensor.is_sparse else tensor
         if not values.isfinite().all():
             return "NaN" if values.isnan().any() else "Inf"
     return None
 
 
-def _origin(suspects: list[Node]) -> str:
-    source = suspects[0].source if suspects else None
+def _origin(bad_nodes: list[Node]) -> str:
+    source = bad_nodes[0].source if bad_nodes else None
     return f", from the gradient of the {source.type} at {source.origin}" if source else ""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from torch import Tensor
-from torch.autograd.graph import Node as TapeEntry
+from torch.autograd.graph import Node as GradFn
 
 from refluid.compiler import Hook
 from refluid.core.sparse import SparseRows
@@ -32,12 +32,12 @@ def tensors_in(result: Any) -> Iterator[Tensor]:
         yield result.rows
 
 
-def new_tape_entries(result: Any, watcher: object) -> Iterator[TapeEntry]:
+def new_grad_fns(result: Any, watcher: object) -> Iterator[GradFn]:
     """The autograd nodes behind a result that `watcher` has not seen: those of the last call."""
     pending: list[Any] = [tensor.grad_fn for tensor in tensors_in(result)]
     while pending:
-        entry = pending.pop()
-        if entry is not None and entry.next_functions and watcher not in entry.metadata:
-            entry.metadata[watcher] = True
-            pending += (earlier for earlier, _ in entry.next_functions)
-            yield entry
+        grad_fn = pending.pop()
+        if grad_fn is not None and grad_fn.next_functions and watcher not in grad_fn.metadata:
+            grad_fn.metadata[watcher] = True
+            pending += (earlier for earlier, _ in grad_fn.next_functions)
+            yield grad_fn

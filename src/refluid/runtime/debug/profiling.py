@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import torch
 
 from refluid.compiler.graph import Node
-from refluid.runtime.debug.hooks import new_tape_entries
+from refluid.runtime.debug.hooks import new_grad_fns
 
 SORT_KEYS = ("calls", "total", "min", "max", "ave")
 # The trace stops here, where viewers give up. The table goes on counting.
@@ -72,8 +72,8 @@ class Profile:
             firsts = [next(run) for _, run in groupby(arrivals, key=lambda arrival: arrival[0])]
             for (owner, start), (_, stop) in pairwise([*firsts, (node, end)]):
                 self._record(owner, "" if owner is node else "_grad", start, stop)
-            for entry in new_tape_entries(result, self):
-                entry.register_prehook(lambda _: arrivals.append((node, self._now())))
+            for grad_fn in new_grad_fns(result, self):
+                grad_fn.register_prehook(lambda _: arrivals.append((node, self._now())))
             return result
 
         return timed

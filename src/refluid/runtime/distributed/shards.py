@@ -12,7 +12,7 @@ from refluid.core.values import Ragged, TensorArray
 from refluid.errors import EnforceNotMet, FeedError
 from refluid.ir import Level, LoD, ProgramDesc, VarDesc
 from refluid.runtime.feeds import fed_value
-from refluid.runtime.fetches import densified
+from refluid.runtime.fetches import to_dense
 
 
 def split_feed(program: ProgramDesc, feed: Mapping[str, Any], places: int) -> list[dict[str, Any]]:
@@ -67,7 +67,7 @@ def merged(name: str, parts: Sequence[Ragged]) -> Ragged:
             raise _unmergeable(name, f"lengths {list(map(len, values))}")
         items = (merged(name, each) if all(each) else None for each in zip(*values))
         return Ragged(TensorArray(items))
-    tensors = [value.cpu() for value in map(densified, values) if isinstance(value, torch.Tensor)]
+    tensors = [value.cpu() for value in map(to_dense, values) if isinstance(value, torch.Tensor)]
     if not tensors:
         return parts[0]
     tensors = [tensor for tensor in tensors if len(tensor)] or tensors[:1]

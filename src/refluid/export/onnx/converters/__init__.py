@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 
-from refluid.export.onnx.converters.table import CONVERTERS
+from refluid.export.onnx.converters.registry import CONVERTERS
 
 __all__ = ["CONVERTERS"]
 

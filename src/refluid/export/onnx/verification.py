@@ -8,17 +8,17 @@ import onnxruntime
 from refluid.errors import EnforceNotMet, require
 from refluid.export.onnx.examples import Example
 
-# Floats may differ by this share of their own size, and by this share of the output's greatest.
-_RELATIVE, _OF_GREATEST = 1e-3, 1e-4
-_ONLY_FATAL = 4
+# The absolute tolerance scales with the largest value of the output.
+_RTOL, _ATOL_PER_MAX = 1e-3, 1e-4
+_LOG_FATAL = 4
 
 
-def greatest_difference(
+def verify_outputs(
     model: bytes, names: Sequence[str], runs: Sequence[tuple[Example, list[np.ndarray]]]
 ) -> float:
     """Run each example, and raise an error unless the outputs are those that come with it."""
     options = onnxruntime.SessionOptions()
-    options.log_severity_level = _ONLY_FATAL
+    options.log_severity_level = _LOG_FATAL
     try:
         session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
         results = [session.run(None, dict(example)) for example, _ in runs]
@@ -28,29 +28,31 @@ def greatest_difference(
         raise EnforceNotMet(f"ONNX Runtime cannot run the exported model: {reason}") from None
     differences = [0.0]
     for index, name in enumerate(names):
-        pairs = [(got[index], wanted[index]) for got, (_, wanted) in zip(results, runs)]
+        pairs = [(actual[index], expected[index]) for actual, (_, expected) in zip(results, runs)]
         require(
-            any(np.isfinite(wanted).any() for _, wanted in pairs),
+            any(np.isfinite(expected).any() for _, expected in pairs),
             f"the output {name!r} cannot be checked: no example gives it a finite number",
         )
-        differences += (_difference(name, *pair) for pair in pairs)
+        differences += (_assert_close(name, *pair) for pair in pairs)
     return max(differences)
 
 
-def _difference(name: str, got: np.ndarray, wanted: np.ndarray) -> float:
+def _assert_close(name: str, actual: np.ndarray, expected: np.ndarray) -> float:
     failure = f"ONNX Runtime disagrees with refluid on the output {name!r}"
     require(
-        (got.dtype, got.shape) == (wanted.dtype, wanted.shape),
-        f"{failure}: it is {got.dtype}{list(got.shape)}, not {wanted.dtype}{list(wanted.shape)}",
+        (actual.dtype, actual.shape) == (expected.dtype, expected.shape),
+        f"{failure}: it is {actual.dtype}{list(actual.shape)}, "
+        f"not {expected.dtype}{list(expected.shape)}",
     )
-    finite = np.isfinite(wanted)
-    gap = float(np.abs(got[finite].astype(float) - wanted[finite]).max(initial=0))
-    if wanted.dtype.kind == "f":
-        margin = _OF_GREATEST * np.abs(wanted[finite]).max(initial=0) + 1e-7
-        same = np.isclose(got, wanted, _RELATIVE, margin, equal_nan=True)
+    finite = np.isfinite(expected)
+    max_error = float(np.abs(actual[finite].astype(float) - expected[finite]).max(initial=0))
+    if expected.dtype.kind == "f":
+        atol = _ATOL_PER_MAX * np.abs(expected[finite]).max(initial=0) + 1e-7
+        same = np.isclose(actual, expected, _RTOL, atol, equal_nan=True)
     else:
-        same = got == wanted
+        same = actual == expected
     require(
-        same.all(), f"{failure}: {(~same).sum()} of {same.size} values differ, by up to {gap:.3g}"
+        same.all(),
+        f"{failure}: {(~same).sum()} of {same.size} values differ, by up to {max_error:.3g}",
     )
-    return gap
+    return max_error

@@ -6,34 +6,34 @@ from dataclasses import replace
 
 import numpy as np
 
-from refluid.export.onnx.converters.shapes import Parts, integers
-from refluid.export.onnx.converters.table import converts, refuse_if
-from refluid.export.onnx.symbols import Symbol
+from refluid.export.onnx.converters.registry import converts, refuse_if
+from refluid.export.onnx.converters.tensor import Parts, integers
+from refluid.export.onnx.symbols import OnnxValue
 from refluid.ops.vision.layouts import CHANNELS_LAST
 from refluid.ops.vision.normalization import uses_running_statistics
 from refluid.ops.vision.windows import sliding_windows, transposed_windows
 
 Sizes = tuple[int, ...]
-_FREE_SIZE = "on images of no fixed size"
+_DYNAMIC_SIZE = "on images of no fixed size"
 
 
-def _channels_first(x: Symbol, layout: str) -> Symbol:
+def _channels_first(x: OnnxValue, layout: str) -> OnnxValue:
     if layout not in CHANNELS_LAST:
         return x
     order = (0, x.rank - 1, *range(1, x.rank - 1))
     return replace(x.permute(*order), shape=tuple(x.shape[axis] for axis in order))
 
 
-def _in_layout(x: Symbol, rank: int, layout: str) -> Symbol:
+def _in_layout(x: OnnxValue, rank: int, layout: str) -> OnnxValue:
     return x.permute(0, *range(2, rank), 1) if layout in CHANNELS_LAST else x
 
 
-def _per_channel(values: Symbol, rank: int) -> Symbol:
+def _per_channel(values: OnnxValue, rank: int) -> OnnxValue:
     return values.reshape(-1, *[1] * (rank - 2))
 
 
-def _margins(
-    x: Symbol,
+def _pads(
+    x: OnnxValue,
     kernel: Sizes,
     strides: Sizes,
     paddings: Sizes,
@@ -44,7 +44,7 @@ def _margins(
     sizes = x.shape[2:]
     if ceil_mode or algorithm == "SAME":
         case = "with ceil_mode" if ceil_mode else "with SAME padding"
-        refuse_if(-1 in sizes and max(strides) > 1, f"{case} and a stride {_FREE_SIZE}")
+        refuse_if(-1 in sizes and max(strides) > 1, f"{case} and a stride {_DYNAMIC_SIZE}")
         sizes = tuple(width if size < 0 else size for size, width in zip(sizes, kernel))
         windows = sliding_windows(sizes, kernel, strides, paddings, algorithm, None, ceil_mode)
         return [*windows.before, *(max(after, 0) for after in windows.after)]
@@ -55,8 +55,8 @@ def _margins(
 
 @converts("conv2d", "depthwise_conv2d", "conv3d")
 def convolution(
-    x: Symbol,
-    weight: Symbol,
+    x: OnnxValue,
+    weight: OnnxValue,
     *,
     strides: Sizes,
     paddings: Sizes,
@@ -64,20 +64,20 @@ def convolution(
     dilations: Sizes,
     groups: int,
     data_format: str,
-) -> Symbol:
+) -> OnnxValue:
     x = _channels_first(x, data_format)
-    placement: dict[str, object] = {"auto_pad": "SAME_UPPER"}
+    window_args: dict[str, object] = {"auto_pad": "SAME_UPPER"}
     if padding_algorithm != "SAME":
-        pads = _margins(x, weight.shape[2:], strides, paddings, padding_algorithm)
-        placement = {"pads": pads, "dilations": dilations}
-    out = x.op("Conv", weight, strides=strides, group=groups, **placement)
+        pads = _pads(x, weight.shape[2:], strides, paddings, padding_algorithm)
+        window_args = {"pads": pads, "dilations": dilations}
+    out = x.op("Conv", weight, strides=strides, group=groups, **window_args)
     return _in_layout(out, x.rank, data_format)
 
 
 @converts("conv2d_transpose", "depthwise_conv2d_transpose", "conv3d_transpose")
 def transposed_convolution(
-    x: Symbol,
-    weight: Symbol,
+    x: OnnxValue,
+    weight: OnnxValue,
     *,
     strides: Sizes,
     paddings: Sizes,
@@ -86,12 +86,12 @@ def transposed_convolution(
     groups: int,
     output_size: Sizes,
     data_format: str,
-) -> Symbol:
+) -> OnnxValue:
     x = _channels_first(x, data_format)
     sized = output_size or padding_algorithm == "SAME"
-    refuse_if(sized and -1 in x.shape[2:], f"with output_size or SAME padding {_FREE_SIZE}")
-    placement = (strides, paddings, padding_algorithm, dilations, output_size)
-    windows = transposed_windows(x.shape[2:], weight.shape[2:], *placement)
+    refuse_if(sized and -1 in x.shape[2:], f"with output_size or SAME padding {_DYNAMIC_SIZE}")
+    window_args = (strides, paddings, padding_algorithm, dilations, output_size)
+    windows = transposed_windows(x.shape[2:], weight.shape[2:], *window_args)
     out = x.op(
         "ConvTranspose",
         weight,
@@ -106,7 +106,7 @@ def transposed_convolution(
 
 @converts("pool2d", "pool3d")
 def pool(
-    x: Symbol,
+    x: OnnxValue,
     *,
     pooling_type: str,
     ksize: Sizes,
@@ -118,7 +118,7 @@ def pool(
     ceil_mode: bool,
     exclusive: bool,
     data_format: str,
-) -> Symbol:
+) -> OnnxValue:
     x = _channels_first(x, data_format)
     kind = "MaxPool" if pooling_type == "max" else "AveragePool"
     if global_pooling and adaptive:
@@ -126,16 +126,16 @@ def pool(
     elif global_pooling or (adaptive and max(ksize) == 1):
         out = x.op(f"Global{kind}")
     elif adaptive:
-        out = _pooled_to(x, ksize, "Max" if pooling_type == "max" else "Mean")
+        out = _adaptive_pool(x, ksize, "Max" if pooling_type == "max" else "Mean")
     else:
-        pads = _margins(x, ksize, strides, paddings, padding_algorithm, ceil_mode)
-        out = _pooled(x, kind, ksize, strides, pads, exclusive)
+        pads = _pads(x, ksize, strides, paddings, padding_algorithm, ceil_mode)
+        out = _pool(x, kind, ksize, strides, pads, exclusive)
     return _in_layout(out, x.rank, data_format)
 
 
 @converts("max_pool2d_with_index", "max_pool3d_with_index")
 def max_pool_with_index(
-    x: Symbol,
+    x: OnnxValue,
     *,
     ksize: Sizes,
     global_pooling: bool,
@@ -143,39 +143,41 @@ def max_pool_with_index(
     strides: Sizes,
     paddings: Sizes,
     used: list[bool],
-) -> list[Symbol]:
+) -> list[OnnxValue]:
     refuse_if(used[1], "where Mask is read")
     if global_pooling or adaptive:
         whole = [1] * (x.rank - 2)
         return [
-            x if global_pooling and adaptive else _pooled_to(x, ksize if adaptive else whole, "Max")
+            x
+            if global_pooling and adaptive
+            else _adaptive_pool(x, ksize if adaptive else whole, "Max")
         ]
-    return [_pooled(x, "MaxPool", ksize, strides, _margins(x, ksize, strides, paddings, ""), True)]
+    return [_pool(x, "MaxPool", ksize, strides, _pads(x, ksize, strides, paddings, ""), True)]
 
 
 @converts()
-def spp(x: Symbol, *, pyramid_height: int, pooling_type: str) -> Symbol:
-    refuse_if(-1 in x.shape[2:], _FREE_SIZE)
+def spp(x: OnnxValue, *, pyramid_height: int, pooling_type: str) -> OnnxValue:
+    refuse_if(-1 in x.shape[2:], _DYNAMIC_SIZE)
     kind, levels = "MaxPool" if pooling_type == "max" else "AveragePool", []
     for bins in (2**level for level in range(pyramid_height)):
         kernel = tuple(math.ceil(size / bins) for size in x.shape[2:])
         spare = [width * bins - size for size, width in zip(x.shape[2:], kernel)]
         pads = [*((each + 1) // 2 for each in spare), *(each // 2 for each in spare)]
-        levels.append(_pooled(x, kind, kernel, kernel, pads, True).op("Flatten"))
+        levels.append(_pool(x, kind, kernel, kernel, pads, True).op("Flatten"))
     return levels[0].op("Concat", *levels[1:], axis=1)
 
 
-def _pooled(
-    x: Symbol, kind: str, kernel: Sizes, strides: Sizes, pads: list[int], exclusive: bool
-) -> Symbol:
+def _pool(
+    x: OnnxValue, kind: str, kernel: Sizes, strides: Sizes, pads: list[int], exclusive: bool
+) -> OnnxValue:
     window = {"kernel_shape": kernel, "strides": strides}
     if all(pad < width for pad, width in zip(pads, [*kernel] * 2)):
-        counting = {} if kind == "MaxPool" else {"count_include_pad": int(not exclusive)}
-        return x.op(kind, pads=pads, **window, **counting)
+        padding = {} if kind == "MaxPool" else {"count_include_pad": int(not exclusive)}
+        return x.op(kind, pads=pads, **window, **padding)
 
     # ONNX has no window that holds only padding.
-    def pooled(image: Symbol, filler: float) -> Symbol:
-        return image.op("Pad", pads, filler, list(range(2, x.rank))).op(kind, **window)
+    def pooled(image: OnnxValue, pad_value: float) -> OnnxValue:
+        return image.op("Pad", pads, pad_value, list(range(2, x.rank))).op(kind, **window)
 
     if kind == "MaxPool":
         return pooled(x, float(np.finfo(np.float32).min))
@@ -185,7 +187,7 @@ def _pooled(
     return pooled(x, 0) / covered.op("Max", 1 / math.prod(kernel))
 
 
-def _pooled_to(x: Symbol, output: Sequence[int], reduction: str) -> Symbol:
+def _adaptive_pool(x: OnnxValue, output: Sequence[int], reduction: str) -> OnnxValue:
     for axis, count in enumerate(output, 2):
         size = x.sizes(axis, axis + 1)
         bins = (
@@ -199,18 +201,18 @@ def _pooled_to(x: Symbol, output: Sequence[int], reduction: str) -> Symbol:
 
 @converts(ignores=["momentum", "MomentumTensor"])
 def batch_norm(
-    x: Symbol,
-    scale: Symbol,
-    bias: Symbol,
-    mean: Symbol,
-    variance: Symbol,
+    x: OnnxValue,
+    scale: OnnxValue,
+    bias: OnnxValue,
+    mean: OnnxValue,
+    variance: OnnxValue,
     *,
     epsilon: float,
     is_test: bool,
     use_global_stats: bool,
     trainable_statistics: bool,
     data_layout: str,
-) -> list[Symbol]:
+) -> list[OnnxValue]:
     frozen = uses_running_statistics(is_test, use_global_stats, trainable_statistics)
     refuse_if(not frozen, "in training mode")
     image = _channels_first(x, data_layout)
@@ -219,28 +221,30 @@ def batch_norm(
 
 
 @converts()
-def affine_channel(x: Symbol, scale: Symbol, bias: Symbol, *, data_layout: str) -> Symbol:
+def affine_channel(
+    x: OnnxValue, scale: OnnxValue, bias: OnnxValue, *, data_layout: str
+) -> OnnxValue:
     if data_layout != "NCHW":
         return x * scale + bias
     return x * _per_channel(scale, x.rank) + _per_channel(bias, x.rank)
 
 
 @converts()
-def instance_norm(x: Symbol, scale: Symbol, bias: Symbol, *, epsilon: float) -> Symbol:
+def instance_norm(x: OnnxValue, scale: OnnxValue, bias: OnnxValue, *, epsilon: float) -> OnnxValue:
     rows = x.op("Reshape", [0, 0, -1])
     return rows.op("InstanceNormalization", scale, bias, epsilon=epsilon).reshape(x.sizes())
 
 
 @converts()
 def group_norm(
-    x: Symbol,
-    scale: Symbol | None,
-    bias: Symbol | None,
+    x: OnnxValue,
+    scale: OnnxValue | None,
+    bias: OnnxValue | None,
     *,
     groups: int,
     epsilon: float,
     data_layout: str,
-) -> Symbol:
+) -> OnnxValue:
     x = _channels_first(x, data_layout)
     refuse_if(x.shape[1] > 0 and x.shape[1] % groups, "with groups of unequal size")
     rows = x.op("Reshape", [0, groups, -1])
@@ -252,8 +256,8 @@ def group_norm(
 
 @converts()
 def lrn(
-    x: Symbol, *, n: int, k: float, alpha: float, beta: float, data_format: str
-) -> list[Symbol]:
+    x: OnnxValue, *, n: int, k: float, alpha: float, beta: float, data_format: str
+) -> list[OnnxValue]:
     x = _channels_first(x, data_format)
     window = {"kernel_shape": [n, 1, 1], "pads": [n // 2, 0, 0, (n - 1) // 2, 0, 0]}
     means = (x * x).unsqueeze(1).op("AveragePool", count_include_pad=1, **window).squeeze(1)
@@ -262,23 +266,23 @@ def lrn(
 
 
 @converts()
-def maxout(x: Symbol, *, groups: int, axis: int) -> Symbol:
+def maxout(x: OnnxValue, *, groups: int, axis: int) -> OnnxValue:
     axis %= x.rank
     channels = x.sizes(axis, axis + 1) / groups
     return x.reshape(x.sizes(0, axis), channels, groups, x.sizes(axis + 1)).reduce("Max", axis + 1)
 
 
 @converts()
-def pixel_shuffle(x: Symbol, *, upscale_factor: int) -> Symbol:
+def pixel_shuffle(x: OnnxValue, *, upscale_factor: int) -> OnnxValue:
     return x.op("DepthToSpace", blocksize=upscale_factor, mode="CRD")
 
 
 @converts("bilinear_interp", "nearest_interp", "trilinear_interp")
 def resize(
-    x: Symbol,
-    out_size: Symbol | None,
+    x: OnnxValue,
+    out_size: OnnxValue | None,
     size_parts: Parts,
-    scale_tensor: Symbol | None,
+    scale_tensor: OnnxValue | None,
     *,
     out_d: int,
     out_h: int,
@@ -288,7 +292,7 @@ def resize(
     align_corners: bool,
     align_mode: int,
     data_layout: str,
-) -> Symbol:
+) -> OnnxValue:
     x, nearest = _channels_first(x, data_layout), interp_method == "nearest"
     refuse_if(x.dtype.kind != "f" and not nearest, "on integers")
     if out_size or size_parts or not (scale_tensor or scale > 0):

@@ -1,4 +1,4 @@
-"""The table of converters, and the rule that none may overlook an argument."""
+"""The registry of converters, and the rule that none may overlook an argument."""
 
 import inspect
 from collections.abc import Callable, Collection
@@ -35,7 +35,7 @@ CONVERTERS: dict[str, Converter] = {}
 def converts(*op_types: str, ignores: Collection[str] = ()) -> Callable[[Function], Function]:
     """Register a function as the converter of operators, by default the one of its own name.
 
-    It takes the operator's leading inputs as Symbols, and the attributes that it names. It may
+    It takes the operator's leading inputs as OnnxValues, and the attributes that it names. It may
     also name `builder`, and `used`: whether each output is read. Any other input must be absent
     and any other attribute at its default, unless `ignores` lists it.
 

@@ -12,7 +12,7 @@ _CONDITION_SLOTS = ("Condition", "Cond")
 
 
 @dataclass(frozen=True)
-class Port:
+class VarSummary:
     name: str
     spec: VarSpec
     # A parameter, or something computed from parameters alone.
@@ -27,52 +27,57 @@ class Port:
 
 
 @dataclass(frozen=True)
-class Step:
+class OpSummary:
     type: str
-    reads: list[Port]
-    writes: list[Port]
+    reads: list[VarSummary]
+    writes: list[VarSummary]
     # How many loops and branches it is inside.
     depth: int = 0
 
 
 @dataclass(frozen=True)
-class Network:
-    inputs: list[Port]
-    outputs: list[Port]
-    steps: list[Step]
+class ModelSummary:
+    inputs: list[VarSummary]
+    outputs: list[VarSummary]
+    steps: list[OpSummary]
     # What a plan works out once from the parameters.
-    prelude: list[Step]
+    prelude: list[OpSummary]
 
 
-def saved_network(model: InferenceModel) -> Network:
+def summarize_model(model: InferenceModel) -> ModelSummary:
     program = model.program
-    inputs, outputs = (_ports(program, 0, names) for names in (model.feeds, model.fetches))
-    return Network(inputs, outputs, list(_block_steps(program, 0, 0)), [])
+    inputs, outputs = (_summarize_vars(program, 0, names) for names in (model.feeds, model.fetches))
+    return ModelSummary(inputs, outputs, list(_summarize_block(program, 0, 0)), [])
 
 
-def _ports(program: ProgramDesc, block_idx: int, names: Iterable[str]) -> list[Port]:
+def _summarize_vars(program: ProgramDesc, block_idx: int, names: Iterable[str]) -> list[VarSummary]:
     found = ((name, program.find_var(name, block_idx)) for name in names)
-    return [Port(n, var.spec, var.persistable) if var else Port(n, VarSpec()) for n, var in found]
+    return [
+        VarSummary(n, var.spec, var.persistable) if var else VarSummary(n, VarSpec())
+        for n, var in found
+    ]
 
 
-def _block_steps(program: ProgramDesc, block_idx: int, depth: int) -> Iterator[Step]:
+def _summarize_block(program: ProgramDesc, block_idx: int, depth: int) -> Iterator[OpSummary]:
     ops = [op for op in program.blocks[block_idx].ops if op.type not in ("feed", "fetch")]
     read = {name for _, op in program.walk() for name in op.input_names}
     for op in ops:
         if op.sub_block is None:
             # Scratch outputs, which nothing reads, would crowd out the results.
             written = [name for name in op.output_names if name in read] or op.output_names
-            sides = (_ports(program, block_idx, names) for names in (op.input_names, written))
-            yield Step(op.type, next(sides), next(sides), depth)
+            sides = (
+                _summarize_vars(program, block_idx, names) for names in (op.input_names, written)
+            )
+            yield OpSummary(op.type, next(sides), next(sides), depth)
         else:
             # Its other inputs and its outputs repeat those of the operators inside.
             condition = [name for slot in _CONDITION_SLOTS for name in op.inputs.get(slot, [])]
-            yield Step(op.type, _ports(program, block_idx, condition), [], depth)
-            yield from _block_steps(program, op.sub_block, depth + 1)
+            yield OpSummary(op.type, _summarize_vars(program, block_idx, condition), [], depth)
+            yield from _summarize_block(program, op.sub_block, depth + 1)
 
 
-def planned_network(graph: Graph) -> Network:
-    return _PlanReader(graph).network()
+def summarize_plan(graph: Graph) -> ModelSummary:
+    return _PlanReader(graph).summary()
 
 
 class _PlanReader:
@@ -85,33 +90,37 @@ class _PlanReader:
         early = (value for node in graph.prelude for value in node.results())
         self._stored = {*graph.state.values(), *early}
         self._versions: Counter[str] = Counter()
-        self._named: dict[Value, Port] = {}
+        self._named: dict[Value, VarSummary] = {}
 
-    def network(self) -> Network:
+    def summary(self) -> ModelSummary:
         graph = self._graph
-        inputs = self._ports(graph.feeds.values())
+        inputs = self._summarize_vars(graph.feeds.values())
         prelude, steps = (list(self._steps(nodes, 0)) for nodes in (graph.prelude, graph.nodes))
-        return Network(inputs, self._ports(graph.fetches), steps, prelude)
+        return ModelSummary(inputs, self._summarize_vars(graph.fetches), steps, prelude)
 
-    def _steps(self, nodes: list[Node], depth: int) -> Iterator[Step]:
+    def _steps(self, nodes: list[Node], depth: int) -> Iterator[OpSummary]:
         for node in nodes:
-            reads = self._ports([*values_in(node.inputs), *(c.initial for c in node.carries)])
+            reads = self._summarize_vars(
+                [*values_in(node.inputs), *(c.initial for c in node.carries)]
+            )
             results = [value for value in node.results() if self._used[value]]
             if not node.body:
-                yield Step(node.type, reads, self._ports(results), depth)
+                yield OpSummary(node.type, reads, self._summarize_vars(results), depth)
                 continue
-            yield Step(node.type, reads, self._ports(c.inside for c in node.carries), depth)
+            yield OpSummary(
+                node.type, reads, self._summarize_vars(c.inside for c in node.carries), depth
+            )
             yield from self._steps(node.body.nodes, depth + 1)
-            finals = self._ports(carry.final for carry in node.carries)
-            yield Step(f"end of {node.type}", finals, self._ports(results), depth)
+            finals = self._summarize_vars(carry.final for carry in node.carries)
+            yield OpSummary(f"end of {node.type}", finals, self._summarize_vars(results), depth)
 
-    def _ports(self, values: Iterable[Value]) -> list[Port]:
+    def _summarize_vars(self, values: Iterable[Value]) -> list[VarSummary]:
         return [self._port(value) for value in values]
 
-    def _port(self, value: Value) -> Port:
+    def _port(self, value: Value) -> VarSummary:
         if value not in self._named:
             self._versions[value.name] += 1
             version = self._versions[value.name]
             name = f"{value.name}#{version}" if version > 1 else value.name
-            self._named[value] = Port(name, value.spec, value in self._stored)
+            self._named[value] = VarSummary(name, value.spec, value in self._stored)
         return self._named[value]
