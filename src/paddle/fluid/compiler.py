@@ -9,8 +9,8 @@ from paddle.fluid.strategies import BuildStrategy, ExecutionStrategy
 from refluid.errors import EnforceNotMet, Unsupported
 from refluid.ir import ProgramDesc
 from refluid.runtime import Scope
-from refluid.runtime.distributed.data_parallel import Places
-from refluid.runtime.distributed.stages import with_operators
+from refluid.runtime.distributed.data_parallel import DataParallel
+from refluid.runtime.distributed.partition import with_operators
 
 __all__ = ["BuildStrategy", "CompiledProgram", "ExecutionStrategy"]
 
@@ -30,7 +30,7 @@ class CompiledProgram:
         self._loss_name: str | None = None
         self._share_vars_from: CompiledProgram | None = None
         self._places: list[AnyPlace] | None = None
-        self._bound: Places | None = None
+        self._bound: DataParallel | None = None
         self._ir = self._program.ir
         self._ops = list(self._ir.blocks[0].ops)
 
@@ -68,7 +68,7 @@ class CompiledProgram:
             self._ir = with_operators(self._ir, self._ops)
         return self._ir
 
-    def _bind(self, scope: Scope, place: AnyPlace) -> Places:
+    def _bind(self, scope: Scope, place: AnyPlace) -> DataParallel:
         """The places and their state, which are settled by the first run in a scope."""
         lender = self._share_vars_from and self._share_vars_from._bound
         scope = lender.scope if lender else scope
@@ -82,7 +82,7 @@ class CompiledProgram:
             if lender and lender.devices == devices:
                 self._bound = lender
             else:
-                self._bound = Places(scope, devices, reduces and place.device.type == "cpu")
+                self._bound = DataParallel(scope, devices, reduces and place.device.type == "cpu")
         return self._bound
 
     def _earlier_steps(self) -> list[Self]:

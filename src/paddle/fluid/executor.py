@@ -17,9 +17,9 @@ from paddle.fluid.pruned_programs import pruned
 from refluid.ir import ProgramDesc
 from refluid.runtime import Scope, as_fetched, fetched_array, fetched_tensor
 from refluid.runtime.distributed import Job, Worker, serve, worker_of
-from refluid.runtime.distributed.data_parallel import Places
-from refluid.runtime.distributed.shards import merged, split_feed
-from refluid.runtime.distributed.stages import cut
+from refluid.runtime.distributed.data_parallel import DataParallel
+from refluid.runtime.distributed.partition import partition_program
+from refluid.runtime.distributed.shards import merge_fetches, split_feed
 from refluid.runtime.distributed.state import state_names
 
 _scope = Scope()
@@ -100,7 +100,7 @@ class Executor:
                 self.run(step, feed, prune_to, scope=scope, return_numpy=False, use_prune=use_prune)
             ir, program, average = program._description(), program._program, program._averages
         elif isinstance(program, Program):
-            places = Places(scope, [self.place.device])
+            places = DataParallel(scope, [self.place.device])
             ir, average, return_merged = program.ir, True, True
         else:
             raise TypeError(f"Executor.run takes a Program, not {type(program).__name__}")
@@ -114,12 +114,12 @@ class Executor:
         if job and program._starts_job:
             worker_of(job).after_startup(places.scope, state_names(ir))
         if return_merged:
-            return [convert(*merged(name, each)) for name, each in zip(fetches, shards)]
+            return [convert(*merge_fetches(name, each)) for name, each in zip(fetches, shards)]
         return [[convert(*value) for value in each] for each in shards]
 
     def _worker_for(self, job: Job, program: ProgramDesc) -> Worker | None:
         """A program that does not train, such as a clone for testing, runs by itself."""
-        if not program.cached(cut).losses:
+        if not program.cached(partition_program).losses:
             return None
         self._worker = worker_of(job)
         return self._worker

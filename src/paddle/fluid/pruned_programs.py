@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from paddle.fluid.framework import Operator
 from paddle.fluid.program_feeds import Feed
 from refluid.ir import OpDesc, ProgramDesc
-from refluid.ir.pruning import needed_for
+from refluid.ir.pruning import prune
 
 
 def pruned(
@@ -23,4 +23,4 @@ def _needed(
     program: ProgramDesc, names: Sequence[str], feeds: frozenset[str], ops: frozenset[OpDesc]
 ) -> ProgramDesc:
     updates = ops or {op for op in program.blocks[0].ops if op.is_update}
-    return needed_for(program, names, feeds, updates)
+    return prune(program, names, feeds, updates)

@@ -20,11 +20,11 @@ from refluid.formats.paths import StrPath
 from refluid.formats.program import encode_program
 from refluid.formats.tensors import LoDArray
 from refluid.ir import LoD, ProgramDesc
-from refluid.ir.pruning import needed_for
+from refluid.ir.pruning import prune
 from refluid.ops.vision.normalization import uses_running_statistics
 from refluid.runtime import Scope
 from refluid.runtime.checkpoint.model_files import read_model
-from refluid.runtime.checkpoint.variables import install, stored_tensors, tensor_files
+from refluid.runtime.checkpoint.variables import load_into_scope, stored_tensors, tensor_files
 from refluid.runtime.executable import NO_TRANSACTION, Executable, prepare
 from refluid.runtime.feeds import fed_value
 from refluid.runtime.inference_model import MODEL_FILE, InferenceModel, add_ports, ports
@@ -75,7 +75,7 @@ def _prune(program: ProgramDesc, feeds: Sequence[Any], fetches: Sequence[Any]) -
     declared = program.blocks[0].vars
     inputs, outputs = _names(feeds, declared), _names(fetches, declared)
     require(outputs, "list the variables to compute in `fetches`")
-    part = needed_for(program, outputs, inputs)
+    part = prune(program, outputs, inputs)
     for name in inputs:
         part.blocks[0].vars[name] = replace(declared[name], need_check_feed=False)
     add_ports(part, inputs, outputs)
@@ -216,7 +216,7 @@ class FluidModule(nn.Module):
 
     def write_to(self, scope: Scope) -> None:
         """Copy the weights into a scope, for Fluid programs to use or to save."""
-        install(scope, self._arrays())
+        load_into_scope(scope, self._arrays())
 
     def save(self, folder: StrPath, params_file: str | None = None) -> None:
         """Write an inference model with these weights. One read from a path is written whole."""

@@ -15,7 +15,7 @@ from refluid.ir.lod import Indices
 _CHUNK_CHARACTERS = 1 << 18
 
 
-class Slot(NamedTuple):
+class SlotSpec(NamedTuple):
     name: str
     dtype: VarType  # FP32 or INT64
     # The numbers in one row of a dense slot. A sample must fill whole rows.
@@ -48,7 +48,7 @@ class Column(NamedTuple):
         return Column(self.values[offsets[0] : offsets[-1]], Level(offsets - offsets[0]))
 
 
-def read_columns(file: IO[bytes], source: str, slots: Sequence[Slot]) -> Iterator[list[Column]]:
+def read_columns(file: IO[bytes], source: str, slots: Sequence[SlotSpec]) -> Iterator[list[Column]]:
     """The samples, some thousands at a time. Whatever follows a line's last slot is ignored."""
     text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace")
     first_line, limit = 1, limits.MAX_MULTI_SLOT_LINE
@@ -65,7 +65,7 @@ def read_columns(file: IO[bytes], source: str, slots: Sequence[Slot]) -> Iterato
         first_line += len(lines)
 
 
-def _columns(lines: list[str], slots: Sequence[Slot]) -> list[Column]:
+def _columns(lines: list[str], slots: Sequence[SlotSpec]) -> list[Column]:
     """Walks all the lines at once, a slot at a time."""
     rows = list(filter(None, map(str.split, lines)))
     bounds = Level.from_lengths(list(map(len, rows))).offsets
@@ -121,7 +121,9 @@ def _floats(words: np.ndarray) -> np.ndarray:
         raise ValueError(f"needs numbers: {error!s:.80}") from None
 
 
-def _first_error(lines: list[str], number: int, source: str, slots: Sequence[Slot]) -> FormatError:
+def _first_error(
+    lines: list[str], number: int, source: str, slots: Sequence[SlotSpec]
+) -> FormatError:
     """Halves the lines until only the first bad one is left."""
     reason = None
     while lines:

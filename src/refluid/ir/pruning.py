@@ -14,7 +14,7 @@ _UPDATES = ("conditional_block", "while", "write_to_array")
 _ACTIVATIONS = ("ceil", "exp", "floor", "reciprocal", "relu", "sigmoid", "sqrt", "tanh")
 
 
-def keeping(program: ProgramDesc, keep: Callable[[OpDesc], bool]) -> ProgramDesc:
+def filter_ops(program: ProgramDesc, keep: Callable[[OpDesc], bool]) -> ProgramDesc:
     """A copy with only some operators, less the blocks and variables that only the others use."""
     result = ProgramDesc([])
 
@@ -39,7 +39,7 @@ def names_used(program: ProgramDesc) -> set[str]:
     return {name for _, op in program.walk() for name in (*op.input_names, *op.output_names)}
 
 
-def needed_for(
+def prune(
     program: ProgramDesc,
     targets: Iterable[str],
     given: Collection[str] = (),
@@ -64,7 +64,7 @@ def needed_for(
             wanted |= read
         else:
             dropped.add(op)
-    result = keeping(program, lambda op: op not in dropped)
+    result = filter_ops(program, lambda op: op not in dropped)
     used = names_used(result).union(wanted)
     result.blocks[0].vars = {name: replace(var) for name, var in block.vars.items() if name in used}
     for op, copy in zip((op for op in block.ops if op not in dropped), result.blocks[0].ops):

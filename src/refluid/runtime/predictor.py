@@ -9,7 +9,7 @@ from refluid.compiler import CPU
 from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet
 from refluid.kernels import usable_threads
-from refluid.runtime.checkpoint.variables import install, stored_tensors
+from refluid.runtime.checkpoint.variables import load_into_scope, stored_tensors
 from refluid.runtime.executable import prepare
 from refluid.runtime.inference_model import InferenceModel
 from refluid.runtime.lod_tensor import LoDTensor
@@ -24,7 +24,7 @@ class Predictor:
     ) -> None:
         self.program, self.feeds, self.fetches = model.program, model.feeds, model.fetches
         self.scope = Scope()
-        install(self.scope, model.tensors)
+        load_into_scope(self.scope, model.tensors)
         # As in the original, a served model takes any shape that its operators can.
         for name in self.feeds:
             self.program.blocks[0].vars[name].need_check_feed = False

@@ -7,10 +7,10 @@ from contextlib import ExitStack
 from typing import IO, Any
 
 from refluid.errors import FormatError, Unsupported
-from refluid.formats.multi_slot import Column, Slot, read_columns
+from refluid.formats.multi_slot import Column, SlotSpec, read_columns
 
 
-def read_file(path: Any, pipe_command: str, slots: Sequence[Slot]) -> Iterator[list[Column]]:
+def read_file(path: Any, pipe_command: str, slots: Sequence[SlotSpec]) -> Iterator[list[Column]]:
     """The file's samples. It is the command's standard input, so no shell sees its name."""
     source = os.fsdecode(path)
     if source.startswith(("hdfs:", "afs:")):

@@ -11,10 +11,10 @@ import torch
 from paddle.fluid.dataset.files import read_file
 from paddle.fluid.framework import Variable
 from refluid.errors import EnforceNotMet, FeedError, Unsupported, near_match
-from refluid.formats.multi_slot import Column, Slot
+from refluid.formats.multi_slot import Column, SlotSpec
 from refluid.ir import NO_LOD, Level, LoD, VarType
 from refluid.runtime import LoDTensor
-from refluid.runtime.distributed.rendezvous import Team
+from refluid.runtime.distributed.rendezvous import ProcessGroup
 
 # A column for each slot.
 Samples = list[Column]
@@ -62,7 +62,7 @@ class DatasetBase:
     def _read(self, path: Any) -> Iterator[Samples]:
         if not self._variables:
             raise EnforceNotMet("the data set has no slots: call set_use_var first")
-        slots = [Slot(var.name, var.dtype, _width(var)) for var in self._variables]
+        slots = [SlotSpec(var.name, var.dtype, _width(var)) for var in self._variables]
         return read_file(path, self._pipe_command, slots)
 
     def _chunks(self) -> Iterator[Samples]:
@@ -155,8 +155,8 @@ class InMemoryDataset(DatasetBase):
         """Deal the samples out at random among the fleet's workers, and shuffle each share."""
         self.local_shuffle()
         if worker := fleet and fleet._role_maker._worker():
-            with worker.together() as team:
-                self._samples = _dealt(team, next(self._chunks(), self._no_samples()))
+            with worker.active_group() as group:
+                self._samples = _exchange(group, next(self._chunks(), self._no_samples()))
             self.local_shuffle()
 
     def _no_samples(self) -> Samples:
@@ -182,13 +182,13 @@ class InMemoryDataset(DatasetBase):
             yield self._samples
 
 
-def _dealt(team: Team, samples: Samples) -> Samples:
-    """Deal the samples out evenly among a team, and return those that this member is dealt."""
-    bounds = np.linspace(0, samples[0].samples.count, len(team.ranks) + 1).astype(np.int64)
+def _exchange(group: ProcessGroup, samples: Samples) -> Samples:
+    """Send an equal shard of the samples to each rank, and return those received."""
+    bounds = np.linspace(0, samples[0].samples.count, len(group.ranks) + 1).astype(np.int64)
     received = []
     for values, level in samples:
-        lengths = team.deal(torch.tensor(level.lengths), np.diff(bounds).tolist())
-        numbers = team.deal(torch.tensor(values), np.diff(level.offsets[bounds]).tolist())
+        lengths = group.all_to_all(torch.tensor(level.lengths), np.diff(bounds).tolist())
+        numbers = group.all_to_all(torch.tensor(values), np.diff(level.offsets[bounds]).tolist())
         received.append(Column(numbers.numpy(), Level.from_lengths(lengths.numpy())))
     return received
 

@@ -14,7 +14,7 @@ from paddle.fluid.framework.variable import Parameter, Variable, as_list, name_o
 from refluid.formats.limits import MAX_BLOCK_NESTING
 from refluid.formats.program import program_text
 from refluid.ir import BlockDesc, OpDesc, ProgramDesc, Role
-from refluid.ir.pruning import keeping, needed_for
+from refluid.ir.pruning import filter_ops, prune
 from refluid.runtime.distributed import Job
 from refluid.runtime.inference_model import parse_program
 
@@ -140,7 +140,7 @@ class Program:
     def clone(self, for_test: bool = False) -> Program:
         """A copy. One `for_test` does not train, and has dropout and batch norm in test mode."""
         if for_test and any(op.role == _LOSS_GRADIENT for _, op in self.ir.walk()):
-            return Program.wrapping(keeping(self.ir, _is_forward), self)._in_test_mode()
+            return Program.wrapping(filter_ops(self.ir, _is_forward), self)._in_test_mode()
         clone = Program.wrapping(self.ir.copy(), self)
         clone.current_block_idx = self.current_block_idx
         return clone._in_test_mode() if for_test else clone
@@ -154,7 +154,7 @@ class Program:
 
     def _inference_optimize(self, prune_read_op: bool = True) -> Program:
         """A copy in test mode, and by default without its readers."""
-        kept = keeping(self.ir, lambda op: not (prune_read_op and op.type == "read"))
+        kept = filter_ops(self.ir, lambda op: not (prune_read_op and op.type == "read"))
         return Program.wrapping(kept, self)._in_test_mode()
 
     def _prune(self, targets: Any) -> Program:
@@ -167,7 +167,7 @@ class Program:
         for name in names:
             self.global_block().var(name)
         data = {var.name for var in self.global_block().vars.values() if var.is_data}
-        part = needed_for(self.ir, names, as_list(feeded_var_names), ops, data)
+        part = prune(self.ir, names, as_list(feeded_var_names), ops, data)
         return Program.wrapping(part, self)
 
     def to_string(self, throw_on_error: bool, with_details: bool = False) -> str:

@@ -13,8 +13,8 @@ from refluid.formats.folder import Writer, save_files
 from refluid.formats.paths import StrPath
 from refluid.formats.program import encode_program
 from refluid.runtime.checkpoint.variables import (
-    install,
     is_saved,
+    load_into_scope,
     stored_tensors,
     tensor_files,
     with_present_shape,
@@ -103,6 +103,6 @@ def load_inference_model(
         model = InferenceModel.read(
             dirname, os.path.basename(model_filename or MODEL_FILE), combined
         )
-    install(global_scope(), model.tensors, model=str(dirname or "memory"))
+    load_into_scope(global_scope(), model.tensors, model=str(dirname or "memory"))
     program = Program.wrapping(model.program)
     return [program, model.feeds, [program.global_block().var(name) for name in model.fetches]]

@@ -28,7 +28,7 @@ from refluid.formats.program import encode_program
 from refluid.formats.tensors import LoDArray, check_fits, read_separate
 from refluid.ir import NO_LOD, VarSpec, VarType
 from refluid.runtime.checkpoint.stale_weights import read_current, same_values
-from refluid.runtime.checkpoint.variables import install, stored_tensors
+from refluid.runtime.checkpoint.variables import load_into_scope, stored_tensors
 from refluid.runtime.locking import between_steps
 
 _PARTS = {".pdparams": is_parameter, ".pdopt": is_belong_to_optimizer}
@@ -72,7 +72,7 @@ def load(
         )
     else:
         tensors = _read_streams(Path(model_path), var_list, get_program_persistable_vars(program))
-    install(global_scope(), tensors)
+    load_into_scope(global_scope(), tensors)
     warn_of_untouched(program, tensors)
 
 
@@ -99,7 +99,7 @@ def set_program_state(program: Program, state_dict: Mapping[str, Any]) -> None:
     program = program_of(program)
     wanted = [var for var in get_program_persistable_vars(program) if var.name in state_dict]
     tensors = _fitted(wanted, state_dict, "the state")
-    install(global_scope(), tensors)
+    load_into_scope(global_scope(), tensors)
     warn_of_untouched(program, tensors)
     if unused := sorted(state_dict.keys() - tensors.keys()):
         message = f"{len(unused)} arrays, such as {unused[0]!r}, have no variable in the program"

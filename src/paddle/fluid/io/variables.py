@@ -16,8 +16,8 @@ from refluid.ir import VarDesc, VarType
 from refluid.runtime.checkpoint.stale_weights import read_current
 from refluid.runtime.checkpoint.variables import (
     as_expected,
-    install,
     is_saved,
+    load_into_scope,
     resized_by,
     stored_tensors,
     tensor_files,
@@ -148,7 +148,7 @@ def load_vars(
         tensors = read_combined(io.BytesIO(filename), "the parameters", expected)
     else:
         raise ValueError("give a dirname, or the bytes of a combined file as filename")
-    install(global_scope(), tensors)
+    load_into_scope(global_scope(), tensors)
     if vars is None:
         warn_of_untouched(program_of(main_program), tensors)
 

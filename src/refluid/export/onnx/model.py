@@ -23,7 +23,7 @@ from refluid.export.onnx.tracing import Tracer
 from refluid.export.onnx.translation import BUILT_IN, Translation
 from refluid.export.onnx.verification import verify_outputs
 from refluid.ir import VarType
-from refluid.ir.pruning import needed_for
+from refluid.ir.pruning import prune
 from refluid.ops import REGISTRY
 from refluid.runtime.feeds import fed_value
 from refluid.runtime.inference_model import InferenceModel
@@ -53,7 +53,7 @@ def to_onnx(model: InferenceModel, examples: Sequence[Example] = ()) -> Exported
     for name in (*model.feeds, *model.fetches):
         is_array = model.program.blocks[0].vars[name].spec.kind is VarType.LOD_TENSOR_ARRAY
         require(not is_array, f"{name!r} is a tensor array, which cannot be an input or an output")
-    program = needed_for(model.program, model.fetches, model.feeds)
+    program = prune(model.program, model.fetches, model.feeds)
     for name in model.feeds:
         program.blocks[0].vars.setdefault(name, model.program.blocks[0].vars[name])
     model = InferenceModel(program, model.feeds, model.fetches, model.tensors)

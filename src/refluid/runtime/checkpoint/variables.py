@@ -111,7 +111,9 @@ def read_tensors(
 
 
 @default_modes
-def install(scope: Scope, tensors: Mapping[str, LoDArray], model: str | None = None) -> None:
+def load_into_scope(
+    scope: Scope, tensors: Mapping[str, LoDArray], model: str | None = None
+) -> None:
     """Give the scope the arrays, which become its own. `model` names an inference model."""
     _warn_of_replaced_model(scope, tensors)
     values = {name: torch.from_numpy(array) for name, (array, _) in tensors.items()}

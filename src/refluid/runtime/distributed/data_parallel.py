@@ -1,4 +1,4 @@
-"""Runs one program on several places, each with its share of a batch, and updates once."""
+"""Runs one program on several places, each with its shard of a batch, and updates once."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -10,8 +10,8 @@ from refluid.core.values import Ragged, moved
 from refluid.errors import FeedError
 from refluid.ir import ProgramDesc, grad_name
 from refluid.runtime.distributed.gradients import Gradients
-from refluid.runtime.distributed.shards import summed
-from refluid.runtime.distributed.stages import Stage, Stages, cut
+from refluid.runtime.distributed.partition import Partition, PartitionedProgram, partition_program
+from refluid.runtime.distributed.shards import sum_gradients
 from refluid.runtime.distributed.worker import Worker
 from refluid.runtime.executable import Executable, prepare
 from refluid.runtime.feeds import fed_value
@@ -53,7 +53,7 @@ class Replica:
                 )
                 self._versions[name] = original.version
 
-    def keep_own(self, executable: Executable) -> None:
+    def mark_synced(self, executable: Executable) -> None:
         """Note that the first place has just made the same writes as this one."""
         for name in self._private(executable):
             self._versions[name] = self._main.variable(name).version
@@ -63,7 +63,7 @@ class Replica:
         return written & {"@LR_DECAY_COUNTER@"} if self._shares_state else written
 
 
-class Places:
+class DataParallel:
     """Several devices, with their state. Programs that share variables share one of these."""
 
     def __init__(
@@ -88,14 +88,14 @@ class Places:
         The places' gradients are averaged, or else summed, and so are those of a job's workers.
         """
         if worker or self._replicas:
-            return self._run_in_stages(program, feeds, fetches, average, worker)
+            return self._run_partitioned(program, feeds, fetches, average, worker)
         self._check_feeds(feeds, training=False)
         executable = prepare(program, tuple(feeds[0]), tuple(fetches), self.devices[0])
         return [[value] for value in executable.run(self.scope, feeds[0].values())]
 
     @default_modes
     @training_step
-    def _run_in_stages(
+    def _run_partitioned(
         self,
         program: ProgramDesc,
         feeds: Sequence[Mapping[str, Any]],
@@ -103,30 +103,32 @@ class Places:
         average: bool,
         worker: Worker | None,
     ) -> list[list[Ragged]]:
-        stages = program.cached(cut)
-        self._check_feeds(feeds, training=bool(stages.losses))
-        places = [self._fed(program, feed, device) for feed, device in zip(feeds, self.devices)]
-        if worker and stages.losses:
-            worker.prepare(self.scope, stages.state)
+        parts = program.cached(partition_program)
+        self._check_feeds(feeds, training=bool(parts.losses))
+        places = [
+            self._feed_values(program, feed, device) for feed, device in zip(feeds, self.devices)
+        ]
+        if worker and parts.losses:
+            worker.prepare(self.scope, parts.state)
         if average and len(places) > 1:
-            self._seed(program, stages.losses, places)
-        update, rest = stages.update, stages.rest
+            self._seed_gradients(program, parts.losses, places)
+        update, rest = parts.update, parts.rest
         from_rest = rest.writes.intersection(fetches)
         remaining = {*fetches} - from_rest | rest.needs
-        from_update = remaining & (update.writes | stages.summed)
-        needed = update.needs | remaining & stages.summed | remaining - from_update
-        self._run_on_each(stages.gradients, places, tuple(places[0]), needed, stages.summed)
-        if stages.losses:
+        from_update = remaining & (update.writes | parts.summed)
+        needed = update.needs | remaining & parts.summed | remaining - from_update
+        self._run_on_each(parts.gradients, places, tuple(places[0]), needed, parts.summed)
+        if parts.losses:
             device = self.devices[0]
             gradients: Gradients = {
-                name: summed([each[name].rows for each in places], device)
-                for name in sorted(stages.summed.intersection(places[0]))
+                name: sum_gradients([each[name].rows for each in places], device)
+                for name in sorted(parts.summed.intersection(places[0]))
             }
             if worker:
                 # Not those that are only fetched, since the workers' fetches may differ.
                 used = {n: g for n, g in gradients.items() if n in update.needs or n in rest.needs}
-                gradients = {**gradients, **worker.combined(used, stages.trained, device, average)}
-            self._update(stages, places, gradients, sorted(from_update))
+                gradients = {**gradients, **worker.all_reduce(used, parts.trained, device, average)}
+            self._update(parts, places, gradients, sorted(from_update))
         if rest.writes:
             self._run_on_each(rest, places, tuple(sorted(rest.needs)), from_rest)
         return [[values[name] for values in places] for name in fetches]
@@ -142,11 +144,13 @@ class Places:
             raise FeedError("every place must be fed the same variables")
 
     @staticmethod
-    def _fed(program: ProgramDesc, feed: Mapping[str, Any], device: torch.device) -> Values:
+    def _feed_values(program: ProgramDesc, feed: Mapping[str, Any], device: torch.device) -> Values:
         declared = program.blocks[0].vars
         return {name: fed_value(declared[name], feed[name], device) for name in sorted(feed)}
 
-    def _seed(self, program: ProgramDesc, losses: Sequence[str], places: list[Values]) -> None:
+    def _seed_gradients(
+        self, program: ProgramDesc, losses: Sequence[str], places: list[Values]
+    ) -> None:
         for name in map(grad_name, losses):
             var = program.blocks[0].vars[name]
             for values, device in zip(places, self.devices):
@@ -154,15 +158,15 @@ class Places:
 
     def _run_on_each(
         self,
-        stage: Stage,
+        part: Partition,
         places: list[Values],
         given: tuple[str, ...],
         names: Collection[str],
         fresh: Collection[str] = (),
     ) -> None:
-        """Run a stage on each place's `given` values, and add those that are named to them."""
+        """Run a partition on each place's `given` values, and add those that are named to them."""
         wanted = tuple(sorted(names))
-        executables = [prepare(stage.program, given, wanted, device) for device in self.devices]
+        executables = [prepare(part.program, given, wanted, device) for device in self.devices]
         for replica, executable in zip(self._replicas, executables[1:]):
             replica.sync(executable)
         scopes = [self.scope, *(replica.scope for replica in self._replicas)]
@@ -173,15 +177,19 @@ class Places:
             for name, (value, lod) in zip(wanted, results):
                 values[name] = Ragged(value if name in fresh else owned(value), lod)
         for replica in self._replicas:
-            replica.keep_own(executables[0])
+            replica.mark_synced(executables[0])
 
     def _update(
-        self, stages: Stages, places: list[Values], gradients: Gradients, wanted: list[str]
+        self,
+        parts: PartitionedProgram,
+        places: list[Values],
+        gradients: Gradients,
+        wanted: list[str],
     ) -> None:
         """Whatever it reads besides gradients, such as a learning rate, is the first place's."""
-        device, program = self.devices[0], stages.update.program
+        device, program = self.devices[0], parts.update.program
         values = places[0] | {name: Ragged(gradient) for name, gradient in gradients.items()}
-        given = tuple(sorted(stages.update.needs | stages.summed.intersection(wanted)))
+        given = tuple(sorted(parts.update.needs | parts.summed.intersection(wanted)))
         executable = prepare(program, given, tuple(wanted), device)
         results = executable.run_on(self.scope, [values[name] for name in given])
         for each in places:

@@ -1,4 +1,4 @@
-"""Adds up the gradients of a team: dense ones in buckets, and sparse ones as rows."""
+"""Adds up the gradients of a process group: dense ones in buckets, and sparse ones as rows."""
 
 import math
 import zlib
@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from refluid.core.sparse import SparseRows
-from refluid.runtime.distributed.rendezvous import Team
+from refluid.runtime.distributed.rendezvous import ProcessGroup
 
 Gradients = Mapping[str, Tensor | SparseRows]
 BUCKET_BYTES = 16 << 20
 _ID_BYTES = 8
 
 
-class Entry(NamedTuple):
+class GradSpec(NamedTuple):
     name: str
     shape: tuple[int, ...]
     dtype: torch.dtype
@@ -26,11 +26,11 @@ class Entry(NamedTuple):
 class Bucket:
     """Dense gradients of one type, side by side in a buffer that every step uses again."""
 
-    def __init__(self, entries: Sequence[Entry], device: torch.device) -> None:
-        sizes = [math.prod(entry.shape) for entry in entries]
-        self.flat = torch.empty(sum(sizes), dtype=entries[0].dtype, device=device)
-        parts = zip(entries, self.flat.split(sizes))
-        self.views = {entry.name: part.view(entry.shape) for entry, part in parts}
+    def __init__(self, specs: Sequence[GradSpec], device: torch.device) -> None:
+        sizes = [math.prod(spec.shape) for spec in specs]
+        self.flat = torch.empty(sum(sizes), dtype=specs[0].dtype, device=device)
+        parts = zip(specs, self.flat.split(sizes))
+        self.views = {spec.name: part.view(spec.shape) for spec, part in parts}
 
     def fill(self, gradients: Gradients, scale: float) -> None:
         for name, view in self.views.items():
@@ -39,17 +39,17 @@ class Bucket:
             torch.mul(gradient.detach(), scale, out=view)
 
 
-class Layout:
+class GradReducer:
     """How one program's gradients travel. Workers whose `fingerprint`s agree can add them."""
 
-    def __init__(self, entries: tuple[Entry, ...], device: torch.device) -> None:
-        self.fingerprint = zlib.crc32(repr((entries, device.type)).encode())
+    def __init__(self, specs: tuple[GradSpec, ...], device: torch.device) -> None:
+        self.fingerprint = zlib.crc32(repr((specs, device.type)).encode())
         self._device = device
-        self._sparse = [entry for entry in entries if entry.sparse]
-        dense = [entry for entry in entries if not entry.sparse]
-        self._buckets = [Bucket(each, device) for each in _in_buckets(dense)]
+        self._sparse = [spec for spec in specs if spec.sparse]
+        dense = [spec for spec in specs if not spec.sparse]
+        self._buckets = [Bucket(each, device) for each in _assign_buckets(dense)]
 
-    def packed_rows(self, gradients: Gradients) -> list[Tensor]:
+    def pack_sparse(self, gradients: Gradients) -> list[Tensor]:
         """The sparse gradients as pieces of one message: row counts, then ids and values."""
         tables = [each for each in gradients.values() if isinstance(each, SparseRows)]
         if not tables:
@@ -58,33 +58,38 @@ class Layout:
         pieces += (piece.detach() for table in tables for piece in (table.ids, table.values))
         return [piece.contiguous().view(-1).view(torch.uint8) for piece in pieces]
 
-    def summed(
-        self, team: Team, gradients: Gradients, rows: list[Tensor], longest: int, scale: float
+    def all_reduce(
+        self,
+        group: ProcessGroup,
+        gradients: Gradients,
+        rows: list[Tensor],
+        max_message_size: int,
+        scale: float,
     ) -> Gradients:
-        """The team's sum times `scale`. `longest` is the largest of its `message_size`s.
+        """The group's sum times `scale`. `max_message_size` is the largest of any rank.
 
         The dense results are overwritten by the next step.
         """
         total: dict[str, Tensor | SparseRows] = {}
-        sums = []
+        pending = []
         for bucket in self._buckets:
             bucket.fill(gradients, scale)
-            sums.append(team.start_sum(bucket.flat))
+            pending.append(group.all_reduce_async(bucket.flat))
             total.update(bucket.views)
         if rows:
-            message, start = rows[0].new_zeros(longest), 0
+            message, start = rows[0].new_zeros(max_message_size), 0
             for piece in rows:
                 message[start : start + len(piece)] = piece
                 start += _aligned(len(piece))
-            shares = zip(*map(self._unpacked, team.gather(message)))
-            for entry, share in zip(self._sparse, shares):
-                ids, values = map(torch.cat, zip(*share))
-                total[entry.name] = SparseRows(ids, values.mul_(scale), entry.shape[0])
-        for each in sums:
+            per_table = zip(*map(self._unpack_sparse, group.all_gather(message)))
+            for spec, per_rank in zip(self._sparse, per_table):
+                ids, values = map(torch.cat, zip(*per_rank))
+                total[spec.name] = SparseRows(ids, values.mul_(scale), spec.shape[0])
+        for each in pending:
             each.wait()
         return total
 
-    def _unpacked(self, message: Tensor) -> list[tuple[Tensor, Tensor]]:
+    def _unpack_sparse(self, message: Tensor) -> list[tuple[Tensor, Tensor]]:
         start = 0
 
         def take(dtype: torch.dtype, *shape: int) -> Tensor:
@@ -95,16 +100,16 @@ class Layout:
 
         counts = take(torch.int64, len(self._sparse)).tolist()
         return [
-            (take(torch.int64, count), take(entry.dtype, count, *entry.shape[1:]))
-            for entry, count in zip(self._sparse, counts)
+            (take(torch.int64, count), take(spec.dtype, count, *spec.shape[1:]))
+            for spec, count in zip(self._sparse, counts)
         ]
 
 
-def entries_of(gradients: Gradients) -> tuple[Entry, ...]:
+def grad_specs(gradients: Gradients) -> tuple[GradSpec, ...]:
     return tuple(
-        Entry(name, (each.height, *each.values.shape[1:]), each.values.dtype, True)
+        GradSpec(name, (each.height, *each.values.shape[1:]), each.values.dtype, True)
         if isinstance(each, SparseRows)
-        else Entry(name, each.shape, each.dtype, False)
+        else GradSpec(name, each.shape, each.dtype, False)
         for name, each in gradients.items()
     )
 
@@ -117,14 +122,14 @@ def _aligned(size: int) -> int:
     return -(-size // _ID_BYTES) * _ID_BYTES
 
 
-def _in_buckets(entries: Sequence[Entry]) -> list[list[Entry]]:
-    buckets: list[list[Entry]] = []
+def _assign_buckets(specs: Sequence[GradSpec]) -> list[list[GradSpec]]:
+    buckets: list[list[GradSpec]] = []
     room = 0
-    for entry in sorted(entries, key=lambda entry: str(entry.dtype)):
-        size = math.prod(entry.shape) * entry.dtype.itemsize
-        if not buckets or size > room or entry.dtype != buckets[-1][0].dtype:
+    for spec in sorted(specs, key=lambda spec: str(spec.dtype)):
+        size = math.prod(spec.shape) * spec.dtype.itemsize
+        if not buckets or size > room or spec.dtype != buckets[-1][0].dtype:
             buckets.append([])
             room = BUCKET_BYTES
-        buckets[-1].append(entry)
+        buckets[-1].append(spec)
         room -= size
     return buckets

@@ -1,4 +1,4 @@
-"""Who takes part in a job, and where they meet."""
+"""Who takes part in a job, and its rendezvous endpoint."""
 
 import math
 import os

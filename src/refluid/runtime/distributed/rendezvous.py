@@ -21,21 +21,21 @@ from refluid.runtime.distributed.job import TIMEOUT_VARIABLE, Job, timeout
 
 # What the type stubs say of the groups is incomplete.
 dist: Any = torch.distributed
-_AS_LONG_AS_TRAINING = timedelta(days=3650)
+_NO_TIMEOUT = timedelta(days=3650)
 
 
-class Team:
+class ProcessGroup:
     """Some processes of a job, all of which make the same calls."""
 
     def __init__(self, group: Any, ranks: tuple[int, ...]) -> None:
         self._group = group
         self.ranks = ranks
 
-    def start_sum(self, tensor: torch.Tensor) -> Any:
+    def all_reduce_async(self, tensor: torch.Tensor) -> Any:
         """Replace a tensor by the sum of everyone's. The result has a `wait`."""
         return self._group.allreduce([tensor])
 
-    def gather(self, tensor: torch.Tensor) -> torch.Tensor:
+    def all_gather(self, tensor: torch.Tensor) -> torch.Tensor:
         """Everyone's tensor, along a new first axis. All have the same shape."""
         gathered = tensor.new_empty(len(self.ranks), *tensor.shape)
         self._group.allgather([list(gathered)], [tensor]).wait()
@@ -46,17 +46,17 @@ class Team:
         options.rootRank = self.ranks.index(root)
         self._group.broadcast([tensor], options).wait()
 
-    def deal(self, tensor: torch.Tensor, counts: list[int]) -> torch.Tensor:
-        """Give each member its count of the rows, in turn. Returns the rows that this one gets."""
-        incoming = self.gather(torch.tensor(counts))[:, self._group.rank()].tolist()
+    def all_to_all(self, tensor: torch.Tensor, counts: list[int]) -> torch.Tensor:
+        """Send each rank its count of the rows, in order. Returns the rows received."""
+        incoming = self.all_gather(torch.tensor(counts))[:, self._group.rank()].tolist()
         received = tensor.new_empty(sum(incoming), *tensor.shape[1:])
         self._group.alltoall_base(received, tensor, incoming, counts).wait()
         return received
 
-    def wait_for_the_end(self) -> None:
+    def final_barrier(self) -> None:
         """A barrier without a time-out, which fails if a process is lost."""
         options = dist.BarrierOptions()
-        options.timeout = _AS_LONG_AS_TRAINING
+        options.timeout = _NO_TIMEOUT
         work = self._group.barrier(options)
         # Ctrl-C cannot interrupt `wait`.
         while not work.is_completed():
@@ -64,33 +64,33 @@ class Team:
         work.wait()
 
 
-class Meeting:
+class Rendezvous:
     """One process's connections, which are made when first needed."""
 
     def __init__(self, job: Job) -> None:
         self.job = job
         self._timeout = timeout()
         self._store: Any = None
-        self._teams: dict[tuple[tuple[int, ...], torch.device], Team] = {}
+        self._groups: dict[tuple[tuple[int, ...], torch.device], ProcessGroup] = {}
         self.failure: str | None = None
-        self._unfinished = False
-        atexit.register(self._hang_up, os.getpid())
+        self._in_flight = False
+        atexit.register(self._destroy_groups, os.getpid())
 
-    def _hang_up(self, process: int) -> None:
+    def _destroy_groups(self, process: int) -> None:
         """Join the groups' threads: one that frees a tensor as Python shuts down would abort it."""
         # After a failure or Ctrl-C, they may still be waiting for the others.
-        if os.getpid() == process and not self._unfinished:
-            self._teams.clear()
+        if os.getpid() == process and not self._in_flight:
+            self._groups.clear()
 
     @contextmanager
-    def talking(self) -> Iterator[None]:
+    def error_context(self) -> Iterator[None]:
         """Explain a lost connection or a time-out, after which nothing more can be exchanged."""
         if self.failure:
             raise ClusterError(self.failure)
-        self._unfinished = True
+        self._in_flight = True
         try:
             yield
-            self._unfinished = False
+            self._in_flight = False
         except (RuntimeError, OSError) as error:
             cause = str(error).partition("\n")[0][:300]
             self.failure = (
@@ -100,20 +100,20 @@ class Meeting:
             )
             raise ClusterError(self.failure) from None
 
-    def team(self, members: Iterable[int], device: torch.device = CPU) -> Team:
-        """The team of these ranks, for tensors on a device. Only its members need to ask for it."""
+    def process_group(self, members: Iterable[int], device: torch.device = CPU) -> ProcessGroup:
+        """The group of these ranks, for tensors on a device. Only its members ask for it."""
         ranks = tuple(members)
-        if (ranks, device) not in self._teams:
+        if (ranks, device) not in self._groups:
             self._store = self._store or self._connect()
             store = dist.PrefixStore(f"{device.type}{ranks}", self._store)
             backend, options = self._nccl() if device.type == "cuda" else self._gloo()
             options._timeout = self._timeout
             group = backend(store, ranks.index(self.job.rank), len(ranks), options)
-            self._teams[ranks, device] = Team(group, ranks)
-        return self._teams[ranks, device]
+            self._groups[ranks, device] = ProcessGroup(group, ranks)
+        return self._groups[ranks, device]
 
-    def everyone(self) -> Team:
-        return self.team(range(self.job.workers + self.job.servers))
+    def world(self) -> ProcessGroup:
+        return self.process_group(range(self.job.workers + self.job.servers))
 
     def _connect(self) -> Any:
         host, port = self.job.address
@@ -136,7 +136,7 @@ class Meeting:
 
     def _listen(self) -> int:
         try:
-            family, address = _resolved(self.job.address)
+            family, address = _resolve(self.job.address)
             return socket.create_server(address, family=family).detach()
         except OSError as error:
             raise ClusterError(
@@ -159,7 +159,7 @@ class Meeting:
         return dist.ProcessGroupNCCL, dist.ProcessGroupNCCL.Options()
 
 
-def _resolved(address: tuple[str, int]) -> tuple[socket.AddressFamily, Any]:
+def _resolve(address: tuple[str, int]) -> tuple[socket.AddressFamily, Any]:
     """IPv4 is preferred."""
     family, *_, resolved = min(socket.getaddrinfo(*address, type=socket.SOCK_STREAM))
     return family, resolved
@@ -167,7 +167,7 @@ def _resolved(address: tuple[str, int]) -> tuple[socket.AddressFamily, Any]:
 
 def _own_address(peer: tuple[str, int]) -> str:
     """This machine's address on the route to a peer. Nothing is sent."""
-    family, address = _resolved(peer)
+    family, address = _resolve(peer)
     with socket.socket(family, socket.SOCK_DGRAM) as probe:
         probe.connect(address)
         return probe.getsockname()[0]

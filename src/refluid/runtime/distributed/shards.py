@@ -1,4 +1,4 @@
-"""Splits a batch into a share for each place, and joins what the places give back."""
+"""Splits a batch into a shard for each place, and joins what the places give back."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -22,20 +22,20 @@ def split_feed(program: ProgramDesc, feed: Mapping[str, Any], places: int) -> li
     """
     if places == 1:
         return [dict(feed)]
-    shares, whole = {}, {}
+    shards, replicated = {}, {}
     for name, given in feed.items():
         var = program.blocks[0].vars[name]
-        # The declared shape is that of a share, and is checked when the share is fed.
+        # The declared shape is that of a shard, and is checked when the shard is fed.
         tensor, lod = fed_value(VarDesc(name, var.spec), given, CPU)
         if var.persistable and len(tensor) == 1:
-            whole[name] = given
+            replicated[name] = given
         else:
-            shares[name] = _split(tensor, lod, places)
-    counts = {name: len(parts) for name, parts in shares.items()}
+            shards[name] = _split(tensor, lod, places)
+    counts = {name: len(parts) for name, parts in shards.items()}
     if len(set(counts.values())) > 1:
         raise FeedError(f"the feeds split into different numbers of places: {counts}")
     return [
-        whole | {name: parts[place] for name, parts in shares.items()}
+        replicated | {name: parts[place] for name, parts in shards.items()}
         for place in range(min(counts.values(), default=places))
     ]
 
@@ -45,10 +45,10 @@ def _split(tensor: torch.Tensor, lod: LoD, places: int) -> list[Ragged]:
     if not samples:
         return [Ragged(tensor, lod)] * places
     size = -(-samples // places)
-    return [_share(tensor, lod, start, start + size) for start in range(0, samples, size)]
+    return [_shard(tensor, lod, start, start + size) for start in range(0, samples, size)]
 
 
-def _share(tensor: torch.Tensor, lod: LoD, start: int, end: int) -> Ragged:
+def _shard(tensor: torch.Tensor, lod: LoD, start: int, end: int) -> Ragged:
     levels = []
     for level in lod:
         offsets = level.offsets[start : end + 1]
@@ -57,7 +57,7 @@ def _share(tensor: torch.Tensor, lod: LoD, start: int, end: int) -> Ragged:
     return Ragged(tensor[start:end], LoD(levels))
 
 
-def merged(name: str, parts: Sequence[Ragged]) -> Ragged:
+def merge_fetches(name: str, parts: Sequence[Ragged]) -> Ragged:
     """The places' values of a fetch, one after another along the first axis."""
     if len(parts) == 1:
         return parts[0]
@@ -65,7 +65,7 @@ def merged(name: str, parts: Sequence[Ragged]) -> Ragged:
     if all(isinstance(value, TensorArray) for value in values):
         if len(set(map(len, values))) > 1:
             raise _unmergeable(name, f"lengths {list(map(len, values))}")
-        items = (merged(name, each) if all(each) else None for each in zip(*values))
+        items = (merge_fetches(name, each) if all(each) else None for each in zip(*values))
         return Ragged(TensorArray(items))
     tensors = [value.cpu() for value in map(to_dense, values) if isinstance(value, torch.Tensor)]
     if not tensors:
@@ -81,7 +81,7 @@ def _unmergeable(name: str, found: str) -> EnforceNotMet:
     return EnforceNotMet(f"the places give {name!r} the {found}: fetch it with return_merged=False")
 
 
-def summed(gradients: Sequence[Any], device: torch.device) -> torch.Tensor | SparseRows:
+def sum_gradients(gradients: Sequence[Any], device: torch.device) -> torch.Tensor | SparseRows:
     """The sum of one parameter's gradients. Sparse ones stay sparse."""
     if len(gradients) == 1:
         return gradients[0]

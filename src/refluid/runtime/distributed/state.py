@@ -1,4 +1,4 @@
-"""Copies variables from one process of a team to the others."""
+"""Copies variables from one process of a process group to the others."""
 
 import json
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ import torch
 
 from refluid.core.values import TORCH_DTYPES, VAR_TYPES
 from refluid.ir import ProgramDesc, VarType
-from refluid.runtime.distributed.rendezvous import Team
+from refluid.runtime.distributed.rendezvous import ProcessGroup
 from refluid.runtime.scope import Scope
 
 
@@ -15,7 +15,7 @@ def state_names(program: ProgramDesc) -> frozenset[str]:
     return frozenset(var.name for var in program.all_vars() if var.persistable)
 
 
-def send_state(team: Team, rank: int, scope: Scope, names: Iterable[str]) -> None:
+def send_state(group: ProcessGroup, rank: int, scope: Scope, names: Iterable[str]) -> None:
     """Send those of the variables that hold tensors. The others call `receive_state`."""
     tensors = {
         name: variable.value.rows
@@ -24,20 +24,20 @@ def send_state(team: Team, rank: int, scope: Scope, names: Iterable[str]) -> Non
     }
     listing = [(name, VAR_TYPES[each.dtype], each.shape) for name, each in tensors.items()]
     text = torch.frombuffer(bytearray(json.dumps(listing), "ascii"), dtype=torch.uint8)
-    team.broadcast(torch.tensor([len(text)]), rank)
-    team.broadcast(text, rank)
+    group.broadcast(torch.tensor([len(text)]), rank)
+    group.broadcast(text, rank)
     for tensor in tensors.values():
-        team.broadcast(_as_bytes(tensor.cpu().contiguous()), rank)
+        group.broadcast(_as_bytes(tensor.cpu().contiguous()), rank)
 
 
-def receive_state(team: Team, sender: int, scope: Scope) -> None:
+def receive_state(group: ProcessGroup, sender: int, scope: Scope) -> None:
     length = torch.tensor([0])
-    team.broadcast(length, sender)
+    group.broadcast(length, sender)
     text = torch.empty(int(length), dtype=torch.uint8)
-    team.broadcast(text, sender)
+    group.broadcast(text, sender)
     for name, dtype, shape in json.loads(text.numpy().tobytes()):
         tensor = torch.empty(shape, dtype=TORCH_DTYPES[VarType(dtype)])
-        team.broadcast(_as_bytes(tensor), sender)
+        group.broadcast(_as_bytes(tensor), sender)
         variable = scope.variable(name)
         variable.assign(tensor, variable.value.lod)
 

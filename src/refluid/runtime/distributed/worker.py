@@ -1,8 +1,8 @@
 """A process that trains in step with others.
 
-Whatever the workers do together starts with a round, in which each says what it has come for. So a
-worker that has run out of data can wait while the rest go on without it, and workers that have
-come for different things get an error instead of each other's bytes.
+Each collective starts with an all-gather of what every worker intends. So a worker that has run out
+of data can wait while the rest go on without it, and workers that intend different collectives get
+an error instead of each other's bytes.
 """
 
 import atexit
@@ -18,24 +18,24 @@ from weakref import WeakKeyDictionary
 import torch
 
 from refluid.errors import ClusterError
-from refluid.runtime.distributed.gradients import Gradients, Layout, entries_of, message_size
+from refluid.runtime.distributed.gradients import Gradients, GradReducer, grad_specs, message_size
 from refluid.runtime.distributed.job import Job
-from refluid.runtime.distributed.rendezvous import Meeting, Team
+from refluid.runtime.distributed.rendezvous import ProcessGroup, Rendezvous
 from refluid.runtime.distributed.state import receive_state, send_state
 from refluid.runtime.scope import Scope
 
 
-class Aim(IntEnum):
+class Intent(IntEnum):
     START = 0
     STEP = 1
     WAIT = 2
     LEAVE = 3
 
 
-class Notice(NamedTuple):
-    """What a worker says in a round."""
+class Status(NamedTuple):
+    """What a worker all-gathers before each collective."""
 
-    aim: int
+    intent: int
     steps_taken: int
     fingerprint: int
     message_size: int
@@ -44,12 +44,12 @@ class Notice(NamedTuple):
 class Worker:
     def __init__(self, job: Job) -> None:
         self.job = job
-        self._meeting = Meeting(job)
-        self._layout = lru_cache(maxsize=8)(Layout)
+        self._rendezvous = Rendezvous(job)
+        self._reducer = lru_cache(maxsize=8)(GradReducer)
         self._joined = self._left = False
         self._steps_taken = 0
-        # The variables of each scope that the workers have made equal.
-        self._equal: WeakKeyDictionary[Scope, frozenset[str]] = WeakKeyDictionary()
+        # The variables of each scope that the workers have synchronized.
+        self._synced: WeakKeyDictionary[Scope, frozenset[str]] = WeakKeyDictionary()
         # Where it trains, and which variables its steps change.
         self._scope = Scope()
         self._trained: frozenset[str] = frozenset()
@@ -59,75 +59,81 @@ class Worker:
         if not self._joined:
             self.prepare(scope, names)
         # A checkpoint may yet be loaded, and perhaps by the first worker alone.
-        self._equal.pop(scope, None)
+        self._synced.pop(scope, None)
 
     def prepare(self, scope: Scope, names: frozenset[str]) -> None:
         """Before the first step with these variables, take the first worker's values of them."""
         self._scope = scope
-        equal = self._equal.get(scope, frozenset())
-        if names <= equal and self._joined:
+        synced = self._synced.get(scope, frozenset())
+        if names <= synced and self._joined:
             return
-        with self._talking():
-            ranks = tuple(self._round(Aim.START))
-            self._copy_state(ranks, names - equal)
-        self._equal[scope] = equal | names
+        with self._communicating():
+            ranks = tuple(self._peers(Intent.START))
+            self._copy_state(ranks, names - synced)
+        self._synced[scope] = synced | names
 
-    def combined(
+    def all_reduce(
         self, gradients: Gradients, trained: frozenset[str], device: torch.device, average: bool
     ) -> Gradients:
         """The mean, or the sum, of the gradients of all workers that take this step."""
-        layout = self._layout(entries_of(gradients), device)
-        rows = layout.packed_rows(gradients)
-        with self._talking():
-            notices = self._round(Aim.STEP, layout.fingerprint, message_size(rows))
+        reducer = self._reducer(grad_specs(gradients), device)
+        rows = reducer.pack_sparse(gradients)
+        with self._communicating():
+            statuses = self._peers(Intent.STEP, reducer.fingerprint, message_size(rows))
             self._steps_taken += 1
             if not trained <= self._trained:
                 self._trained |= trained
-            if len(notices) == 1:
+            if len(statuses) == 1:
                 return gradients
-            longest = max(notice.message_size for notice in notices.values())
-            scale = 1 / len(notices) if average else 1.0
-            return layout.summed(
-                self._meeting.team(notices, device), gradients, rows, longest, scale
+            max_message_size = max(status.message_size for status in statuses.values())
+            scale = 1 / len(statuses) if average else 1.0
+            return reducer.all_reduce(
+                self._rendezvous.process_group(statuses, device),
+                gradients,
+                rows,
+                max_message_size,
+                scale,
             )
 
     @contextmanager
-    def together(self) -> Iterator[Team]:
-        """Wait for the others, and give the team of those that have not left."""
-        with self._talking():
-            yield self._meeting.team(self._idle(Aim.WAIT))
+    def active_group(self) -> Iterator[ProcessGroup]:
+        """Wait for the others, and give the process group of those that have not left."""
+        with self._communicating():
+            yield self._rendezvous.process_group(self._idle(Intent.WAIT))
 
     def wait(self) -> None:
         """Return when no worker has a step to take, with what the others learnt meanwhile."""
-        with self._talking():
-            self._idle(Aim.WAIT)
+        with self._communicating():
+            self._idle(Intent.WAIT)
 
     def leave(self) -> None:
         """Take no more steps, and return when all have finished."""
-        if self._left or self._meeting.failure:
+        if self._left or self._rendezvous.failure:
             return
-        with self._talking():
-            while self._idle(Aim.LEAVE):
+        with self._communicating():
+            while self._idle(Intent.LEAVE):
                 pass
             if self.job.servers:
-                self._meeting.everyone().wait_for_the_end()
+                self._rendezvous.world().final_barrier()
         self._left = True
 
     @contextmanager
-    def _talking(self) -> Iterator[None]:
+    def _communicating(self) -> Iterator[None]:
         if self._left:
             raise ClusterError(f"{self.job} has left its job, by close() or stop_worker()")
-        with self._meeting.talking():
+        with self._rendezvous.error_context():
             if not self._joined:
                 self._join()
             yield
 
     def _join(self) -> None:
         job = self.job
-        self._meeting.everyone()
+        self._rendezvous.world()
         self._joined = True
         if job.servers:
-            receive_state(self._meeting.team(range(job.workers + 1)), job.host_rank, self._scope)
+            receive_state(
+                self._rendezvous.process_group(range(job.workers + 1)), job.host_rank, self._scope
+            )
             # Scripts for parameter servers often just end, some sooner than others.
             atexit.register(self._leave_at_exit, os.getpid())
 
@@ -137,44 +143,49 @@ class Worker:
             with suppress(ClusterError):
                 self.leave()
 
-    def _notices(self, aim: Aim, fingerprint: int = 0, size: int = 0) -> dict[int, Notice]:
-        own = torch.tensor(Notice(aim, self._steps_taken, fingerprint, size))
-        rows = self._meeting.team(range(self.job.workers)).gather(own).tolist()
-        notices = dict(enumerate(map(Notice._make, rows)))
-        if len({(n.aim, n.fingerprint) for n in notices.values() if n.aim < Aim.WAIT}) > 1:
-            self._meeting.failure = (
+    def _all_gather_status(
+        self, intent: Intent, fingerprint: int = 0, size: int = 0
+    ) -> dict[int, Status]:
+        own = torch.tensor(Status(intent, self._steps_taken, fingerprint, size))
+        rows = self._rendezvous.process_group(range(self.job.workers)).all_gather(own).tolist()
+        statuses = dict(enumerate(map(Status._make, rows)))
+        if (
+            len({(n.intent, n.fingerprint) for n in statuses.values() if n.intent < Intent.WAIT})
+            > 1
+        ):
+            self._rendezvous.failure = (
                 "the workers are training different programs. All must build the same network, "
                 "with the same variable names, and run their training programs in the same order."
             )
-            raise ClusterError(self._meeting.failure)
-        return notices
+            raise ClusterError(self._rendezvous.failure)
+        return statuses
 
-    def _round(self, aim: Aim, fingerprint: int = 0, size: int = 0) -> dict[int, Notice]:
-        """The notices, by rank, of the workers that have the same aim."""
-        notices = self._notices(aim, fingerprint, size)
-        return {rank: notice for rank, notice in notices.items() if notice.aim == aim}
+    def _peers(self, intent: Intent, fingerprint: int = 0, size: int = 0) -> dict[int, Status]:
+        """The statuses, by rank, of the workers that have the same intent."""
+        statuses = self._all_gather_status(intent, fingerprint, size)
+        return {rank: status for rank, status in statuses.items() if status.intent == intent}
 
-    def _idle(self, aim: Aim) -> list[int]:
+    def _idle(self, intent: Intent) -> list[int]:
         """Sit out the others' steps, then catch up. Returns the ranks that have not left."""
-        notices = self._notices(aim)
-        while any(notice.aim < Aim.WAIT for notice in notices.values()):
-            notices = self._notices(aim)
-        ahead = max(notices, key=lambda rank: notices[rank].steps_taken)
-        most = notices[ahead].steps_taken
-        behind = [rank for rank, notice in notices.items() if notice.steps_taken < most]
+        statuses = self._all_gather_status(intent)
+        while any(status.intent < Intent.WAIT for status in statuses.values()):
+            statuses = self._all_gather_status(intent)
+        ahead = max(statuses, key=lambda rank: statuses[rank].steps_taken)
+        most = statuses[ahead].steps_taken
+        behind = [rank for rank, status in statuses.items() if status.steps_taken < most]
         if self.job.rank in (ahead, *behind):
             self._copy_state((ahead, *behind), self._trained)
         self._steps_taken = most
-        return [rank for rank, notice in notices.items() if notice.aim == Aim.WAIT]
+        return [rank for rank, status in statuses.items() if status.intent == Intent.WAIT]
 
     def _copy_state(self, ranks: tuple[int, ...], names: frozenset[str]) -> None:
         """From the first of these workers to the rest."""
         if len(ranks) > 1:
-            team = self._meeting.team(sorted(ranks))
+            group = self._rendezvous.process_group(sorted(ranks))
             if self.job.rank == ranks[0]:
-                send_state(team, ranks[0], self._scope, names)
+                send_state(group, ranks[0], self._scope, names)
             else:
-                receive_state(team, ranks[0], self._scope)
+                receive_state(group, ranks[0], self._scope)
 
 
 @cache

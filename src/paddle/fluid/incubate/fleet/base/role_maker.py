@@ -97,8 +97,8 @@ class RoleMakerBase:
         if not (worker := self._worker()):
             return own[None]
         # As bytes, since the backends lack several types, such as the unsigned ones.
-        with worker.together() as team:
-            rows = team.gather(torch.from_numpy(own.reshape(-1).view(np.uint8))).numpy()
+        with worker.active_group() as group:
+            rows = group.all_gather(torch.from_numpy(own.reshape(-1).view(np.uint8))).numpy()
         return rows.view(own.dtype).reshape(len(rows), *own.shape)
 
     def _worker(self) -> Worker | None:

@@ -1,4 +1,4 @@
-"""Cuts a training program into what each place runs and what runs once for all of them."""
+"""Partitions a training program into what each place runs and what runs once for all of them."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ from refluid.ir import OpDesc, ProgramDesc, Role
 
 
 @dataclass(frozen=True)
-class Stage:
+class Partition:
     program: ProgramDesc
     # The variables, other than state, that it reads before it writes them.
     needs: frozenset[str]
@@ -16,12 +16,12 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Stages:
+class PartitionedProgram:
     """Each place runs `gradients`, `update` runs once on their sum, and each place runs `rest`."""
 
-    gradients: Stage
-    update: Stage
-    rest: Stage
+    gradients: Partition
+    update: Partition
+    rest: Partition
     losses: tuple[str, ...]
     # The gradients of parameters.
     summed: frozenset[str]
@@ -30,8 +30,8 @@ class Stages:
     trained: frozenset[str]
 
 
-def cut(program: ProgramDesc) -> Stages:
-    """An operator is in the first stage unless it is, or must follow, a use of the gradients."""
+def partition_program(program: ProgramDesc) -> PartitionedProgram:
+    """An operator is in the first partition unless it is, or follows, a use of the gradients."""
     early: list[OpDesc] = []
     late: list[OpDesc] = []
     losses: list[str] = []
@@ -60,13 +60,15 @@ def cut(program: ProgramDesc) -> Stages:
             losses += op.inputs["Targets"]
             pairs = zip(op.inputs["Sources"], op.outputs["Grads"])
             summed.update(grad for name, grad in pairs if _is_state(program, name))
-    gradients = _stage(program, early, frozenset())
-    update = _stage(program, late[:update_count], gradients.writes)
-    rest = _stage(program, late[update_count:], gradients.writes | update.writes)
+    gradients = _partition(program, early, frozenset())
+    update = _partition(program, late[:update_count], gradients.writes)
+    rest = _partition(program, late[update_count:], gradients.writes | update.writes)
     state = frozenset(var.name for var in program.all_vars() if var.persistable)
     _, scheduled = _names([op for op in early if Role.LRSched in op.role])
     trained = state & (late_writes | scheduled)
-    return Stages(gradients, update, rest, tuple(losses), frozenset(summed), state, trained)
+    return PartitionedProgram(
+        gradients, update, rest, tuple(losses), frozenset(summed), state, trained
+    )
 
 
 def _is_state(program: ProgramDesc, name: str) -> bool:
@@ -79,7 +81,7 @@ def with_operators(program: ProgramDesc, ops: Sequence[OpDesc]) -> ProgramDesc:
     return ProgramDesc([replace(program.blocks[0], ops=list(ops)), *program.blocks[1:]])
 
 
-def _stage(program: ProgramDesc, ops: Sequence[OpDesc], earlier: frozenset[str]) -> Stage:
+def _partition(program: ProgramDesc, ops: Sequence[OpDesc], earlier: frozenset[str]) -> Partition:
     needs: set[str] = set()
     writes: set[str] = set()
     for op in ops:
@@ -90,7 +92,7 @@ def _stage(program: ProgramDesc, ops: Sequence[OpDesc], earlier: frozenset[str])
     needs |= writes & earlier
     declared = program.blocks[0].vars
     needs = {name for name in needs if name in declared and not declared[name].persistable}
-    return Stage(with_operators(program, ops), frozenset(needs), frozenset(writes))
+    return Partition(with_operators(program, ops), frozenset(needs), frozenset(writes))
 
 
 def _trains(op: OpDesc) -> bool:
