@@ -27,7 +27,7 @@ def steps(workers, *given):
     """The futures of one step of each worker, with its gradients."""
     with ThreadPoolExecutor(len(workers)) as pool:
         pairs = zip(workers, given)
-        return [pool.submit(w.combined, each, frozenset(), CPU, True) for w, each in pairs]
+        return [pool.submit(w.all_reduce, each, frozenset(), CPU, True) for w, each in pairs]
 
 
 def workers_at(endpoint, count):
