@@ -1,11 +1,15 @@
 """Users have files like those in `stored/`. Add to that folder, but never rewrite a file in it."""
 
+import pickle
 import shutil
 from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 
+import refluid
 from formats import samples
 from refluid.formats import pickles, recordio, recordio_v2, tensors, v2_tar
 from refluid.formats.folder import open_saved, save_files, saved_folder
@@ -45,3 +49,28 @@ def test_a_stored_interrupted_save_still_opens_and_finishes(tmp_path):
         assert [saved.read(name) for name in "ab"] == [b"new a", b"new b"]
     save_files(folder, {})
     assert {p.name: p.read_bytes() for p in folder.iterdir()} == {"a": b"new a", "b": b"new b"}
+
+
+ROWS, LENGTHS = np.arange(15, dtype="float32").reshape(5, 3) / 16 - 0.5, [2, 0, 3]
+
+
+def test_a_pickled_lod_tensor_still_opens():
+    tensor = pickle.loads((STORED / "lod_tensor.pickle").read_bytes())
+    assert samples.exact(np.array(tensor)) == samples.exact(ROWS)
+    assert tensor.recursive_sequence_lengths() == [LENGTHS]
+
+
+def test_a_module_from_torch_save_still_computes_trains_and_saves(tmp_path):
+    """The module sums tanh(x @ w + b) over each sequence."""
+    module = torch.load(STORED / "module.pt", weights_only=False)
+    hidden = np.tanh(ROWS @ samples.WEIGHT + [0.5, -1])
+    expected = [part.sum(0) for part in np.split(hidden, np.cumsum(LENGTHS)[:-1])]
+
+    out = module((torch.tensor(ROWS), LENGTHS))
+    np.testing.assert_allclose(out.detach(), expected, atol=1e-6)
+    out.sum().backward()
+    np.testing.assert_allclose(module.fc.w.grad, ROWS.T @ (1 - hidden**2), atol=1e-6)
+
+    module.save(tmp_path)
+    reloaded = refluid.to_torch(tmp_path)((torch.tensor(ROWS), LENGTHS))
+    np.testing.assert_allclose(reloaded.detach(), expected, atol=1e-6)
