@@ -31,7 +31,7 @@ RUNTIMES = ["refluid", "Fluid 1.8.5", "PyTorch", "ONNX Runtime"]
 LSTM_LOSSES = [0.7003799, 0.6854665, 0.695622]
 
 
-def contenders(workload, original):
+def runtimes_for(workload, original):
     """For each runtime, the (interpreter, module, environment) of every setting worth trying."""
     threads = [{"OMP_NUM_THREADS": str(count)} for count in sorted({1, CORES})]
     every_core = threads[-1]
@@ -59,9 +59,9 @@ def measure(python, module, environment, workload):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def race(workload, original, rounds):
+def best_times(workload, original, rounds):
     """The best run of each runtime. Rounds interleave them, so that drift hits all alike."""
-    field = contenders(workload, original)
+    field = runtimes_for(workload, original)
     runs = {runtime: [] for runtime in field}
     for _ in range(rounds):
         for runtime, settings in field.items():
@@ -81,7 +81,7 @@ def speed_up(best):
     return min(best[peer]["ms"] for peer in best if peer != "refluid") / best["refluid"]["ms"]
 
 
-def draw(results, path):
+def plot(results, path):
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(7, 0.32 * len(results) + 0.9), layout="constrained")
@@ -107,7 +107,7 @@ def main():
     print("| --- |" + " ---: |" * (len(RUNTIMES) + 2))
     results = {}
     for workload in options.workloads:
-        best = results[workload] = race(workload, options.original, options.rounds)
+        best = results[workload] = best_times(workload, options.original, options.rounds)
         if options.original:
             check_results(workload, best)
         times = [f"{best[runtime]['ms']:.3g}" if runtime in best else "" for runtime in RUNTIMES]
@@ -116,7 +116,7 @@ def main():
             f"| {workload} | {' | '.join(times)} | {speed_up(best):.2f}x | {memory} |", flush=True
         )
     if options.chart:
-        draw(results, options.chart)
+        plot(results, options.chart)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Time the tagger on one worker, and on two that share its batches. Each has one thread."""
+"""Time the tagger on one worker, and on two that shard its batches. Each has one thread."""
 
 import os
 import subprocess
@@ -21,8 +21,8 @@ def work():
     fleet.distributed_optimizer(fluid.optimizer.Adam(1e-3)).minimize(fluid.layers.mean(cost))
     executor, count = fluid.Executor(PLACE), fleet.worker_num()
     executor.run(fleet.startup_program)
-    shares = list(batches.sentences(BATCH // count, STEPS * count))[fleet.worker_index() :: count]
-    feeds = [{key: ragged(b[key], b["lengths"]) for key in ("words", "tags")} for b in shares]
+    shards = list(batches.sentences(BATCH // count, STEPS * count))[fleet.worker_index() :: count]
+    feeds = [{key: ragged(b[key], b["lengths"]) for key in ("words", "tags")} for b in shards]
     for step, feed in enumerate(feeds):
         if step == WARM_UP:
             start = time.perf_counter()

@@ -32,12 +32,12 @@ def default_dictionary():
 
 
 def read_dictionary(path):
-    """From each word to the ways to say it. `word(2)` is a second way, and stress is left out."""
+    """Each word's pronunciations. `word(2)` is a second one, and stress is left out."""
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except (OSError, UnicodeError) as error:
         sys.exit(f"Cannot read {path} as UTF-8 text: {error}")
-    ways = {}
+    lexicon = {}
     for number, line in enumerate(lines, 1):
         fields = line.partition("#")[0].split()
         if not fields or fields[0].startswith(";;;"):
@@ -45,10 +45,10 @@ def read_dictionary(path):
         word, sounds = re.sub(r"(?<=.)\(\d+\)$", "", fields[0]).lower(), fields[1:]
         if not sounds:
             sys.exit(f"{path}, line {number}: {word!r} needs its sounds after it, with spaces")
-        ways.setdefault(word, []).append([re.sub(r"(?<=\D)[012]$", "", each) for each in sounds])
-    if len(ways) < 2:
+        lexicon.setdefault(word, []).append([re.sub(r"(?<=\D)[012]$", "", each) for each in sounds])
+    if len(lexicon) < 2:
         sys.exit(f"{path} needs at least two words: one to train on and one to test")
-    return ways
+    return lexicon
 
 
 def named(name):
@@ -67,13 +67,17 @@ def padded(sequences):
 def encode(letter_count):
     """A vector for each letter, a penalty for each place past the end, and the first state."""
     x = embed(fluid.data("letters", [None], "int64", lod_level=1), letter_count, "spelling")
-    ways = []
+    directions = []
     for name in ("forward", "backward"):
         gates = layers.fc(x, 3 * WIDTH, **named(f"{name}_gates"))
-        ways.append(layers.dynamic_gru(gates, WIDTH, is_reverse=name == "backward", **named(name)))
-    memory, lengths = padded(layers.fc(ways[0], WIDTH, **named("ahead")) + ways[1])
+        directions.append(
+            layers.dynamic_gru(gates, WIDTH, is_reverse=name == "backward", **named(name))
+        )
+    memory, lengths = padded(layers.fc(directions[0], WIDTH, **named("ahead")) + directions[1])
     penalty = (layers.sequence_mask(lengths, dtype="float32") - 1) * 1e9
-    first = layers.fc(layers.sequence_first_step(ways[1]), WIDTH, act="tanh", **named("first"))
+    first = layers.fc(
+        layers.sequence_first_step(directions[1]), WIDTH, act="tanh", **named("first")
+    )
     return memory, layers.unsqueeze(penalty, [1]), first
 
 
@@ -184,18 +188,20 @@ def main():
         parser.error("--epochs must be at least 1")
     random.seed(0)
 
-    ways = read_dictionary(options.dictionary or default_dictionary())
-    words = random.sample(list(ways), len(ways))
+    lexicon = read_dictionary(options.dictionary or default_dictionary())
+    words = random.sample(list(lexicon), len(lexicon))
     held_out = min(HELD_OUT, max(len(words) // 10, 1))
     training, test = words[held_out:], words[:held_out]
     letter_ids = numbered(set("".join(training)))
-    sound_ids = numbered({sound for word in training for way in ways[word] for sound in way})
+    sound_ids = numbered(
+        {sound for word in training for sounds in lexicon[word] for sound in sounds}
+    )
     print(f"{len(training)} words, {len(letter_ids)} letters, {len(sound_ids)} sounds")
 
     pairs = [
-        ([letter_ids[letter] for letter in word], [sound_ids[sound] for sound in way])
+        ([letter_ids[letter] for letter in word], [sound_ids[sound] for sound in sounds])
         for word in training
-        for way in ways[word]
+        for sounds in lexicon[word]
     ]
     counts = (UNKNOWN + 1 + len(ids) for ids in (letter_ids, sound_ids))
     train(pairs, *counts, options.epochs, options.model)
@@ -203,7 +209,7 @@ def main():
 
     pronounce = load_pronouncer(options.model, letter_ids, sound_ids)
     guesses = [sounds for batch in batches(test) for sounds in pronounce(batch)]
-    hits = [guess in ways[word] for word, guess in zip(test, guesses)]
+    hits = [guess in lexicon[word] for word, guess in zip(test, guesses)]
     print(f"accuracy on {len(test)} held-out words: {np.mean(hits):.2%}")
     for word, guess in zip(test[:5], guesses):
         print(f"{word}: {' '.join(guess)}")

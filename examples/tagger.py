@@ -53,11 +53,11 @@ def network(words, word_count, tag_count):
     """A score for each word and tag."""
     x = layers.embedding(words, [word_count, WIDTH], is_sparse=True)
     for _ in range(2):
-        ways = [
+        directions = [
             layers.dynamic_gru(layers.fc(x, 3 * WIDTH), WIDTH, is_reverse=reverse)
             for reverse in (False, True)
         ]
-        x = layers.concat(ways, axis=1)
+        x = layers.concat(directions, axis=1)
     return layers.fc(x, tag_count)
 
 

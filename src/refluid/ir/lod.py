@@ -55,12 +55,12 @@ class Level:
 
     @cached_property
     def positions(self) -> Indices:
-        """For each item, its place in its sequence."""
+        """For each item, its position in its sequence."""
         return np.arange(self.total) - self.offsets[self.segment_ids]
 
     @cached_property
     def longest_first(self) -> Indices:
-        """The sequences by falling length. Ties keep their order."""
+        """The sequences by descending length. Ties keep their order."""
         return np.argsort(-self.lengths, kind="stable")
 
     @cached_property
@@ -113,6 +113,12 @@ class LoD(tuple[Level, ...]):
         """Check sequence lengths from outside, and wrap them."""
         return cls.from_offsets([0, *accumulate(lengths)] for lengths in _whole_numbers(levels))
 
+    @classmethod
+    def concat(cls, lods: Iterable["LoD"]) -> "LoD":
+        """The sequences of one after another's. All have the same number of levels."""
+        lengths = (np.concatenate([level.lengths for level in levels]) for levels in zip(*lods))
+        return cls(map(Level.from_lengths, lengths))
+
     @property
     def innermost(self) -> Level:
         return self[-1]
@@ -121,6 +127,22 @@ class LoD(tuple[Level, ...]):
     def outer(self) -> "LoD":
         """Every level but the innermost."""
         return LoD(self[:-1])
+
+    def in_rows(self, level: int) -> Level:
+        """The sequences of a level, as offsets of rows."""
+        offsets = self[level].offsets
+        for inner in self[level + 1 :]:
+            offsets = inner.offsets[offsets]
+        return Level(offsets)
+
+    def narrow(self, start: int, end: int) -> tuple["LoD", slice]:
+        """The LoD of a run of outermost sequences, and their rows."""
+        levels = []
+        for level in self:
+            offsets = level.offsets[start : end + 1]
+            start, end = offsets.item(0), offsets.item(-1)
+            levels.append(Level(offsets - start))
+        return LoD(levels), slice(start, end)
 
     def offsets(self) -> list[list[int]]:
         return [level.offsets.tolist() for level in self]

@@ -56,7 +56,7 @@ def prune(
     wanted = set(targets)
     dropped: set[OpDesc] = set()
     for op in reversed(block.ops):
-        read, written = _reads_and_writes(program, op)
+        read, written = reads_and_writes(with_body(program, op))
         results = (written - replaced.get(op, set())) & wanted
         if op.is_update:
             results = {name for name in results if not _is_persistable(block, name)}
@@ -87,7 +87,7 @@ def _creators(
     unread: set[str] = set()
     creators = {}
     for op in block.ops:
-        read, written = _reads_and_writes(program, op)
+        read, written = reads_and_writes(with_body(program, op))
         if op.type in _SOURCES:
             creators[op] = written & fed
             unwritten -= written
@@ -109,8 +109,12 @@ def _finishes_layer(op: OpDesc) -> bool:
     return op.type in _ACTIVATIONS and op.input_names == op.output_names
 
 
-def _reads_and_writes(program: ProgramDesc, op: OpDesc) -> tuple[set[str], set[str]]:
-    ops = [op] if op.sub_block is None else [op, *(each for _, each in program.walk(op.sub_block))]
+def with_body(program: ProgramDesc, op: OpDesc) -> list[OpDesc]:
+    """An operator, and those in its sub-blocks."""
+    return [op] if op.sub_block is None else [op, *(each for _, each in program.walk(op.sub_block))]
+
+
+def reads_and_writes(ops: Collection[OpDesc]) -> tuple[set[str], set[str]]:
     return (
         {name for each in ops for name in each.input_names},
         {name for each in ops for name in each.output_names},

@@ -71,10 +71,7 @@ def rows_by_source(scores: Ragged, level: int) -> Level:
     if not 0 <= level < len(scores.lod):
         raise EnforceNotMet(f"level is {level}, but the LoD of scores has {len(scores.lod)} levels")
     scores.lod.check_rows(scores.rows.shape[0])
-    offsets = scores.lod[level].offsets
-    for inner in scores.lod[level + 1 :]:
-        offsets = inner.offsets[offsets]
-    return Level(offsets)
+    return scores.lod.in_rows(level)
 
 
 def _row_candidates(

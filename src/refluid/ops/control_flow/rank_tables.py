@@ -21,7 +21,6 @@ from refluid.ops.control_flow.selection import (
     drop_outer_levels,
     index_select,
     item_count,
-    slice_lod,
 )
 
 
@@ -117,7 +116,7 @@ def lod_tensor_to_array(x: Ragged, table: RankTable) -> TensorArray:
     # With one split in place of a slice a step, the gradient takes linear time.
     if not lod:
         return TensorArray(map(Ragged, rows.split_with_sizes(table.step_sizes)))
-    lods = [slice_lod(lod, *bounds) for bounds in pairwise(table.steps.offsets.tolist())]
+    lods = [lod.narrow(*bounds)[0] for bounds in pairwise(table.steps.offsets.tolist())]
     return TensorArray(map(Ragged, rows.split_with_sizes([each[-1].total for each in lods]), lods))
 
 
@@ -153,8 +152,8 @@ def shrink_rnn_memory(x: Ragged, table: RankTable, index: Number) -> Ragged:
     if lod and lod[0].count >= running:
         if lod[0].count == running:
             return x
-        kept = slice_lod(lod, 0, running)
-        return Ragged(rows[: kept[-1].total], kept)
+        kept, kept_rows = lod.narrow(0, running)
+        return Ragged(rows[kept_rows], kept)
     height = rows.shape[0]
     if height < running:
         raise EnforceNotMet(f"the memory has {height} rows for {running} sequences")

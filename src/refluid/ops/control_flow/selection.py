@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 
 from refluid.core.transfers import to_device
@@ -33,20 +32,9 @@ def index_select(x: Ragged, items: Indices) -> Ragged:
     return Ragged(x.rows.index_select(0, to_device(items, x.rows.device)), LoD(levels))
 
 
-def slice_lod(lod: LoD, start: int, end: int) -> LoD:
-    """The LoD of a run of outermost sequences."""
-    levels = []
-    for level in lod:
-        offsets = level.offsets[start : end + 1]
-        start, end = offsets.item(0), offsets.item(-1)
-        levels.append(Level(offsets - start))
-    return LoD(levels)
-
-
 def concat_batches(parts: Sequence[Ragged]) -> Ragged:
     """One batch after another."""
     depth = len(parts[0].lod)
     require(all(len(part.lod) == depth for part in parts), "the parts have LoDs of unequal depth")
-    lengths = (np.concatenate([part.lod[i].lengths for part in parts]) for i in range(depth))
-    whole = Ragged(torch.cat([part.rows for part in parts]), LoD(map(Level.from_lengths, lengths)))
+    whole = Ragged(torch.cat([part.rows for part in parts]), LoD.concat(part.lod for part in parts))
     return drop_outer_levels(whole, 0)

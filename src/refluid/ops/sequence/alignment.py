@@ -14,10 +14,11 @@ from refluid.core.shapes import product
 from refluid.core.transfers import to_device
 from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet, require
-from refluid.ir import Level, LoD, VarSpec, VarType
+from refluid.ir import VarSpec, VarType
 from refluid.ops.sequence.rows import (
     filter_rows,
     length_buckets,
+    outer_sequences,
     padded,
     require_one_column,
     require_same_count,
@@ -28,20 +29,16 @@ from refluid.ops.sequence.rows import (
 )
 
 
-def _outer_sequences(x: Ragged, lengths: Tensor | None, slot: str) -> Ragged:
+def _as_sequences(x: Ragged, lengths: Tensor | None, slot: str) -> Ragged:
     """One level of sequences: a padded batch cut to `lengths`, or else the outermost level."""
     if lengths is not None:
         return unpadded(x.rows, lengths, slot)
-    x = without_placeholder(x)
-    offsets = x.sequences.offsets
-    for level in reversed(x.lod.outer):
-        offsets = offsets[level.offsets]
-    return Ragged(x.rows, LoD([Level(offsets)]))
+    return outer_sequences(without_placeholder(x))
 
 
 def _tokens(x: Ragged, lengths: Tensor | None, slot: str) -> Ragged:
     """The same for the tokens in `slot`, as a vector."""
-    rows, lod = _outer_sequences(x, lengths, f"{slot}Length")
+    rows, lod = _as_sequences(x, lengths, f"{slot}Length")
     require_one_column(slot, rows)
     return Ragged(rows.reshape(-1), lod)
 
@@ -77,7 +74,7 @@ def warpctc(
     """
     if logits_length is not None:
         logits = Ragged(logits.rows.transpose(0, 1))
-    logits = _outer_sequences(logits, logits_length, "LogitsLength")
+    logits = _as_sequences(logits, logits_length, "LogitsLength")
     label = _tokens(label, label_length, "Label")
     scores, steps = logits.rows.flatten(1), logits.sequences
     require_same_count("sequences in Logits", steps.count, "in Label", label.sequences.count)

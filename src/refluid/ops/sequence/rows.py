@@ -28,6 +28,12 @@ def with_innermost_level(rows: Tensor, lod: LoD, innermost: Level) -> Ragged:
     return Ragged(rows, LoD((*lod[:-1], innermost)))
 
 
+def outer_sequences(x: Ragged) -> Ragged:
+    """The same rows with only the outermost level of LoD."""
+    innermost = x.sequences
+    return Ragged(x.rows, LoD([x.lod.in_rows(0) if x.lod.outer else innermost]))
+
+
 def filter_rows(x: Ragged, keep: Tensor) -> Ragged:
     """The rows whose flag in `keep` is set, each in its own sequence."""
     indices = np.flatnonzero(keep.cpu().numpy())

@@ -1,8 +1,5 @@
 """Joins tensors, cuts them into parts, and repeats them."""
 
-from collections.abc import Sequence
-
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,7 +7,7 @@ from refluid.core.primitive import operator
 from refluid.core.shapes import axis_of, product, shapes_fit, sizes_fit, total
 from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet, require
-from refluid.ir import NO_LOD, Level, LoD, VarSpec
+from refluid.ir import NO_LOD, LoD, VarSpec
 from refluid.ops.tensor.integer_lists import integers
 from refluid.ops.tensor.reshaping import Shape, declared_rows, with_rows
 
@@ -40,12 +37,8 @@ def concat(parts: list[Ragged], axis_tensor: Tensor | None, *, axis: int = 0) ->
     rows, lod = torch.cat([part.rows for part in parts], axis), parts[0].lod
     if lod and axis % rows.ndim == 0 and all(part.lod for part in parts):
         require(all(len(part.lod) == len(lod) for part in parts), "the LoD levels differ")
-        lod = LoD(map(_concat_levels, zip(*(part.lod for part in parts))))
+        lod = LoD.concat(part.lod for part in parts)
     return Ragged(rows, lod)
-
-
-def _concat_levels(levels: Sequence[Level]) -> Level:
-    return Level.from_lengths(np.concatenate([level.lengths for level in levels]))
 
 
 def _stack_shape(parts: list[VarSpec], *, axis: int) -> VarSpec:

@@ -15,7 +15,13 @@ from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec
 from refluid.ir.lod import Indices
 from refluid.ops.control_flow.selection import drop_outer_levels, index_select, item_count
-from refluid.ops.sequence.rows import padded, range_indices, require_same_count, take
+from refluid.ops.sequence.rows import (
+    outer_sequences,
+    padded,
+    range_indices,
+    require_same_count,
+    take,
+)
 
 
 def _select_rows_shape(x: VarSpec) -> VarSpec:
@@ -25,10 +31,7 @@ def _select_rows_shape(x: VarSpec) -> VarSpec:
 @operator("X -> Out", infer=lambda x: replace(x, lod_level=1))
 def v2_outer_sequences(x: Ragged) -> Ragged:
     """The same rows with one level of LoD: the outermost sequences."""
-    offsets = x.sequences.offsets
-    for level in reversed(x.lod.outer):
-        offsets = offsets[level.offsets]
-    return Ragged(x.rows, LoD([Level(offsets)]))
+    return outer_sequences(x)
 
 
 def _windows_shape(x: VarSpec, *, stride: int) -> VarSpec:

@@ -1,10 +1,12 @@
 """Partitions a training program into what each place runs and what runs once for all of them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from refluid.errors import Unsupported
 from refluid.ir import OpDesc, ProgramDesc, Role
+from refluid.ir.pruning import reads_and_writes, with_body
+from refluid.runtime.distributed.state import state_names
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,8 @@ def partition_program(program: ProgramDesc) -> PartitionedProgram:
     late_writes: set[str] = set()
     update_count = 0
     for op in program.blocks[0].ops:
-        inner = _with_body(program, op)
-        reads, writes = _names(inner)
+        inner = with_body(program, op)
+        reads, writes = reads_and_writes(inner)
         updates = bool(summed) and any(each.is_update for each in inner)
         follows = reads & summed or reads & late_writes or writes & late_reads
         if updates or follows or writes & late_writes:
@@ -63,8 +65,8 @@ def partition_program(program: ProgramDesc) -> PartitionedProgram:
     gradients = _partition(program, early, frozenset())
     update = _partition(program, late[:update_count], gradients.writes)
     rest = _partition(program, late[update_count:], gradients.writes | update.writes)
-    state = frozenset(var.name for var in program.all_vars() if var.persistable)
-    _, scheduled = _names([op for op in early if Role.LRSched in op.role])
+    state = state_names(program)
+    _, scheduled = reads_and_writes([op for op in early if Role.LRSched in op.role])
     trained = state & (late_writes | scheduled)
     return PartitionedProgram(
         gradients, update, rest, tuple(losses), frozenset(summed), state, trained
@@ -85,7 +87,7 @@ def _partition(program: ProgramDesc, ops: Sequence[OpDesc], earlier: frozenset[s
     needs: set[str] = set()
     writes: set[str] = set()
     for op in ops:
-        for each in _with_body(program, op):
+        for each in with_body(program, op):
             needs.update(name for name in each.input_names if name not in writes)
             writes.update(each.output_names)
     # A branch or an array write may leave part of an earlier value in place.
@@ -97,14 +99,3 @@ def _partition(program: ProgramDesc, ops: Sequence[OpDesc], earlier: frozenset[s
 
 def _trains(op: OpDesc) -> bool:
     return op.type == "backward" and Role.Loss in op.role
-
-
-def _with_body(program: ProgramDesc, op: OpDesc) -> list[OpDesc]:
-    return [op] if op.sub_block is None else [op, *(each for _, each in program.walk(op.sub_block))]
-
-
-def _names(ops: Collection[OpDesc]) -> tuple[frozenset[str], frozenset[str]]:
-    return (
-        frozenset(name for op in ops for name in op.input_names),
-        frozenset(name for op in ops for name in op.output_names),
-    )

@@ -3,14 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from refluid.compiler import CPU
 from refluid.core.sparse import SparseRows
 from refluid.core.values import Ragged, TensorArray
 from refluid.errors import EnforceNotMet, FeedError
-from refluid.ir import Level, LoD, ProgramDesc, VarDesc
+from refluid.ir import LoD, ProgramDesc, VarDesc
 from refluid.runtime.feeds import fed_value
 from refluid.runtime.fetches import to_dense
 
@@ -45,16 +44,8 @@ def _split(tensor: torch.Tensor, lod: LoD, places: int) -> list[Ragged]:
     if not samples:
         return [Ragged(tensor, lod)] * places
     size = -(-samples // places)
-    return [_shard(tensor, lod, start, start + size) for start in range(0, samples, size)]
-
-
-def _shard(tensor: torch.Tensor, lod: LoD, start: int, end: int) -> Ragged:
-    levels = []
-    for level in lod:
-        offsets = level.offsets[start : end + 1]
-        start, end = offsets.item(0), offsets.item(-1)
-        levels.append(Level(offsets - start))
-    return Ragged(tensor[start:end], LoD(levels))
+    shards = (lod.narrow(start, start + size) for start in range(0, samples, size))
+    return [Ragged(tensor[rows], shard_lod) for shard_lod, rows in shards]
 
 
 def merge_fetches(name: str, parts: Sequence[Ragged]) -> Ragged:
@@ -73,8 +64,7 @@ def merge_fetches(name: str, parts: Sequence[Ragged]) -> Ragged:
     tensors = [tensor for tensor in tensors if len(tensor)] or tensors[:1]
     if len({tensor.shape[1:] for tensor in tensors}) > 1 or len(set(map(len, lods))) > 1:
         raise _unmergeable(name, f"shapes {[list(tensor.shape) for tensor in tensors]}")
-    lengths = (np.concatenate([level.lengths for level in levels]) for levels in zip(*lods))
-    return Ragged(torch.cat(tensors), LoD(map(Level.from_lengths, lengths)))
+    return Ragged(torch.cat(tensors), LoD.concat(lods))
 
 
 def _unmergeable(name: str, found: str) -> EnforceNotMet:
