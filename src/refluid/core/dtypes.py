@@ -1,4 +1,4 @@
-"""Shape rules that also check the element type. Like Fluid's layers, they raise TypeError."""
+"""Shape rules that also check the dtype. Like Fluid's layers, they raise TypeError."""
 
 from refluid.ir import VarSpec, VarType
 
@@ -15,7 +15,7 @@ def numbers(x: VarSpec) -> VarSpec:
     return x
 
 
-def whole_numbers(x: VarSpec) -> VarSpec:
+def ints(x: VarSpec) -> VarSpec:
     if x.dtype not in (VarType.INT32, VarType.INT64):
         raise TypeError(f"it takes int32 or int64 here, not {x.dtype.numpy}: cast them first")
     return x

@@ -11,7 +11,7 @@ def like_input(x: VarSpec) -> VarSpec:
     return x
 
 
-def one_number(x: VarSpec) -> VarSpec:
+def scalar_shape(x: VarSpec) -> VarSpec:
     return x.with_shape(1)
 
 

@@ -89,7 +89,7 @@ class LoD(tuple[Level, ...]):
     @classmethod
     def from_offsets(cls, levels: Iterable[Iterable[int]]) -> "LoD":
         """Check offsets from outside, and wrap them."""
-        lists = _whole_numbers(levels)
+        lists = _int_lists(levels)
         for offsets in lists:
             if not offsets or offsets[0] != 0:
                 raise FeedError(f"LoD offsets must start at 0, but got {_brief(offsets)}")
@@ -111,7 +111,7 @@ class LoD(tuple[Level, ...]):
     @classmethod
     def from_lengths(cls, levels: Iterable[Iterable[int]]) -> "LoD":
         """Check sequence lengths from outside, and wrap them."""
-        return cls.from_offsets([0, *accumulate(lengths)] for lengths in _whole_numbers(levels))
+        return cls.from_offsets([0, *accumulate(lengths)] for lengths in _int_lists(levels))
 
     @classmethod
     def concat(cls, lods: Iterable["LoD"]) -> "LoD":
@@ -161,7 +161,7 @@ class LoD(tuple[Level, ...]):
 NO_LOD = LoD()
 
 
-def _whole_numbers(levels: Iterable[Iterable[int]]) -> list[list[int]]:
+def _int_lists(levels: Iterable[Iterable[int]]) -> list[list[int]]:
     try:
         return [list(map(int, level)) for level in levels]
     except TypeError:

@@ -13,7 +13,7 @@ from paddle.v2.evaluator.base import add_evaluator, array, ratio
 from paddle.v2.lowering import Lowering, outer_sequences
 from refluid.core.values import Ragged
 from refluid.ir import Level, LoD
-from refluid.ops.detection import precision
+from refluid.ops.detection import mean_ap
 
 __all__ = ["chunk", "ctc_error", "detection_map"]
 
@@ -114,7 +114,7 @@ def detection_map(
 
     def report(tallies: Sequence[Any]) -> dict[str, Any]:
         found, counts, truth, lengths = map(np.concatenate, zip(*tallies))
-        *_, score = precision.detection_map(
+        *_, score = mean_ap.detection_map(
             Ragged(torch.from_numpy(found), LoD([Level.from_lengths(counts)])),
             Ragged(torch.from_numpy(truth), LoD([Level.from_lengths(lengths)])),
             *[None] * 4,

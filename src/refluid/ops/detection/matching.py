@@ -8,7 +8,7 @@ from torch import Tensor
 
 from refluid import kernels
 from refluid.core.checks import check_indices, check_shape, matrix_shape
-from refluid.core.dtypes import floats, whole_numbers
+from refluid.core.dtypes import floats, ints
 from refluid.core.primitive import operator
 from refluid.core.shapes import require_shape
 from refluid.core.transfers import to_device
@@ -16,7 +16,7 @@ from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec, VarType
 from refluid.ir.lod import Indices
-from refluid.ops.detection.ranking import argsort_by_group, group_level, to_numpy, top_k_candidates
+from refluid.ops.detection.top_k import argsort_by_group, group_level, to_numpy, top_k_candidates
 
 MiningType = Literal["max_negative", "hard_example"]
 UNMATCHED = -1
@@ -83,9 +83,9 @@ def _target_assign_shape(
     x: VarSpec, matches: VarSpec, negatives: VarSpec | None
 ) -> tuple[VarSpec, VarSpec]:
     require_shape("X", x.shape, [-1] * 3)
-    require_shape("MatchIndices", whole_numbers(matches).shape, [-1, -1])
+    require_shape("MatchIndices", ints(matches).shape, [-1, -1])
     if negatives:
-        require_shape("NegIndices", whole_numbers(negatives).shape, [-1, 1])
+        require_shape("NegIndices", ints(negatives).shape, [-1, 1])
     return x.with_shape(*matches.shape, x.shape[2]), VarSpec((*matches.shape, 1))
 
 

@@ -16,9 +16,9 @@ from refluid.core.primitive import operator
 from refluid.core.shapes import product, require_shape
 from refluid.errors import require
 from refluid.ir import Level, VarSpec
-from refluid.ops.detection.geometry import box_iou, to_corners
+from refluid.ops.detection.boxes import box_iou, to_corners
 from refluid.ops.detection.priors import grid_coordinates
-from refluid.ops.detection.ranking import to_numpy
+from refluid.ops.detection.top_k import to_numpy
 
 _OBJECTNESS, _CLASSES = 4, 5
 

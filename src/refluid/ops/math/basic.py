@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from refluid.core.primitive import operator
-from refluid.core.shapes import like_input, one_number, shapes_fit
+from refluid.core.shapes import like_input, scalar_shape, shapes_fit
 from refluid.core.sparse import SparseRows
 from refluid.core.values import TORCH_DTYPES, Ragged, TensorArray
 from refluid.errors import EnforceNotMet, require
@@ -96,6 +96,6 @@ def _added(items: Iterable[Ragged | None]) -> Ragged | None:
     return Ragged(_dense_sum([item.rows for item in written]), written[0].lod)
 
 
-@operator("X -> Out", infer=one_number)
+@operator("X -> Out", infer=scalar_shape)
 def mean(x: Tensor) -> Tensor:
     return x.mean().view(1)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from refluid.core.dtypes import floats
 from refluid.core.primitive import operator
-from refluid.core.shapes import axis_of, one_number, product, sizes_fit
+from refluid.core.shapes import axis_of, product, scalar_shape, sizes_fit
 from refluid.core.sparse import SparseRows
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec
@@ -53,13 +53,13 @@ def clip_by_norm(x: Tensor | SparseRows, *, max_norm: float) -> Tensor | SparseR
     return _map_values(x, scaled)
 
 
-@operator("X -> Out", infer=one_number)
+@operator("X -> Out", infer=scalar_shape)
 def squared_l2_norm(x: Tensor | SparseRows) -> Tensor:
     values = x.merged().values if isinstance(x, SparseRows) else x
     return values.square().sum().view(1)
 
 
-@operator("X -> Out", infer=one_number)
+@operator("X -> Out", infer=scalar_shape)
 def l1_norm(x: Tensor) -> Tensor:
     return x.abs().sum().view(1)
 

@@ -19,7 +19,7 @@ from refluid.ops.tensor.creation import (
     shape_from_attr,
     shape_from_attr_or_tensor,
 )
-from refluid.ops.tensor.integer_lists import integers
+from refluid.ops.tensor.integer_lists import int_list
 from refluid.ops.tensor.reshaping import Shape
 
 _random_op = operator(
@@ -71,7 +71,7 @@ def uniform_random(
 ) -> Tensor:
     """Values from `min` to `max`. The first `diag_num` of every `diag_step + 1` are `diag_val`."""
     out = _sample_standard(
-        _UNIFORM, integers(shape, shape_tensor, shape_parts), dtype, seed, device
+        _UNIFORM, int_list(shape, shape_tensor, shape_parts), dtype, seed, device
     )
     out.mul_(max - min).add_(min)
     if diag_num > 0:
@@ -93,7 +93,7 @@ def gaussian_random(
     seed: int = 0,
     device: torch.device,
 ) -> Tensor:
-    out = _sample_standard(_NORMAL, integers(shape, shape_tensor, shape_parts), dtype, seed, device)
+    out = _sample_standard(_NORMAL, int_list(shape, shape_tensor, shape_parts), dtype, seed, device)
     return out.mul_(std).add_(mean).to(TORCH_DTYPES[dtype])
 
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from refluid.core.checks import check_indices
-from refluid.core.dtypes import floats, whole_numbers
+from refluid.core.dtypes import floats, ints
 from refluid.core.primitive import operator
 from refluid.core.shapes import product
 from refluid.core.transfers import to_device
@@ -46,7 +46,7 @@ def _tokens(x: Ragged, lengths: Tensor | None, slot: str) -> Ragged:
 def _warpctc_shape(
     logits: VarSpec, label: VarSpec, steps: VarSpec | None, *, blank: int
 ) -> VarSpec:
-    whole_numbers(label)
+    ints(label)
     require(not steps or logits.rank == 3, "padded Logits are [steps, sequences, classes]")
     classes = product(logits.shape[2 if steps else 1 :])
     require(classes < 0 or 0 <= blank < classes, f"blank={blank} is not one of {classes} classes")
@@ -104,7 +104,7 @@ def _ctc_loss(log_probs: Ragged, label: Ragged, blank: int) -> Tensor:
 
 
 def _ctc_align_shape(x: VarSpec, lengths: VarSpec | None) -> tuple[VarSpec, VarSpec | None]:
-    return replace(whole_numbers(x), lod_level=0), lengths and x.with_shape(x.shape[0], 1)
+    return replace(ints(x), lod_level=0), lengths and x.with_shape(x.shape[0], 1)
 
 
 @operator("Input, InputLength -> Output, OutputLength", infer=_ctc_align_shape, no_grad=True)
@@ -134,8 +134,8 @@ def ctc_align(
 
 
 def _edit_distance_shape(hypotheses: VarSpec, references: VarSpec) -> tuple[VarSpec, VarSpec]:
-    whole_numbers(hypotheses)
-    whole_numbers(references)
+    ints(hypotheses)
+    ints(references)
     return VarSpec((references.shape[0], 1), VarType.FP32), VarSpec((1,), VarType.INT64)
 
 

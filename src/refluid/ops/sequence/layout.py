@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from refluid.core.dtypes import numbers, whole_numbers
+from refluid.core.dtypes import ints, numbers
 from refluid.core.primitive import operator
 from refluid.core.shapes import like_input, require_shape, sizes_fit, total
 from refluid.core.transfers import to_host
@@ -106,7 +106,7 @@ def sequence_reverse(x: Ragged) -> Tensor:
 
 
 def _sequence_slice_shape(x: VarSpec, offset: VarSpec, length: VarSpec) -> VarSpec:
-    rows = whole_numbers(offset).shape[0], whole_numbers(length).shape[0]
+    rows = ints(offset).shape[0], ints(length).shape[0]
     require(sizes_fit(*rows), "Offset and Length must both have a row for each sequence")
     # The original declares no level here, though the result has one.
     return replace(numbers(x), lod_level=0)
@@ -148,7 +148,7 @@ def sequence_reshape(x: Ragged, *, new_dim: int) -> Ragged:
     return with_innermost_level(x.rows.reshape(level.total, new_dim), x.lod, level)
 
 
-@operator("X -> Out", infer=whole_numbers, no_grad=True)
+@operator("X -> Out", infer=ints, no_grad=True)
 def sequence_erase(x: Ragged, *, tokens: Sequence[int]) -> Ragged:
     """Drop the given tokens from each sequence."""
     x = without_placeholder(x)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from refluid.core.dtypes import numbers, whole_numbers
+from refluid.core.dtypes import ints, numbers
 from refluid.core.primitive import operator
 from refluid.core.shapes import require_shape, sizes_fit
 from refluid.core.transfers import to_device, to_host
@@ -36,7 +36,7 @@ def sequence_pad(x: Ragged, pad_value: Tensor, *, padded_length: int = -1) -> tu
 
 def _sequence_unpad_shape(x: VarSpec, lengths: VarSpec) -> VarSpec:
     require(numbers(x).rank >= 2, "X needs an axis of sequences and an axis of steps")
-    count = whole_numbers(lengths).shape[0]
+    count = ints(lengths).shape[0]
     require(sizes_fit(x.shape[0], count), "Length needs one value for each sequence")
     return replace(x, shape=(-1, *(x.shape[2:] or [1])), lod_level=1)
 

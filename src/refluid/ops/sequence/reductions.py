@@ -6,7 +6,7 @@ from torch import Tensor
 
 from refluid import kernels
 from refluid.core.checks import check_indices
-from refluid.core.dtypes import floats, numbers, whole_numbers
+from refluid.core.dtypes import floats, ints, numbers
 from refluid.core.primitive import operator
 from refluid.core.shapes import product, sizes_fit
 from refluid.core.transfers import to_device
@@ -48,7 +48,7 @@ def sequence_softmax(x: Ragged) -> Tensor:
 
 
 def _scattered(x: VarSpec, ids: VarSpec, updates: VarSpec) -> VarSpec:
-    require(sizes_fit(whole_numbers(ids).shape[0], updates.shape[0]), "each id needs one update")
+    require(sizes_fit(ints(ids).shape[0], updates.shape[0]), "each id needs one update")
     return numbers(x)
 
 

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from refluid import kernels
-from refluid.core.dtypes import floats, whole_numbers
+from refluid.core.dtypes import floats, ints
 from refluid.core.primitive import operator
 from refluid.core.shapes import product, require_shape
 from refluid.core.transfers import to_device
@@ -123,7 +123,7 @@ def row_conv(x: Ragged, weight: Tensor) -> Tensor:
 
 def _enumerated(x: VarSpec, *, win_size: int) -> VarSpec:
     require(win_size > 0, f"win_size must be positive, not {win_size}")
-    return whole_numbers(x).with_shape(x.shape[0], win_size)
+    return ints(x).with_shape(x.shape[0], win_size)
 
 
 @operator("X -> Out", infer=_enumerated, lod_from="X", no_grad=True)

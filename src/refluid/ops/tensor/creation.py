@@ -13,7 +13,7 @@ from refluid.core.transfers import to_device, to_host
 from refluid.core.values import TORCH_DTYPES, Ragged
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec, VarType
-from refluid.ops.tensor.integer_lists import integers
+from refluid.ops.tensor.integer_lists import int_list
 
 
 def shape_from_attr_or_tensor(
@@ -50,7 +50,7 @@ def fill_constant(
     device: torch.device,
 ) -> Tensor:
     number = constant(value, str_value, dtype) if value_tensor is None else value_tensor.item()
-    size = integers(shape, shape_tensor, shape_parts) or [1]
+    size = int_list(shape, shape_tensor, shape_parts) or [1]
     # One integer is often a size or an index, which the host will want to read.
     if size == [1] and not dtype.is_floating:
         return to_device(torch.full(size, number, dtype=TORCH_DTYPES[dtype]), device)

@@ -7,7 +7,7 @@ from torch import Tensor
 from refluid.core.transfers import to_host
 
 
-def integers(
+def int_list(
     attribute: Sequence[int], whole: Tensor | None, parts: list[Tensor] | None
 ) -> list[int]:
     """A list that may be given as an attribute, as one tensor, or as a tensor for each item."""

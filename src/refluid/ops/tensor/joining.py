@@ -8,8 +8,8 @@ from refluid.core.shapes import axis_of, product, shapes_fit, sizes_fit, total
 from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import NO_LOD, LoD, VarSpec
-from refluid.ops.tensor.integer_lists import integers
-from refluid.ops.tensor.reshaping import Shape, declared_rows, with_rows
+from refluid.ops.tensor.integer_lists import int_list
+from refluid.ops.tensor.reshaping import Shape, reshaped_spec, with_rows
 
 
 def _replace_axis(shape: Shape, axis: int, *sizes: int) -> tuple[int, ...]:
@@ -116,7 +116,7 @@ def split(
 ) -> list[Ragged]:
     """Cut into `num` equal parts, or into sections of which one may be -1, for the rest."""
     axis = axis_of(axis if axis_tensor is None else int(axis_tensor), x.rows.ndim)
-    sizes = _section_sizes(x.rows.shape[axis], integers(sections, None, section_parts), num)
+    sizes = _section_sizes(x.rows.shape[axis], int_list(sections, None, section_parts), num)
     lod = x.lod if axis else NO_LOD
     return [Ragged(part, lod) for part in x.rows.split_with_sizes(sizes, axis)]
 
@@ -139,7 +139,7 @@ def _check_times(times: Shape, rank: int, unknown: int | None = None) -> None:
 def _expand_shape(x: VarSpec, *, expand_times: Shape) -> VarSpec:
     times = expand_times or [-1] * x.rank
     _check_times(times, x.rank, unknown=-1)
-    return declared_rows(x, [product(pair) for pair in zip(x.shape, times)])
+    return reshaped_spec(x, [product(pair) for pair in zip(x.shape, times)])
 
 
 @operator(
@@ -156,7 +156,7 @@ def expand(
     expand_times: Shape = (),
 ) -> Ragged:
     """Repeat the whole tensor so many times along each axis."""
-    times = integers(expand_times, times_tensor, times_parts)
+    times = int_list(expand_times, times_tensor, times_parts)
     _check_times(times, x.rows.ndim)
     return with_rows(x, x.rows.repeat(times))
 

@@ -10,8 +10,8 @@ from refluid.core.shapes import total
 from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec
-from refluid.ops.tensor.integer_lists import integers
-from refluid.ops.tensor.reshaping import Shape, declared_rows, with_rows
+from refluid.ops.tensor.integer_lists import int_list
+from refluid.ops.tensor.reshaping import Shape, reshaped_spec, with_rows
 
 
 def _pad_pairs(paddings: Shape, axes: int) -> list[tuple[int, int]]:
@@ -28,7 +28,7 @@ def _torch_pads(paddings: Shape, axes: int) -> list[int]:
 def _pad_shape(x: VarSpec, *, paddings: Shape) -> VarSpec:
     pads = _pad_pairs(paddings, x.rank)
     require(min(paddings) >= 0, f"paddings cannot be negative: {list(paddings)}")
-    return declared_rows(x, [total([size, *pair]) for size, pair in zip(x.shape, pads)])
+    return reshaped_spec(x, [total([size, *pair]) for size, pair in zip(x.shape, pads)])
 
 
 @operator("X -> Out", infer=_pad_shape)
@@ -66,7 +66,7 @@ def pad2d(
 ) -> Tensor:
     """Pad images at the top, bottom, left and right. A negative padding crops."""
     require(x.ndim == 4, "X must have 4 axes")
-    pads = _torch_pads(integers(paddings, paddings_tensor, None), 2)
+    pads = _torch_pads(int_list(paddings, paddings_tensor, None), 2)
     images = x if data_format == "NCHW" else x.permute(0, 3, 1, 2)
     borders, crops = [max(size, 0) for size in pads], [min(size, 0) for size in pads]
     if mode == "constant":

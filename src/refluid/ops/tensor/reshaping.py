@@ -12,12 +12,12 @@ from refluid.core.transfers import to_device
 from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import NO_LOD, VarSpec, VarType
-from refluid.ops.tensor.integer_lists import integers
+from refluid.ops.tensor.integer_lists import int_list
 
 Shape = Sequence[int]
 
 
-def declared_rows(x: VarSpec, shape: Shape) -> VarSpec:
+def reshaped_spec(x: VarSpec, shape: Shape) -> VarSpec:
     """`x` with another shape. It stays in sequences only if it keeps its rows."""
     return replace(x, shape=tuple(shape), lod_level=x.lod_level if shape[0] == x.shape[0] else 0)
 
@@ -56,7 +56,7 @@ def _reshape_shape(
         return VarSpec(tuple(_resolve_zeros(shape or [-1] * len(shape_parts), x.shape)), x.dtype)
     if shape_tensor and not shape:
         return x.with_shape(*[-1] * product(shape_tensor.shape))
-    return declared_rows(x, _resolve_sizes(shape, x.shape or [-1] * len(shape)))
+    return reshaped_spec(x, _resolve_sizes(shape, x.shape or [-1] * len(shape)))
 
 
 @operator(
@@ -78,9 +78,9 @@ def reshape(
 ) -> Ragged:
     """In the shape, 0 is the size that the axis had, and -1 is whatever remains."""
     if shape_parts:
-        return Ragged(_reshape(x.rows, integers((), None, shape_parts)))
+        return Ragged(_reshape(x.rows, int_list((), None, shape_parts)))
     if shape_tensor is not None:
-        return Ragged(_reshape(x.rows, integers((), shape_tensor, None)), x.lod)
+        return Ragged(_reshape(x.rows, int_list((), shape_tensor, None)), x.lod)
     return with_rows(x, _reshape(x.rows, shape))
 
 
@@ -103,7 +103,7 @@ def _squeeze_sizes(shape: Shape, axes: Shape) -> list[int]:
 
 
 def _squeeze_declared_shape(x: VarSpec, *, axes: Shape) -> VarSpec:
-    return declared_rows(x, _squeeze_sizes(x.shape, axes))
+    return reshaped_spec(x, _squeeze_sizes(x.shape, axes))
 
 
 def _squeeze_shape(x: VarSpec, *, axes: Shape) -> VarSpec:
@@ -135,7 +135,7 @@ def _unsqueeze_shape(
     x: VarSpec, axes_tensor: VarSpec | None, axes_parts: list[VarSpec] | None, *, axes: Shape
 ) -> VarSpec:
     if axes:
-        return declared_rows(x, _unsqueeze_sizes(x.shape, axes))
+        return reshaped_spec(x, _unsqueeze_sizes(x.shape, axes))
     added = axes_tensor.shape[0] if axes_tensor else len(axes_parts or ())
     require(added >= 0, "the length of AxesTensor must be declared")
     return VarSpec((-1,) * (x.rank + added), x.dtype)
@@ -160,7 +160,7 @@ def unsqueeze(
 ) -> Ragged:
     """Insert axes of size 1, one after another."""
     rows = x.rows.view(
-        _unsqueeze_sizes(x.rows.shape, axes or integers((), axes_tensor, axes_parts))
+        _unsqueeze_sizes(x.rows.shape, axes or int_list((), axes_tensor, axes_parts))
     )
     return with_rows(x, rows) if axes else Ragged(rows)
 
@@ -172,7 +172,7 @@ def _matrix_sizes(shape: Shape, axis: int) -> tuple[int, int]:
 
 
 def _flatten_shape(x: VarSpec, *, axis: int) -> VarSpec:
-    return declared_rows(x, _matrix_sizes(x.shape, axis))
+    return reshaped_spec(x, _matrix_sizes(x.shape, axis))
 
 
 @operator("X -> Out", name="flatten2", infer=_flatten_shape, scratch=["XShape"])

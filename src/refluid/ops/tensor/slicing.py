@@ -10,7 +10,7 @@ from refluid.core.shapes import axis_of, sizes_fit
 from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import NO_LOD, VarSpec
-from refluid.ops.tensor.integer_lists import integers
+from refluid.ops.tensor.integer_lists import int_list
 from refluid.ops.tensor.reshaping import Shape, with_rows
 
 
@@ -79,8 +79,8 @@ def slice_(
     decrease_axis: Shape = (),
 ) -> Ragged:
     """Python's slices on the given axes. Those in `decrease_axis` take one item and disappear."""
-    starts = integers(starts, starts_tensor, start_parts)
-    ends = integers(ends, ends_tensor, end_parts)
+    starts = int_list(starts, starts_tensor, start_parts)
+    ends = int_list(ends, ends_tensor, end_parts)
     _check_bounds(axes, starts, ends)
     rows = x.rows
     slices = [slice(None)] * rows.ndim
@@ -131,9 +131,9 @@ def strided_slice(
     decrease_axis: Shape = (),
 ) -> Ragged:
     """`slice` with steps, which may be negative."""
-    starts = integers(starts, starts_tensor, start_parts)
-    ends = integers(ends, ends_tensor, end_parts)
-    strides = integers(strides, strides_tensor, stride_parts)
+    starts = int_list(starts, starts_tensor, start_parts)
+    ends = int_list(ends, ends_tensor, end_parts)
+    strides = int_list(strides, strides_tensor, stride_parts)
     _check_bounds(axes, starts, ends, strides)
     rows, backwards = x.rows, []
     slices = [slice(None)] * rows.ndim
@@ -186,6 +186,6 @@ def crop(
 ) -> Tensor:
     """The part at `offsets` that has `shape`, or the shape of Y. A size of -1 takes the rest."""
     sizes = shape if like is None else like.shape
-    offsets = integers(offsets, offsets_tensor, None) or [0] * x.ndim
+    offsets = int_list(offsets, offsets_tensor, None) or [0] * x.ndim
     _check_crop(x.shape, sizes, offsets)
     return x[tuple(slice(at, at + size if size >= 0 else None) for at, size in zip(offsets, sizes))]

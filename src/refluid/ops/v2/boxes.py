@@ -10,7 +10,7 @@ from refluid.core.primitive import operator
 from refluid.core.shapes import require_shape
 from refluid.core.values import Ragged
 from refluid.ir import VarSpec
-from refluid.ops.detection.geometry import iou_similarity
+from refluid.ops.detection.boxes import iou_similarity
 from refluid.ops.detection.matching import bipartite_match, mine_hard_examples
 from refluid.ops.sequence.rows import require_same_count
 

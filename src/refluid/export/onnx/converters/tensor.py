@@ -15,7 +15,7 @@ Shape = Sequence[int]
 Parts = list[OnnxValue] | None
 
 
-def integers(builder: Builder, listed: Shape, whole: OnnxValue | None, parts: Parts) -> OnnxValue:
+def int_list(builder: Builder, listed: Shape, whole: OnnxValue | None, parts: Parts) -> OnnxValue:
     """Numbers that an operator takes as one tensor, as a tensor each or as an attribute."""
     given = [each.cast("int64").reshape(-1) for each in ([whole] if whole else parts or ())]
     return builder.integers(*(given or listed))
@@ -33,7 +33,7 @@ def fill_constant(
     str_value: str,
     builder: Builder,
 ) -> OnnxValue:
-    sizes = integers(builder, shape or [1], shape_tensor, shape_parts)
+    sizes = int_list(builder, shape or [1], shape_tensor, shape_parts)
     if value_tensor:
         return value_tensor.cast(dtype.numpy).op("Expand", sizes)
     return builder.full(sizes, constant(value, str_value, dtype), dtype.numpy)
@@ -82,7 +82,7 @@ def shape_of(x: OnnxValue) -> OnnxValue:
 def reshape(
     x: OnnxValue, shape_tensor: OnnxValue | None, parts: Parts, *, shape: Shape
 ) -> OnnxValue:
-    return x.op("Reshape", integers(x.builder, shape, None if parts else shape_tensor, parts))
+    return x.op("Reshape", int_list(x.builder, shape, None if parts else shape_tensor, parts))
 
 
 @converts("squeeze", "squeeze2")
@@ -145,7 +145,7 @@ def split(x: OnnxValue, *, sections: Shape, num: int, axis: int) -> list[OnnxVal
 def expand(
     x: OnnxValue, times_tensor: OnnxValue | None, parts: Parts, *, expand_times: Shape
 ) -> OnnxValue:
-    return x.op("Tile", integers(x.builder, expand_times, times_tensor, parts))
+    return x.op("Tile", int_list(x.builder, expand_times, times_tensor, parts))
 
 
 @converts()
@@ -170,8 +170,8 @@ def slice_(
     ends: Shape,
     decrease_axis: Shape,
 ) -> OnnxValue:
-    first = integers(x.builder, starts, starts_tensor, start_parts)
-    last = integers(x.builder, ends, ends_tensor, end_parts)
+    first = int_list(x.builder, starts, starts_tensor, start_parts)
+    last = int_list(x.builder, ends, ends_tensor, end_parts)
     if decrease_axis:
         # The index -1 is written as the slice from -1 to 0.
         indexed = x.builder.constant(np.isin(axes, decrease_axis))
@@ -228,7 +228,7 @@ def pad2d(
     mode: str,
     data_format: str,
 ) -> OnnxValue:
-    sides = integers(x.builder, paddings, paddings_tensor, None).take(
+    sides = int_list(x.builder, paddings, paddings_tensor, None).take(
         x.builder.integers(0, 2, 1, 3)
     )
     axes = [2, 3] if data_format == "NCHW" else [1, 2]
@@ -248,7 +248,7 @@ def crop(
     shape: Shape,
     offsets: Shape,
 ) -> OnnxValue:
-    starts = integers(x.builder, offsets or [0] * x.rank, offsets_tensor, None)
+    starts = int_list(x.builder, offsets or [0] * x.rank, offsets_tensor, None)
     sizes = like.sizes() if like else x.builder.integers(*shape)
     return x.op("Slice", starts, (starts + sizes).where(sizes > -1, END))
 

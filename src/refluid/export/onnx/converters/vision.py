@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from refluid.export.onnx.converters.registry import converts, refuse_if
-from refluid.export.onnx.converters.tensor import Parts, integers
+from refluid.export.onnx.converters.tensor import Parts, int_list
 from refluid.export.onnx.symbols import OnnxValue
 from refluid.ops.vision.layouts import CHANNELS_LAST
 from refluid.ops.vision.normalization import uses_running_statistics
@@ -297,7 +297,7 @@ def resize(
     refuse_if(x.dtype.kind != "f" and not nearest, "on integers")
     if out_size or size_parts or not (scale_tensor or scale > 0):
         listed = [out_d, out_h, out_w][2 - x.rank :]
-        sizes = integers(x.builder, listed, None if size_parts else out_size, size_parts)
+        sizes = int_list(x.builder, listed, None if size_parts else out_size, size_parts)
         sizes = sizes.reshape(x.rank - 2)
     else:
         sizes = (x.sizes(2).cast("float32") * (scale_tensor or scale)).cast("int64")

@@ -12,7 +12,7 @@ from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec
 from refluid.ir.lod import Indices
-from refluid.ops.detection.ranking import to_numpy
+from refluid.ops.detection.top_k import to_numpy
 
 
 def _roi_pool_shape(

@@ -14,8 +14,8 @@ from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec, VarType
 from refluid.ir.lod import Indices
-from refluid.ops.detection.geometry import box_iou
-from refluid.ops.detection.ranking import argsort_by_group, group_level, to_numpy
+from refluid.ops.detection.boxes import box_iou
+from refluid.ops.detection.top_k import argsort_by_group, group_level, to_numpy
 from refluid.ops.sequence.rows import range_indices
 
 Averaging = Literal["integral", "11point"]

@@ -14,7 +14,7 @@ from refluid.core.primitive import operator
 from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import NO_LOD, VarSpec
-from refluid.ops.tensor.integer_lists import integers
+from refluid.ops.tensor.integer_lists import int_list
 from refluid.ops.vision.layouts import (
     Layout,
     channel_count,
@@ -146,7 +146,7 @@ def resize(
     sizes = (
         _scaled_sizes(x.shape[2:], factor) if factor > 0 else [out_d, out_h, out_w][2 - x.ndim :]
     )
-    sizes = integers(sizes, out_size, size_tensor)
+    sizes = int_list(sizes, out_size, size_tensor)
     if len(sizes) != x.ndim - 2 or min(sizes) <= 0:
         raise EnforceNotMet(f"the new size must be {x.ndim - 2} positive numbers, not {sizes}")
     alignment: Alignment = "corners" if align_corners else "origin" if align_mode else "edges"

@@ -14,7 +14,7 @@ from refluid.core.values import Ragged
 from refluid.errors import Unsupported, require
 from refluid.ir import Level, LoD, VarSpec, VarType
 from refluid.ir.lod import Indices
-from refluid.ops.detection.ranking import argsort_by_group, group_level, to_numpy, top_k_candidates
+from refluid.ops.detection.top_k import argsort_by_group, group_level, to_numpy, top_k_candidates
 from refluid.ops.sequence.rows import take
 
 _POLYGON_SIZES = (8, 16, 24, 32)
