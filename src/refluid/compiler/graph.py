@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from refluid.core.interpreter import bind
 from refluid.core.primitive import Primitive, Slot
 from refluid.ir import OpDesc, VarSpec, VarType
 from refluid.ops import REGISTRY
@@ -72,6 +73,20 @@ class Node:
     @property
     def output(self) -> Value:
         return self.outputs[0]
+
+    def __getitem__(self, slot: str) -> Argument:
+        """What fills an input slot."""
+        return self.inputs[self.op.input_index(slot)]
+
+    def __setitem__(self, slot: str, argument: Argument) -> None:
+        self.inputs[self.op.input_index(slot)] = argument
+
+    def replace(self, **changes: Any) -> Value:
+        """Bind it again with other inputs or attributes. Only its first output is a new value."""
+        inputs = [changes.pop(slot.name, old) for slot, old in zip(self.op.inputs, self.inputs)]
+        others = {slot.name: old for slot, old in zip(self.op.outputs[1:], self.outputs[1:])}
+        results = bind(self.op, *inputs, out=others, **self.attrs | changes)
+        return results[0] if others else results
 
     @property
     def carries(self) -> Sequence[Carry]:
@@ -177,6 +192,11 @@ def make_node(
     op = REGISTRY[op_type]
     padding = [None] * (len(op.inputs) - len(inputs))
     return Node(op, [*inputs, *padding], list(outputs), op.defaults | attrs, source)
+
+
+def specs_of(node: Node) -> list[Any]:
+    """The types of its inputs, as a rule takes them."""
+    return [mapped(argument, lambda value: value.spec) for argument in node.inputs]
 
 
 def walk(nodes: Iterable[Node]) -> Iterator[Node]:

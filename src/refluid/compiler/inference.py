@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from refluid.compiler.graph import Carry, Graph, Node, Value, mapped, values_in
+from refluid.compiler.graph import Carry, Graph, Node, specs_of, values_in
 from refluid.core.primitive import Primitive, Slot, Tag
 from refluid.core.shapes import join, same_size
 from refluid.core.values import Ragged, spec_of
@@ -35,7 +35,7 @@ def infer_types(graph: Graph) -> None:
     A node whose shape rule fails gets a check of its real inputs, which refuses if it ever runs.
     """
     for value in (*graph.feeds.values(), *graph.state.values(), *graph.unset):
-        value.spec = _with_symbols(value.spec)
+        value.spec = with_symbols(value.spec)
     doubtful: set[Node] = set()
     _infer_region(graph.nodes, doubtful)
     for region in graph.regions() if doubtful else ():
@@ -63,7 +63,7 @@ def _infer_body(
     while repeats and any([_widen(carry) for carry in carries]):  # noqa: C419
         _infer_region(nodes, doubtful)
     for carry in carries:
-        carry.result.spec = _with_symbols(join(carry.initial.spec, carry.final.spec))
+        carry.result.spec = with_symbols(join(carry.initial.spec, carry.final.spec))
 
 
 def _widen(carry: Carry) -> bool:
@@ -79,14 +79,14 @@ def _widen(carry: Carry) -> bool:
         if not any(changes):
             return False
         wider = wider.with_shape(*(-1 if hit else size for hit, size in zip(changes, inside.shape)))
-    carry.inside.spec = _with_symbols(wider)
+    carry.inside.spec = with_symbols(wider)
     return True
 
 
 def infer_node(node: Node) -> bool:
     """Type a node's outputs by its shape rule. False if the rule refuses the inputs."""
     if node.type == "backward":
-        for grad, source in zip(node.outputs[0], node.inputs[2]):
+        for grad, source in zip(node.outputs[0], node["Sources"]):
             grad.spec = replace(source.spec, kind=grad.spec.kind)
         return True
     op, given = node.op, [value.spec for value in values_in(node.inputs)]
@@ -94,7 +94,7 @@ def infer_node(node: Node) -> bool:
     known, accepted = all(spec.shape or spec.kind not in _SHAPED for spec in given), True
     try:
         if op.infer:
-            found = op.output_specs([mapped(each, _spec) for each in node.inputs], node.attrs)
+            found = op.output_specs(specs_of(node), node.attrs)
     except TypeError:
         pass  # Layers refuse more dtypes than the original's operators do.
     except (EnforceNotMet, IndexError, ValueError):
@@ -107,12 +107,8 @@ def infer_node(node: Node) -> bool:
             if value and (spec is None or not (known or op.internal)):
                 value.spec = (spec or value.spec).with_shape()
             elif value:
-                value.spec = _with_symbols(_without_hints(node, slot, spec))
+                value.spec = with_symbols(_without_hints(node, slot, spec))
     return accepted
-
-
-def _spec(value: Value) -> VarSpec:
-    return value.spec
 
 
 def _without_hints(node: Node, slot: Slot, spec: VarSpec) -> VarSpec:
@@ -125,7 +121,7 @@ def _without_hints(node: Node, slot: Slot, spec: VarSpec) -> VarSpec:
     return spec
 
 
-def _with_symbols(spec: VarSpec) -> VarSpec:
+def with_symbols(spec: VarSpec) -> VarSpec:
     """Name the unknown sizes. Those of an array have no names, since they differ among items."""
     if -1 not in spec.shape:
         return spec
@@ -136,11 +132,10 @@ def _with_symbols(spec: VarSpec) -> VarSpec:
 
 
 def _check(node: Node) -> Node:
-    declared = [mapped(each, _spec) for each in node.inputs]
     checker = replace(
         node.op,
         name="check_shapes",
-        reference=partial(_apply_rule, node.op, declared, node.attrs),
+        reference=partial(_apply_rule, node.op, specs_of(node), node.attrs),
         outputs=(),
         attributes={},
         takes_device=False,

@@ -1,52 +1,207 @@
-"""The driver that every fusion shares: a rule looks back from a node, and may replace it."""
+"""Patterns that name what they match, and the driver that applies rewrites with them."""
 
-from collections.abc import Callable, Sequence
+import inspect
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
 
-from refluid.compiler.graph import Graph, Node, Value
+from refluid.compiler.builder import building
+from refluid.compiler.graph import Argument, Graph, Node, Value
+from refluid.core.primitive import Tag
 
-
-class Producers:
-    """Finds the nodes that a rule may absorb into the one it is looking at."""
-
-    def __init__(self, graph: Graph) -> None:
-        self.uses = graph.use_counts()
-        self.constant_state = graph.constant_state()
-        self._nodes: dict[Value, Node] = {}
-
-    def of(self, value: Value | None, *types: str) -> Node | None:
-        """The node of one of these types that gives `value`, whoever else reads it."""
-        node = self._nodes.get(value) if value else None
-        return node if node and node.type in types else None
-
-    def only_for(self, value: Value | None, *types: str) -> Node | None:
-        """The same, if nothing else needs that node."""
-        node = self.of(value, *types)
-        return node if node and sum(self.uses[each] for each in node.results()) == 1 else None
-
-    def saw(self, node: Node) -> None:
-        if node.updates:
-            self.forget()
-        self._nodes.update(dict.fromkeys(node.results(), node))
-
-    def forget(self) -> None:
-        self._nodes.clear()
+# The nodes and values that a pattern has named.
+Match = dict[str, Any]
 
 
-# Returns None, or the nodes to stand in the node's place and write its outputs.
-Rule = Callable[[Node, Producers], Sequence[Node] | None]
+class Matcher:
+    """Knows which node gives each value, as far as a pattern may look."""
+
+    def __init__(self, graph: Graph, exclusive: bool = True) -> None:
+        """With `exclusive`, an operator below a pattern's root matches only if nothing else needs it."""
+        self._graph, self._exclusive = graph, exclusive
+        self.writers: dict[Value, Node] = {}
+
+    @cached_property
+    def uses(self) -> Counter[Value]:
+        return self._graph.use_counts()
+
+    @cached_property
+    def constant_state(self) -> set[Value]:
+        return self._graph.constant_state()
+
+    @cached_property
+    def _results(self) -> Counter[Value]:
+        return Counter(self._graph.results())
+
+    def can_absorb(self, node: Node, value: Value, keeps_outputs: bool) -> bool:
+        if not self._exclusive:
+            return True
+        # A node that moves takes its other outputs along, so no node may be waiting for them.
+        allowed = self._results if keeps_outputs else Counter()
+        others = (self.uses[each] - allowed[each] for each in node.results() if each is not value)
+        return node.output is value and self.uses[value] == 1 and not any(others)
+
+    def first(self, pattern: "Pattern", argument: Argument) -> Match | None:
+        return next(pattern.matches(argument, self, {}), None)
 
 
-def rewrite(graph: Graph, rule: Rule) -> None:
-    """Apply a rule to each node in order, never across a body's edge or an in-place update.
+class Pattern:
+    def matches(self, argument: Argument, matcher: Matcher, found: Match) -> Iterator[Match]:
+        """Each way in which what fills a slot fits, added to what was `found` so far."""
+        raise NotImplementedError
 
-    A rule sees the nodes that it made earlier. Those that it absorbed are left as dead code.
+    def matches_root(self, node: Node, matcher: Matcher, found: Match) -> Iterator[Match]:
+        raise NotImplementedError
+
+    def __or__(self, other: "Pattern | None") -> "Pattern":
+        return _Either(self, _as_pattern(other))
+
+
+def _bound(found: Match, name: str | None, item: Any) -> Iterator[Match]:
+    """A name that stands twice in a pattern means the same thing both times."""
+    if name is None:
+        yield found
+    elif found.get(name, item) is item:
+        yield found | {name: item}
+
+
+@dataclass
+class Var(Pattern):
+    """Any value, or one of some rank, or state that the plan never changes."""
+
+    name: str | None = None
+    rank: int | None = None
+    constant: bool = False
+
+    def matches(self, argument: Argument, matcher: Matcher, found: Match) -> Iterator[Match]:
+        if not isinstance(argument, Value) or self.rank not in (None, argument.spec.rank):
+            return
+        if not self.constant or argument in matcher.constant_state:
+            yield from _bound(found, self.name, argument)
+
+
+class Op(Pattern):
+    """The output of an operator with one of these names or tags.
+
+    A keyword is an input slot with its pattern, None for an empty one. Or it is an attribute with
+    its value, or with a test of it.
     """
-    producers = Producers(graph)
+
+    def __init__(self, *kinds: str | Tag, **parts: Any) -> None:
+        self._kinds, self._parts = frozenset(kinds), parts
+        self._name: str | None = None
+        self._keeps_outputs = False
+
+    def named(self, name: str, keeps_outputs: bool = False) -> Self:
+        """With `keeps_outputs`, the plan may return its other outputs, which the rewrite keeps."""
+        self._name, self._keeps_outputs = name, keeps_outputs
+        return self
+
+    def matches(self, argument: Argument, matcher: Matcher, found: Match) -> Iterator[Match]:
+        node = matcher.writers.get(argument) if isinstance(argument, Value) else None
+        if node and self._takes(node) and matcher.can_absorb(node, argument, self._keeps_outputs):
+            yield from self.matches_root(node, matcher, found)
+
+    def _takes(self, node: Node) -> bool:
+        return node.op.name in self._kinds or not self._kinds.isdisjoint(node.op.tags)
+
+    def matches_root(self, node: Node, matcher: Matcher, found: Match) -> Iterator[Match]:
+        if not self._takes(node):
+            return iter(())
+        ways = list(_bound(found, self._name, node))
+        for key, wanted in self._parts.items():
+            if key.removesuffix("_") in node.op.attributes:
+                fits = wanted(node.attrs[key]) if callable(wanted) else wanted == node.attrs[key]
+                ways = ways if fits else []
+            else:
+                pattern = _as_pattern(wanted)
+                ways = [new for way in ways for new in pattern.matches(node[key], matcher, way)]
+        return iter(ways)
+
+
+@dataclass
+class Each(Pattern):
+    """A slot of many values that all fit. Each name in the pattern stands for a list."""
+
+    item: Pattern
+
+    def matches(self, argument: Argument, matcher: Matcher, found: Match) -> Iterator[Match]:
+        items = [match for value in argument if (match := matcher.first(self.item, value))]
+        if items and len(items) == len(argument):
+            yield found | {name: [match[name] for match in items] for name in items[0]}
+
+
+class _Empty(Pattern):
+    def matches(self, argument: Argument, matcher: Matcher, found: Match) -> Iterator[Match]:
+        return iter(() if argument else [found])
+
+
+@dataclass
+class _Either(Pattern):
+    first: Pattern
+    second: Pattern
+
+    def matches(self, argument: Argument, matcher: Matcher, found: Match) -> Iterator[Match]:
+        for each in self.first, self.second:
+            yield from each.matches(argument, matcher, found)
+
+    def matches_root(self, node: Node, matcher: Matcher, found: Match) -> Iterator[Match]:
+        for each in self.first, self.second:
+            yield from each.matches_root(node, matcher, found)
+
+
+def _as_pattern(given: Pattern | None) -> Pattern:
+    return _Empty() if given is None else given
+
+
+class Rewrite:
+    """`rewrites` explains it."""
+
+    def __init__(self, pattern: Pattern, source: str, rule: Callable[..., Any]) -> None:
+        self._pattern, self._source, self._rule = pattern, source, rule
+        self._names = list(inspect.signature(rule).parameters)
+
+    def apply(self, root: Node, matcher: Matcher) -> list[Node] | None:
+        """The nodes to stand in the root's place and write its outputs."""
+        for match in self._pattern.matches_root(root, matcher, {"root": root, "uses": None}):
+            match["uses"] = matcher.uses
+            with building([], (match.get(self._source) or root).source) as nodes:
+                results = self._rule(*map(match.get, self._names))
+            if results is not None:
+                renamed = dict(
+                    zip(results if isinstance(results, tuple) else [results], root.outputs)
+                )
+                nodes[-1].outputs = [renamed.get(value, value) for value in nodes[-1].outputs]
+                return nodes
+        return None
+
+
+def rewrites(pattern: Pattern, source: str = "root") -> Callable[[Callable[..., Any]], Rewrite]:
+    """Make a rewrite of a function that takes what the pattern names, by name.
+
+    It may also take the matched node, `root`, and each value's number of `uses`. A name that did
+    not take part in the match is None. It binds new operators, and returns what the last gives in
+    place of the root's outputs, or None to decline. Errors in them are reported as `source`'s.
+    """
+    return lambda rule: Rewrite(pattern, source, rule)
+
+
+def rewrite(graph: Graph, *rules: Rewrite) -> None:
+    """Give each node to the first rule that takes it, never across a body's edge or an update.
+
+    A rule sees the nodes made earlier. Those that it absorbed are left as dead code.
+    """
+    matcher = Matcher(graph)
     for region in graph.regions():
-        producers.forget()
+        matcher.writers.clear()
         rewritten: list[Node] = []
         for node in region:
-            for each in rule(node, producers) or [node]:
-                producers.saw(each)
+            made = (rule.apply(node, matcher) for rule in rules)
+            for each in next(filter(None, made), [node]):
+                if each.updates:
+                    matcher.writers.clear()
+                matcher.writers.update(dict.fromkeys(each.results(), each))
                 rewritten.append(each)
         region[:] = rewritten

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cache, cached_property
 from types import NoneType, UnionType
-from typing import Any, Generic, ParamSpec, TypeVar, Union, get_args, get_origin
+from typing import Any, Generic, Literal, ParamSpec, TypeVar, Union, get_args, get_origin
 
 from refluid.core.attributes import NEUTRAL_VALUES, Attribute, plain, snake_case
 from refluid.core.sparse import SparseRows
@@ -33,8 +33,10 @@ class Tag(Enum):
     RANDOM = auto()
     # It does something besides giving its outputs.
     EFFECT = auto()
-    # Its output is a new tensor that nothing else refers to, and that no two runs may share.
+    # Its output is a new tensor that nothing else refers to.
     FRESH = auto()
+    # What it makes belongs to one run, such as a place on the tape.
+    PER_RUN = auto()
     # It takes rows of the table in its first input.
     LOOKUP = auto()
     # It slides filters over an image, and is fastest with the channels last.
@@ -52,6 +54,10 @@ class Slot:
     optional: bool
     ragged: bool
     sparse: bool
+    # It also takes a Python integer or boolean.
+    scalar: bool
+    # It, or an item of its list, may be None.
+    nullable: bool
     # An input written "@Out": what the variable in that output held before.
     previous: bool
 
@@ -66,6 +72,8 @@ class Slot:
             optional=NoneType in options,
             ragged=Ragged in items,
             sparse=SparseRows in items,
+            scalar=int in items,
+            nullable=NoneType in items,
             previous=name.startswith("@"),
         )
 
@@ -127,7 +135,7 @@ class Primitive(Generic[P, R]):
     @property
     def pure(self) -> bool:
         """Whether a pass may run it earlier, or once in place of many times."""
-        return not self.in_place and self.tags.isdisjoint((Tag.RANDOM, Tag.EFFECT))
+        return not self.in_place and self.tags.isdisjoint((Tag.RANDOM, Tag.EFFECT, Tag.PER_RUN))
 
     @cached_property
     def regroups(self) -> bool:
@@ -139,7 +147,22 @@ class Primitive(Generic[P, R]):
         return {a.parameter: a.default for a in self.attributes.values() if not a.required}
 
     def input_index(self, slot: str) -> int:
-        return next(index for index, each in enumerate(self.inputs) if each.name == slot)
+        return self._input_indices[slot]
+
+    @cached_property
+    def _input_indices(self) -> dict[str, int]:
+        return {slot.name: index for index, slot in reversed(list(enumerate(self.inputs)))}
+
+    def lod_sources(self, output: Slot, inputs: Sequence[Any], count: int) -> list[Any]:
+        """For each of an output slot's values, the input whose LoD it takes, or None."""
+        given = (
+            inputs[self.input_index(self.lod_from[output.name])]
+            if output.name in self.lod_from
+            else None
+        )
+        sources = given if isinstance(given, list) else [given]
+        # Lists of one length pair up. Otherwise every output takes the first input's LoD.
+        return sources if len(sources) == count else (sources[:1] or [None]) * count
 
     def attribute(self, saved_name: str) -> Attribute | None:
         return self.attributes.get(snake_case(saved_name))
@@ -218,7 +241,7 @@ def operator(
     *,
     name: str | None = None,
     infer: ShapeRule | None = None,
-    declares: ShapeRule | None = None,
+    declares: ShapeRule | Literal[False] | None = None,
     sized_by: Sequence[str] = (),
     lod_from: str | Mapping[str, str] | None = None,
     scratch: Sequence[str] = (),
@@ -240,8 +263,9 @@ def operator(
     slots: the saved names, as "X, Y -> Out", bound by position.
     name: the operator's type, if it is not the function's name without a trailing underscore.
     infer: the shape rule. It takes a VarSpec for as many leading inputs as it likes, and the
-        attributes that it names. Without one, the outputs stay as they were declared.
+        attributes that it names.
     declares: the rule for the shapes that a layer declares, where the original's are not true.
+        False leaves that to the layer.
     sized_by: inputs whose values, if they are given, decide the sizes of the outputs.
     lod_from: the input whose LoD all outputs take, or a map from output to input.
     scratch: outputs that the original declares for its own use. They are never computed.
@@ -278,7 +302,7 @@ def operator(
             },
             takes_device="device" in signature.parameters,
             infer=infer,
-            declares=declares or infer,
+            declares=None if declares is False else declares or infer,
             sized_by=frozenset(sized_by),
             lod_from=dict.fromkeys(output_names, lod_from)
             if isinstance(lod_from, str)

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from refluid.compiler.graph import Argument, Node, Value, last_uses, values_in
+from refluid.compiler.graph import Argument, Node, Value, last_uses
 from refluid.core.primitive import Slot
 from refluid.core.values import Ragged
 from refluid.errors import Unsupported
@@ -155,13 +155,7 @@ class _Writer:
         if not argument:
             return "_"
         values = argument if slot.many else [argument]
-        sources: list[Any] = []
-        if slot.name in node.op.lod_from:
-            given = node.inputs[node.op.input_index(node.op.lod_from[slot.name])]
-            sources = list(values_in([given]))
-        # Lists of one length pair up. Otherwise every output takes the first input's LoD.
-        if len(sources) != len(values):
-            sources = (sources[:1] or [None]) * len(values)
+        sources = node.op.lod_sources(slot, node.inputs, len(values))
 
         def target(value: Value | None, source: Value | None) -> str:
             if value is None:
