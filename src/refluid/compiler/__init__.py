@@ -2,7 +2,7 @@
 
 from refluid.compiler.autodiff.gradient_flow import reached_variables
 from refluid.compiler.codegen.python import Hook
-from refluid.compiler.passes import PASS_NAMES
+from refluid.compiler.optimize import PASS_NAMES
 from refluid.compiler.plan import CPU, Compiler, Options, Plan, optimized_graph
 
 __all__ = [

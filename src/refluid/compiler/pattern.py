@@ -19,7 +19,7 @@ class Matcher:
     """Knows which node gives each value, as far as a pattern may look."""
 
     def __init__(self, graph: Graph, exclusive: bool = True) -> None:
-        """With `exclusive`, an operator below a pattern's root matches only if nothing else needs it."""
+        """With `exclusive`, an operator below the root matches only if nothing else needs it."""
         self._graph, self._exclusive = graph, exclusive
         self.writers: dict[Value, Node] = {}
 
@@ -167,7 +167,8 @@ class Rewrite:
         """The nodes to stand in the root's place and write its outputs."""
         for match in self._pattern.matches_root(root, matcher, {"root": root, "uses": None}):
             match["uses"] = matcher.uses
-            with building([], (match.get(self._source) or root).source) as nodes:
+            source = match.get(self._source) or root
+            with building([], (source[0] if isinstance(source, list) else source).source) as nodes:
                 results = self._rule(*map(match.get, self._names))
             if results is not None:
                 renamed = dict(

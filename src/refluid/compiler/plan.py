@@ -15,7 +15,7 @@ from refluid.compiler.codegen.python import Hook, Routine, generate
 from refluid.compiler.graph import Graph, Value, mapped, values_in
 from refluid.compiler.inference import infer_types, input_type
 from refluid.compiler.lowering.operators import lower
-from refluid.compiler.passes import PASS_NAMES, REWRITES
+from refluid.compiler.optimize import PASS_NAMES, REWRITES
 from refluid.compiler.passes.constants import hoist_constants
 from refluid.compiler.passes.dead_code import remove_dead_code
 from refluid.compiler.passes.mutations import expose_state_to_callbacks, guard_updates, sink_updates

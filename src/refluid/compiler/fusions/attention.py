@@ -1,39 +1,37 @@
 """Fuses the two ends of attention over sequences: the scores, and the weighted sum."""
 
-from refluid.compiler.graph import Graph, Node, make_node
-from refluid.compiler.pattern import Producers, rewrite
+from refluid.compiler.graph import Graph, Node, Value
+from refluid.compiler.pattern import Op, Var, rewrite, rewrites
+from refluid.core.interpreter import bind
+from refluid.ops.sequence.attention import additive_scores, weighted_sums
+
+_KEYS = Var("keys", rank=2)
+_QUERIES = Op("sequence_expand", "sequence_expand_as", X=Var(rank=2)).named("expand")
+_SUM = Op("elementwise_add", X=_KEYS, Y=_QUERIES, axis=lambda axis: axis <= 0).named("add") | Op(
+    "elementwise_add", X=_QUERIES, Y=_KEYS, axis=lambda axis: axis <= 0
+).named("add")
 
 
 def fuse_attention(graph: Graph) -> None:
     """Each saves several passes over rows that a decoder reads at every step."""
-    rewrite(graph, _scores)
-    rewrite(graph, _weighted_sums)
+    rewrite(graph, _scores, _weighted_sums)
 
 
-def _scores(node: Node, producers: Producers) -> list[Node] | None:
-    if node.type != "fc" or node.attrs != node.op.defaults or node.inputs[1].spec.shape[1:] != (1,):
+@rewrites(
+    Op("fc", Input=Op("tanh", X=_SUM), in_num_col_dims=1, activation_type=""), source="expand"
+)
+def _scores(root: Node, add: Node, expand: Node, keys: Value) -> Value | None:
+    if root["W"].spec.shape[1:] != (1,):
         return None
-    tanh = producers.only_for(node.inputs[0], "tanh")
-    add = tanh and producers.only_for(tanh.inputs[0], "elementwise_add")
-    if not add or add.attrs["axis"] > 0 or any(term.spec.rank != 2 for term in add.inputs):
-        return None
-    for keys, other in (add.inputs, reversed(add.inputs)):
-        if expand := producers.only_for(other, "sequence_expand", "sequence_expand_as"):
-            inputs = [keys, *expand.inputs, *node.inputs[1:]]
-            attrs = {
-                "ref_level": expand.attrs.get("ref_level"),
-                "keys_first": keys is add.inputs[0],
-            }
-            return [make_node("additive_scores", inputs, node.outputs, expand.source, **attrs)]
-    return None
+    inputs = keys, expand["X"], expand["Y"], root["W"], root["Bias"]
+    ref_level = expand.attrs.get("ref_level")
+    return bind(additive_scores, *inputs, ref_level=ref_level, keys_first=keys is add["X"])
 
 
-def _weighted_sums(node: Node, producers: Producers) -> list[Node] | None:
-    if node.type != "sequence_pool" or node.attrs["pooltype"] != "SUM" or node.attrs["pad_value"]:
-        return None
-    if not (mul := producers.only_for(node.inputs[0], "elementwise_mul")):
-        return None
-    rows, weights = mul.inputs
-    if mul.attrs["axis"] > 0 or rows.spec.rank != 2 or weights.spec.shape[1:] not in ((), (1,)):
-        return None
-    return [make_node("weighted_sums", mul.inputs, node.outputs, node.source, **mul.attrs)]
+_WEIGHTED = Op("elementwise_mul", X=Var("rows", rank=2), Y=Var("weights"), axis=lambda a: a <= 0)
+
+
+@rewrites(Op("sequence_pool", X=_WEIGHTED.named("mul"), pooltype="SUM", pad_value=0))
+def _weighted_sums(mul: Node, rows: Value, weights: Value) -> Value | None:
+    one_a_row = weights.spec.shape[1:] in ((), (1,))
+    return bind(weighted_sums, rows, weights, **mul.attrs) if one_a_row else None

@@ -1,43 +1,62 @@
-"""Fuses a product with its bias and its activation."""
+"""Fuses a matmul with its bias and its activation, and stacks such layers."""
 
-from refluid.compiler.graph import Graph, Node, make_node
-from refluid.compiler.pattern import Producers, rewrite
+from refluid.compiler.graph import Graph, Node, Value
+from refluid.compiler.pattern import Op, Var, rewrite, rewrites
+from refluid.core.interpreter import bind
+from refluid.ops.math.linear import fc, fc_stack
+
+_X, _WEIGHT = Var("x"), Var("weight", rank=2)
 
 
 def fuse_linear(graph: Graph) -> None:
     """mul or matmul, elementwise_add and relu, tanh or sigmoid become one fc."""
-    rewrite(graph, _product)
-    rewrite(graph, _bias)
-    rewrite(graph, _activation)
+    rewrite(graph, _matmul, _bias, _activation)
 
 
-def _product(node: Node, producers: Producers) -> list[Node] | None:
-    if node.type == "mul" and node.attrs["y_num_col_dims"] == 1:
-        rows = node.attrs["x_num_col_dims"]
-    elif node.type == "matmul" and node.attrs == node.op.defaults:
-        rows = -1
-    else:
-        return None
-    if node.inputs[1].spec.rank != 2:
-        return None
-    return [make_node("fc", node.inputs, node.outputs, node.source, in_num_col_dims=rows)]
+@rewrites(
+    Op("mul", X=_X, Y=_WEIGHT, y_num_col_dims=1)
+    | Op("matmul", X=_X, Y=_WEIGHT, transpose_x=False, transpose_y=False, alpha=1)
+)
+def _matmul(root: Node, x: Value, weight: Value) -> Value:
+    return bind(fc, x, weight, in_num_col_dims=root.attrs.get("x_num_col_dims", -1))
 
 
-def _bias(node: Node, producers: Producers) -> list[Node] | None:
-    if node.type != "elementwise_add" or not (fc := producers.only_for(node.inputs[0], "fc")):
-        return None
-    (x, weight, earlier), bias = fc.inputs, node.inputs[1]
-    along_columns = node.attrs["axis"] in (-1, fc.attrs["in_num_col_dims"])
-    one_a_column = bias.spec.shape == weight.spec.shape[1:] != (-1,)
-    if earlier or fc.attrs["activation_type"] or not (along_columns and one_a_column):
-        return None
-    return [make_node("fc", [x, weight, bias], node.outputs, fc.source, **fc.attrs)]
+@rewrites(
+    Op("elementwise_add", X=Op("fc", Bias=None, activation_type="").named("layer"), Y=Var("bias")),
+    source="layer",
+)
+def _bias(root: Node, layer: Node, bias: Value) -> Value | None:
+    along_columns = root.attrs["axis"] in (-1, layer.attrs["in_num_col_dims"])
+    one_a_column = bias.spec.shape == layer["W"].spec.shape[1:] != (-1,)
+    return layer.replace(Bias=bias) if along_columns and one_a_column else None
 
 
-def _activation(node: Node, producers: Producers) -> list[Node] | None:
-    if node.type not in ("relu", "tanh", "sigmoid"):
-        return None
-    if not (fc := producers.only_for(node.inputs[0], "fc")) or fc.attrs["activation_type"]:
-        return None
-    attrs = fc.attrs | {"activation_type": node.type}
-    return [make_node("fc", fc.inputs, node.outputs, fc.source, **attrs)]
+@rewrites(
+    Op("relu", "tanh", "sigmoid", X=Op("fc", activation_type="").named("layer")), source="layer"
+)
+def _activation(root: Node, layer: Node) -> Value:
+    return layer.replace(activation_type=root.type)
+
+
+def stack_linear_layers(graph: Graph) -> None:
+    """Layers that follow one another become one call, which saves work on the tape."""
+    # A packed weight is frozen, or has a loop's own gradient.
+    packed = {node.output for node in graph.walk() if node.type == "pack_weight"}
+
+    @rewrites(Op("fc", Input=Op("fc", "fc_stack").named("below")), source="below")
+    def stacked(root: Node, below: Node) -> Value | None:
+        weights, biases, activations = (a + b for a, b in zip(_layers(below), _layers(root)))
+        axes = root.attrs["in_num_col_dims"]
+        if axes != below.attrs["in_num_col_dims"] or packed.intersection(weights):
+            return None
+        return bind(
+            fc_stack, below["Input"], weights, biases, in_num_col_dims=axes, activations=activations
+        )
+
+    rewrite(graph, stacked)
+
+
+def _layers(node: Node) -> tuple[list, list, list]:
+    if node.op is fc_stack:
+        return node["W"], node["Bias"], node.attrs["activations"]
+    return [node["W"]], [node["Bias"]], [node.attrs["activation_type"] or "identity"]

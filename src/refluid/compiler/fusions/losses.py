@@ -1,21 +1,25 @@
 """Goes from logits to a loss without keeping the probabilities."""
 
-from refluid.compiler.graph import Graph, Node, make_node
-from refluid.compiler.pattern import Producers, rewrite
+from collections import Counter
+
+from refluid.compiler.graph import Graph, Node, Value
+from refluid.compiler.pattern import Op, Var, rewrite, rewrites
+from refluid.core.interpreter import bind
+from refluid.ops.nn.softmax import softmax_loss
+
+_SOFTMAX = Op("softmax", X=Var("logits"), axis=-1)
 
 
 def fuse_softmax_loss(graph: Graph) -> None:
     """A softmax that only a cross entropy reads becomes part of it."""
-    rewrite(graph, _loss_alone)
+    rewrite(graph, _unread_softmax, _cross_entropy)
 
 
-def _loss_alone(node: Node, producers: Producers) -> list[Node] | None:
-    if node.type == "softmax_with_cross_entropy" and not producers.uses[node.outputs[0]]:
-        return [make_node("softmax_loss", node.inputs, node.outputs[1:], node.source, **node.attrs)]
-    if node.type not in ("cross_entropy", "cross_entropy2") or node.attrs.get("soft_label"):
-        return None
-    softmax = producers.only_for(node.inputs[0], "softmax")
-    if not softmax or softmax.attrs["axis"] != -1:
-        return None
-    inputs, ignored = [softmax.inputs[0], node.inputs[1]], node.attrs["ignore_index"]
-    return [make_node("softmax_loss", inputs, node.outputs, node.source, ignore_index=ignored)]
+@rewrites(Op("softmax_with_cross_entropy"))
+def _unread_softmax(root: Node, uses: Counter[Value]) -> tuple[None, Value] | None:
+    return None if uses[root.output] else (None, bind(softmax_loss, *root.inputs, **root.attrs))
+
+
+@rewrites(Op("cross_entropy", X=_SOFTMAX, soft_label=False) | Op("cross_entropy2", X=_SOFTMAX))
+def _cross_entropy(root: Node, logits: Value) -> Value:
+    return bind(softmax_loss, logits, root["Label"], ignore_index=root.attrs["ignore_index"])

@@ -1,7 +1,13 @@
 """Fuses a convolution over sequences with the max pooling after it."""
 
-from refluid.compiler.graph import Graph, Node, make_node
-from refluid.compiler.pattern import Producers, rewrite
+from refluid.compiler.graph import Graph, Node, Value
+from refluid.compiler.pattern import Op, Var, rewrite, rewrites
+from refluid.core.interpreter import bind
+from refluid.ops.sequence.windows import sequence_conv_max
+
+_CONV = Op("sequence_conv", padding_trainable=False).named("conv")
+_BIASED = _CONV | Op("elementwise_add", X=_CONV, Y=Var("bias", rank=1), axis=lambda a: a in (-1, 1))
+_ACTIVATED = _BIASED | Op("relu", "tanh", "sigmoid", X=_BIASED).named("activation")
 
 
 def fuse_max_pooling(graph: Graph) -> None:
@@ -12,28 +18,17 @@ def fuse_max_pooling(graph: Graph) -> None:
     rewrite(graph, _pooled_convolution)
 
 
-def _pooled_convolution(node: Node, producers: Producers) -> list[Node] | None:
-    if node.type != "sequence_pool" or node.attrs["pooltype"] != "MAX":
-        return None
-    value, bias = node.inputs[0], None
-    if activation := producers.only_for(value, "relu", "tanh", "sigmoid"):
-        value = activation.inputs[0]
-    if add := producers.only_for(value, "elementwise_add"):
-        value, bias = add.inputs
-        if bias.spec.rank != 1 or add.attrs["axis"] not in (-1, 1):
-            return None
-    convolution = producers.only_for(value, "sequence_conv")
-    if not convolution or convolution.attrs["padding_trainable"]:
-        return None
-    x, _, weight = convolution.inputs
-    fused = make_node(
-        "sequence_conv_max",
-        [x, weight, bias],
-        node.outputs,
-        convolution.source,
-        context_start=convolution.attrs["context_start"],
-        context_length=convolution.attrs["context_length"],
+@rewrites(Op("sequence_pool", X=_ACTIVATED, pooltype="MAX"), source="conv")
+def _pooled_convolution(
+    root: Node, conv: Node, bias: Value | None, activation: Node | None
+) -> Value:
+    return bind(
+        sequence_conv_max,
+        conv["X"],
+        conv["Filter"],
+        bias,
+        context_start=conv.attrs["context_start"],
+        context_length=conv.attrs["context_length"],
         activation=activation.type if activation else "identity",
-        pad_value=node.attrs["pad_value"],
+        pad_value=root.attrs["pad_value"],
     )
-    return [fused]

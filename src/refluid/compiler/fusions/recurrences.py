@@ -1,7 +1,11 @@
 """Makes a recurrent layer one kernel call."""
 
-from refluid.compiler.graph import Graph, Node, make_node
-from refluid.compiler.pattern import Producers, rewrite
+from typing import Any
+
+from refluid.compiler.graph import Graph, Node, Value
+from refluid.compiler.pattern import Each, Op, Var, rewrite, rewrites
+from refluid.core.interpreter import bind
+from refluid.ops.rnn.recurrent import gru, gru_layer, lstm_layer
 
 # The attributes of each recurrence, in the order that the kernels take them.
 _SETTINGS = {
@@ -14,39 +18,34 @@ _SETTINGS = {
         "candidate_activation",
     ),
 }
+_PROJECTION = Op("fc", Input=Var("x"), in_num_col_dims=1, activation_type="").named("fc")
 
 
 def fuse_recurrences(graph: Graph) -> None:
     """A recurrence absorbs the fc before it, and concatenated ones over one input run at once."""
-    rewrite(graph, _with_projection)
-    rewrite(graph, _side_by_side)
+    rewrite(graph, _with_projection, _side_by_side)
 
 
-def _with_projection(node: Node, producers: Producers) -> list[Node] | None:
-    if node.type not in _SETTINGS:
-        return None
-    x, *initial_states, weight, bias = node.inputs
-    projection = [None, None]
-    fc = producers.only_for(x, "fc")
-    if fc and fc.attrs["in_num_col_dims"] == 1 and not fc.attrs["activation_type"]:
-        x, *projection = fc.inputs
-    inputs = [x, *([each] for each in (weight, bias, *initial_states, *projection))]
-    settings = [tuple(node.attrs[name] for name in _SETTINGS[node.type])]
-    return [make_node(f"{node.type}_layer", inputs, node.outputs, node.source, settings=settings)]
+@rewrites(Op("gru", "lstm", Input=_PROJECTION | Var("x")))
+def _with_projection(root: Node, x: Value, fc: Node | None) -> Any:
+    states = [root["H0"]] if root.op is gru else [root["H0"], root["C0"]]
+    tensors = root["Weight"], root["Bias"], *states, fc and fc["W"], fc and fc["Bias"]
+    settings = [tuple(root.attrs[name] for name in _SETTINGS[root.type])]
+    layer = gru_layer if root.op is gru else lstm_layer
+    return bind(layer, x, *([each] for each in tensors), settings=settings)
 
 
-def _side_by_side(node: Node, producers: Producers) -> list[Node] | None:
-    if node.type != "concat" or node.inputs[1] or node.attrs["axis"] not in (1, -1):
-        return None
-    found = [producers.only_for(value, "gru_layer", "lstm_layer") for value in node.inputs[0]]
-    layers = [
-        layer for layer, value in zip(found, node.inputs[0]) if layer and layer.output is value
-    ]
-    if len(layers) < len(found) or len({(layer.type, layer.inputs[0]) for layer in layers}) > 1:
-        return None
+_LAYERS = Each(Op("gru_layer", "lstm_layer").named("layers"))
+
+
+@rewrites(
+    Op("concat", X=_LAYERS, AxisTensor=None, axis=lambda axis: axis in (1, -1)), source="layers"
+)
+def _side_by_side(layers: list[Node]) -> Value | None:
     first = layers[0]
-    slots = list(zip(*(layer.inputs[1:] for layer in layers)))
-    inputs = [first.inputs[0], *([value for part in slot for value in part] for slot in slots)]
+    if any((layer.op, layer["X"]) != (first.op, first["X"]) for layer in layers):
+        return None
+    slots = (slot.name for slot in first.op.inputs if slot.many)
+    joined = {slot: [value for layer in layers for value in layer[slot]] for slot in slots}
     settings = [each for layer in layers for each in layer.attrs["settings"]]
-    outputs = [node.output, *[None] * (len(first.outputs) - 1)]
-    return [make_node(first.type, inputs, outputs, first.source, settings=settings)]
+    return first.replace(**joined, settings=settings)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from refluid.core.primitive import operator
+from refluid.core.primitive import Tag, operator
 from refluid.core.shapes import sizes_fit
 from refluid.errors import require
 from refluid.ir import VarSpec
@@ -24,6 +24,8 @@ from refluid.ops.vision.windows import (
     sliding_windows,
     transposed_windows,
 )
+
+_TAGS = {2: [Tag.CONVOLUTION], 3: []}
 
 
 def _check_filter(x: VarSpec, weight: VarSpec, groups: int, taken: int, layout: Layout) -> None:
@@ -63,7 +65,9 @@ def padded_for(x: Tensor, windows: Windows) -> tuple[Tensor, Sizes]:
 def _define_convolution(name: str, axes: int) -> None:
     zeros, ones = (0,) * axes, (1,) * axes
 
-    @operator("Input, Filter -> Output", name=name, infer=_convolved, lod_from="Input")
+    @operator(
+        "Input, Filter -> Output", name=name, infer=_convolved, lod_from="Input", tags=_TAGS[axes]
+    )
     def convolution(
         x: Tensor,
         weight: Tensor,
@@ -110,7 +114,7 @@ def _spread(
 def _define_transpose(name: str, axes: int) -> None:
     zeros, ones = (0,) * axes, (1,) * axes
 
-    @operator("Input, Filter -> Output", name=name, infer=_spread)
+    @operator("Input, Filter -> Output", name=name, infer=_spread, tags=_TAGS[axes])
     def transposed_convolution(
         x: Tensor,
         weight: Tensor,

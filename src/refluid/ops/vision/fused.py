@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from refluid import kernels
-from refluid.core.primitive import operator
+from refluid.core.primitive import Tag, operator
 from refluid.errors import EnforceNotMet
 from refluid.kernels import IDENTITY, ConvParams, Epilogue, PackedFilter
 from refluid.ops.vision.convolution import padded_for
@@ -29,6 +29,7 @@ def _residual_for(x: Tensor, residual: Tensor | None, layout: Layout) -> Tensor 
     "Input, Residual, LodSource, Filter, Bias -> Output",
     lod_from="LodSource",
     no_grad=["LodSource"],
+    tags={Tag.CONVOLUTION},
     internal=True,
 )
 def fused_conv2d(
