@@ -3,7 +3,10 @@ import torch
 
 import paddle.fluid as fluid
 from paddle.fluid import places
+from refluid.runtime import settings
 from simulated_gpu import simulating
+
+settings.change(verify=True)
 
 
 def pytest_addoption(parser):

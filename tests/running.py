@@ -37,7 +37,7 @@ def store(name, values):
 def planned(fetches, feeds, without=()):
     """The graph that would run, `without` the named passes."""
     names = [getattr(each, "name", each) for each in fetches]
-    options = Options(disabled_passes=frozenset(without))
+    options = Options(disabled_passes=frozenset(without), verify=True)
     return optimized_graph(fluid.default_main_program().ir, list(feeds), names, options)
 
 

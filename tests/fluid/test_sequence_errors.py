@@ -5,7 +5,7 @@ import pytest
 
 from cases import Built, Case, ragged, sample
 from paddle.fluid import layers, nets
-from refluid.compiler.plan import Options, optimized_graph
+from refluid.compiler import Options, optimized_graph
 from refluid.errors import EnforceNotMet, Unsupported
 
 WORDS, IDS = ragged(sample(3, 2), [2, 1]), ragged([[0], [1], [1]], [2, 1])

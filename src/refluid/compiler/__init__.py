@@ -2,8 +2,8 @@
 
 from refluid.compiler.autodiff.gradient_flow import reached_variables
 from refluid.compiler.codegen.python import Hook
-from refluid.compiler.optimize import PASS_NAMES
-from refluid.compiler.plan import CPU, Compiler, Options, Plan, optimized_graph
+from refluid.compiler.optimize import CPU, PASS_NAMES, Options, optimized_graph
+from refluid.compiler.plan import Compiler, Plan
 
 __all__ = [
     "CPU",

@@ -1,7 +1,14 @@
 """The passes, in order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 
+import torch
+
+from refluid.compiler.autodiff.tape import record_tape
+from refluid.compiler.codegen.errors import refuse_unset_reads
+from refluid.compiler.codegen.python import Hook
 from refluid.compiler.fusions.attention import fuse_attention
 from refluid.compiler.fusions.folding import fold_batch_norms
 from refluid.compiler.fusions.images import fuse_batch_norms, fuse_convolutions
@@ -10,20 +17,27 @@ from refluid.compiler.fusions.losses import fuse_softmax_loss
 from refluid.compiler.fusions.pooling import fuse_max_pooling
 from refluid.compiler.fusions.recurrences import fuse_recurrences
 from refluid.compiler.graph import Graph
+from refluid.compiler.inference import infer_types
+from refluid.compiler.lowering.operators import lower
 from refluid.compiler.passes.constants import hoist_constants
 from refluid.compiler.passes.counters import keep_counters_on_host
+from refluid.compiler.passes.dead_code import remove_dead_code
 from refluid.compiler.passes.layout import put_channels_last
 from refluid.compiler.passes.loop_weights import share_loop_weights
 from refluid.compiler.passes.loops import hoist_from_loops
+from refluid.compiler.passes.mutations import expose_state_to_callbacks, guard_updates, sink_updates
 from refluid.compiler.passes.packing import pack_weights
 from refluid.compiler.passes.pipelines import make_pipelines
+from refluid.compiler.passes.snapshots import protect_snapshots
+from refluid.compiler.passes.sparse import densify_where_needed
 from refluid.compiler.passes.tables import share_tables
 from refluid.compiler.passes.updates import merge_updates
-
-Pass = Callable[[Graph], None]
+from refluid.compiler.verify import verify
+from refluid.errors import near_match
+from refluid.ir import ProgramDesc
 
 # The passes that only make a plan faster, in the order that they run. Any can be switched off.
-REWRITES: list[Pass] = [
+REWRITES: list[Callable[[Graph], None]] = [
     fold_batch_norms,
     fuse_convolutions,
     fuse_batch_norms,
@@ -43,3 +57,73 @@ REWRITES: list[Pass] = [
     make_pipelines,
 ]
 PASS_NAMES = frozenset(each.__name__ for each in [*REWRITES, hoist_constants])
+
+CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Options:
+    device: torch.device = CPU
+    disabled_passes: frozenset[str] = frozenset()
+    # Whether the caller differentiates the fetches, with state and feeds that require grad.
+    differentiable: bool = False
+    # The variables that the caller's gradients do not pass.
+    stopped: frozenset[str] = frozenset()
+    hooks: tuple[Hook, ...] = ()
+    hooks_may_raise: bool = False
+    # Whether to check the graph after every pass.
+    verify: bool = False
+
+    def __post_init__(self) -> None:
+        for name in self.disabled_passes - PASS_NAMES:
+            raise ValueError(f"there is no pass {name!r}.{near_match(name, PASS_NAMES)}")
+
+
+def lowered_graph(
+    program: ProgramDesc, feeds: Sequence[str], fetches: Sequence[str], options: Options
+) -> Graph:
+    graph = lower(program, feeds, fetches, in_scope=not options.differentiable)
+    remove_dead_code(graph)
+    refuse_unset_reads(graph, program)
+    return graph
+
+
+def optimize(graph: Graph, options: Options) -> Graph:
+    """Run the passes on a lowered graph whose feeds and state have their real types."""
+    skipped = {
+        each for each in (*REWRITES, hoist_constants) if each.__name__ in options.disabled_passes
+    }
+    if options.differentiable:  # What is computed once from the state would have no gradient.
+        skipped |= {pack_weights, share_loop_weights, share_tables, make_pipelines, hoist_constants}
+    if options.hooks:  # They time or check each operator.
+        skipped.add(make_pipelines)
+    passes: list[Callable[[Graph], None]] = [
+        infer_types,
+        expose_state_to_callbacks,
+        sink_updates,
+        partial(
+            record_tape,
+            fetches_differentiable=options.differentiable,
+            fetches_stopped=options.stopped,
+        ),
+        partial(guard_updates, all_may_fail=options.hooks_may_raise),
+        *REWRITES,
+        densify_where_needed,
+        protect_snapshots,
+        hoist_constants,
+    ]
+    for each in passes:
+        if each not in skipped:
+            each(graph)
+            if each in REWRITES:
+                remove_dead_code(graph)
+            if options.verify:
+                verify(graph)
+    return graph
+
+
+def optimized_graph(
+    program: ProgramDesc, feeds: Sequence[str], fetches: Sequence[str], options: Options
+) -> Graph:
+    """The graph that runs when the feeds and the state are as declared."""
+    return optimize(lowered_graph(program, feeds, fetches, options), options)

@@ -43,8 +43,9 @@ class Matcher:
         others = (self.uses[each] - allowed[each] for each in node.results() if each is not value)
         return node.output is value and self.uses[value] == 1 and not any(others)
 
-    def first(self, pattern: "Pattern", argument: Argument) -> Match | None:
-        return next(pattern.matches(argument, self, {}), None)
+    def first(self, pattern: "Pattern", argument: Argument, **known: Any) -> Match | None:
+        """The first match in which the `known` names mean these things."""
+        return next(pattern.matches(argument, self, known), None)
 
 
 class Pattern:

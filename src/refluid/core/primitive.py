@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cache, cached_property
+from inspect import Parameter
 from types import NoneType, UnionType
 from typing import Any, Generic, Literal, ParamSpec, TypeVar, Union, get_args, get_origin
 
@@ -127,7 +128,7 @@ class Primitive(Generic[P, R]):
     def on_scalars(self, rule: Function) -> Function:
         """Register what it does to Python's integers and booleans, in place of one-item tensors.
 
-        The rule takes the attributes that it names, and gives a function of the inputs, or None.
+        The rule takes what a shape rule takes, and gives a function of the inputs, or None.
         """
         self.scalar_rule = rule
         return rule
@@ -324,15 +325,21 @@ def operator(
 def apply_rule(rule: Callable[..., R], inputs: Sequence[Any], attrs: Mapping[str, Any]) -> R:
     """Call a rule with as many leading inputs as it takes, and the attributes that it names."""
     input_count, wanted = _rule_parameters(rule)
-    return rule(*inputs[:input_count], **{name: attrs[name] for name in wanted if name in attrs})
+    if wanted is not None:
+        attrs = {name: attrs[name] for name in wanted if name in attrs}
+    return rule(*inputs[:input_count], **attrs)
 
 
 @cache
-def _rule_parameters(rule: ShapeRule) -> tuple[int | None, list[str]]:
+def _rule_parameters(rule: ShapeRule) -> tuple[int | None, list[str] | None]:
+    """None stands for all."""
     parameters = inspect.signature(rule).parameters.values()
+    kinds = [p.kind for p in parameters]
     named = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
-    takes_all = any(p.kind is p.VAR_POSITIONAL for p in parameters)
-    return None if takes_all else len(parameters) - len(named), named
+    count = (
+        None if Parameter.VAR_POSITIONAL in kinds else kinds.count(Parameter.POSITIONAL_OR_KEYWORD)
+    )
+    return count, None if Parameter.VAR_KEYWORD in kinds else named
 
 
 def _options(annotation: Any) -> tuple[Any, ...]:

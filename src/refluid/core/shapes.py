@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from refluid.errors import EnforceNotMet
-from refluid.ir import SymInt, VarSpec
+from refluid.ir import SymInt, VarSpec, VarType
 
 
 def like_input(x: VarSpec) -> VarSpec:
@@ -13,6 +13,11 @@ def like_input(x: VarSpec) -> VarSpec:
 
 def scalar_shape(x: VarSpec) -> VarSpec:
     return x.with_shape(1)
+
+
+def opaque() -> VarSpec:
+    """The type of what is not made of tensors."""
+    return VarSpec(kind=VarType.RAW)
 
 
 def product(sizes: Sequence[int]) -> int:

@@ -30,7 +30,7 @@ class GradientFlow:
             self._add(link, filter(_is_floating, inputs), filter(_is_floating, outputs))
         casts = [link for link, _, _ in links if isinstance(link, Node) and link.type == "cast"]
         narrowed = [cast.output for cast in casts if self.inputs[cast] and not self.outputs[cast]]
-        widened = [cast.inputs[0] for cast in casts if self.outputs[cast] and not self.inputs[cast]]
+        widened = [cast["X"] for cast in casts if self.outputs[cast] and not self.inputs[cast]]
         if through_integers and narrowed and widened:
             self._add_integers(links, narrowed, widened)
 

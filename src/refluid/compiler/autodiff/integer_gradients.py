@@ -24,7 +24,7 @@ def shadow_integers(graph: Graph, integers: Collection[Value]) -> None:
                 Carry(*(shadows.get(v, v) for v in (c.initial, c.inside, c.final, c.result)))
                 for c in _shadowed_carries(node, shadows)
             ]
-        elif node.type == "cast" and (node.inputs[0] in shadows or node.output in shadows):
+        elif node.type == "cast" and (node["X"] in shadows or node.output in shadows):
             added = _shadow_cast(node, shadows)
             additions[node.output] += added
         elif shadowed := [value for value in values_in(node.outputs) if value in shadows]:
@@ -55,7 +55,7 @@ def _read(value: Value, shadows: dict[Value, Value], nodes: list[Node]) -> Value
 
 def _shadow_cast(node: Node, shadows: dict[Value, Value]) -> list[Node]:
     nodes: list[Node] = []
-    surrogate = _read(node.inputs[0], shadows, nodes)
+    surrogate = _read(node["X"], shadows, nodes)
     result = shadows.get(node.output, node.output)
     if not result.spec.dtype.is_floating:
         return []

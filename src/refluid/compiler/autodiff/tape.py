@@ -73,12 +73,12 @@ def _drop_needless_ties(graph: Graph, backwards: list[Node]) -> None:
     flow, needed = GradientFlow(graph), set()
     for backward in backwards:
         stopped = frozenset(backward.attrs["stopped"])
-        reached = flow.upstream(backward.inputs[0], stopped)
+        reached = flow.upstream(backward["Targets"], stopped)
         for node in candidates:
             old, new = node.inputs
             if node.output in reached and old not in flow.upstream([new], stopped):
                 needed.add(node)
-    needless = {node.output: node.inputs[1] for node in candidates if node not in needed}
+    needless = {node.output: node["New"] for node in candidates if node not in needed}
     graph.substitute(needless)
     for region in graph.regions():
         region[:] = [node for node in region if not needless.keys() & node.results()]
@@ -114,7 +114,7 @@ class _Tape:
 
     def _mark(self, requests: list[_Request]) -> None:
         backwards = [(request.node, request) for request in requests if request.node]
-        for source in dict.fromkeys(value for node, _ in backwards for value in node.inputs[2]):
+        for source in dict.fromkeys(value for node, _ in backwards for value in node["Sources"]):
             self._tracked[source] = self._wrap(source, "track")
         bounds = {
             name: (low, high)

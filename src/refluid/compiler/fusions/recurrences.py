@@ -41,11 +41,11 @@ _LAYERS = Each(Op("gru_layer", "lstm_layer").named("layers"))
 @rewrites(
     Op("concat", X=_LAYERS, AxisTensor=None, axis=lambda axis: axis in (1, -1)), source="layers"
 )
-def _side_by_side(layers: list[Node]) -> Value | None:
+def _side_by_side(layers: list[Node]) -> Any:
     first = layers[0]
     if any((layer.op, layer["X"]) != (first.op, first["X"]) for layer in layers):
         return None
     slots = (slot.name for slot in first.op.inputs if slot.many)
-    joined = {slot: [value for layer in layers for value in layer[slot]] for slot in slots}
+    joined = ([value for layer in layers for value in layer[slot]] for slot in slots)
     settings = [each for layer in layers for each in layer.attrs["settings"]]
-    return first.replace(**joined, settings=settings)
+    return bind(first.op, first["X"], *joined, settings=settings)

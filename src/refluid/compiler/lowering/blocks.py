@@ -36,7 +36,11 @@ def lower_recurrent(lowering: Lowering, op: OpDesc) -> None:
     """A loop with a counter, which reads its inputs from arrays and gathers its outputs."""
     written = _written_outside(lowering, op)
     whole, block = lowering.node_without_outputs(op), op.attrs["sub_block"]
-    inputs, initial_states, reverse = whole.inputs[0], whole.inputs[1] or [], whole.attrs["reverse"]
+    inputs, initial_states, reverse = (
+        whole["inputs"],
+        whole["initial_states"] or [],
+        whole.attrs["reverse"],
+    )
     slices, results, ex_states, states = (
         [lowering.var(name, block) for name in names]
         for names in (

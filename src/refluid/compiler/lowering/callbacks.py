@@ -17,7 +17,7 @@ def lower_print(lowering: Lowering, op: OpDesc) -> None:
     node = lowering.node_without_outputs(op)
     # Older programs have no output.
     (name,) = op.outputs.get("Out") or op.inputs["In"]
-    attrs = printers(node.inputs[0].name, name, node.attrs)
+    attrs = printers(node["In"].name, name, node.attrs)
     lowering.add("show", node.inputs, lowering.var(name), source=op, **attrs)
 
 
@@ -28,7 +28,7 @@ def lower_py_func(lowering: Lowering, op: OpDesc) -> None:
             "and load the weights into that"
         )
     node = lowering.node_without_outputs(op)
-    inputs = node.inputs[0] or []
+    inputs = node["X"] or []
     transaction, written = lowering.graph.transaction, op.outputs.get("Out", [])
     stored = {var: lowering.current[var] for var in lowering.rebound_state()}
     if lowering.in_scope:
@@ -37,7 +37,10 @@ def lower_py_func(lowering: Lowering, op: OpDesc) -> None:
             make_node("store_state", [transaction, list(stored.values())], [], op, names=names)
         )
     outputs = [lowering.write(lowering.var(name)) for name in written]
-    op_type, attrs = "call_python", {"forward": op.callbacks[0], "count": len(outputs)}
+    op_type, attrs = (
+        "call_python",
+        {"forward": op.callbacks[0], "declared": [each.spec for each in outputs]},
+    )
     if op.callbacks[1:]:
         passed = [each.name not in node.attrs["backward_skip_vars"] for each in inputs + outputs]
         op_type = "call_python_with_gradient"
@@ -47,5 +50,5 @@ def lower_py_func(lowering: Lowering, op: OpDesc) -> None:
         stored = {var: value for var, value in stored.items() if var.name not in written}
         given, loaded = [transaction, list(stored.values())], list(map(lowering.write, stored))
         names = [var.name for var in stored]
-        lowering.nodes.append(make_node("load_state", given, [loaded], op, names=names))
+        lowering.nodes.append(make_node("load_state", given, [loaded], names=names))
         lowering.keep_gradients(stored)

@@ -148,6 +148,9 @@ class Lowering:
             else:
                 node.outputs.append(_argument(slot, [self.write(self.var(n)) for n in names]))
         self.nodes.append(node)
+        for output, other in node.op.on_demand.items():
+            for name in op.outputs.get(output, []):
+                self.add(other.name, node.inputs, self.var(name), source=op)
         self.keep_gradients(replaced)
 
     def node_without_outputs(self, op: OpDesc) -> Node:
@@ -170,7 +173,7 @@ class Lowering:
             node.updates += (value,)
             return True
         node.inputs[index] = value.again()
-        self.nodes.append(make_node("private_copy", [value], [node.inputs[index]], node.source))
+        self.nodes.append(make_node("private_copy", [value], [node.inputs[index]]))
         return False
 
     def add(self, op_type: str, inputs: list[Argument], var: VarDesc, **attrs: Any) -> Value:
@@ -199,14 +202,6 @@ class Lowering:
                 self._first_used.pop(var, None)
         self.nodes, self.current = outer_nodes, outer_values
 
-    def lower_sequence_pool(self, op: OpDesc) -> None:
-        self.lower_op(op)
-        pool = next(node for node in reversed(self.nodes) if node.source is op)
-        if pool.attrs["pooltype"] == "MAX":
-            for name in op.outputs.get("MaxIndex", []):
-                places = self.write(self.var(name))
-                self.nodes.append(make_node("sequence_argmax", pool.inputs, [places], op))
-
     def lower_backward(self, op: OpDesc) -> None:
         if self._open_loops:
             raise Unsupported("gradients cannot be taken inside a loop: take them after it")
@@ -214,7 +209,7 @@ class Lowering:
         self._awaited.subtract(op.inputs.get("Sources", []))
         used = [self._first_used.get(var) or self.read(var) for var in sources]
         node = self.node_without_outputs(op)
-        targets, given = node.inputs[0], dict(zip(node.attrs["seeded"], node.inputs[1] or []))
+        targets, given = node["Targets"], dict(zip(node.attrs["seeded"], node["Seeds"] or []))
         grads = op.outputs.get("Grads", [])
         if len(grads) != len(sources):
             raise ValueError("there must be one gradient for each source")
@@ -240,6 +235,5 @@ SPECIAL_FORMS: dict[str, Callable[[Lowering, OpDesc], None]] = {
     "print": lower_print,
     "py_func": lower_py_func,
     "recurrent": lower_recurrent,
-    "sequence_pool": Lowering.lower_sequence_pool,
     "while": lower_while,
 }

@@ -11,7 +11,7 @@ def hoist_constants(graph: Graph) -> None:
     results = set(graph.results())
 
     def can_move(node: Node, outermost: bool) -> bool:
-        if node.body or not node.op.pure or node.type in ("track", "run_tape"):
+        if node.body or not node.op.pure:
             return False
         # An array shares storage with those made from it, and would keep a run's tensors alive.
         if any(value.spec.kind is VarType.LOD_TENSOR_ARRAY for value in node.results()):

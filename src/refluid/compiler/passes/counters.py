@@ -1,31 +1,14 @@
-"""Counts a loop's turns in plain numbers, which cost no kernel and no wait for a device."""
+"""Counts a loop's iterations in Python numbers, which cost no kernel and no wait for a device."""
 
-import operator
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
 
-from refluid.compiler.graph import Graph, Node, Value, make_node, mapped, values_in
-from refluid.core.primitive import Slot
+from refluid.compiler.builder import building
+from refluid.compiler.graph import Graph, Node, Value, make_node, mapped, specs_of
+from refluid.core.interpreter import bind
+from refluid.core.primitive import apply_rule
 from refluid.ir import VarType
-from refluid.ops.tensor.creation import constant
-
-_COUNTS: dict[str, Callable[[Any], int]] = {
-    "lod_array_length": len,
-    "max_sequence_len": lambda table: len(table.step_sizes),
-}
-_CONDITIONS: dict[str, Callable[..., bool]] = {
-    "equal": operator.eq,
-    "greater_equal": operator.ge,
-    "greater_than": operator.gt,
-    "less_equal": operator.le,
-    "less_than": operator.lt,
-    "logical_and": operator.and_,
-    "logical_not": operator.not_,
-    "logical_or": operator.or_,
-    "not_equal": operator.ne,
-}
-_INDEXED = ("read_from_array", "shrink_rnn_memory", "write_to_array")
+from refluid.ops.control_flow.blocks import from_host
 
 
 def keep_counters_on_host(graph: Graph) -> None:
@@ -40,8 +23,8 @@ def keep_counters_on_host(graph: Graph) -> None:
         if value not in numbers:
             return value
         if value not in conversions:
-            node = make_node("from_host", [value], [value.again()], dtype=value.spec.dtype)
-            conversions[value] = [node]
+            with building(conversions.setdefault(value, [])):
+                bind(from_host, value, dtype=value.spec.dtype)
         return conversions[value][0].output
 
     for region in graph.regions():
@@ -49,11 +32,16 @@ def keep_counters_on_host(graph: Graph) -> None:
             if node in functions and node.output in numbers:
                 inputs, function = [list(node.reads())], functions[node]
                 region[position] = make_node(
-                    "on_host", inputs, node.outputs, node.source, function=function
+                    "on_host",
+                    inputs,
+                    node.outputs,
+                    node.source,
+                    function=function,
+                    dtype=node.output.spec.dtype,
                 )
                 continue
             node.inputs = [
-                argument if _takes_number(node, slot) else mapped(argument, as_tensor)
+                argument if node.body or slot.scalar else mapped(argument, as_tensor)
                 for slot, argument in zip(node.op.inputs, node.inputs)
             ]
             for carry in node.carries:
@@ -65,24 +53,19 @@ def keep_counters_on_host(graph: Graph) -> None:
 
 
 def _on_host(node: Node) -> Callable[..., int] | None:
-    """What a node does to plain numbers, if it could work on them."""
-    outputs, attrs = list(values_in(node.outputs)), node.attrs
-    dtype = outputs[0].spec.dtype if len(outputs) == 1 else None
-    if dtype not in (VarType.INT64, VarType.BOOL):
-        return None
-    if node.type == "fill_constant" and not any(node.inputs):
-        if attrs["dtype"] is not dtype or tuple(attrs["shape"]) != (1,):
-            return None
-        number = int(constant(attrs["value"], attrs["str_value"], dtype))
-        return lambda: number if dtype is VarType.INT64 else bool(number)
-    if node.type in ("assign", "increment") and node.inputs[0].spec.dtype is dtype:
-        return int(attrs.get("step", 0)).__add__
-    return (_COUNTS if dtype is VarType.INT64 else _CONDITIONS).get(node.type)
+    rule = node.op.scalar_rule
+    if rule and node.output and node.output.spec.dtype in (VarType.INT64, VarType.BOOL):
+        return apply_rule(rule, specs_of(node), node.attrs)
+    return None
 
 
 def _numbers(graph: Graph, candidates: list[Node]) -> set[Value]:
     """The values that come from nothing but constants, lengths and one another."""
-    needs = {node.output: [] if node.type in _COUNTS else [*node.reads()] for node in candidates}
+    measured = VarType.LOD_TENSOR_ARRAY, VarType.LOD_RANK_TABLE
+    needs = {
+        node.output: [value for value in node.reads() if value.spec.kind not in measured]
+        for node in candidates
+    }
     for node in graph.walk():
         for carry in node.carries:
             needs[carry.inside] = needs[carry.result] = [carry.initial, carry.final]
@@ -97,7 +80,3 @@ def _numbers(graph: Graph, candidates: list[Node]) -> set[Value]:
         numbers -= spoiled
         tensors += spoiled
     return numbers
-
-
-def _takes_number(node: Node, slot: Slot) -> bool:
-    return bool(node.body) or (node.type in _INDEXED and slot.name == "I")

@@ -19,7 +19,7 @@ def remove_dead_code(graph: Graph) -> None:
         if node.body:
             owner.update(dict.fromkeys([*node.body.nodes, *node.carries], node))
         if node.type == "backward":
-            source_of.update(zip(node.outputs[0], node.inputs[2]))
+            source_of.update(zip(node.outputs[0], node["Sources"]))
 
     live: set[Value | Node | Carry] = set()
     pending: list[Value | Node | Carry | None] = [*graph.results()]
@@ -34,7 +34,7 @@ def remove_dead_code(graph: Graph) -> None:
         elif isinstance(item, Carry):
             pending += (owner[item], item.initial, item.final)
         else:
-            needed = item.inputs[:2] if item.type == "backward" else item.inputs
+            needed = [item["Targets"], item["Seeds"]] if item.type == "backward" else item.inputs
             pending += (owner.get(item), *values_in(needed))
 
     for region in graph.regions():
@@ -44,6 +44,6 @@ def remove_dead_code(graph: Graph) -> None:
                 node.body.carries = [carry for carry in node.carries if carry in live]
             if node.type == "backward":
                 node.outputs[0] = [grad for grad in node.outputs[0] if grad in live]
-                node.inputs[2] = [source_of[grad] for grad in node.outputs[0]]
+                node["Sources"] = [source_of[grad] for grad in node.outputs[0]]
     graph.state = {name: value for name, value in graph.state.items() if value in live}
     graph.unset &= live

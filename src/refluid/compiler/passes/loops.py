@@ -1,74 +1,70 @@
 """Takes out of a loop over time steps the work that does not depend on its memories.
 
-One product over all the rows of a batch is several times faster than one for each step.
+One matmul over all the rows of a batch is several times faster than one for each step.
 """
 
-from collections import Counter
-from dataclasses import replace
+from refluid.compiler.builder import building
+from refluid.compiler.graph import Carry, Graph, Node, Value, mapped, specs_of, walk
+from refluid.compiler.pattern import Match, Matcher, Op, Var
+from refluid.core.interpreter import bind
+from refluid.core.primitive import Tag, apply_rule
+from refluid.ops.control_flow.arrays import array_of, read_from_array, write_to_array
+from refluid.ops.control_flow.rank_tables import (
+    array_to_lod_tensor,
+    lod_tensor_to_array,
+    trim_to_table,
+)
+from refluid.ops.state.storage import empty_array, with_lod_of
 
-from refluid.compiler.graph import Carry, Graph, Node, Value, make_node, mapped, values_in, walk
-from refluid.ir import VarType
-
-# Operators that treat each row apart, with the slots that hold those rows.
-_ROW_SLOTS = {
-    "cross_entropy": ("X", "Label"),
-    "cross_entropy2": ("X", "Label"),
-    "elementwise_add": ("X",),
-    "fc": ("Input",),
-    "lookup_table": ("Ids",),
-    "lookup_table_v2": ("Ids",),
-    "relu": ("X",),
-    "scale": ("X",),
-    "sigmoid": ("X",),
-    "softmax": ("X",),
-    "sum": ("X",),
-    "tanh": ("X",),
-}
+_STEPS = Op("lod_tensor_to_array", X=Var("whole"), RankTable=Var("table")).named("split")
+_STEP_INPUT = Op("read_from_array", X=_STEPS, I=Var("index"))
+_STEP_OUTPUT = Op("write_to_array", X=Var("item"), I=Var("index"), Out=Var("array")).named("write")
+_ZERO = Op("fill_constant", ValueTensor=None, value=0, str_value=lambda text: not float(text or 0))
+_NEXT = Op("increment", X=Var("index"), step=1)
+_IN_RANGE = Op("less_than", X=Var("count"), Y=Op("max_sequence_len", RankTable=Var("table")))
 
 
 def hoist_from_loops(graph: Graph) -> None:
     """Work on step inputs moves before the loop, and work that only feeds outputs after it."""
-    writers = {value: node for node in graph.walk() for value in node.results()}
-    uses = graph.use_counts()
+    if not any(node.body for node in graph.nodes):
+        return
+    matcher = Matcher(graph, exclusive=False)
+    matcher.writers = {value: node for node in graph.walk() for value in node.results()}
     for region in graph.regions():
-        gatherers = _gatherers(region)
+        gathers = _gathers(region)
         # Where one node of the region turns into several.
         expanded: dict[Node, list[Node]] = {}
         for node in region:
             if node.body and node.body.repeats and not node.updates:
-                loop = _Loop(node, writers, uses)
+                loop = _Loop(node, matcher)
                 loop.hoist_inputs()
                 for carry in list(node.carries):
-                    if gatherer := gatherers.get(carry.result):
-                        expanded[gatherer] = loop.sink_output(carry, gatherer)
+                    if gather := gathers.get(carry.result):
+                        expanded[gather] = loop.sink_output(carry, gather)
                 expanded[node] = [*loop.before, node]
         region[:] = [each for node in region for each in expanded.get(node, [node])]
 
 
-def _gatherers(region: list[Node]) -> dict[Value, Node]:
+def _gathers(region: list[Node]) -> dict[Value, Node]:
     """The nodes that turn arrays of steps back into sequences, before any weight is updated."""
     found = {}
     for node in region:
         if node.updates:
             break
-        if node.type == "array_to_lod_tensor":
-            found[node.inputs[0]] = node
+        if node.op is array_to_lod_tensor:
+            found[node["X"]] = node
     return found
 
 
-def _array_like(value: Value) -> Value:
-    return Value(value.name, replace(value.spec, kind=VarType.LOD_TENSOR_ARRAY))
-
-
-def _applied(node: Node, replacements: dict[Value, Value], output: Value) -> Node:
-    inputs = [mapped(each, lambda value: replacements.get(value, value)) for each in node.inputs]
-    return Node(node.op, inputs, [output], node.attrs, node.source)
+def _bind_on(node: Node, wholes: dict[Value, Value], output: Value | None = None) -> Value:
+    inputs = (mapped(each, lambda value: wholes.get(value, value)) for each in node.inputs)
+    return bind(node.op, *inputs, out=output and {node.op.outputs[0].name: output}, **node.attrs)
 
 
 class _Loop:
-    def __init__(self, node: Node, writers: dict[Value, Node], uses: Counter[Value]) -> None:
+    def __init__(self, node: Node, matcher: Matcher) -> None:
         assert node.body is not None
-        self.node, self.body, self.writers, self.uses = node, node.body, writers, uses
+        self.node, self.body, self.matcher, self.uses = node, node.body, matcher, matcher.uses
         self.inside = {carry.inside for carry in node.carries}
         self.inside.update(value for each in walk(node.body.nodes) for value in each.results())
         self.own_nodes = set(node.body.nodes)
@@ -78,114 +74,102 @@ class _Loop:
 
     def _row_inputs(self, node: Node | None) -> list[Value]:
         """The inputs of a row-wise node that hold rows, if the others are the same at each step."""
-        if node is None or node.type not in _ROW_SLOTS or node not in self.own_nodes:
+        if node is None or node not in self.own_nodes:
             return []
-        rows = [value for slot, value in node.slot_inputs() if slot.name in _ROW_SLOTS[node.type]]
-        others = [value for value in node.reads() if value not in rows]
-        rank = rows[0].spec.rank
-        if node.type in ("softmax", "elementwise_add"):
-            across_rows = not rank or node.attrs["axis"] % rank == 0
-            if across_rows or any(value.spec.rank != 1 for value in others):
-                return []
-        if node.type in ("fc", "cross_entropy", "cross_entropy2", "lookup_table") and rank < 2:
-            return []
+        slots = ["X"] if Tag.POINTWISE in node.op.tags else []
+        if node.op.rowwise_rule:
+            slots = list(apply_rule(node.op.rowwise_rule, specs_of(node), node.attrs))
+        rows = [value for slot, value in node.slot_inputs() if slot.name in slots]
+        others = (value for node_slot, value in node.slot_inputs() if node_slot.name not in slots)
         return [] if self.inside.intersection(others) else rows
-
-    def _written_by(self, value: Value, op_type: str) -> Node | None:
-        node = self.writers.get(value)
-        return node if node and node.type == op_type else None
 
     def _visits_every_step(self, table: Value, index: Value) -> bool:
         """Whether the loop is `for index in range(max_sequence_len(table))`."""
         carries = {carry.inside: carry for carry in self.body.carries}
-        counter, condition = carries.get(index), carries.get(self.node.inputs[0])
+        counter, condition = carries.get(index), carries.get(self.node["Condition"])
         if not (counter and condition):
             return False
-        start = self._written_by(counter.initial, "fill_constant")
-        step = self._written_by(counter.final, "increment")
-        if not (start and step and step.inputs == [index] and step.attrs["step"] == 1):
-            return False
-        if any(start.inputs) or float(start.attrs["str_value"] or start.attrs["value"]):
-            return False
-        for result, count in (condition.initial, counter.initial), (condition.final, counter.final):
-            test = self._written_by(result, "less_than")
-            limit = test and self._written_by(test.inputs[1], "max_sequence_len")
-            if not (test and limit and test.inputs[0] is count and limit.inputs == [table]):
-                return False
-        return True
+        return all(
+            self.matcher.first(pattern, value, table=table, index=index, count=count)
+            for pattern, value, count in [
+                (_ZERO, counter.initial, None),
+                (_NEXT, counter.final, None),
+                (_IN_RANGE, condition.initial, counter.initial),
+                (_IN_RANGE, condition.final, counter.final),
+            ]
+        )
 
-    def _reached_rows(self, whole: Value, table: Value, node: Node) -> Value:
+    def _reached_rows(self, step: Match) -> Value:
         """A step input may have longer sequences than the one that decides the steps."""
-        ranking = self._written_by(table, "lod_rank_table")
-        if (whole, table) in self.trimmed or (ranking and ranking.inputs == [whole]):
-            return whole
-        self.before.append(make_node("trim_to_table", [whole, table], [whole.again()], node.source))
-        return self.before[-1].output
+        whole, table = step["whole"], step["table"]
+        decides = self.matcher.first(Op("lod_rank_table", X=Var("whole")), table, whole=whole)
+        return (
+            whole
+            if decides or (whole, table) in self.trimmed
+            else bind(trim_to_table, whole, table)
+        )
 
     def hoist_inputs(self) -> None:
         """Replace each function of step inputs by a step input."""
         for position, node in enumerate(self.body.nodes):
-            wholes, steps = {}, set()
             rows = self._row_inputs(node)
-            for value in rows:
-                read = self._written_by(value, "read_from_array")
-                split = read and self._written_by(read.inputs[0], "lod_tensor_to_array")
-                if read and split and split.output not in self.inside:
-                    wholes[value] = split.inputs[0]
-                    steps.add((split.inputs[1], read.inputs[1]))
-            if len(steps) != 1 or len(wholes) != len(set(rows)):
+            found = filter(None, (self.matcher.first(_STEP_INPUT, value) for value in rows))
+            steps = [step for step in found if step["split"].output not in self.inside]
+            places = {(step["table"], step["index"]) for step in steps}
+            if len(places) != 1 or len(steps) != len(rows):
                 continue
-            ((table, index),) = steps
+            ((table, index),) = places
             if not self._visits_every_step(table, index):
                 continue
-            wholes = {each: self._reached_rows(rows, table, node) for each, rows in wholes.items()}
-            whole, array = _applied(node, wholes, node.output.again()), _array_like(node.output)
-            split = make_node("lod_tensor_to_array", [whole.output, table], [array], node.source)
-            read = make_node("read_from_array", [array, index], node.outputs, node.source)
-            self.before += [whole, split]
-            self.trimmed.add((whole.output, table))
-            self.body.nodes[position] = read
-            self.writers.update({array: split, node.output: read})
+            with building(self.before, node.source):
+                whole = _bind_on(node, dict(zip(rows, map(self._reached_rows, steps))))
+                array = bind(lod_tensor_to_array, whole, table)
+            with building([], node.source) as read:
+                bind(read_from_array, array, index, out={"Out": node.output})
+            self.body.nodes[position] = read[0]
+            self.trimmed.add((whole, table))
+            self.matcher.writers |= {array: self.before[-1], node.output: read[0]}
 
-    def sink_output(self, carry: Carry, gatherer: Node) -> list[Node]:
-        """Gather a row-wise node's inputs in place of its result. Returns the gatherer's heirs."""
-        write = self._written_by(carry.final, "write_to_array")
-        only_written = write and write.inputs[2] is carry.inside and write in self.own_nodes
-        if not (write and only_written and self._written_by(carry.initial, "empty_array")):
-            return [gatherer]
-        if any(self.uses[value] != 1 for value in (carry.inside, carry.final, carry.result)):
-            return [gatherer]
-        step_value, index, _ = write.inputs
-        heirs: list[Node] = []
+    def _operands(self, value: Value) -> list[Value]:
+        """The rows that a value is a row-wise function of, if nothing else needs it."""
+        return self._row_inputs(self.matcher.writers.get(value)) if self.uses[value] == 1 else []
 
-        def origin(value: Value) -> Value:
-            """The value that stays in the loop, and that this one has its LoD from."""
-            rows = self._row_inputs(self.writers.get(value)) if self.uses[value] == 1 else []
-            return origin(rows[0]) if rows else value
+    def sink_output(self, carry: Carry, gather: Node) -> list[Node]:
+        """Gather a row-wise node's inputs in place of its result.."""
+        step = self.matcher.first(_STEP_OUTPUT, carry.final, array=carry.inside)
+        if not (
+            step
+            and step["write"] in self.own_nodes
+            and self.matcher.first(Op("empty_array").named("empty"), carry.initial)
+            and all(self.uses[value] == 1 for value in (carry.inside, carry.final, carry.result))
+        ):
+            return [gather]
+        lod_source = step["item"]
+        while operands := self._operands(lod_source):
+            lod_source = operands[0]
+        after: list[Node] = []
 
-        lod_source = origin(step_value)
-
-        def gathered(value: Value, output: Value) -> None:
-            node = self.writers.get(value)
-            rows = self._row_inputs(node) if self.uses[value] == 1 else []
-            if node and rows:
-                wholes = {each: each.again() for each in rows}
-                for each, whole in wholes.items():
-                    gathered(each, whole)
-                heirs.append(_applied(node, wholes, output))
-                return
-            if lod_source is not value:
+        def gathered(value: Value, output: Value | None = None) -> Value:
+            if operands := self._operands(value):
+                wholes, node = (
+                    {each: gathered(each) for each in operands},
+                    self.matcher.writers[value],
+                )
+                with building(after, node.source):
+                    return _bind_on(node, wholes, output)
+            items = array_of(value.spec.with_shape(*map(int, value.spec.shape)))
+            inside, result = Value(value.name, items), Value(value.name, items)
+            with building(self.before):
+                empty = bind(empty_array, name=value.name, items=items)
+            with building(self.body.nodes, step["write"].source):
                 # A step's LoD says which of its rows belong to which sequence.
-                value, plain = value.again(), value
-                self.body.nodes.append(make_node("with_lod_of", [plain, lod_source], [value]))
-            empty, inside, final, result = (_array_like(value) for _ in range(4))
-            self.before.append(make_node("empty_array", [], [empty], items=empty.spec))
+                item = value if value is lod_source else bind(with_lod_of, value, lod_source)
+                final = bind(write_to_array, item, step["index"], inside)
             self.body.carries.append(Carry(empty, inside, final, result))
-            self.body.nodes.append(
-                make_node("write_to_array", [value, index, inside], [final], write.source)
-            )
-            inputs = [result, *values_in(gatherer.inputs[1:])]
-            heirs.append(make_node("array_to_lod_tensor", inputs, [output], gatherer.source))
+            with building(after, gather.source):
+                return bind(
+                    array_to_lod_tensor, result, gather["RankTable"], out=output and {"Out": output}
+                )
 
-        gathered(step_value, gatherer.output)
-        return heirs
+        gathered(step["item"], gather.output)
+        return after

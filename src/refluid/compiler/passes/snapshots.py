@@ -1,16 +1,16 @@
 """Keeps values immutable although optimizers write in place."""
 
 from refluid.compiler.graph import Graph, Node, Value, last_uses, make_node, opaque, walk
-
-_MARKERS = ("track", "clip_gradient", "gate_gradient", "detach")
+from refluid.core.primitive import Tag
+from refluid.ops.autodiff.tape import run_tape
 
 
 def state_aliases(graph: Graph) -> dict[Value, Value]:
     """For the state and each marked form of it on the tape, the state that it is."""
     aliases = {value: value for value in graph.state.values()}
     for node in graph.nodes:
-        if node.type in _MARKERS and node.inputs[0] in aliases:
-            aliases[node.output] = aliases[node.inputs[0]]
+        if Tag.ALIAS in node.op.tags and node["X"] in aliases:
+            aliases[node.output] = aliases[node["X"]]
     return aliases
 
 
@@ -31,7 +31,7 @@ def protect_snapshots(graph: Graph) -> None:
     for outer in graph.nodes[: updates[-1] + 1]:
         for node in walk([outer]) if outer.updates else [outer]:
             # A gradient can only be a seed that was passed along.
-            inputs = node.inputs[1] if node.type == "run_tape" else _all_reads(node)
+            inputs = node["Seeds"] if node.op is run_tape else _all_reads(node)
             read = suspects.intersection(inputs)
             if not read or (node.updates and not node.body):
                 continue

@@ -6,10 +6,10 @@ from refluid.core.primitive import operator
 from refluid.core.values import TORCH_DTYPES
 from refluid.ir import VarType
 from refluid.ops.autodiff.surrogates import with_gradient_of
-from refluid.ops.math.elementwise import aligned
+from refluid.ops.math.elementwise import aligned, broadcast
 
 
-@operator("X -> Out", lod_from="X", internal=True)
+@operator("X -> Out", infer=lambda x: x.with_dtype(VarType.FP64), lod_from="X", internal=True)
 def read_shadow(x: Tensor | None, *, dtype: VarType) -> Tensor | None:
     """The numbers in float64. Their gradient is cast to `dtype` and back."""
     if x is None:
@@ -22,13 +22,19 @@ def read_shadow(x: Tensor | None, *, dtype: VarType) -> Tensor | None:
     return out
 
 
-@operator("Surrogate, X -> Out", lod_from="X", no_grad=["X"], internal=True)
+@operator(
+    "Surrogate, X -> Out",
+    infer=lambda _, x, *, dtype: x.with_dtype(dtype),
+    lod_from="X",
+    no_grad=["X"],
+    internal=True,
+)
 def straight_through(surrogate: Tensor, x: Tensor, *, dtype: VarType = VarType.FP64) -> Tensor:
     """X as `dtype`, differentiated as Surrogate."""
     return with_gradient_of(surrogate.to(TORCH_DTYPES[dtype]), x)
 
 
-@operator("X, Y -> Out", lod_from="X", internal=True)
+@operator("X, Y -> Out", infer=broadcast, lod_from="X", internal=True)
 def shadow_div(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
     """Has the gradient of an integer division, in which Y's share uses the rounded quotient."""
     x, y = aligned(x, y, axis)

@@ -1,15 +1,17 @@
 """The backward operator, and the markers that the compiler puts on the autograd tape for it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from refluid.core.primitive import Tag, operator
+from refluid.core.shapes import like_input, opaque
 from refluid.core.sparse import SparseRows
 from refluid.errors import EnforceNotMet
+from refluid.ir import VarSpec, VarType
 
 
 @dataclass
@@ -19,7 +21,18 @@ class Gate:
     closed: bool = False
 
 
-@operator("Targets, Seeds, Sources -> Grads")
+def _grads_shape(
+    targets: Any, seeds: Any, sources: list[VarSpec], *, sparse: Sequence[bool]
+) -> list[VarSpec]:
+    kinds = (VarType.SELECTED_ROWS if rows else VarType.LOD_TENSOR for rows in sparse)
+    return [replace(source, kind=kind) for source, kind in zip(sources, kinds)]
+
+
+@operator(
+    "Targets, Seeds, Sources -> Grads",
+    infer=lambda targets, seeds, sources: sources,
+    declares=False,
+)
 def backward(
     targets: list[Tensor],
     seeds: list[Tensor] | None,
@@ -39,7 +52,13 @@ def backward(
     raise AssertionError("the compiler turns this into run_tape")
 
 
-@operator("Targets, Seeds, Sources, Gate -> Grads", lod_from="Sources", internal=True)
+@operator(
+    "Targets, Seeds, Sources, Gate -> Grads",
+    infer=_grads_shape,
+    lod_from="Sources",
+    tags={Tag.PER_RUN},
+    internal=True,
+)
 def run_tape(
     targets: list[Tensor],
     seeds: list[Tensor | None],
@@ -94,7 +113,7 @@ def _gradient(source: Tensor, grad: Tensor | None, as_rows: bool) -> Tensor | Sp
     )
 
 
-@operator("X -> Out", lod_from="X", internal=True)
+@operator("X -> Out", infer=like_input, lod_from="X", tags={Tag.ALIAS, Tag.PER_RUN}, internal=True)
 def track(x: Tensor | None) -> Tensor | None:
     """The same numbers as a tensor of its own on the tape, whose gradient can be asked for."""
     if x is None or not x.is_floating_point():
@@ -121,12 +140,12 @@ def tie_gradients(old: Tensor | None, new: Tensor) -> Tensor:
     return _Tie.apply(old, new)
 
 
-@operator("X -> Out", lod_from="X", no_grad=True, internal=True)
+@operator("X -> Out", infer=like_input, lod_from="X", no_grad=True, tags={Tag.ALIAS}, internal=True)
 def detach(x: Tensor | None) -> Tensor | None:
     return None if x is None else x.detach()
 
 
-@operator("X -> Out", lod_from="X", internal=True)
+@operator("X -> Out", infer=like_input, lod_from="X", tags={Tag.ALIAS}, internal=True)
 def clip_gradient(x: Tensor | None, *, low: float, high: float) -> Tensor | None:
     if x is not None and x.requires_grad:
         x = x.view_as(x)
@@ -134,12 +153,12 @@ def clip_gradient(x: Tensor | None, *, low: float, high: float) -> Tensor | None
     return x
 
 
-@operator("-> Out", internal=True, tags={Tag.EFFECT})
+@operator("-> Out", infer=opaque, tags={Tag.PER_RUN}, internal=True)
 def new_gate() -> Gate:
     return Gate()
 
 
-@operator("X, Gates -> Out", lod_from="X", internal=True)
+@operator("X, Gates -> Out", infer=like_input, lod_from="X", tags={Tag.ALIAS}, internal=True)
 def gate_gradient(x: Tensor | None, gates: list[Gate]) -> Tensor | None:
     if x is not None and x.requires_grad:
         x = x.view_as(x)

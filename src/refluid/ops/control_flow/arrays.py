@@ -61,6 +61,9 @@ def lod_array_length(array: TensorArray, *, device: torch.device) -> Tensor:
     return torch.full((1,), len(array), device=device)
 
 
+lod_array_length.on_scalars(lambda: len)
+
+
 def _joined(x: VarSpec, *, axis: int, use_stack: bool) -> tuple[VarSpec, VarSpec]:
     shape = list(x.shape)
     if shape:

@@ -109,7 +109,16 @@ def _top_k_per_source(source: Indices, rows: Indices, values: Scores, beam_size:
     return order[groups.positions < beam_size]
 
 
-@operator("Ids, Scores -> SentenceIds, SentenceScores", no_grad=True)
+def sentences_shape(ids: VarSpec, scores: VarSpec) -> tuple[VarSpec, VarSpec]:
+    return VarSpec((-1,), ids.dtype, 2), VarSpec((-1,), scores.dtype, 2)
+
+
+@operator(
+    "Ids, Scores -> SentenceIds, SentenceScores",
+    infer=sentences_shape,
+    declares=False,
+    no_grad=True,
+)
 def beam_search_decode(
     ids: TensorArray, scores: TensorArray, *, end_id: int
 ) -> tuple[Ragged, Ragged]:

@@ -10,7 +10,7 @@ from refluid.core.values import Ragged, TensorArray
 from refluid.errors import require
 from refluid.ir import Level, LoD, VarSpec
 from refluid.ir.lod import Indices
-from refluid.ops.control_flow.beams import check_steps, rows_by_source
+from refluid.ops.control_flow.beams import check_steps, rows_by_source, sentences_shape
 
 
 def _beam_search_shape(pre_ids: VarSpec, ids: VarSpec, scores: VarSpec) -> tuple[VarSpec, VarSpec]:
@@ -40,7 +40,12 @@ def beam_search_2018(
     return Ragged(words[chosen, None], lod), Ragged(values[chosen, None], lod)
 
 
-@operator("Ids, Scores -> SentenceIds, SentenceScores", no_grad=True)
+@operator(
+    "Ids, Scores -> SentenceIds, SentenceScores",
+    infer=sentences_shape,
+    declares=False,
+    no_grad=True,
+)
 def beam_search_decode_2018(ids: TensorArray, scores: TensorArray) -> tuple[Ragged, Ragged]:
     """Give every prefix that was not continued as a sentence, the shortest of a source first."""
     require(len(ids) == len(scores) > 0, "Ids and Scores must have the same steps, at least one")

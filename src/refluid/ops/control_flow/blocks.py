@@ -71,12 +71,21 @@ def increment(x: Tensor, *, step: float = 1.0) -> Tensor:
     return x + (step if x.is_floating_point() else int(step))
 
 
-@operator("X -> Out", internal=True, no_grad=True)
-def on_host(arguments: list[Any], *, function: Callable[..., int]) -> int:
+@increment.on_scalars
+def _increment_scalar(x: VarSpec, *, step: float) -> Callable[[int], int] | None:
+    return int(step).__add__ if x.dtype is VarType.INT64 else None
+
+
+def _scalar_shape(*, dtype: VarType) -> VarSpec:
+    return VarSpec((1,), dtype)
+
+
+@operator("X -> Out", infer=_scalar_shape, internal=True, no_grad=True)
+def on_host(arguments: list[Any], *, function: Callable[..., int], dtype: VarType) -> int:
     return function(*arguments)
 
 
-@operator("X -> Out", internal=True, no_grad=True)
+@operator("X -> Out", infer=_scalar_shape, internal=True, no_grad=True)
 def from_host(number: int, *, dtype: VarType, device: torch.device) -> Tensor:
     return to_device(torch.full((1,), number, dtype=TORCH_DTYPES[dtype]), device)
 

@@ -14,7 +14,7 @@ from refluid.core.primitive import Tag, operator
 from refluid.core.shapes import like_input
 from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet
-from refluid.ir import LoD, grad_name
+from refluid.ir import LoD, VarSpec, grad_name
 
 Phase = Literal["FORWARD", "BACKWARD", "BOTH"]
 # A user's function, adapted to run-time values.
@@ -105,12 +105,17 @@ def py_func(xs: list[Ragged] | None, *, backward_skip_vars: Sequence[str] = ()) 
     raise AssertionError("the compiler turns this into call_python")
 
 
-@operator("X -> Out", no_grad=True, tags={Tag.EFFECT}, internal=True)
+def _results_shape(*, declared: Sequence[VarSpec]) -> list[VarSpec]:
+    """The function may give any shapes."""
+    return [spec.with_shape() for spec in declared]
+
+
+@operator("X -> Out", infer=_results_shape, no_grad=True, tags={Tag.EFFECT}, internal=True)
 def call_python(
-    xs: list[Ragged], *, forward: Callback, count: int, device: torch.device
+    xs: list[Ragged], *, forward: Callback, declared: Sequence[VarSpec], device: torch.device
 ) -> list[Ragged]:
-    """Call a function that has no gradient, and must give `count` results."""
-    results = forward(xs)
+    """Call a function that has no gradient, and must give the `declared` results."""
+    results, count = forward(xs), len(declared)
     given = [each for each in results if each is not None]
     # A function that is called for its effect returns None.
     if len(given) != count or len(results) > max(count, 1):
@@ -118,18 +123,18 @@ def call_python(
     return [Ragged(rows.to(device), lod) for rows, lod in given]
 
 
-@operator("X -> Out", tags={Tag.EFFECT}, internal=True)
+@operator("X -> Out", infer=_results_shape, tags={Tag.EFFECT}, internal=True)
 def call_python_with_gradient(
     xs: list[Ragged],
     *,
     forward: Callback,
-    count: int,
+    declared: Sequence[VarSpec],
     backward: Callback,
     passed: Sequence[bool],
     device: torch.device,
 ) -> list[Ragged]:
     """`backward` takes the inputs and outputs that are `passed`, then the outputs' gradients."""
-    results = call_python(xs, forward=forward, count=count, device=device)
+    results = call_python(xs, forward=forward, declared=declared, device=device)
     if not results:
         return results
 

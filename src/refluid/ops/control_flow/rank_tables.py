@@ -80,6 +80,9 @@ def max_sequence_len(table: RankTable, *, device: torch.device) -> Tensor:
     return torch.full((1,), len(table.step_sizes), device=device)
 
 
+max_sequence_len.on_scalars(lambda: lambda table: len(table.step_sizes))
+
+
 def _covering_level(x: Ragged, table: RankTable) -> Level:
     own, ranked = _level_of(x, len(table.lod) - 1), table.sequences
     if own != ranked and (own.count != ranked.count or (own.lengths < ranked.lengths).any()):

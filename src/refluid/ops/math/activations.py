@@ -9,7 +9,7 @@ from torch import Tensor
 
 from refluid import kernels
 from refluid.core.dtypes import floats, numbers
-from refluid.core.primitive import operator
+from refluid.core.primitive import Tag, operator
 from refluid.core.shapes import product, sizes_fit
 from refluid.errors import require
 from refluid.ir import VarSpec
@@ -17,12 +17,12 @@ from refluid.ops.autodiff.surrogates import with_gradient_of
 
 PreluMode = Literal["all", "channel", "element"]
 
-_pointwise = operator("X -> Out", infer=floats, lod_from="X")
-_also_of_integers = operator("X -> Out", infer=numbers, lod_from="X")
+_pointwise = operator("X -> Out", infer=floats, lod_from="X", tags={Tag.POINTWISE})
+_also_of_integers = operator("X -> Out", infer=numbers, lod_from="X", tags={Tag.POINTWISE})
 
 
 def _as_in_torch(name: str, function: Callable[[Tensor], Tensor]) -> None:
-    @operator("X -> Out", name=name, infer=floats, lod_from="X")
+    @operator("X -> Out", name=name, infer=floats, lod_from="X", tags={Tag.POINTWISE})
     def pointwise(x: Tensor) -> Tensor:
         return function(x)
 

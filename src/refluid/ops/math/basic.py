@@ -8,7 +8,7 @@ from itertools import zip_longest
 import torch
 from torch import Tensor
 
-from refluid.core.primitive import operator
+from refluid.core.primitive import Tag, operator
 from refluid.core.shapes import like_input, scalar_shape, shapes_fit
 from refluid.core.sparse import SparseRows
 from refluid.core.values import TORCH_DTYPES, Ragged, TensorArray
@@ -24,6 +24,9 @@ def assign(x: Assignable) -> Assignable:
     return x
 
 
+assign.on_scalars(lambda x: None if x.kind is VarType.LOD_TENSOR_ARRAY else lambda number: number)
+
+
 def _converted(x: VarSpec, *, out_dtype: VarType) -> VarSpec:
     return x.with_dtype(out_dtype)
 
@@ -33,7 +36,13 @@ def cast(x: Tensor, *, out_dtype: VarType) -> Tensor:
     return x.to(TORCH_DTYPES[out_dtype])
 
 
-@operator("X, ScaleTensor -> Out", infer=like_input, lod_from="X", no_grad=["ScaleTensor"])
+@operator(
+    "X, ScaleTensor -> Out",
+    infer=like_input,
+    lod_from="X",
+    no_grad=["ScaleTensor"],
+    tags={Tag.POINTWISE},
+)
 def scale(
     x: Tensor | SparseRows,
     scale_tensor: Tensor | None,
@@ -80,6 +89,9 @@ def sum_(terms: list[Assignable]) -> Assignable:
     for term in sparse:
         result = result.index_add(0, term.ids, term.values)
     return result
+
+
+sum_.rowwise(lambda: ["X"])
 
 
 def _dense_sum(terms: list[Tensor]) -> Tensor:

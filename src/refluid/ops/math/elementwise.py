@@ -1,6 +1,7 @@
 """Arithmetic, comparisons and logic between two tensors, with Fluid's broadcasting."""
 
 from collections.abc import Callable, Sequence
+from operator import and_, eq, ge, gt, le, lt, ne, not_, or_, xor
 
 import torch
 from torch import Tensor
@@ -75,6 +76,11 @@ def elementwise_add(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
     return torch.add(*aligned(x, y, axis))
 
 
+@elementwise_add.rowwise
+def _bias_rows(x: VarSpec, y: VarSpec, *, axis: int) -> list[str]:
+    return ["X"] if y.rank == 1 and x.rank and axis % x.rank else []
+
+
 @_arithmetic
 def elementwise_sub(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
     return torch.sub(*aligned(x, y, axis))
@@ -127,10 +133,14 @@ def elementwise_mod(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
     return (torch.remainder if x.is_floating_point() else torch.fmod)(*aligned(x, y, axis))
 
 
-def _comparison(name: str, compare: Callable[[Tensor, Tensor], Tensor]) -> None:
+def _comparison(
+    name: str, compare: Callable[[Tensor, Tensor], Tensor], scalars: Callable[..., bool]
+) -> None:
     @operator("X, Y -> Out", name=name, infer=_compare_shape, lod_from="X", no_grad=True)
     def comparison(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
         return compare(*aligned(x, y, axis))
+
+    comparison.on_scalars(lambda: scalars)
 
 
 def _equal(x: Tensor, y: Tensor) -> Tensor:
@@ -138,29 +148,36 @@ def _equal(x: Tensor, y: Tensor) -> Tensor:
     return (x == y) | ((x - y).abs() < 1e-8) if x.is_floating_point() else x == y
 
 
-_comparison("equal", _equal)
-_comparison("not_equal", lambda x, y: ~_equal(x, y))
-_comparison("less_than", torch.lt)
-_comparison("less_equal", torch.le)
-_comparison("greater_than", torch.gt)
-_comparison("greater_equal", torch.ge)
+_comparison("equal", _equal, eq)
+_comparison("not_equal", lambda x, y: ~_equal(x, y), ne)
+_comparison("less_than", torch.lt, lt)
+_comparison("less_equal", torch.le, le)
+_comparison("greater_than", torch.gt, gt)
+_comparison("greater_equal", torch.ge, ge)
 
 
 def _combined(x: VarSpec, y: VarSpec) -> VarSpec:
     return broadcast(booleans(x), booleans(y), axis=-1)
 
 
-def _logic(name: str, combine: Callable[[Tensor, Tensor], Tensor]) -> None:
+def _logic(
+    name: str, combine: Callable[[Tensor, Tensor], Tensor], scalars: Callable[..., bool]
+) -> None:
     @operator("X, Y -> Out", name=name, infer=_combined, lod_from="X", no_grad=True)
     def logic(x: Tensor, y: Tensor) -> Tensor:
         return combine(x, y)
 
+    logic.on_scalars(lambda: scalars)
 
-_logic("logical_and", torch.logical_and)
-_logic("logical_or", torch.logical_or)
-_logic("logical_xor", torch.logical_xor)
+
+_logic("logical_and", torch.logical_and, and_)
+_logic("logical_or", torch.logical_or, or_)
+_logic("logical_xor", torch.logical_xor, xor)
 
 
 @operator("X -> Out", infer=booleans, lod_from="X", no_grad=True)
 def logical_not(x: Tensor) -> Tensor:
     return torch.logical_not(x)
+
+
+logical_not.on_scalars(lambda: not_)

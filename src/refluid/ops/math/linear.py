@@ -35,6 +35,8 @@ def mul(x: Tensor, y: Tensor, *, x_num_col_dims: int = 1, y_num_col_dims: int = 
 
 
 def _connected(x: VarSpec, weight: VarSpec, *, in_num_col_dims: int) -> VarSpec:
+    if in_num_col_dims == -1 and x.shape:  # As a matmul, which also takes a vector.
+        return x.with_shape(*x.shape[:-1], weight.shape[1])
     return _multiplied(x, weight, x_num_col_dims=in_num_col_dims, y_num_col_dims=1)
 
 
@@ -55,7 +57,14 @@ def fc(
     return out if in_num_col_dims == 1 else out.view(*x.shape[:in_num_col_dims], out.shape[1])
 
 
-@operator("Input, W, Bias -> Out", lod_from="Input", internal=True)
+fc.rowwise(lambda x: ["Input"] if x.rank > 1 else [])
+
+
+def _fc_stack_shape(x: VarSpec, weights: list[VarSpec], *, in_num_col_dims: int) -> VarSpec:
+    return x.with_shape(*x.shape[:in_num_col_dims], weights[-1].shape[1]) if x.shape else x
+
+
+@operator("Input, W, Bias -> Out", infer=_fc_stack_shape, lod_from="Input", internal=True)
 def fc_stack(
     x: Tensor,
     weights: list[Tensor],

@@ -106,3 +106,7 @@ def lookup_table(
         rows = lookup_table(table, ids[kept], is_sparse=is_sparse, padding_idx=padding_idx)
         return rows.new_zeros(*kept.shape, rows.shape[1]).index_put((kept,), rows)
     return lookup_table_v2(table, ids.squeeze(-1), is_sparse=is_sparse, padding_idx=padding_idx)
+
+
+lookup_table_v2.rowwise(lambda: ["Ids"])
+lookup_table.rowwise(lambda table, ids: ["Ids"] if ids.rank > 1 else [])

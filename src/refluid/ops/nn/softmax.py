@@ -163,3 +163,8 @@ def softmax_with_cross_entropy(
     """The softmax, which passes no gradient, and its cross entropy."""
     loss = softmax_loss(logits, label, soft_label=soft_label, ignore_index=ignore_index, axis=axis)
     return softmax(logits.detach(), axis=axis), loss
+
+
+softmax.rowwise(lambda x, *, axis: ["X"] if x.rank and axis % x.rank else [])
+for _loss in cross_entropy, cross_entropy2:
+    _loss.rowwise(lambda x: ["X", "Label"] if x.rank > 1 else [])

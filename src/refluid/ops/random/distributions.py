@@ -27,7 +27,7 @@ _random_op = operator(
     infer=shape_from_attr_or_tensor,
     sized_by=["ShapeTensor", "ShapeTensorList"],
     no_grad=True,
-    tags={Tag.RANDOM},
+    tags={Tag.RANDOM, Tag.FRESH},
 )
 _random_batch_size_like_op = operator(
     "Input -> Out", infer=batch_size_like_shape, no_grad=True, tags={Tag.RANDOM}
@@ -97,7 +97,7 @@ def gaussian_random(
     return out.mul_(std).add_(mean).to(TORCH_DTYPES[dtype])
 
 
-@operator("-> Out", infer=shape_from_attr, tags={Tag.RANDOM})
+@operator("-> Out", infer=shape_from_attr, tags={Tag.RANDOM, Tag.FRESH})
 def truncated_gaussian_random(
     *,
     shape: Shape,

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from refluid import kernels
 from refluid.core.primitive import operator
-from refluid.core.shapes import require_shape
+from refluid.core.shapes import require_shape, total
 from refluid.core.values import Ragged
 from refluid.errors import require
 from refluid.ir import VarSpec
@@ -105,7 +105,16 @@ def _as_matrix(x: Ragged) -> Tensor:
     return x.rows if x.rows.ndim == 2 else x.rows.flatten(1)
 
 
-@operator("X, Weight, Bias, H0, InputWeight, InputBias -> Hidden", lod_from="X", internal=True)
+def _layer_shape(x: VarSpec, weights: list[VarSpec]) -> VarSpec:
+    return x.with_shape(x.shape[0], total(weight.shape[0] for weight in weights))
+
+
+@operator(
+    "X, Weight, Bias, H0, InputWeight, InputBias -> Hidden",
+    infer=_layer_shape,
+    lod_from="X",
+    internal=True,
+)
 def gru_layer(
     x: Ragged,
     weights: list[Tensor | PackedGru],
@@ -122,7 +131,10 @@ def gru_layer(
 
 
 @operator(
-    "X, Weight, Bias, H0, C0, InputWeight, InputBias -> Hidden, Cell", lod_from="X", internal=True
+    "X, Weight, Bias, H0, C0, InputWeight, InputBias -> Hidden, Cell",
+    infer=lambda x, weights: [_layer_shape(x, weights)] * 2,
+    lod_from="X",
+    internal=True,
 )
 def lstm_layer(
     x: Ragged,

@@ -11,7 +11,11 @@ from refluid.ops.sequence.layout import sequence_expand, sequence_expand_as
 from refluid.ops.sequence.reductions import sequence_pool
 
 
-@operator("Keys, Queries, Y, Vector, Bias -> Out", internal=True)
+@operator(
+    "Keys, Queries, Y, Vector, Bias -> Out",
+    infer=lambda keys: keys.with_shape(-1, 1),
+    internal=True,
+)
 def additive_scores(
     keys: Ragged,
     queries: Ragged,
@@ -45,7 +49,7 @@ def additive_scores(
     return Ragged(kernels.linear(matches, vector, bias), (keys if keys_first else spread).lod)
 
 
-@operator("X, Weights -> Out", internal=True)
+@operator("X, Weights -> Out", infer=lambda x: x.with_shape(-1, -1), internal=True)
 def weighted_sums(x: Ragged, weights: Tensor, *, axis: int) -> Ragged:
     """`elementwise_mul`, then each sequence's sum."""
     rows, height = x.rows, len(x.rows)

@@ -21,17 +21,19 @@ def _one_level_less(x: VarSpec) -> VarSpec:
     return replace(floats(x), lod_level=max(x.lod_level - 1, 0))
 
 
-@operator("X -> Out", infer=_one_level_less, scratch=["MaxIndex"])
+@operator("X -> MaxIndex", infer=lambda x: x.with_dtype(VarType.INT32), no_grad=True, internal=True)
+def sequence_argmax(x: Ragged) -> Tensor:
+    """The output MaxIndex of `sequence_pool`."""
+    return kernels.segment_argmax(x.rows, x.sequences).int()
+
+
+@operator(
+    "X -> Out", infer=_one_level_less, scratch=["MaxIndex"], on_demand={"MaxIndex": sequence_argmax}
+)
 def sequence_pool(x: Ragged, *, pooltype: PoolType = "AVERAGE", pad_value: float = 0.0) -> Ragged:
     """Reduce each innermost sequence to one row. An empty sequence gives `pad_value`."""
     rows = kernels.segment_pool(x.rows, x.sequences, pooltype, empty=pad_value)
     return Ragged(rows, x.lod.outer)
-
-
-@operator("X -> MaxIndex", infer=lambda x: x.with_dtype(VarType.INT32), no_grad=True, internal=True)
-def sequence_argmax(x: Ragged) -> Tensor:
-    """The output MaxIndex of `sequence_pool`. As a node of its own, it runs only if it is read."""
-    return kernels.segment_argmax(x.rows, x.sequences).int()
 
 
 def _one_score_a_row(x: VarSpec) -> VarSpec:

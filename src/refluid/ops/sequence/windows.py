@@ -84,7 +84,11 @@ def sequence_conv(
     return kernels.linear(windows.flatten(1), weight)
 
 
-@operator("X, Filter, Bias -> Out", internal=True)
+@operator(
+    "X, Filter, Bias -> Out",
+    infer=lambda x, weight: x.with_shape(-1, weight.shape[1]),
+    internal=True,
+)
 def sequence_conv_max(
     x: Ragged,
     weight: Tensor | Packed,

@@ -7,29 +7,28 @@ from torch import Tensor
 
 from refluid import kernels
 from refluid.core.primitive import Tag, operator
-from refluid.core.shapes import like_input
+from refluid.core.shapes import like_input, opaque
 from refluid.core.sparse import SparseRows
 from refluid.core.values import Ragged, TensorArray
 from refluid.ir import VarSpec
 from refluid.kernels import Packed
 
 
-# Marked random so that no pass shares one copy among runs.
-@operator("X -> Out", infer=like_input, lod_from="X", internal=True, tags={Tag.RANDOM})
+@operator("X -> Out", infer=like_input, lod_from="X", internal=True, tags={Tag.PER_RUN})
 def private_copy(x: Tensor) -> Tensor:
     """A tensor that an in-place operator may overwrite."""
     return x.clone(memory_format=torch.contiguous_format)
 
 
-@operator("State -> Out", internal=True, no_grad=True)
+@operator("State -> Out", infer=opaque, internal=True, no_grad=True)
 def addresses(state: list[Any]) -> frozenset[int]:
     return frozenset(
         tensor.untyped_storage().data_ptr() for tensor in state if isinstance(tensor, Tensor)
     )
 
 
-@operator("X, Addresses -> Out", lod_from="X", internal=True)
-def unshare(x: Any, updated: frozenset[int]) -> Any:
+@operator("X, Addresses -> Out", infer=like_input, lod_from="X", internal=True)
+def unshare(x: Any, updated: frozenset[int]) -> Tensor | SparseRows | TensorArray:
     """`x`, copied if it views a parameter that is about to be updated."""
     if isinstance(x, TensorArray) and x:
         return TensorArray(item and Ragged(unshare(item.rows, updated), item.lod) for item in x)
@@ -45,7 +44,7 @@ def with_lod_of(x: Tensor, source: Tensor) -> Tensor:
     return x
 
 
-@operator("X -> Out", lod_from="X", internal=True)
+@operator("X -> Out", infer=like_input, lod_from="X", internal=True)
 def to_dense(x: Tensor | SparseRows) -> Tensor:
     return x.dense() if isinstance(x, SparseRows) else x
 

@@ -21,14 +21,18 @@ def save_for_rollback(
 
 
 @operator("Transaction, X ->", no_grad=True, tags={Tag.EFFECT}, internal=True)
-def store_state(transaction: Any, values: list[Ragged], *, names: Sequence[str]) -> None:
+def store_state(transaction: Any, values: list[Ragged | None], *, names: Sequence[str]) -> None:
     """Show a user's function what the step has written so far."""
     transaction.store(dict(zip(names, values)))
 
 
 @operator("Transaction, X -> Out", infer=lambda _, values: values, tags={Tag.EFFECT}, internal=True)
 def load_state(
-    transaction: Any, values: list[Ragged], *, names: Sequence[str], refreshed: Sequence[str] = ()
+    transaction: Any,
+    values: list[Ragged | None],
+    *,
+    names: Sequence[str],
+    refreshed: Sequence[str] = (),
 ) -> list[Ragged]:
     """Take up what a user's function has set. The state in `refreshed` is overwritten in place."""
     for name in refreshed:

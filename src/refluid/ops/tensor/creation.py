@@ -1,13 +1,13 @@
 """Tensors made from attributes, or from little more."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from refluid.core.primitive import operator
+from refluid.core.primitive import Tag, operator
 from refluid.core.shapes import axis_of, like_input
 from refluid.core.transfers import to_device, to_host
 from refluid.core.values import TORCH_DTYPES, Ragged
@@ -37,6 +37,7 @@ def constant(value: float, str_value: str, dtype: VarType) -> float:
     infer=shape_from_attr_or_tensor,
     sized_by=["ShapeTensor", "ShapeTensorList"],
     no_grad=True,
+    tags={Tag.FRESH},
 )
 def fill_constant(
     shape_tensor: Tensor | None,
@@ -55,6 +56,16 @@ def fill_constant(
     if size == [1] and not dtype.is_floating:
         return to_device(torch.full(size, number, dtype=TORCH_DTYPES[dtype]), device)
     return torch.full(size, number, dtype=TORCH_DTYPES[dtype], device=device)
+
+
+@fill_constant.on_scalars
+def _constant_scalar(
+    *tensors: VarSpec | None, shape: Sequence[int], dtype: VarType, value: float, str_value: str
+) -> Callable[[], int] | None:
+    if any(tensors) or tuple(shape) != (1,):
+        return None
+    number = int(constant(value, str_value, dtype))
+    return lambda: number if dtype is VarType.INT64 else bool(number)
 
 
 def batch_shape(

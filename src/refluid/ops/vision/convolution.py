@@ -37,7 +37,7 @@ def _check_filter(x: VarSpec, weight: VarSpec, groups: int, taken: int, layout: 
     require(divisible, f"{weight.shape[0]} filters do not divide into {groups} groups")
 
 
-def _convolved(
+def conv_shape(
     x: VarSpec,
     weight: VarSpec,
     *,
@@ -66,7 +66,7 @@ def _define_convolution(name: str, axes: int) -> None:
     zeros, ones = (0,) * axes, (1,) * axes
 
     @operator(
-        "Input, Filter -> Output", name=name, infer=_convolved, lod_from="Input", tags=_TAGS[axes]
+        "Input, Filter -> Output", name=name, infer=conv_shape, lod_from="Input", tags=_TAGS[axes]
     )
     def convolution(
         x: Tensor,
@@ -91,7 +91,7 @@ def _define_convolution(name: str, axes: int) -> None:
         return in_layout(out, data_format)
 
 
-def _spread(
+def _conv_transpose_shape(
     x: VarSpec,
     weight: VarSpec,
     *,
@@ -114,7 +114,7 @@ def _spread(
 def _define_transpose(name: str, axes: int) -> None:
     zeros, ones = (0,) * axes, (1,) * axes
 
-    @operator("Input, Filter -> Output", name=name, infer=_spread, tags=_TAGS[axes])
+    @operator("Input, Filter -> Output", name=name, infer=_conv_transpose_shape, tags=_TAGS[axes])
     def transposed_convolution(
         x: Tensor,
         weight: Tensor,

@@ -4,15 +4,19 @@
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from refluid import kernels
 from refluid.core.primitive import Tag, operator
+from refluid.core.shapes import like_input
 from refluid.errors import EnforceNotMet
+from refluid.ir import VarSpec
 from refluid.kernels import IDENTITY, ConvParams, Epilogue, PackedFilter
-from refluid.ops.vision.convolution import padded_for
+from refluid.ops.math.elementwise import broadcast
+from refluid.ops.vision.convolution import conv_shape, padded_for
 from refluid.ops.vision.layouts import Layout, channels_first, in_layout, per_channel
 from refluid.ops.vision.windows import PaddingAlgorithm, sliding_windows
 
@@ -25,8 +29,20 @@ def _residual_for(x: Tensor, residual: Tensor | None, layout: Layout) -> Tensor 
     return channels_first(residual, layout)
 
 
+def _with_residual(x: VarSpec, residual: VarSpec | None) -> VarSpec:
+    return broadcast(x, residual, axis=-1) if residual else x
+
+
+def _fused_conv_shape(
+    x: VarSpec, residual: VarSpec | None, _: Any, weight: VarSpec, **attrs: Any
+) -> VarSpec:
+    del attrs["epilogue"]
+    return _with_residual(conv_shape(x, weight, **attrs), residual)
+
+
 @operator(
     "Input, Residual, LodSource, Filter, Bias -> Output",
+    infer=_fused_conv_shape,
     lod_from="LodSource",
     no_grad=["LodSource"],
     tags={Tag.CONVOLUTION},
@@ -57,6 +73,7 @@ def fused_conv2d(
 
 @operator(
     "X, Residual, LodSource, Scale, Bias, Mean, Variance -> Y, MeanOut, VarianceOut",
+    infer=lambda x, residual, *others: (_with_residual(x, residual), *others[-2:]),
     lod_from={"Y": "LodSource"},
     no_grad=["LodSource", "Mean", "Variance"],
     internal=True,
@@ -82,7 +99,11 @@ def fused_batch_norm(
     return in_layout(y, data_layout), mean, variance
 
 
-@operator("Filter, FilterBias, Scale, Bias, Mean, Variance -> NewFilter, NewBias", internal=True)
+@operator(
+    "Filter, FilterBias, Scale, Bias, Mean, Variance -> NewFilter, NewBias",
+    infer=lambda weight, own_bias, scale: (weight, scale),
+    internal=True,
+)
 def fold_into_filter(
     weight: Tensor,
     own_bias: Tensor | None,
@@ -106,6 +127,6 @@ def pack_filter(weight: Tensor) -> PackedFilter:
     return PackedFilter(weight)
 
 
-@operator("X -> Out", lod_from="X", internal=True)
+@operator("X -> Out", infer=like_input, lod_from="X", internal=True)
 def to_channels_last(x: Tensor) -> Tensor:
     return kernels.channels_last(x)
