@@ -58,19 +58,25 @@ class Variables(dict):
                         break
             else:
                 results = self.bound(op, desc)
-                results = dict(zip((s.name for s in op.outputs), results if op.outputs[1:] else [results]))
+                results = dict(
+                    zip((s.name for s in op.outputs), results if op.outputs[1:] else [results])
+                )
                 for slot, other in op.on_demand.items():
                     results[slot] = bind(other, self[desc.inputs["X"][0]])
                 for slot, given in results.items():
-                    self.update(zip(desc.outputs.get(slot, ()), given if type(given) is list else [given]))
+                    self.update(
+                        zip(desc.outputs.get(slot, ()), given if type(given) is list else [given])
+                    )
 
     def recur(self, desc):
         attrs, outputs = desc.attrs, desc.outputs["outputs"]
         wholes = {name: self[name] for name in desc.inputs["inputs"]}
         states = [self[name] for name in desc.inputs.get("initial_states", ())]
         steps = {}
-        for step in range(len(next(iter(wholes.values())).rows))[:: -1 if attrs["reverse"] else 1]:
-            self.update({name: Ragged(torch.atleast_1d(x.rows[step])) for name, x in wholes.items()})
+        for step in range(len(next(iter(wholes.values())).rows))[:: -1 if attrs.get("reverse") else 1]:
+            self.update(
+                {name: Ragged(torch.atleast_1d(x.rows[step])) for name, x in wholes.items()}
+            )
             self.update(zip(attrs["ex_states"], states))
             self.run(desc.sub_block)
             states = [self[name] for name in attrs["states"]]
@@ -88,7 +94,9 @@ def test_a_row_gives_its_values(case):
     names = {name: var.name for name, var in built.outputs.items()}
     names |= {f"fed {name}": var.name for name, var in built.inputs.items()}
     values = {key: variables[name] for key, name in names.items()}
-    got = {key: Tensor(rows.numpy(force=True), lod.lengths()) for key, (rows, lod) in values.items()}
+    got = {
+        key: Tensor(rows.numpy(force=True), lod.lengths()) for key, (rows, lod) in values.items()
+    }
     assert_same(got, flat(case.outputs), values=not case.random)
     assert_same(got, {f"fed {name}": fed for name, fed in built.feeds.items()})
 
@@ -96,7 +104,9 @@ def test_a_row_gives_its_values(case):
 def test_no_gradient_reaches_an_input_that_is_declared_to_have_none(eager):
     x, factor = (Ragged(torch.tensor([value], requires_grad=True)) for value in (2.0, 3.0))
     label = Ragged(torch.tensor([[0.5]], requires_grad=True))
-    loss = bind(lookup("cross_entropy"), Ragged((x.rows * factor.rows)[None]), label, soft_label=True)
+    loss = bind(
+        lookup("cross_entropy"), Ragged((x.rows * factor.rows)[None]), label, soft_label=True
+    )
     loss.rows.backward()
     assert (x.rows.grad.item(), label.rows.grad) == (-0.25, None)
 

@@ -87,7 +87,9 @@ def _frozen(value: Any) -> Any:
 
 def _each(writers: Sequence[Callable[..., Any]], results: Any, values: Sequence[Any]) -> Any:
     """An operator without outputs, such as a loop's, gives its verdict as it is."""
-    return tuple(write(each, values) for write, each in zip(writers, results)) if writers else results
+    return (
+        tuple(write(each, values) for write, each in zip(writers, results)) if writers else results
+    )
 
 
 def _reader(slot: Slot, detach: bool) -> Callable[[Any], Any]:

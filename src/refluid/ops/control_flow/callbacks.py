@@ -32,7 +32,7 @@ _TYPE_LETTERS = {
 
 @operator("In -> Out", infer=like_input, lod_from="In", tags={Tag.EFFECT})
 def print_(
-    x: Tensor,
+    x: Ragged,
     *,
     first_n: int = -1,
     message: str = "",
@@ -44,7 +44,8 @@ def print_(
     print_phase: Phase = "BOTH",
 ) -> Tensor:
     """Pass a tensor on, and print it, its gradient or both: the `first_n` times, if that is set."""
-    raise AssertionError("the compiler turns this into show")
+    attrs = dict(locals())
+    return show(attrs.pop("x"), **printers("In", "Out", attrs))
 
 
 @dataclass

@@ -29,7 +29,7 @@ def _matrices(weight: Tensor) -> tuple[Tensor, Tensor]:
     return gates.view(size, 2 * size), candidate
 
 
-@operator("Weight -> Out", internal=True)
+@operator("Weight -> Out", infer=lambda weight: weight, internal=True)
 def pack_gru_unit_weight(weight: Tensor) -> GruMatrices:
     gates, candidate = _matrices(weight)
     return kernels.pack(gates), kernels.pack(candidate)

@@ -153,6 +153,6 @@ def lstm_layer(
     return hidden, cell.detach()
 
 
-@operator("Weight -> Out", internal=True, no_grad=True)
+@operator("Weight -> Out", infer=lambda weight: weight, internal=True, no_grad=True)
 def pack_gru_weight(weight: Tensor) -> PackedGru:
     return kernels.pack_gru(weight)

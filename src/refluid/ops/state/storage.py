@@ -54,6 +54,6 @@ def empty_array(*, items: VarSpec) -> TensorArray:
     return TensorArray(declared=items)
 
 
-@operator("Weight -> Out", internal=True, no_grad=True)
+@operator("Weight -> Out", infer=lambda weight: weight, internal=True, no_grad=True)
 def pack_weight(weight: Tensor) -> Packed:
     return kernels.pack(weight)

@@ -122,7 +122,7 @@ def fold_into_filter(
     return weight * per_channel(scale, weight.ndim + 1), bias
 
 
-@operator("X -> Out", internal=True)
+@operator("X -> Out", infer=lambda weight: weight, internal=True)
 def pack_filter(weight: Tensor) -> PackedFilter:
     return PackedFilter(weight)
 
