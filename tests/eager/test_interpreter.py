@@ -73,7 +73,9 @@ class Variables(dict):
         wholes = {name: self[name] for name in desc.inputs["inputs"]}
         states = [self[name] for name in desc.inputs.get("initial_states", ())]
         steps = {}
-        for step in range(len(next(iter(wholes.values())).rows))[:: -1 if attrs.get("reverse") else 1]:
+        for step in range(len(next(iter(wholes.values())).rows))[
+            :: -1 if attrs.get("reverse") else 1
+        ]:
             self.update(
                 {name: Ragged(torch.atleast_1d(x.rows[step])) for name, x in wholes.items()}
             )

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from refluid.compiler.codegen.errors import explained
-from refluid.compiler.codegen.python import Hook, Routine, generate
+from refluid.compiler.codegen.python import GeneratedCode, Hook, generate
 from refluid.compiler.graph import Graph, Value, mapped
 from refluid.compiler.inference import input_type
 from refluid.compiler.optimize import Options, lowered_graph, optimize
@@ -170,9 +170,9 @@ def _contexts(graph: Graph) -> list[Callable[[], Any]]:
 
 
 def _callable(
-    routine: Routine, hooks: Sequence[Hook], contexts: Sequence[Callable[[], Any]]
+    generated: GeneratedCode, hooks: Sequence[Hook], contexts: Sequence[Callable[[], Any]]
 ) -> Callable[..., list[Ragged]]:
-    function = routine.function(hooks)
+    function = generated.function(hooks)
 
     def call(*groups: Sequence[Ragged]) -> list[Ragged]:
         try:
@@ -183,7 +183,7 @@ def _callable(
                     stack.enter_context(context())
                 return function(*groups)
         except Exception as error:
-            better = explained(error, routine)
+            better = explained(error, generated)
             if better is error:
                 raise
             raise better.with_traceback(None) from None

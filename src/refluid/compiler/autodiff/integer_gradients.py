@@ -18,10 +18,14 @@ _FACTORS = ("scale", "factor")
 def shadow_integers(graph: Graph, integers: Collection[Value]) -> None:
     shadows = {value: _as_float64(value) for value in integers}
     additions: dict[Value, list[Node]] = defaultdict(list)
+
+    def carried(value: Value) -> Value:
+        return shadows.get(value) or _read(value, shadows, additions[value])
+
     for node in list(graph.walk()):
         if node.body:
             node.body.carries += [
-                Carry(*(shadows.get(v, v) for v in (c.initial, c.inside, c.final, c.result)))
+                Carry(*map(carried, (c.initial, c.inside, c.final, c.result)))
                 for c in _shadowed_carries(node, shadows)
             ]
         elif node.type == "cast" and (node["X"] in shadows or node.output in shadows):

@@ -2,7 +2,7 @@
 
 import traceback
 
-from refluid.compiler.codegen.python import Routine
+from refluid.compiler.codegen.python import GeneratedCode
 from refluid.compiler.graph import Graph, Node, Value
 from refluid.core.primitive import Tag
 from refluid.core.values import describe
@@ -22,12 +22,12 @@ def built_at(node: Node) -> str:
     return f"\n  built at {node.source.origin}" if node.source and node.source.origin else ""
 
 
-def explained(error: Exception, routine: Routine) -> Exception:
+def explained(error: Exception, generated: GeneratedCode) -> Exception:
     """The error with the operator that raised it, its inputs and the line that built it."""
     frames = traceback.walk_tb(error.__traceback__)
-    in_plan = (found for found in frames if found[0].f_code in routine.code.co_consts)
+    in_plan = (found for found in frames if found[0].f_code in generated.code.co_consts)
     frame, line = next(in_plan, (None, 0))
-    node = routine.node_at_line.get(line)
+    node = generated.node_at_line.get(line)
     # What a user's own reader or function raises reaches them as it is.
     if (
         frame is None
@@ -38,7 +38,7 @@ def explained(error: Exception, routine: Routine) -> Exception:
     reason = str(error).strip()[:_LONGEST_REASON].partition("\n")[0] or type(error).__name__
     inputs = []
     for slot, value in list(node.slot_inputs())[:_MOST_INPUTS_SHOWN]:
-        data, lod = routine.locals.get(value, ("", ""))
+        data, lod = generated.locals.get(value, ("", ""))
         held = frame.f_locals.get(data)
         if held is None and not slot.many:
             reason = f"{value.name!r} has no value: the branch or loop that writes it did not run"

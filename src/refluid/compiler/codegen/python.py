@@ -29,7 +29,7 @@ _UNSET = ("None", "NO_LOD")
 
 
 @dataclass(frozen=True)
-class Routine:
+class GeneratedCode:
     """Generated code that takes and returns lists of run-time values."""
 
     code: CodeType
@@ -52,8 +52,8 @@ def generate(
     nodes: Sequence[Node],
     results: Sequence[Value],
     device: torch.device,
-) -> Routine:
-    """A routine with one argument for each group of parameters."""
+) -> GeneratedCode:
+    """A function with one argument for each group of parameters."""
     writer = _Writer(device)
     writer.line(0, f"def plan({', '.join(f'group{i}' for i in range(len(parameters)))}):")
     for index, group in enumerate(parameters):
@@ -61,7 +61,7 @@ def generate(
     writer.region(nodes, results, depth=1, loops=0)
     writer.line(1, f"return [{', '.join(map(writer.ragged, results))}]")
     code = compile("\n".join(writer.lines), "<refluid plan>", "exec")
-    return Routine(code, writer.calls, writer.node_at_line, writer.locals)
+    return GeneratedCode(code, writer.calls, writer.node_at_line, writer.locals)
 
 
 class _Writer:

@@ -58,7 +58,9 @@ def _gathers(region: list[Node]) -> dict[Value, Node]:
 
 def _bind_on(node: Node, wholes: dict[Value, Value], output: Value | None = None) -> Value:
     inputs = (mapped(each, lambda value: wholes.get(value, value)) for each in node.inputs)
-    return bind(node.op, *inputs, out={node.op.outputs[0].name: output} if output else None, **node.attrs)
+    return bind(
+        node.op, *inputs, out={node.op.outputs[0].name: output} if output else None, **node.attrs
+    )
 
 
 class _Loop:
@@ -168,7 +170,10 @@ class _Loop:
             self.body.carries.append(Carry(empty, inside, final, result))
             with building(after, gather.source):
                 return bind(
-                    array_to_lod_tensor, result, gather["RankTable"], out={"Out": output} if output else None
+                    array_to_lod_tensor,
+                    result,
+                    gather["RankTable"],
+                    out={"Out": output} if output else None,
                 )
 
         gathered(step["item"], gather.output)

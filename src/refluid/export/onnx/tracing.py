@@ -50,16 +50,16 @@ class Tracer:
         graph.insert_after(
             {v: [make_node("observe", [v], [], note=partial(self._note, v))] for v in values}
         )
-        self._routine = generate(given, graph.nodes, graph.fetches, CPU)
+        self._code = generate(given, graph.nodes, graph.fetches, CPU)
         for nodes in graph.regions():
             nodes[:] = [node for node in nodes if node.type != "observe"]
 
     def run(self, feeds: Sequence[Ragged]) -> None:
         self._current.clear()
         try:
-            self._routine.function()(feeds, self._state)
+            self._code.function()(feeds, self._state)
         except Exception as error:
-            raise explained(error, self._routine) from None
+            raise explained(error, self._code) from None
         for value, seen in self._current.items():
             self._seen[value.name if seen[0].is_list else value] += seen
 

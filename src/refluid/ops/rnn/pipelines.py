@@ -4,9 +4,9 @@ from typing import Any
 
 from torch import Tensor
 
-from refluid.core.shapes import opaque
 from refluid import kernels
 from refluid.core.primitive import operator
+from refluid.core.shapes import opaque
 from refluid.core.values import Ragged
 from refluid.kernels import Packed, PackedGru, Pipeline, Stage
 from refluid.ops.rnn.recurrent import Settings, Tensors, Weights, ways_of
@@ -61,7 +61,9 @@ def join_stages(stages: list[Stage | None]) -> Pipeline | None:
     return kernels.pipeline(stages)
 
 
-@operator("X, Pipeline -> Out", infer=lambda x: x.with_shape(), lod_from="X", no_grad=True, internal=True)
+@operator(
+    "X, Pipeline -> Out", infer=lambda x: x.with_shape(), lod_from="X", no_grad=True, internal=True
+)
 def run_pipeline(x: Ragged, pipeline: Pipeline | None) -> Tensor | None:
     if pipeline and x.lod and isinstance(x.rows, Tensor):
         return pipeline.run(x.rows, x.lod.innermost)
