@@ -92,7 +92,10 @@ def parse_tar(data):
 
 
 def parse_multi_slot(data):
-    slots = [multi_slot.SlotSpec("ids", VarType.INT64), multi_slot.Slot("weights", VarType.FP32)]
+    slots = [
+        multi_slot.SlotSpec("ids", VarType.INT64),
+        multi_slot.SlotSpec("weights", VarType.FP32),
+    ]
     with may_refuse():
         for ids, weights in multi_slot.read_columns(io.BytesIO(data), "file", slots):
             assert ids.samples.count == weights.samples.count
