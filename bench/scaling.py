@@ -3,6 +3,7 @@
 Each measurement runs in a process of its own. `scaling.py one_operator 0` runs on Fluid 1.8.5 too.
 """
 
+import gc
 import json
 import os
 import subprocess
@@ -175,6 +176,8 @@ def measure(step, feed):
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
     before, times = resident_mb(), []
     while sum(times) < 2 or len(times) < 4:
+        if times and times[-1] > 0.05:
+            gc.collect()  # A step is not charged for the programs that the one before it dropped.
         start = time.perf_counter()
         step(feed)
         times.append(time.perf_counter() - start)

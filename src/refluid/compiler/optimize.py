@@ -114,8 +114,9 @@ def optimize(graph: Graph, options: Options) -> Graph:
     ]
     for each in passes:
         if each not in skipped:
+            before = list(graph.walk())
             each(graph)
-            if each in REWRITES:
+            if each in REWRITES and list(graph.walk()) != before:
                 remove_dead_code(graph)
             if options.verify:
                 verify(graph)

@@ -1,16 +1,15 @@
 """Compiles a program, for given feeds and fetches, to a plan that any thread can run."""
 
-import gc
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 
 from refluid.compiler.codegen.errors import explained
 from refluid.compiler.codegen.python import GeneratedCode, Hook, generate
-from refluid.compiler.graph import Graph, Value, mapped
+from refluid.compiler.graph import Graph, Value, mapped, without_gc
 from refluid.compiler.inference import input_type
 from refluid.compiler.optimize import Options, lowered_graph, optimize
 from refluid.core.dispatch import reference_mode
@@ -22,25 +21,13 @@ from refluid.ir import ProgramDesc, VarSpec
 _MOST_EXACT_PLANS = 4
 
 
-@contextmanager
-def _without_gc() -> Iterator[None]:
-    """Compiling makes little garbage, and searching for it takes more than linear time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 class Compiler:
     """Compiles a program for given feeds and fetches, once for each set of types that they have.
 
     `reads` and `writes` name the state that any of its plans may read and change.
     """
 
-    @_without_gc()
+    @without_gc()
     def __init__(
         self, program: ProgramDesc, feeds: Sequence[str], fetches: Sequence[str], options: Options
     ) -> None:
@@ -56,7 +43,7 @@ class Compiler:
         for plan in self._plans:
             if plan.takes_feeds(fed) and plan.takes_state(state):
                 return plan
-        with _without_gc():
+        with without_gc():
             try:
                 graph = self._unused_graphs.pop()
             except IndexError:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import filterfalse
 
-from refluid.compiler.graph import Carry, Graph, Node, Value, values_in
+from refluid.compiler.graph import Carry, Graph, Node, Value, values_in, without_gc
 from refluid.compiler.lowering.operators import lower_so_far
 from refluid.ir import ProgramDesc
 
@@ -107,6 +107,7 @@ class Reached:
     sparse: set[str]
 
 
+@without_gc()
 def reached_variables(
     program: ProgramDesc,
     targets: Sequence[str],
