@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 from refluid.activation import activate
 
 if TYPE_CHECKING:
+    from refluid.core.dispatch import reference_mode
     from refluid.export.torch_module import to_torch
 
 __version__ = "0.1.0"
-__all__ = ["__version__", "activate", "to_torch"]
+__all__ = ["__version__", "activate", "reference_mode", "to_torch"]
 
 
 def __getattr__(name: str) -> Any:
@@ -17,4 +18,8 @@ def __getattr__(name: str) -> Any:
         from refluid.export.torch_module import to_torch
 
         return to_torch
+    if name == "reference_mode":
+        from refluid.core.dispatch import reference_mode
+
+        return reference_mode
     raise AttributeError(f"module 'refluid' has no attribute {name!r}")

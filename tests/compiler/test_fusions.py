@@ -71,7 +71,7 @@ def test_recurrences_over_different_inputs_stay_apart():
 def test_read_only_weights_are_packed_before_the_run(name):
     out = recurrence("gru", layers.fc(fluid.data("x", [None, 80], lod_level=1), 300), False)
     prelude = {node.type for node in planned([out], ["x"], without=["make_pipelines"]).prelude}
-    assert prelude == {"pack_weight", "pack_gru_weight"}
+    assert prelude == {"prepack"}
     assert_pass_changes_nothing(name, [out], {"x": sequences(sample(9, 80), LENGTHS)})
 
 

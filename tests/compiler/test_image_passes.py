@@ -88,7 +88,7 @@ def test_inference_takes_a_node_for_each_convolution():
     out = network(is_test=True)
     assert computing_types([out], ["x"]) == ["fused_conv2d"] * 4
     graph = planned([out], ["x"])
-    assert sorted(n.type for n in graph.prelude) == ["fold_into_filter"] * 4 + ["pack_filter"] * 4
+    assert sorted(n.type for n in graph.prelude) == ["fold_into_filter"] * 4 + ["prepack"] * 4
     assert not graph.writes
 
 

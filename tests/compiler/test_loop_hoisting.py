@@ -82,7 +82,7 @@ def test_a_weight_that_each_step_uses_is_packed_once_and_gets_one_gradient():
     loss = layers.reduce_sum(rnn() * rnn())
     fluid.optimizer.SGD(0.1).minimize(loss)
     ahead = [node.type for node in planned([loss], ["ids"]).nodes]
-    assert (ahead.count("pack_weight"), ahead.count("pack_gru_unit_weight")) == (2, 1)
+    assert ahead.count("prepack") == 3
     feed = {"ids": sequences(np.int64(sample(7, 1, low=0, high=5)), [2, 0, 4, 1])}
     assert_pass_changes_nothing("share_loop_weights", [loss], feed)
 
@@ -142,7 +142,7 @@ def test_a_table_in_a_static_rnn_gets_the_gradient_of_every_step(sparse):
     with rnn.step():
         rnn.output(layers.embedding(rnn.step_input(ids), [4, 1], sparse, False, 2, "w"))
     fluid.optimizer.SGD(1.0).minimize(layers.reduce_sum(rnn()))
-    assert "share_table" in planned_types([], ["ids"])
+    assert "prepack" in planned_types([], ["ids"])
     start()
     store("w", np.zeros((4, 1)))
     run([], ids=np.int64([0, 3, 3, 2, 3, 0]).reshape(3, 2, 1))

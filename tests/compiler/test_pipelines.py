@@ -6,7 +6,7 @@ import pytest
 import paddle.fluid as fluid
 from cases import sample
 from paddle.fluid import layers
-from refluid import kernels
+from refluid.backends.cpu.pipelines import Pipeline
 from refluid.compiler import PASS_NAMES
 from refluid.core.dispatch import reference_mode
 from refluid.errors import EnforceNotMet
@@ -19,14 +19,14 @@ WORDS, TAGS = 30, 7
 @pytest.fixture
 def served(monkeypatch):
     """For each batch offered to a pipeline, whether it took it."""
-    taken, real = [], kernels.Pipeline.run
+    taken, real = [], Pipeline.run
 
     def spy(*arguments):
         result = real(*arguments)
         taken.append(result is not None)
         return result
 
-    monkeypatch.setattr(kernels.Pipeline, "run", spy)
+    monkeypatch.setattr(Pipeline, "run", spy)
     return taken
 
 
@@ -36,7 +36,7 @@ def recurrence(kind, x, size, **options):
     return layers.dynamic_lstm(layers.fc(x, 4 * size), 4 * size, **options)[0]
 
 
-def both_ways(kind, x, size):
+def bidirectional(kind, x, size):
     return layers.concat([recurrence(kind, x, size, is_reverse=r) for r in (False, True)], 1)
 
 
@@ -45,7 +45,7 @@ def words():
 
 
 def tagger():
-    emissions = layers.fc(both_ways("gru", layers.embedding(words(), [WORDS, 6]), 5), TAGS)
+    emissions = layers.fc(bidirectional("gru", layers.embedding(words(), [WORDS, 6]), 5), TAGS)
     layers.create_parameter([TAGS + 2, TAGS], "float32", name="moves")
     return layers.crf_decoding(emissions, fluid.ParamAttr("moves"))
 
@@ -65,7 +65,7 @@ def fetched(out, feed):
     return fluid.Executor(PLACE).run(None, feed, [out], return_numpy=False)[0]
 
 
-def assert_as_the_plain_twins(out, **feed):
+def assert_as_the_reference(out, **feed):
     ours = fetched(out, feed)
     with reference_mode(), settings.changed(disabled_passes=PASS_NAMES):
         plain = fetched(out, feed)
@@ -79,7 +79,7 @@ def test_a_tagger_is_one_pipeline(served):
     assert [n.type for n in planned([tags], ["words"]).nodes] == ["run_pipeline", "if_declined"]
     start_at_random()
     for seed, lengths in enumerate([[9], [1], [9], [3, 0, 5, 1], [4, 5], [400] * 3, [9]]):
-        assert_as_the_plain_twins(tags, words=sentences(lengths, seed))
+        assert_as_the_reference(tags, words=sentences(lengths, seed))
     assert served == [True] * 7
 
 
@@ -92,12 +92,12 @@ def test_random_lines_of_layers(seed, served):
 
     x = layers.embedding(words(), [WORDS, size()], padding_idx=rng.choice([None, 2]))
     for kind in rng.choice(["gru", "lstm"], rng.integers(1, 4)):
-        x = both_ways(kind, x, size()) if rng.random() < 0.5 else recurrence(kind, x, size())
+        x = bidirectional(kind, x, size()) if rng.random() < 0.5 else recurrence(kind, x, size())
         if rng.random() < 0.5:
             x = layers.fc(x, size(), act=rng.choice([None, "relu", "tanh", "sigmoid"]))
     start_at_random(seed)
     for lengths in [[17], rng.integers(0, 9, 60).tolist(), [17]]:
-        assert_as_the_plain_twins(x, words=sentences(lengths, len(served)))
+        assert_as_the_reference(x, words=sentences(lengths, len(served)))
     assert served == [True] * 3
 
 
@@ -107,15 +107,25 @@ def test_ids_of_either_shape_under_nested_sequences(shape, served):
     out = recurrence("gru", fluid.embedding(ids, [WORDS, 4]), 3)
     start_at_random()
     rows = np.arange(6).reshape(6, *shape[1:])
-    assert_as_the_plain_twins(out, ids=sequences(rows, [2, 1], [1, 3, 2]))
+    assert_as_the_reference(out, ids=sequences(rows, [2, 1], [1, 3, 2]))
     assert served == [True]
+
+
+def test_a_skipped_id_gives_zeros_in_a_pipeline(served):
+    out = recurrence("gru", layers.embedding(words(), [WORDS, 4]), 3)
+    fluid.default_main_program().global_block().ops[0]._set_attr("skip_minus_one", True)
+    start_at_random()
+    assert_as_the_reference(out, words=sequences([[3], [-1], [5]], [3]))
+    with pytest.raises(EnforceNotMet, match="the id -2 is outside"):
+        run(out, words=sequences([[-2]], [1]))
+    assert served == [True, False]
 
 
 def test_a_value_with_two_readers_ends_a_pipeline(served):
     lower = recurrence("lstm", fluid.data("x", [None, 5], lod_level=1), 4)
     out = lower + recurrence("gru", lower, 4)
     start_at_random()
-    assert_as_the_plain_twins(out, x=sequences(sample(7, 5), [3, 4]))
+    assert_as_the_reference(out, x=sequences(sample(7, 5), [3, 4]))
     assert served == [True, True]
 
 
@@ -130,15 +140,15 @@ def test_what_a_stage_cannot_do_is_left_to_the_layers(served):
     )
     start_at_random()
     for out in outs:
-        assert_as_the_plain_twins(out, x=sequences(sample(7, 5), [3, 4]))
+        assert_as_the_reference(out, x=sequences(sample(7, 5), [3, 4]))
     assert not any(served)
 
 
 @pytest.mark.parametrize("lengths", [[0, 0], [30] * 3000], ids=["empty", "huge"])
 def test_declined_batches(lengths, served):
-    out = both_ways("gru", layers.embedding(words(), [WORDS, 6]), 8)
+    out = bidirectional("gru", layers.embedding(words(), [WORDS, 6]), 8)
     start_at_random()
-    assert_as_the_plain_twins(out, words=sentences(lengths))
+    assert_as_the_reference(out, words=sentences(lengths))
     assert served == [False]
 
 
@@ -148,7 +158,7 @@ def test_a_bad_id_is_named_and_the_next_batch_is_served(bad, served):
     start_at_random()
     with pytest.raises(EnforceNotMet, match=f"lookup_table: the id {bad} is outside"):
         run(tags, words=sequences([[1], [bad]], [2]))
-    assert_as_the_plain_twins(tags, words=sentences([2]))
+    assert_as_the_reference(tags, words=sentences([2]))
     assert served == [False, True]
 
 
@@ -179,7 +189,7 @@ def test_new_weights_are_seen_and_old_results_stay(served):
     names = [each.name for each in fluid.default_main_program().all_parameters()]
     for name in names:
         store(name, stored(name) + 0.3)
-        assert_as_the_plain_twins(out, words=sentences([6]))
+        assert_as_the_reference(out, words=sentences([6]))
     np.testing.assert_array_equal(np.array(first), before)
     assert served == [True] * (1 + len(names))
 
@@ -189,7 +199,7 @@ def test_gradients_pass_through_frozen_layers():
     x.stop_gradient = False
     (grad,) = fluid.gradients(layers.reduce_sum(layers.fc(recurrence("gru", x, 4), 2)), x)
     start_at_random()
-    assert_as_the_plain_twins(grad, x=sequences(sample(7, 5), [3, 4]))
+    assert_as_the_reference(grad, x=sequences(sample(7, 5), [3, 4]))
 
 
 def test_threads_share_a_pipeline(tmp_path, served):

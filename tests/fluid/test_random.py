@@ -9,7 +9,7 @@ import torch
 import paddle.fluid as fluid
 from paddle.fluid import initializer, layers
 from refluid.formats.program import encode_program
-from refluid.kernels import minstd
+from refluid.ops.random import minstd
 
 EXECUTOR = fluid.Executor(fluid.CPUPlace())
 MATRIX, FILTERS = [100, 400], [40, 10, 10, 10]

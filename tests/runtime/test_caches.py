@@ -9,15 +9,15 @@ import numpy as np
 
 import paddle.fluid as fluid
 from paddle.fluid import layers
+from refluid.backends.cpu import matmul
 from refluid.core.persistent_vector import PersistentVector
-from refluid.kernels import products
 from refluid.runtime.locking import between_steps
 from running import run, start, store, stored
 
 
 def test_plans_share_a_packed_weight_until_it_changes(monkeypatch):
-    packings, pack = [], products.pack_matrices
-    monkeypatch.setattr(products, "pack_matrices", lambda each: packings.append(1) or pack(each))
+    packings, pack = [], matmul.pack_matrices
+    monkeypatch.setattr(matmul, "pack_matrices", lambda each: packings.append(1) or pack(each))
     out = layers.fc(fluid.data("x", [None, 512]), 512, param_attr="w", bias_attr=False)
     fetches, x = [out, out * 2, out * 3], np.ones((4, 512), "float32")
     start()

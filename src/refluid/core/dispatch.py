@@ -1,20 +1,21 @@
-"""The choice between a tuned kernel and its plain twin."""
+"""The choice between an operator's kernels and its reference."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import wraps
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from refluid.core.modes import plain_arithmetic
+from refluid.core.modes import is_transformed, plain_arithmetic
 from refluid.errors import Unsupported
 
 
 class _Mode(threading.local):
-    plain = False
+    reference = False
 
 
 _mode = _Mode()
@@ -22,20 +23,55 @@ _mode = _Mode()
 
 @contextmanager
 def reference_mode() -> Iterator[None]:
-    """Make every kernel that this thread calls take its plain twin."""
-    before, _mode.plain = _mode.plain, True
+    """Make every operator that this thread calls run its reference, in plain torch calls.
+
+    References can be differentiated twice, which most kernels cannot.
+    """
+    before, _mode.reference = _mode.reference, True
     try:
         yield
     finally:
-        _mode.plain = before
+        _mode.reference = before
 
 
-def supports_kernel(*tensors: Tensor | None) -> bool:
-    """Whether native code may work on these tensors."""
-    for tensor in tensors:
-        if tensor is not None and not (tensor.dtype is torch.float32 and tensor.is_cpu):
-            return False
-    return not _mode.plain
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    """A backend's implementation of an operator. `Primitive.kernel` explains it."""
+
+    function: Callable[..., Any]
+    when: Callable[..., object] | None
+    defaults: dict[str, Any]
+    on_device: Callable[[Tensor], bool]
+    dtype: torch.dtype | None
+    # The positions of the inputs to check: bare tensors, and others with what lists their tensors.
+    bare: Sequence[int]
+    wrapped: Sequence[tuple[int, Callable[[Any], Sequence[Tensor | None]]]]
+
+    def run(self, inputs: Sequence[Any], attrs: dict[str, Any]) -> Any:
+        """The result, or NotImplemented if this call is not for this kernel."""
+        if _mode.reference:
+            return NotImplemented
+        dtype, on_device = self.dtype, self.on_device
+        for index in self.bare:
+            tensor = inputs[index]
+            if tensor is None or ((tensor.dtype is dtype or dtype is None) and on_device(tensor)):
+                continue
+            return NotImplemented
+        for index, tensors_in in self.wrapped:
+            for tensor in () if inputs[index] is None else tensors_in(inputs[index]):
+                if tensor is None or (
+                    (tensor.dtype is dtype or dtype is None) and on_device(tensor)
+                ):
+                    continue
+                return NotImplemented
+        if self.defaults:
+            attrs = self.defaults | attrs
+        if self.when and not self.when(*inputs, **attrs):
+            return NotImplemented
+        # Neither sees a native write. They are asked last, because asking takes the longest.
+        if torch._C._is_any_autocast_enabled() or is_transformed():
+            return NotImplemented
+        return self.function(*inputs, **attrs)
 
 
 def first_order(backward: Callable[..., Any]) -> Callable[..., Any]:
@@ -45,8 +81,8 @@ def first_order(backward: Callable[..., Any]) -> Callable[..., Any]:
     def checked(ctx: Any, *grads: Tensor | None) -> Any:
         if torch.is_grad_enabled():
             raise Unsupported(
-                "the tuned kernels have no second derivatives: for create_graph=True, "
-                "run the forward pass inside refluid.kernels.reference_mode()"
+                "the kernels have no second derivatives: for create_graph=True, "
+                "run the forward pass inside refluid.reference_mode()"
             )
         with plain_arithmetic():
             return backward(ctx, *grads)

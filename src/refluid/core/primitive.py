@@ -6,10 +6,24 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cache, cached_property
 from inspect import Parameter
+from operator import attrgetter
 from types import NoneType, UnionType
-from typing import Any, Generic, Literal, ParamSpec, TypeVar, Union, get_args, get_origin
+from typing import (
+    Any,
+    Generic,
+    Literal,
+    NamedTuple,
+    ParamSpec,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+)
+
+import torch
 
 from refluid.core.attributes import NEUTRAL_VALUES, Attribute, plain, snake_case
+from refluid.core.dispatch import Kernel
 from refluid.core.sparse import SparseRows
 from refluid.core.values import Ragged
 from refluid.errors import Unsupported, near_match
@@ -78,6 +92,22 @@ class Slot:
             previous=name.startswith("@"),
         )
 
+    def tensors_in(self, argument: Any) -> Sequence[torch.Tensor | None]:
+        """The tensors that hold the numbers of what fills it."""
+        items = argument if self.many else (argument,)
+        if self.ragged:
+            items = [item and item.rows for item in items]
+        if self.sparse:
+            items = [item.values if type(item) is SparseRows else item for item in items]
+        return items
+
+
+class StageRule(NamedTuple):
+    """How an operator becomes a stage of a pipeline. `Primitive.stage` explains it."""
+
+    make: Callable[..., Any]
+    when: Callable[..., bool]
+
 
 @dataclass(eq=False)
 class Primitive(Generic[P, R]):
@@ -99,21 +129,82 @@ class Primitive(Generic[P, R]):
     no_grad: frozenset[str]
     in_place: Mapping[str, str]
     refuses: Mapping[str, Any]
+    weights: tuple[str, ...]
     tags: frozenset[Tag]
     internal: bool
     vjp_rule: Callable[..., Any] | None = None
     rowwise_rule: Callable[..., Sequence[str]] | None = None
     scalar_rule: Callable[..., Any] | None = None
-    kernels: list[Any] = field(default_factory=list)
+    foreach_rule: Callable[..., Any] | None = None
+    stage_rule: StageRule | None = None
+    kernels: list[Kernel] = field(default_factory=list)
 
     def __repr__(self) -> str:
         return f"<operator {self.name}>"
 
     def __call__(self, *inputs: P.args, **attrs: P.kwargs) -> R:
+        for kernel in self.kernels:
+            result = kernel.run(inputs, attrs)
+            if result is not NotImplemented:
+                return result
         return self.reference(*inputs, **attrs)
 
+    def kernel(
+        self,
+        device: str | None = None,
+        dtype: torch.dtype | None = None,
+        *,
+        when: Callable[..., object] | None = None,
+        exempt: Collection[str] = (),
+    ) -> Callable[[Function], Function]:
+        """Register a faster way to the reference's result. The first that takes a call runs it.
+
+        It takes a call whose tensors all have the device and the dtype, leaving out the `exempt`
+        slots, if `when` agrees. With no dtype any will do, and with no device nothing is checked.
+        Both functions get every input and attribute. The kernel may still return NotImplemented.
+        It records its own gradient, or is wrapped in `differentiated_by_vjp`.
+        """
+        assert {slot.name for slot in self.inputs}.issuperset(exempt)
+        slots = [(i, s) for i, s in enumerate(self.inputs) if device and s.name not in exempt]
+        bare = [i for i, s in slots if not (s.many or s.ragged or s.sparse)]
+        wrapped = [(i, s.tensors_in) for i, s in slots if i not in bare]
+
+        def register(function: Function) -> Function:
+            on_device = attrgetter(f"is_{device}")
+            self.kernels.append(
+                Kernel(function, when, self.defaults, on_device, dtype, bare, wrapped)
+            )
+            return function
+
+        return register
+
+    def foreach(self, rule: Function) -> Function:
+        """Register the `UpdateRule` by which `update_all` takes this step for many parameters.
+
+        The rule takes the attributes that it names.
+        """
+        self.foreach_rule = rule
+        return rule
+
+    def stage(self, when: Callable[..., bool] = lambda: True) -> Callable[[Function], Function]:
+        """Register how a backend runs it in a pipeline, on the rows whose LoD its output takes.
+
+        `when` takes what a shape rule takes. So does the function, but with tensors for all except
+        those rows. It gives the backend's stage, or None.
+        """
+
+        def register(make: Function) -> Function:
+            self.stage_rule = StageRule(make, when)
+            return make
+
+        return register
+
     def vjp(self, rule: Function) -> Function:
-        """Register the gradient, written with `bind`."""
+        """Register the gradient of each input, written with `bind`.
+
+        The rule takes `grad`, then those of the inputs and `out` that it names, and the attributes
+        that it names.
+        """
         self.vjp_rule = rule
         return rule
 
@@ -251,6 +342,7 @@ def operator(
     no_grad: bool | Sequence[str] = (),
     in_place: Mapping[str, str] | None = None,
     refuses: Mapping[str, Any] | None = None,
+    weights: Sequence[str] = (),
     tags: Collection[Tag] = (),
     internal: bool = False,
 ) -> Callable[[Callable[P, R]], Primitive[P, R]]:
@@ -275,6 +367,7 @@ def operator(
     no_grad: inputs that no gradient reaches, or True for all.
     in_place: from output to the input that the function overwrites and returns.
     refuses: attributes that are not supported, with the one value that is.
+    weights: inputs that kernels lay out in their own way, so that `prepack` saves work on them.
     tags: what passes may assume of it.
     internal: only the compiler makes it. Its attributes may be any Python values.
     """
@@ -314,6 +407,7 @@ def operator(
             no_grad=frozenset(input_names if no_grad is True else no_grad or ()),
             in_place=in_place or {},
             refuses=NEUTRAL_VALUES | dict(refuses or {}),
+            weights=tuple(weights),
             tags=frozenset(tags),
             internal=internal,
         )

@@ -20,6 +20,11 @@ def opaque() -> VarSpec:
     return VarSpec(kind=VarType.RAW)
 
 
+def axis_size(x: VarSpec, axis: int) -> int:
+    """-1 if the rank is unknown."""
+    return x.shape[axis] if x.rank else -1
+
+
 def product(sizes: Sequence[int]) -> int:
     factors = [size for size in sizes if size != 1]
     if len(factors) == 1:

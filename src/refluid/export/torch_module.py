@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from refluid import kernels
 from refluid.compiler import CPU, Plan
 from refluid.core.dispatch import reference_mode
+from refluid.core.modes import is_transformed, plain_arithmetic
 from refluid.core.values import Ragged
 from refluid.errors import FeedError, Unsupported, near_match, require
 from refluid.export.trace_guards import TraceGuards, untraced
@@ -21,6 +21,7 @@ from refluid.formats.program import encode_program
 from refluid.formats.tensors import LoDArray
 from refluid.ir import LoD, ProgramDesc
 from refluid.ir.pruning import prune
+from refluid.ops.losses import crf_paths
 from refluid.ops.vision.normalization import uses_running_statistics
 from refluid.runtime import Scope
 from refluid.runtime.checkpoint.model_files import read_model
@@ -95,8 +96,8 @@ def _names(given: Any, declared: Collection[str]) -> list[str]:
 def _autograd_modes() -> Iterator[None]:
     """Compute in the declared precision, and in calls that any tracer or transform can follow."""
     with ExitStack() as stack:
-        stack.enter_context(kernels.plain_arithmetic())
-        if kernels.is_transformed():
+        stack.enter_context(plain_arithmetic())
+        if is_transformed():
             stack.enter_context(reference_mode())
         if torch.jit.is_tracing():
             stack.enter_context(TraceGuards())
@@ -243,7 +244,7 @@ def crf_loss(emission: Tensor, transition: Tensor, labels: Tensor, lengths: Any)
     """Each sequence's cost under a linear-chain CRF: the loss that a saved tagger has lost."""
     level = Ragged(emission, _lod(lengths)).sequences
     with _autograd_modes():
-        return kernels.crf_loss(emission.to(transition.dtype), transition, labels, level)
+        return crf_paths.crf_loss(emission.to(transition.dtype), transition, labels, level=level)
 
 
 def _untrained(program: ProgramDesc) -> set[str]:

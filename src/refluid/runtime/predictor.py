@@ -6,9 +6,9 @@ from typing import Any
 import torch
 
 from refluid.compiler import CPU
+from refluid.core.forking import usable_threads
 from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet
-from refluid.kernels import usable_threads
 from refluid.runtime.checkpoint.variables import load_into_scope, stored_tensors
 from refluid.runtime.executable import prepare
 from refluid.runtime.inference_model import InferenceModel

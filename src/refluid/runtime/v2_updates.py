@@ -7,13 +7,15 @@ its update.
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from refluid import kernels
 from refluid.core.sparse import SparseRows
+from refluid.ops.optimizers.foreach import update_all
+from refluid.ops.optimizers.updates import adam_rule
 from refluid.ops.v2.sparse import v2_gradient_rows
 from refluid.runtime.scope import Scope
 
@@ -131,7 +133,11 @@ class Updater:
             for index, item in enumerate((*row, *self._powers[name])):
                 columns[index].append(item)
         if values:
-            kernels.adam(*columns.values(), beta1=rule.beta1, beta2=rule.rho, epsilon=rule.epsilon)
+            params, grads, steps, *accumulators = columns.values()
+            adam = adam_rule(
+                beta1=rule.beta1, beta2=rule.rho, epsilon=rule.epsilon, lazy_mode=False
+            )
+            update_all(params, grads, steps, list(chain(*accumulators)), rule=adam)
         for name, tuning in self._tunings.items():
             if tuning.l1:
                 _shrink(values[name], tuning, self._rate * tuning.rate)

@@ -6,7 +6,7 @@ from refluid.compiler.graph import Graph, Node, Value
 from refluid.compiler.pattern import Op, Pattern, Rewrite, Var, rewrite, rewrites
 from refluid.core.interpreter import bind
 from refluid.core.primitive import Primitive
-from refluid.kernels import IDENTITY, Epilogue
+from refluid.ops.vision.epilogue import IDENTITY, Epilogue
 from refluid.ops.vision.fused import fused_batch_norm, fused_conv2d
 from refluid.ops.vision.layouts import CHANNELS_LAST
 from refluid.ops.vision.normalization import uses_running_statistics

@@ -41,7 +41,7 @@ def _activation(root: Node, layer: Node) -> Value:
 def stack_linear_layers(graph: Graph) -> None:
     """Layers that follow one another become one call, which saves work on the tape."""
     # A packed weight is frozen, or has a loop's own gradient.
-    packed = {node.output for node in graph.walk() if node.type == "pack_weight"}
+    packed = {node.output for node in graph.walk() if node.type == "prepack"}
 
     @rewrites(Op("fc", Input=Op("fc", "fc_stack").named("below")), source="below")
     def stacked(root: Node, below: Node) -> Value | None:

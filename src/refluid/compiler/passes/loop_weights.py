@@ -1,17 +1,18 @@
-"""Prepares once the weights that a loop multiplies by at every step."""
+"""Prepares once the weights that a loop multiplies by at every iteration."""
 
-from refluid.compiler.graph import Graph, Node, Value, make_node, walk
-from refluid.compiler.passes.packing import PACKERS
+from itertools import chain
 
-_STEP_PRODUCTS = ("fc", "gru_unit")
+from refluid.compiler.graph import Graph, Node, Value, walk
+from refluid.compiler.passes.packing import prepack_weights
+from refluid.ops.autodiff.tape import run_tape
+from refluid.ops.state.storage import prepack
 
 
 def share_loop_weights(graph: Graph) -> None:
-    """Pack each ahead of its loop. In training, its gradient is then a single product."""
-    if sum(node.type == "run_tape" for node in graph.walk()) > 1:
-        return  # The steps that a weight collects belong to one backward pass.
-    packers = {packer for slots in PACKERS.values() for packer in slots.values()}
-    packed = {node.output for node in graph.walk() if node.type in packers}
+    """Pack each ahead of its loop. In training, its gradient is then a single matmul."""
+    if sum(node.op is run_tape for node in graph.walk()) > 1:
+        return  # The iterations that a weight collects belong to one backward pass.
+    packed = {node.output for node in graph.walk() if node.op is prepack}
     for region in graph.regions():
         region[:] = [each for node in region for each in (*_packings(node, packed), node)]
 
@@ -21,12 +22,5 @@ def _packings(loop: Node, packed: set[Value]) -> list[Node]:
         return []
     changing = {carry.inside for carry in loop.carries}
     changing.update(value for node in walk(loop.body.nodes) for value in node.results())
-    packings: dict[tuple[Value, str], Node] = {}
-    for node in loop.body.nodes:
-        for slot, packer in PACKERS[node.type].items() if node.type in _STEP_PRODUCTS else ():
-            index = node.op.input_index(slot)
-            weight = node.inputs[index]
-            if weight not in changing and weight not in packed:
-                packing = make_node(packer, [weight], [weight.again()], node.source)
-                node.inputs[index] = packings.setdefault((weight, packer), packing).output
-    return list(packings.values())
+    packings = prepack_weights(loop.body.nodes, lambda w: w not in changing and w not in packed)
+    return list(chain(*packings.values()))

@@ -1,6 +1,7 @@
 """Orders and guards what overwrites state in place, so that a step that fails changes nothing."""
 
 from refluid.compiler.graph import Graph, Node, Value, last_uses, make_node, values_in, walk
+from refluid.compiler.passes.updates import update_rule
 from refluid.core.primitive import Tag
 from refluid.ir import VarType
 
@@ -49,9 +50,9 @@ def guard_updates(graph: Graph, all_may_fail: bool) -> None:
     for node in reversed(graph.nodes):
         guarded.append(node)
         if fails_later and node.updates and node.op.in_place:
-            # These leave alone the rows that a sparse gradient lacks.
-            by_rows = node.type in ("sgd", "adagrad") or node.attrs.get("lazy_mode")
-            grad = node.inputs[node.op.input_index("Grad")] if by_rows else None
+            rule = update_rule(node)
+            # Of a sparse gradient, such a step changes only the rows that it has.
+            grad = node["Grad"] if rule and not rule.every_row else None
             inputs = [graph.transaction, list(node.updates), grad]
             guarded.append(make_node("save_for_rollback", inputs, [], node.source))
         fails_later = fails_later or _may_fail(node)

@@ -2,26 +2,33 @@
 
 from collections import defaultdict
 
-from refluid.compiler.graph import Graph, Node, Value, make_node, walk
+from refluid.compiler.builder import building
+from refluid.compiler.graph import Graph, Node, Value, walk
+from refluid.core.interpreter import bind
+from refluid.core.primitive import Tag
+from refluid.ops.autodiff.tape import track
+from refluid.ops.state.storage import prepack
 
-_LOOKUPS = ("lookup_table", "lookup_table_v2")
 _MOST_SEPARATE_LOOKUPS = 8
 
 
 def share_tables(graph: Graph) -> None:
-    """Adding them one by one costs the size of the table, or of all earlier lookups, each time."""
-    tracked = {node.output for node in graph.nodes if node.type == "track"}
+    """Adding them one by one costs the size of the table, or of all earlier lookups, each time.
+
+    The lookup's kernel collects them with a packed table.
+    """
+    tracked = {node.output for node in graph.nodes if node.op is track}
     loops = [node for node in graph.walk() if node.body and node.body.repeats]
     repeated = set(walk(loops))
-    readers: dict[tuple[Value, bool], list[Node]] = defaultdict(list)
+    readers: dict[Value, list[Node]] = defaultdict(list)
     for node in graph.walk():
-        if node.type in _LOOKUPS and node.inputs[0] in tracked:
-            readers[node.inputs[0], node.attrs["is_sparse"]].append(node)
-    additions: dict[Value, list[Node]] = defaultdict(list)
-    for (table, is_sparse), nodes in readers.items():
+        if Tag.LOOKUP in node.op.tags and node["W"] in tracked:
+            readers[node["W"]].append(node)
+    additions: dict[Value, list[Node]] = {}
+    for table, nodes in readers.items():
         if len(nodes) > _MOST_SEPARATE_LOOKUPS or repeated.intersection(nodes):
-            shared = make_node("share_table", [table], [table.again()], is_sparse=is_sparse)
-            additions[table].append(shared)
+            with building([]) as additions[table]:
+                shared = bind(prepack, table)
             for node in nodes:
-                node.inputs[0] = shared.output
+                node["W"] = shared
     graph.insert_after(additions)

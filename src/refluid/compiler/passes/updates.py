@@ -1,9 +1,12 @@
 """Updates many parameters in one kernel call."""
 
-from refluid.compiler.graph import Graph, Node, Value, make_node
+from refluid.compiler.builder import building
+from refluid.compiler.graph import Graph, Node, Value
 from refluid.compiler.passes.snapshots import state_aliases
+from refluid.core.interpreter import bind
+from refluid.core.primitive import apply_rule
 from refluid.ir import Role
-from refluid.ops.optimizers.foreach import STEPS
+from refluid.ops.optimizers.foreach import UpdateRule, update_all
 
 
 def merge_updates(graph: Graph) -> None:
@@ -23,7 +26,7 @@ def merge_updates(graph: Graph) -> None:
 
     for node in graph.nodes:
         if _is_step(node):
-            alike = waiting and (node.type, node.attrs) == (waiting[0].type, waiting[0].attrs)
+            alike = waiting and _kind(node) == _kind(waiting[0])
             if not alike or reads_overwritten(node):
                 flush()
             waiting.append(node)
@@ -38,16 +41,25 @@ def merge_updates(graph: Graph) -> None:
     graph.nodes[:] = merged
 
 
+def update_rule(node: Node) -> UpdateRule | None:
+    return node.op.foreach_rule and apply_rule(node.op.foreach_rule, [], node.attrs)
+
+
+def _kind(step: Node) -> object:
+    """A kernel takes the steps of a call together or not at all, so they share a dtype."""
+    return update_rule(step), step["Param"].spec.dtype
+
+
 def _is_step(node: Node) -> bool:
     """Whether it overwrites all of its state, and reads only a gradient and a rate besides."""
-    wholly_in_place = node.type in STEPS and not any(node.outputs)
+    wholly_in_place = node.op.foreach_rule is not None and not any(node.outputs)
     return wholly_in_place and sum(1 for _ in node.reads()) == len(node.updates) + 2
 
 
 def _as_one(steps: list[Node]) -> Node:
-    first = steps[0]
-    params, grads, rates, *state = (list(slot) for slot in zip(*(step.inputs for step in steps)))
-    inputs = [params, grads, rates, [value for slot in state for value in slot if value]]
-    node = make_node("update_all", inputs, [], first.source, step=first.type, settings=first.attrs)
-    node.updates = tuple(value for step in steps for value in step.updates)
-    return node
+    params, grads, rates, *slots = (list(slot) for slot in zip(*(step.inputs for step in steps)))
+    state = [value for slot in slots for value in slot if value]
+    with building([], steps[0].source) as nodes:
+        bind(update_all, params, grads, rates, state, rule=update_rule(steps[0]))
+    nodes[0].updates = tuple(value for step in steps for value in step.updates)
+    return nodes[0]

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from refluid import kernels
 from refluid.core.checks import check_indices, check_shape, matrix_shape
 from refluid.core.dtypes import floats, ints
 from refluid.core.primitive import operator
@@ -17,6 +16,7 @@ from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec, VarType
 from refluid.ir.lod import Indices
 from refluid.ops.detection.top_k import argsort_by_group, group_level, to_numpy, top_k_candidates
+from refluid.ops.sequence.segments import segment_argmax
 
 MiningType = Literal["max_negative", "hard_example"]
 UNMATCHED = -1
@@ -50,7 +50,7 @@ def bipartite_match(
     if not matrix.numel():
         return matches, match_dist
     if match_type == "per_prediction":
-        best = kernels.segment_argmax(matrix, level)
+        best = segment_argmax(matrix, level=level)
         maxima = matrix.gather(0, best.clamp(min=0))
         close = (best >= 0) & (maxima >= max(dist_threshold, _MIN_SIMILARITY))
         matches = (best - best.new_tensor(level.offsets[:-1, None])).int().where(close, matches)

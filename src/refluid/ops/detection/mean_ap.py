@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from refluid import kernels
 from refluid.core.checks import check_indices, check_shape, check_size
 from refluid.core.primitive import operator
 from refluid.core.shapes import require_shape
@@ -17,6 +16,7 @@ from refluid.ir.lod import Indices
 from refluid.ops.detection.boxes import box_iou
 from refluid.ops.detection.top_k import argsort_by_group, group_level, to_numpy
 from refluid.ops.sequence.rows import range_indices
+from refluid.ops.sequence.segments import segment_argmax
 
 Averaging = Literal["integral", "11point"]
 _LABEL_COLUMNS = "a row of Label is a class, perhaps whether it is difficult, and four corners"
@@ -135,7 +135,7 @@ def _match_ground_truth(
         torch.as_tensor(truth[candidates, -4:]),
     )
     iou = box_iou(ours.t(), theirs.t()).nan_to_num_(0.0)
-    best = kernels.segment_argmax(iou, pairs).numpy()
+    best = segment_argmax(iou, level=pairs).numpy()
     return np.append(np.where(iou.numpy() > threshold, candidates, -1), -1)[best]
 
 

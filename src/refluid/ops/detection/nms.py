@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from refluid import kernels
 from refluid.core.checks import check_shape
 from refluid.core.dtypes import floats
 from refluid.core.primitive import operator
@@ -14,6 +13,7 @@ from refluid.core.values import Ragged
 from refluid.errors import Unsupported, require
 from refluid.ir import Level, LoD, VarSpec, VarType
 from refluid.ir.lod import Indices
+from refluid.ops.detection.greedy_nms import nms
 from refluid.ops.detection.top_k import argsort_by_group, group_level, to_numpy, top_k_candidates
 from refluid.ops.sequence.rows import take
 
@@ -108,7 +108,9 @@ def multiclass_nms2(
     found = found.at(argsort_by_group(found.image * classes + found.label, found.score, nms_top_k))
     groups = group_level(found.image * classes + found.label, 0)
     candidate_boxes = take(corners, found.box).cpu()
-    kept = kernels.nms(candidate_boxes, groups, nms_threshold, nms_eta, normalized)
+    kept = nms(
+        candidate_boxes, level=groups, threshold=nms_threshold, decay=nms_eta, normalized=normalized
+    )
     found = found.at(kept.numpy())
     found = found if shared else in_order(found)
     found = in_order(found.at(argsort_by_group(found.image, found.score, keep_top_k)))

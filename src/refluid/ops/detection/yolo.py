@@ -9,7 +9,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from refluid import kernels
 from refluid.core.checks import check_shape
 from refluid.core.dtypes import floats
 from refluid.core.primitive import operator
@@ -19,6 +18,7 @@ from refluid.ir import Level, VarSpec
 from refluid.ops.detection.boxes import box_iou, to_corners
 from refluid.ops.detection.priors import grid_coordinates
 from refluid.ops.detection.top_k import to_numpy
+from refluid.ops.sequence.segments import segment_pool
 
 _OBJECTNESS, _CLASSES = 4, 5
 
@@ -167,7 +167,7 @@ def _max_iou(predicted: Tensor, boxes: Tensor, valid: Tensor) -> Tensor:
     level, truth = Level.from_lengths(to_numpy(valid.sum(1))), boxes[valid].t()
     planes = predicted.movedim(2, 0).flatten(2).index_select(1, valid.nonzero()[:, 0])
     shared = box_iou(planes, to_corners(truth[:2], truth[2:], 0)[:, :, None])
-    return kernels.segment_pool(shared, level, "MAX")
+    return segment_pool(shared, level, "MAX")
 
 
 def _best_anchors(sizes: Tensor, shapes: Tensor) -> Tensor:

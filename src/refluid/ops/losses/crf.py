@@ -7,13 +7,13 @@ sequences, or else a padded batch that comes with its lengths.
 import torch
 from torch import Tensor
 
-from refluid import kernels
 from refluid.core.checks import check_indices
 from refluid.core.primitive import operator
 from refluid.core.shapes import require_shape
 from refluid.core.values import Ragged
 from refluid.errors import require
 from refluid.ir import Level, VarSpec, VarType
+from refluid.ops.losses.crf_paths import crf_loss, viterbi
 
 
 def _check(emission: VarSpec, transition: VarSpec, length: VarSpec | None) -> None:
@@ -56,10 +56,10 @@ def linear_chain_crf(
     """The negative log-likelihood of each sequence's labels."""
     if length is not None:
         real, level = _unpadded(emission.rows, length)
-        return kernels.crf_loss(emission.rows[real], transition, label.rows[real], level)
+        return crf_loss(emission.rows[real], transition, label.rows[real], level=level)
     level = emission.sequences
     require(not label.lod or label.sequences == level, "Label and Emission differ in lengths")
-    return kernels.crf_loss(emission.rows, transition, label.rows, level)
+    return crf_loss(emission.rows, transition, label.rows, level=level)
 
 
 @operator(
@@ -73,9 +73,9 @@ def crf_decoding(
 ) -> Tensor:
     """The tags of each sequence's best path. With labels, 1 where the tag is right and else 0."""
     if length is None:
-        path = kernels.viterbi(emission.rows, transition, emission.sequences)
+        path = viterbi(emission.rows, transition, level=emission.sequences)
         return path if label is None else (path == label.reshape(path.shape)).long()
     real, level = _unpadded(emission.rows, length)
     path = torch.zeros_like(real, dtype=torch.int64)
-    path[real] = kernels.viterbi(emission.rows[real], transition, level).view(-1)
+    path[real] = viterbi(emission.rows[real], transition, level=level).view(-1)
     return path if label is None else (real & (path == label.reshape(path.shape))).long()

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from refluid.core.checks import check_indices
 from refluid.core.dtypes import floats
+from refluid.core.forking import default_generator
 from refluid.core.primitive import Tag, operator
 from refluid.core.shapes import product, require_shape, sizes_fit
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec, VarType
-from refluid.kernels import default_generator
 
 UNIFORM, LOG_UNIFORM, CUSTOM = range(3)
 _MAX_SCORE = 40.0

@@ -1,14 +1,14 @@
 """Functions of each value on its own. Where one is clipped, the gradient at the bound is zero."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from refluid import kernels
 from refluid.core.dtypes import floats, numbers
+from refluid.core.interpreter import bind
 from refluid.core.primitive import Tag, operator
 from refluid.core.shapes import product, sizes_fit
 from refluid.errors import require
@@ -45,8 +45,23 @@ _as_in_torch("sin", torch.sin)
 _as_in_torch("softplus", F.softplus)
 _as_in_torch("softsign", F.softsign)
 _as_in_torch("sqrt", torch.sqrt)
-_as_in_torch("tanh", kernels.tanh)
 _as_in_torch("tanh_shrink", F.tanhshrink)
+
+
+@_pointwise
+def tanh(x: Tensor) -> Tensor:
+    return x.tanh()
+
+
+@operator("Grad, Out -> XGrad", infer=floats, lod_from="Grad", internal=True)
+def tanh_backward(grad: Tensor, out: Tensor) -> Tensor:
+    """`grad * (1 - out * out)`, in one pass."""
+    return torch.ops.aten.tanh_backward.default(grad, out)
+
+
+@tanh.vjp
+def _tanh_vjp(grad: Any, out: Any) -> Any:
+    return bind(tanh_backward, grad, out)
 
 
 @_also_of_integers

@@ -1,16 +1,42 @@
-"""Products of a batch of rows with a matrix."""
+"""Matmuls of a batch of rows with a matrix."""
 
 import math
 from typing import Literal
 
 from torch import Tensor
 
-from refluid import kernels
+from refluid.core.checks import check_size, matrix_shape
 from refluid.core.primitive import operator
-from refluid.core.shapes import product, sizes_fit
-from refluid.errors import require
+from refluid.core.shapes import axis_size, product, sizes_fit
+from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec
-from refluid.kernels import Packed
+from refluid.ops.math.named_activations import activation_named
+
+
+def matmul_shape(x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[int, int, int]:
+    """The rows, depth and width of `x @ weight + bias`, which must fit together."""
+    left, right = x.shape, weight.shape
+    if not (len(left) == len(right) == 2 and left[1] == right[0]):
+        shapes = list(matrix_shape("x", x)), list(matrix_shape("the weight", weight))
+        raise EnforceNotMet(f"cannot multiply shapes {shapes[0]} and {shapes[1]}")
+    if bias is not None:
+        check_size("the bias", bias, right[1])
+    return left[0], right[0], right[1]
+
+
+def _linear_shape(x: VarSpec, weight: VarSpec) -> VarSpec:
+    return x.with_shape(axis_size(x, 0), axis_size(weight, -1))
+
+
+@operator("X, W, Bias -> Out", infer=_linear_shape, weights=["W"], internal=True)
+def linear(
+    x: Tensor, weight: Tensor, bias: Tensor | None, *, activation: str = "identity"
+) -> Tensor:
+    """`activation(x @ weight + bias)`, for a matrix `x`."""
+    width, activate = matmul_shape(x, weight, bias)[2], activation_named(activation)
+    if bias is None:
+        return activate(x.mm(weight))
+    return activate((bias if bias.dim() == 1 else bias.reshape(width)).addmm(x, weight))
 
 
 def _multiplied(x: VarSpec, y: VarSpec, *, x_num_col_dims: int, y_num_col_dims: int) -> VarSpec:
@@ -21,7 +47,7 @@ def _multiplied(x: VarSpec, y: VarSpec, *, x_num_col_dims: int, y_num_col_dims: 
     return x.with_shape(*x.shape[:x_num_col_dims], *y.shape[y_num_col_dims:])
 
 
-def _as_matrix(x: Tensor, row_axes: int) -> Tensor:
+def as_matrix(x: Tensor, row_axes: int) -> Tensor:
     if x.ndim == 2 and row_axes == 1:
         return x
     return x.reshape(math.prod(x.shape[:row_axes]), math.prod(x.shape[row_axes:]))
@@ -30,7 +56,7 @@ def _as_matrix(x: Tensor, row_axes: int) -> Tensor:
 @operator("X, Y -> Out", infer=_multiplied, lod_from="X")
 def mul(x: Tensor, y: Tensor, *, x_num_col_dims: int = 1, y_num_col_dims: int = 1) -> Tensor:
     """Multiply two tensors as matrices, whose rows are the given numbers of leading axes."""
-    out = kernels.linear(_as_matrix(x, x_num_col_dims), _as_matrix(y, y_num_col_dims))
+    out = linear(as_matrix(x, x_num_col_dims), as_matrix(y, y_num_col_dims), None)
     return out.view(*x.shape[:x_num_col_dims], *y.shape[y_num_col_dims:])
 
 
@@ -41,19 +67,23 @@ def _connected(x: VarSpec, weight: VarSpec, *, in_num_col_dims: int) -> VarSpec:
 
 
 @operator(
-    "Input, W, Bias -> Out", infer=_connected, lod_from="Input", refuses={"padding_weights": False}
+    "Input, W, Bias -> Out",
+    infer=_connected,
+    lod_from="Input",
+    refuses={"padding_weights": False},
+    weights=["W"],
 )
 def fc(
     x: Tensor,
-    weight: Tensor | Packed,
+    weight: Tensor,
     bias: Tensor | None,
     *,
     in_num_col_dims: int = 1,
     activation_type: Literal["", "relu", "tanh", "sigmoid"] = "",
 ) -> Tensor:
-    """A product, a bias and an activation in one step."""
-    rows = _as_matrix(x, in_num_col_dims)
-    out = kernels.linear(rows, weight, bias, activation_type or "identity")
+    """A matmul, a bias and an activation in one step."""
+    rows = as_matrix(x, in_num_col_dims)
+    out = linear(rows, weight, bias, activation=activation_type or "identity")
     return out if in_num_col_dims == 1 else out.view(*x.shape[:in_num_col_dims], out.shape[1])
 
 
@@ -74,5 +104,7 @@ def fc_stack(
     activations: list[str],
 ) -> Tensor:
     """Several of `fc`, each reading the one before."""
-    out = kernels.linear_stack(_as_matrix(x, in_num_col_dims), weights, biases, activations)
+    out = as_matrix(x, in_num_col_dims)
+    for weight, bias, activation in zip(weights, biases, activations, strict=True):
+        out = linear(out, weight, bias, activation=activation)
     return out if in_num_col_dims == 1 else out.view(*x.shape[:in_num_col_dims], out.shape[1])

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from refluid import kernels
 from refluid.core.dtypes import floats
 from refluid.core.primitive import operator
 from refluid.core.shapes import product, require_shape, sizes_fit
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec
 from refluid.ops.autodiff.surrogates import with_gradient_of
+from refluid.ops.math.linear import linear
 
 
 def _product_shape(
@@ -58,7 +58,7 @@ def matmul(
     x, y = x[None] if x.ndim == 1 else x, y[:, None] if y.ndim == 1 else y
     x, y = x.mT if transpose_x else x, y.mT if transpose_y else y
     if y.ndim == 2:
-        out = kernels.linear(x.flatten(0, -2), y)
+        out = linear(x.flatten(0, -2), y, None)
     elif x.ndim == 2:
         out = torch.matmul(x, y)
     else:

@@ -1,13 +1,11 @@
 """Looks up rows of a table."""
 
-from typing import Any, NamedTuple
-
 import torch
 from torch import Tensor
 
 from refluid.core.checks import check_indices
-from refluid.core.primitive import operator
-from refluid.core.shapes import like_input
+from refluid.core.primitive import Tag, operator
+from refluid.core.shapes import axis_size
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec
 
@@ -22,73 +20,38 @@ def _row_in_place_of_id(table: VarSpec, ids: VarSpec) -> VarSpec:
     return _row_for_each_id(table, ids.with_shape(*ids.shape[:-1]))
 
 
-class SharedTable(NamedTuple):
-    """A table in training that is looked up many times. The rows' gradients are summed at once."""
-
-    values: Tensor
-    # It stands for the table on the tape, and makes autograd wait for every lookup.
-    token: Tensor
-    lookups: list[tuple[Tensor, Tensor]]
+def _rows_of(table: VarSpec, ids: VarSpec) -> VarSpec:
+    return table.with_shape(*ids.shape, axis_size(table, -1)) if ids.rank else table.with_shape()
 
 
-class _Lookup(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, token: Tensor, table: SharedTable, ids: Tensor) -> Tensor:
-        ctx.lookups, ctx.ids = table.lookups, ids
-        return torch.embedding(table.values, ids)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[None, None, None]:
-        ctx.lookups.append((ctx.ids.reshape(-1), grad.reshape(-1, grad.shape[-1])))
-        return None, None, None
+@operator("W, Ids -> Out", infer=_rows_of, no_grad=["Ids"], internal=True)
+def embedding(table: Tensor, ids: Tensor, *, is_sparse: bool) -> Tensor:
+    return torch.embedding(table, ids, sparse=is_sparse and table.is_leaf)
 
 
-class _TableGradient(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, table: Tensor, lookups: list[Any], sparse: bool) -> Tensor:
-        ctx.lookups, ctx.height, ctx.sparse = lookups, len(table), sparse
-        return table.new_empty(0)
-
-    @staticmethod
-    def backward(ctx: Any, _: Tensor) -> tuple[Tensor, None, None]:
-        ids, grads = map(torch.cat, zip(*ctx.lookups))
-        ctx.lookups.clear()
-        summed = torch.ops.aten.embedding_backward(grads, ids, ctx.height, -1, False, ctx.sparse)
-        return summed, None, None
-
-
-@operator("W -> Out", infer=like_input, internal=True)
-def share_table(table: Tensor, *, is_sparse: bool) -> Tensor | SharedTable:
-    if not (table.requires_grad and table.ndim == 2):
-        return table
-    lookups: list[tuple[Tensor, Tensor]] = []
-    token = _TableGradient.apply(table, lookups, is_sparse and table.is_leaf)
-    return SharedTable(table.detach(), token, lookups)
-
-
-@operator("W, Ids -> Out", infer=_row_for_each_id, lod_from="Ids", no_grad=["Ids"])
+@operator(
+    "W, Ids -> Out", infer=_row_for_each_id, lod_from="Ids", no_grad=["Ids"], tags={Tag.LOOKUP}
+)
 def lookup_table_v2(
-    table: Tensor | SharedTable, ids: Tensor, *, is_sparse: bool = False, padding_idx: int = -1
+    table: Tensor, ids: Tensor, *, is_sparse: bool = False, padding_idx: int = -1
 ) -> Tensor:
     """The table's row for each id, and zeros for `padding_idx`."""
-    height = len(table.values if isinstance(table, SharedTable) else table)
     if not ids.is_cpu:
         # On a GPU a bad id would end the process. On the CPU torch raises, and checking can wait.
-        check_indices("id", ids, height)
+        check_indices("id", ids, len(table))
     try:
-        if isinstance(table, SharedTable):
-            rows = _Lookup.apply(table.token, table, ids)
-        else:
-            rows = torch.embedding(table, ids, sparse=is_sparse and table.is_leaf)
+        rows = embedding(table, ids, is_sparse=is_sparse)
     except (IndexError, RuntimeError):
-        check_indices("id", ids, height)
+        check_indices("id", ids, len(table))
         raise
     return rows if padding_idx == -1 else rows.masked_fill((ids == padding_idx).unsqueeze(-1), 0)
 
 
-@operator("W, Ids -> Out", infer=_row_in_place_of_id, lod_from="Ids", no_grad=["Ids"])
+@operator(
+    "W, Ids -> Out", infer=_row_in_place_of_id, lod_from="Ids", no_grad=["Ids"], tags={Tag.LOOKUP}
+)
 def lookup_table(
-    table: Tensor | SharedTable,
+    table: Tensor,
     ids: Tensor,
     *,
     is_sparse: bool = False,

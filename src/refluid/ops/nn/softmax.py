@@ -4,17 +4,21 @@ import math
 from collections.abc import Callable
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from refluid import kernels
+from refluid.core.checks import check_indices
 from refluid.core.dtypes import floats
+from refluid.core.modes import is_transformed
 from refluid.core.primitive import operator
-from refluid.core.shapes import axis_of, require_shape
+from refluid.core.shapes import axis_of, axis_size, require_shape
 from refluid.errors import EnforceNotMet
 from refluid.ir import VarSpec
-from refluid.kernels.softmax import WIDEST_GAP
 from refluid.ops.autodiff.surrogates import with_gradient_of
 
+# Fluid lets no logit fall further than this below the greatest, so no probability is ever zero.
+# Floors are written off the tape: as there, the gradient then comes from the floored result.
+WIDEST_GAP = 64.0
 _LEAST_RATIO = math.exp(-WIDEST_GAP)
 _LOG_OF_ZERO = -1e20
 
@@ -32,7 +36,7 @@ def _floored(x: Tensor, axis: int) -> Tensor:
 
 @operator("X -> Out", infer=_along_an_axis, lod_from="X")
 def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
-    if kernels.is_transformed():  # It cannot follow a write through `.data`.
+    if is_transformed():  # It cannot follow a write through `.data`.
         return torch.softmax(_floored(x, axis), axis)
     out = torch.softmax(x, axis)
     if out.numel():
@@ -56,9 +60,45 @@ def _check_soft_labels(x: Tensor, label: Tensor) -> None:
         raise EnforceNotMet(f"soft labels must be floats of shape {list(x.shape)}")
 
 
-def _by_rows(kernel: Callable[..., Tensor], x: Tensor, label: Tensor, ignored: int) -> Tensor:
+def nll_loss(rows: Tensor, labels: Tensor, *, ignore_index: int) -> Tensor:
+    """Minus the value that each label picks from its row, or 0 if it is ignored."""
+    check_label_count(rows, labels)
+    if not labels.is_cpu or labels.dtype != torch.int64:
+        # On a GPU a bad label would end the process. On the CPU torch raises, so checking can wait.
+        check_indices("label", labels, rows.shape[1], ignore_index)
+        labels = labels.long()
+    try:
+        return F.nll_loss(rows, labels, ignore_index=ignore_index, reduction="none")
+    except (IndexError, RuntimeError):
+        check_indices("label", labels, rows.shape[1], ignore_index)
+        raise
+
+
+def check_label_count(rows: Tensor, labels: Tensor) -> None:
+    if labels.shape != rows.shape[:1]:
+        raise EnforceNotMet(f"there are {labels.numel()} labels for {len(rows)} rows")
+
+
+@operator(
+    "Logits, Label -> Loss",
+    infer=lambda logits: logits.with_shape(axis_size(logits, 0)),
+    no_grad=["Label"],
+    internal=True,
+)
+def sparse_softmax_loss(logits: Tensor, labels: Tensor, *, ignore_index: int) -> Tensor:
+    """For each row of a matrix, minus the log of its label's softmax. An ignored row costs 0."""
+    logs = torch.log_softmax(logits, 1)
+    loss = nll_loss(logs, labels, ignore_index=ignore_index)
+    # Asking whether any loss needs the cap saves work on the CPU, but would stall a device.
+    may_ask = loss.is_cpu and not is_transformed()
+    if loss.numel() and not (may_ask and loss.detach().max().item() <= WIDEST_GAP):
+        loss.detach().clamp_max_(WIDEST_GAP - logs.detach().amax(1))
+    return loss
+
+
+def _by_rows(loss: Callable[..., Tensor], x: Tensor, label: Tensor, ignored: int) -> Tensor:
     rows = x if x.ndim == 2 else x.reshape(-1, x.shape[-1])
-    return kernel(rows, label.reshape(-1), ignored).view(label.shape)
+    return loss(rows, label.reshape(-1), ignore_index=ignored).view(label.shape)
 
 
 def _finite_log(x: Tensor) -> Tensor:
@@ -80,7 +120,7 @@ def _hard_losses(x: VarSpec, label: VarSpec) -> VarSpec:
 )
 def cross_entropy2(x: Tensor, label: Tensor, *, ignore_index: int = -100) -> Tensor:
     """Minus the logarithm of the probability that each label picks."""
-    picked = -_by_rows(kernels.nll_loss, x, label, ignore_index)
+    picked = -_by_rows(nll_loss, x, label, ignore_index)
     return -_finite_log(picked.masked_fill(label == ignore_index, 1))
 
 
@@ -124,12 +164,12 @@ def softmax_loss(
     if axis not in (-1, logits.ndim - 1):
         last = logits.movedim(axis, -1), label.movedim(axis, -1)
         return softmax_loss(*last, ignore_index=ignore_index).movedim(-1, axis)
-    return _by_rows(kernels.softmax_loss, logits, label, ignore_index)
+    return _by_rows(sparse_softmax_loss, logits, label, ignore_index)
 
 
 def _soft_loss(logits: Tensor, label: Tensor, axis: int) -> Tensor:
     _check_soft_labels(logits, label)
-    transformed = kernels.is_transformed()
+    transformed = is_transformed()
     logs = torch.log_softmax(_floored(logits, axis) if transformed else logits, axis)
     if not transformed:
         logs.data.clamp_min_(logs.data.amax(axis, keepdim=True) - WIDEST_GAP)

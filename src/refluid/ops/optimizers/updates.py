@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from refluid import kernels
 from refluid.core.primitive import Primitive, operator
 from refluid.core.shapes import product, require_shape
 from refluid.core.sparse import SparseRows
 from refluid.errors import require
 from refluid.ir import VarSpec
+from refluid.ops.optimizers.foreach import Formula, UpdateRule, update_all
 
 Gradient = Tensor | SparseRows
 
@@ -35,8 +35,13 @@ def _update(state: str = "", reads: str = "") -> Callable[[Callable[..., Any]], 
 @_update()
 def sgd(param: Tensor, grad: Gradient, rate: Tensor) -> Tensor:
     """Step against the gradient."""
-    kernels.sgd([param], [grad], [rate])
+    update_all([param], [grad], [rate], [], rule=sgd_rule())
     return param
+
+
+@sgd.foreach
+def sgd_rule() -> UpdateRule:
+    return UpdateRule(Formula.SGD, False)
 
 
 @_update("Velocity")
@@ -50,8 +55,14 @@ def momentum(
     use_nesterov: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """Step against a velocity that decays by `mu`."""
-    kernels.momentum([param], [grad], [rate], [velocity], mu=mu, use_nesterov=use_nesterov)
+    rule = momentum_rule(mu=mu, use_nesterov=use_nesterov)
+    update_all([param], [grad], [rate], [velocity], rule=rule)
     return param, velocity
+
+
+@momentum.foreach
+def momentum_rule(*, mu: float, use_nesterov: bool) -> UpdateRule:
+    return UpdateRule(Formula.NESTEROV if use_nesterov else Formula.MOMENTUM, True, mu)
 
 
 @_update("Moment")
@@ -59,8 +70,13 @@ def adagrad(
     param: Tensor, grad: Gradient, rate: Tensor, moment: Tensor, *, epsilon: float = 1e-6
 ) -> tuple[Tensor, Tensor]:
     """Step against the gradient, over the root of the sum of its squares so far."""
-    kernels.adagrad([param], [grad], [rate], [moment], epsilon=epsilon)
+    update_all([param], [grad], [rate], [moment], rule=adagrad_rule(epsilon=epsilon))
     return param, moment
+
+
+@adagrad.foreach
+def adagrad_rule(*, epsilon: float) -> UpdateRule:
+    return UpdateRule(Formula.ADAGRAD, False, epsilon=epsilon)
 
 
 @_update("Moment1 Moment2 Beta1Pow Beta2Pow", reads="Beta1Tensor Beta2Tensor")
@@ -81,20 +97,19 @@ def adam(
     lazy_mode: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     """Take Adam's step. `lazy_mode` leaves alone the rows that a sparse gradient lacks."""
-    kernels.adam(
-        [param],
-        [grad],
-        [rate],
-        [moment1],
-        [moment2],
-        [beta1_pow],
-        [beta2_pow],
+    rule = adam_rule(
         beta1=beta1 if beta1_tensor is None else beta1_tensor.item(),
         beta2=beta2 if beta2_tensor is None else beta2_tensor.item(),
         epsilon=epsilon,
         lazy_mode=lazy_mode,
     )
+    update_all([param], [grad], [rate], [moment1, moment2, beta1_pow, beta2_pow], rule=rule)
     return param, moment1, moment2, beta1_pow, beta2_pow
+
+
+@adam.foreach
+def adam_rule(*, beta1: float, beta2: float, epsilon: float, lazy_mode: bool) -> UpdateRule:
+    return UpdateRule(Formula.ADAM, not lazy_mode, beta1, beta2, epsilon)
 
 
 @_update("Moment InfNorm", reads="Beta1Pow")
@@ -208,7 +223,7 @@ def ftrl(
     l2: float = 0.0,
     lr_power: float = -0.5,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Follow the regularised leader. A weight is zero while its linear term is within `l1`."""
+    """Follow the regularized leader. A weight is zero while its linear term is within `l1`."""
     before = squared.pow(-lr_power)
     after = squared.addcmul_(grad, grad).pow(-lr_power)
     linear.add_(grad).sub_((after - before) / rate * param.data)
@@ -256,9 +271,9 @@ def lars_momentum(
 ) -> tuple[Tensor, Tensor]:
     """Momentum, at a rate in proportion to the parameter's norm over its gradient's."""
     weights = param.data
-    size, slope = weights.norm(), grad.norm()
-    trust = lars_coeff * size / (slope + lars_weight_decay * size)
-    rate = rate * torch.where((size > 0) & (slope > 0), trust, 1)
+    size, grad_size = weights.norm(), grad.norm()
+    trust = lars_coeff * size / (grad_size + lars_weight_decay * size)
+    rate = rate * torch.where((size > 0) & (grad_size > 0), trust, 1)
     velocity.mul_(mu).addcmul_(grad.add(weights, alpha=lars_weight_decay), rate)
     weights.sub_(velocity)
     return param, velocity

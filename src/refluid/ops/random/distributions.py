@@ -7,12 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from refluid.core.forking import default_generator
 from refluid.core.primitive import Tag, operator
 from refluid.core.transfers import to_device
 from refluid.core.values import TORCH_DTYPES
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec, VarType
-from refluid.kernels import default_generator, minstd
+from refluid.ops.random import minstd
 from refluid.ops.tensor.creation import (
     batch_shape,
     batch_size_like_shape,

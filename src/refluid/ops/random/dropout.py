@@ -1,6 +1,5 @@
 """Dropout."""
 
-import math
 from functools import lru_cache
 from typing import Literal
 
@@ -8,10 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from refluid.core.forking import default_generator
 from refluid.core.primitive import Tag, operator
+from refluid.core.shapes import like_input
 from refluid.errors import EnforceNotMet
 from refluid.ir import VarSpec
-from refluid.kernels import default_generator, minstd, supports_kernel
+from refluid.ops.random import minstd
 
 
 def _dropout_shape(x: VarSpec, *, dropout_prob: float) -> VarSpec:
@@ -51,7 +52,7 @@ def dropout(
         kept = _seeded_mask(seed, dropout_prob, 1 << (x.numel() - 1).bit_length())
         mask = torch.from_numpy(kept[: x.numel()]).view(x.shape).to(x)
     else:
-        mask = _random_mask(x, dropout_prob)
+        mask = dropout_mask(x, probability=dropout_prob)
     return x * (mask.mul_(1 / keep_prob) if upscale else mask)
 
 
@@ -61,22 +62,9 @@ def _seeded_mask(seed: int, probability: float, count: int) -> np.ndarray:
     return (minstd.uniform(seed, count, np.float32) >= probability).view(np.uint8)
 
 
-@default_generator()
-def _random_mask(x: Tensor, probability: float) -> Tensor:
-    if not supports_kernel(x) or x.numel() < 4096:
-        precision = torch.float64 if x.is_cpu else torch.float32
+@operator("X -> Mask", infer=like_input, no_grad=True, tags={Tag.RANDOM}, internal=True)
+def dropout_mask(x: Tensor, *, probability: float) -> Tensor:
+    """Ones like X, each of which is zero with this probability."""
+    precision = torch.float64 if x.is_cpu else torch.float32
+    with default_generator():
         return (torch.rand(x.shape, dtype=precision, device=x.device) >= probability).to(x.dtype)
-    if probability <= 0.5:
-        return _bernoulli_mask(x.numel(), probability).view(x.shape)
-    return 1 - _bernoulli_mask(x.numel(), 1 - probability).view(x.shape)
-
-
-def _bernoulli_mask(count: int, probability: float) -> Tensor:
-    """Ones, each of which is zero with a probability of at most a half."""
-    # The CPU's generator is the cost, so each of its 64-bit draws decides four values.
-    words = torch.empty((count + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
-    steps, rest = divmod(probability * 2**16, 1)
-    mask = words.view(torch.int16)[:count].float().ge_(steps - 2**15)
-    # That rounds the probability down. A Poisson process over the positions makes up the rest.
-    rate = torch.tensor(-count * math.log1p(-rest / (2**16 - steps)), dtype=torch.float64)
-    return mask.index_fill_(0, torch.randint(count, [int(torch.poisson(rate))]), 0)

@@ -5,34 +5,29 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from refluid import kernels
-from refluid.core.checks import check_shape
+from refluid.core.checks import check_shape, matrix_shape
 from refluid.core.dtypes import floats
-from refluid.core.primitive import operator
-from refluid.core.shapes import product, require_shape
+from refluid.core.primitive import Tag, operator
+from refluid.core.shapes import axis_size, product, require_shape
 from refluid.core.values import Ragged
 from refluid.errors import require
 from refluid.ir import VarSpec
-from refluid.kernels import ACTIVATIONS, Activation, Packed
+from refluid.ops.math.linear import linear
+from refluid.ops.math.named_activations import ACTIVATIONS, Activation, activation_named
+from refluid.ops.rnn.directions import Direction, clipped, scan_lstm, split_gru_weight
 
 ActivationCode = Literal[0, 1, 2, 3]
 _BY_CODE = [ACTIVATIONS[name] for name in ("identity", "sigmoid", "tanh", "relu")]
 
 
-GruMatrices = tuple[Tensor | Packed, Tensor | Packed]
+def _matrices_shape(weight: VarSpec) -> tuple[VarSpec, VarSpec]:
+    size = axis_size(weight, 0)
+    return weight.with_shape(size, product([2, size])), weight.with_shape(size, size)
 
 
-def _matrices(weight: Tensor) -> tuple[Tensor, Tensor]:
-    """Weight holds a [size, 2 * size] matrix and then a [size, size] one, whatever its shape."""
-    size = weight.shape[0]
-    gates, candidate = weight.reshape(3 * size, size).split_with_sizes((2 * size, size))
-    return gates.view(size, 2 * size), candidate
-
-
-@operator("Weight -> Out", infer=lambda weight: weight, internal=True)
-def pack_gru_unit_weight(weight: Tensor) -> GruMatrices:
-    gates, candidate = _matrices(weight)
-    return kernels.pack(gates), kernels.pack(candidate)
+@operator("Weight -> Gates, Candidate", infer=_matrices_shape, weights=["Weight"], internal=True)
+def gru_matrices(weight: Tensor) -> tuple[Tensor, Tensor]:
+    return split_gru_weight(weight)
 
 
 def _gru_step(
@@ -49,11 +44,15 @@ def _gru_step(
     return x.with_shape(x.shape[0], width), state, state
 
 
-@operator("Input, HiddenPrev, Weight, Bias -> Gate, ResetHiddenPrev, Hidden", infer=_gru_step)
+@operator(
+    "Input, HiddenPrev, Weight, Bias -> Gate, ResetHiddenPrev, Hidden",
+    infer=_gru_step,
+    weights=["Weight"],
+)
 def gru_unit(
     x: Tensor,
     hidden: Tensor,
-    weight: Tensor | GruMatrices,
+    weight: Tensor,
     bias: Tensor | None,
     *,
     activation: ActivationCode = 2,
@@ -66,12 +65,12 @@ def gru_unit(
     """
     size = x.shape[1] // 3
     check_shape("HiddenPrev", hidden, x.shape[0], size)
-    gate_weight, candidate_weight = _matrices(weight) if isinstance(weight, Tensor) else weight
+    gate_weight, candidate_weight = gru_matrices(weight)
     gates, candidate = (x if bias is None else x + bias).split_with_sizes((2 * size, size), 1)
-    gates = _BY_CODE[gate_activation](gates + kernels.linear(hidden, gate_weight))
+    gates = _BY_CODE[gate_activation](gates + linear(hidden, gate_weight, None))
     update, reset = gates.chunk(2, 1)
     remembered = reset * hidden
-    candidate = _BY_CODE[activation](candidate + kernels.linear(remembered, candidate_weight))
+    candidate = _BY_CODE[activation](candidate + linear(remembered, candidate_weight, None))
     new = candidate.lerp(hidden, update) if origin_mode else hidden.lerp(candidate, update)
     return torch.cat([gates, candidate], 1).detach(), remembered.detach(), new
 
@@ -115,6 +114,7 @@ def _projected(
     infer=_projected,
     lod_from="Input",
     scratch=["BatchHidden", "BatchGate", "BatchCellPreAct"],
+    tags={Tag.RECURRENT},
 )
 def lstmp(
     x: Ragged,
@@ -138,24 +138,14 @@ def lstmp(
     Any `proj_activation` but identity stands for `cell_activation`: 1.8.5 trained models that way.
     Cell passes no gradient.
     """
-    way = kernels.Lstm(
-        weight,
-        bias,
-        h0,
-        c0,
-        reverse=is_reverse,
-        peepholes=use_peepholes,
-        gate_activation=gate_activation,
-        cell_activation=cell_activation,
-        candidate_activation=candidate_activation,
-    )
-    projected, cell = kernels.lstmp(
-        x.rows,
-        way,
-        projection,
-        x.sequences,
-        activation="identity" if proj_activation == "identity" else cell_activation,
-        cell_clip=cell_clip,
-        projection_clip=proj_clip,
-    )
+    size, width = matrix_shape("the projection", projection)
+    check_shape("the weight", weight, width, 4 * size)
+    activate = activation_named("identity" if proj_activation == "identity" else cell_activation)
+
+    def project(hidden: Tensor) -> Tensor:
+        return clipped(activate(hidden @ projection), proj_clip)
+
+    activations = gate_activation, cell_activation, candidate_activation
+    direction = Direction(weight, bias, h0, c0, None, None, is_reverse, use_peepholes, activations)
+    projected, cell = scan_lstm(x.rows, direction, x.sequences, size, project, cell_clip)
     return projected, cell.detach()

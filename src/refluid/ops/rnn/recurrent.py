@@ -1,17 +1,24 @@
 """Recurrences that run over whole sequences in one call."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
 
+import torch
 from torch import Tensor
 
-from refluid import kernels
-from refluid.core.primitive import operator
+from refluid.core.primitive import Tag, operator
 from refluid.core.shapes import require_shape, total
 from refluid.core.values import Ragged
 from refluid.errors import require
 from refluid.ir import VarSpec
-from refluid.kernels import Activation, Packed, PackedGru
+from refluid.ops.math.named_activations import Activation
+from refluid.ops.rnn.directions import (
+    Settings,
+    Tensors,
+    gru_directions,
+    lstm_directions,
+    scan_gru,
+    scan_lstm,
+)
 
 
 def _states(x: VarSpec, weight: VarSpec, initial: Sequence[VarSpec | None], gates: int) -> VarSpec:
@@ -39,6 +46,7 @@ def _lstm_states(
     "Input, H0, Weight, Bias -> Hidden",
     infer=_gru_states,
     lod_from="Input",
+    tags={Tag.RECURRENT},
     scratch=["BatchGate", "BatchResetHiddenPrev", "BatchHidden"],
 )
 def gru(
@@ -53,16 +61,15 @@ def gru(
     origin_mode: bool = False,
 ) -> Tensor:
     """Gated recurrent units. A row of `x` holds the inputs of the two gates and the candidate."""
-    way = kernels.Gru(
-        weight, bias, h0, None, None, is_reverse, gate_activation, activation, origin_mode
-    )
-    return kernels.gru_layer(x.rows, [way], x.sequences)
+    settings = [(is_reverse, gate_activation, activation, origin_mode)]
+    return gru_layer(x, [weight], [bias], [h0], [None], [None], settings=settings)
 
 
 @operator(
     "Input, H0, C0, Weight, Bias -> Hidden, Cell",
     infer=_lstm_states,
     lod_from="Input",
+    tags={Tag.RECURRENT},
     scratch=["BatchGate", "BatchCellPreAct"],
 )
 def lstm(
@@ -82,26 +89,11 @@ def lstm(
 
     As in the original, no gradient comes back through the output Cell.
     """
-    activations = gate_activation, cell_activation, candidate_activation
-    way = kernels.Lstm(weight, bias, h0, c0, None, None, is_reverse, use_peepholes, *activations)
-    hidden, cell = kernels.lstm_layer(x.rows, [way], x.sequences)
-    return hidden, cell.detach()
+    settings = [(is_reverse, use_peepholes, gate_activation, cell_activation, candidate_activation)]
+    return lstm_layer(x, [weight], [bias], [h0], [c0], [None], [None], settings=settings)
 
 
-# In the fused layers, each list has an item for each recurrence that reads the input.
-Tensors = list[Tensor | None]
-Weights = list[Tensor | Packed | None]
-# The fields of a kernels.Gru or a kernels.Lstm that come after its tensors.
-Settings = Sequence[tuple[Any, ...]]
-_Way = TypeVar("_Way", kernels.Gru, kernels.Lstm)
-
-
-def ways_of(kind: type[_Way], settings: Settings, *tensors: Sequence[Any]) -> list[_Way]:
-    """Each recurrence of a fused layer, from its item of every list."""
-    return [kind._make(own + rest) for own, rest in zip(zip(*tensors), settings)]
-
-
-def _as_matrix(x: Ragged) -> Tensor:
+def row_matrix(x: Ragged) -> Tensor:
     return x.rows if x.rows.ndim == 2 else x.rows.flatten(1)
 
 
@@ -113,46 +105,45 @@ def _layer_shape(x: VarSpec, weights: list[VarSpec]) -> VarSpec:
     "X, Weight, Bias, H0, InputWeight, InputBias -> Hidden",
     infer=_layer_shape,
     lod_from="X",
+    weights=["Weight", "InputWeight"],
+    tags={Tag.RECURRENT},
     internal=True,
 )
 def gru_layer(
     x: Ragged,
-    weights: list[Tensor | PackedGru],
+    weights: list[Tensor],
     biases: Tensors,
     h0s: Tensors,
-    input_weights: Weights,
+    input_weights: Tensors,
     input_biases: Tensors,
     *,
     settings: Settings,
 ) -> Tensor:
     """GRUs with their input projections, over the same rows. Their states stand side by side."""
-    ways = ways_of(kernels.Gru, settings, weights, biases, h0s, input_weights, input_biases)
-    return kernels.gru_layer(_as_matrix(x), ways, x.sequences)
+    directions = gru_directions([weights, biases, h0s, input_weights, input_biases], settings)
+    return torch.cat([scan_gru(row_matrix(x), each, x.sequences) for each in directions], dim=1)
 
 
 @operator(
     "X, Weight, Bias, H0, C0, InputWeight, InputBias -> Hidden, Cell",
     infer=lambda x, weights: [_layer_shape(x, weights)] * 2,
     lod_from="X",
+    weights=["Weight", "InputWeight"],
+    tags={Tag.RECURRENT},
     internal=True,
 )
 def lstm_layer(
     x: Ragged,
-    weights: Weights,
+    weights: list[Tensor],
     biases: Tensors,
     h0s: Tensors,
     c0s: Tensors,
-    input_weights: Weights,
+    input_weights: Tensors,
     input_biases: Tensors,
     *,
     settings: Settings,
 ) -> tuple[Tensor, Tensor]:
     """The same for LSTMs."""
-    ways = ways_of(kernels.Lstm, settings, weights, biases, h0s, c0s, input_weights, input_biases)
-    hidden, cell = kernels.lstm_layer(_as_matrix(x), ways, x.sequences)
-    return hidden, cell.detach()
-
-
-@operator("Weight -> Out", infer=lambda weight: weight, internal=True, no_grad=True)
-def pack_gru_weight(weight: Tensor) -> PackedGru:
-    return kernels.pack_gru(weight)
+    directions = lstm_directions([weights, biases, h0s, c0s, input_weights, input_biases], settings)
+    hiddens, cells = zip(*(scan_lstm(row_matrix(x), each, x.sequences) for each in directions))
+    return torch.cat(hiddens, dim=1), torch.cat(cells, dim=1).detach()

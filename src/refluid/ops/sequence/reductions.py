@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from refluid import kernels
 from refluid.core.checks import check_indices
 from refluid.core.dtypes import floats, ints, numbers
 from refluid.core.primitive import operator
@@ -13,8 +12,8 @@ from refluid.core.transfers import to_device
 from refluid.core.values import Ragged
 from refluid.errors import require
 from refluid.ir import VarSpec, VarType
-from refluid.kernels import PoolType
 from refluid.ops.sequence.rows import require_one_column, require_same_count
+from refluid.ops.sequence.segments import PoolType, segment_argmax, segment_pool, segment_softmax
 
 
 def _one_level_less(x: VarSpec) -> VarSpec:
@@ -24,7 +23,7 @@ def _one_level_less(x: VarSpec) -> VarSpec:
 @operator("X -> MaxIndex", infer=lambda x: x.with_dtype(VarType.INT32), no_grad=True, internal=True)
 def sequence_argmax(x: Ragged) -> Tensor:
     """The output MaxIndex of `sequence_pool`."""
-    return kernels.segment_argmax(x.rows, x.sequences).int()
+    return segment_argmax(x.rows, level=x.sequences).int()
 
 
 @operator(
@@ -32,7 +31,7 @@ def sequence_argmax(x: Ragged) -> Tensor:
 )
 def sequence_pool(x: Ragged, *, pooltype: PoolType = "AVERAGE", pad_value: float = 0.0) -> Ragged:
     """Reduce each innermost sequence to one row. An empty sequence gives `pad_value`."""
-    rows = kernels.segment_pool(x.rows, x.sequences, pooltype, empty=pad_value)
+    rows = segment_pool(x.rows, x.sequences, pooltype, empty=pad_value)
     return Ragged(rows, x.lod.outer)
 
 
@@ -46,7 +45,7 @@ def sequence_softmax(x: Ragged) -> Tensor:
     """A softmax over the rows of each sequence, which hold one score each."""
     level = x.sequences
     require_one_column("X", x.rows)
-    return kernels.segment_softmax(x.rows, level)
+    return segment_softmax(x.rows, level=level)
 
 
 def _scattered(x: VarSpec, ids: VarSpec, updates: VarSpec) -> VarSpec:

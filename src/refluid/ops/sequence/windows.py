@@ -8,17 +8,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from refluid import kernels
 from refluid.core.dtypes import floats, ints
 from refluid.core.primitive import operator
-from refluid.core.shapes import product, require_shape
+from refluid.core.shapes import axis_size, product, require_shape
 from refluid.core.transfers import to_device
 from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec
 from refluid.ir.lod import Indices
-from refluid.kernels import Packed
+from refluid.ops.math.linear import linear
+from refluid.ops.math.named_activations import ACTIVATIONS
 from refluid.ops.sequence.rows import filter_rows, require_one_column, take
+from refluid.ops.sequence.segments import segment_pool
 
 
 def _window_rows(level: Level, start: int, length: int, fillers: int) -> Indices:
@@ -81,17 +82,32 @@ def sequence_conv(
         height = max(-context_start, 0) + max(context_start + context_length - 1, 0)
         require_shape("PaddingData", padding.shape, (height, width))
     windows = _windows(rows, x.sequences, context_start, context_length, padding)
-    return kernels.linear(windows.flatten(1), weight)
+    return linear(windows.flatten(1), weight, None)
+
+
+def window_matmul(rows: Tensor, windows: Tensor, weight: Tensor) -> Tensor:
+    return linear(torch.embedding(rows, windows).flatten(1), weight, None)
+
+
+def _maxima_shape(rows: VarSpec, windows: VarSpec, weight: VarSpec, *, level: Level) -> VarSpec:
+    return rows.with_shape(level.count, axis_size(weight, -1))
+
+
+@operator("X, Windows, Filter -> Out", infer=_maxima_shape, no_grad=["Windows"], internal=True)
+def window_maxima(rows: Tensor, windows: Tensor, weight: Tensor, *, level: Level) -> Tensor:
+    """`windows` is [level.total, length], and picks from `rows`. An empty sequence gives zeros."""
+    return segment_pool(window_matmul(rows, windows, weight), level, "MAX")
 
 
 @operator(
     "X, Filter, Bias -> Out",
     infer=lambda x, weight: x.with_shape(-1, weight.shape[1]),
+    weights=["Filter"],
     internal=True,
 )
 def sequence_conv_max(
     x: Ragged,
-    weight: Tensor | Packed,
+    weight: Tensor,
     bias: Tensor | None,
     *,
     context_length: int,
@@ -102,8 +118,8 @@ def sequence_conv_max(
     """sequence_conv, a bias, an activation and the maximum over each sequence."""
     level, device = x.sequences, x.rows.device
     numbers = to_device(_window_rows(level, context_start, context_length, 1), device)
-    peaks = kernels.window_maxima(F.pad(_matrix(x.rows), (0, 0, 0, 1)), numbers, weight, level)
-    pooled = kernels.ACTIVATIONS[activation](peaks if bias is None else peaks + bias)
+    peaks = window_maxima(F.pad(_matrix(x.rows), (0, 0, 0, 1)), numbers, weight, level=level)
+    pooled = ACTIVATIONS[activation](peaks if bias is None else peaks + bias)
     empty = to_device(level.lengths[:, None] == 0, device)
     return Ragged(pooled.masked_fill(empty, pad_value), x.lod.outer)
 

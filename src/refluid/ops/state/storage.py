@@ -5,13 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from refluid import kernels
 from refluid.core.primitive import Tag, operator
 from refluid.core.shapes import like_input, opaque
 from refluid.core.sparse import SparseRows
 from refluid.core.values import Ragged, TensorArray
 from refluid.ir import VarSpec
-from refluid.kernels import Packed
 
 
 @operator("X -> Out", infer=like_input, lod_from="X", internal=True, tags={Tag.PER_RUN})
@@ -54,6 +52,10 @@ def empty_array(*, items: VarSpec) -> TensorArray:
     return TensorArray(declared=items)
 
 
-@operator("Weight -> Out", infer=lambda weight: weight, internal=True, no_grad=True)
-def pack_weight(weight: Tensor) -> Packed:
-    return kernels.pack(weight)
+@operator("Weight -> Out", infer=like_input, internal=True)
+def prepack(weight: Tensor) -> Tensor:
+    """A promise that the weight stays as it is while the result is in use.
+
+    So a kernel may keep with the result what it works out from the weight.
+    """
+    return weight

@@ -4,7 +4,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from refluid import kernels
 from refluid.core.checks import check_indices
 from refluid.core.primitive import operator
 from refluid.core.shapes import require_shape
@@ -13,6 +12,7 @@ from refluid.ir import VarSpec
 from refluid.ops.detection.boxes import iou_similarity
 from refluid.ops.detection.matching import bipartite_match, mine_hard_examples
 from refluid.ops.sequence.rows import require_same_count
+from refluid.ops.sequence.segments import segment_pool
 
 
 def _multibox_loss_shape(offsets: VarSpec, scores: VarSpec, _: VarSpec, truth: VarSpec) -> VarSpec:
@@ -54,7 +54,7 @@ def v2_multibox_loss(
         confidence.amax(2),
         None,
         matches,
-        kernels.segment_pool(overlaps, images, "MAX"),
+        segment_pool(overlaps, images, "MAX"),
         neg_pos_ratio=int(neg_pos_ratio),
         neg_dist_threshold=neg_overlap,
     )

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from refluid import kernels
 from refluid.core.checks import check_indices
 from refluid.core.primitive import operator
 from refluid.core.transfers import to_device
@@ -22,6 +21,7 @@ from refluid.ops.sequence.rows import (
     require_same_count,
     take,
 )
+from refluid.ops.sequence.segments import segment_argmax
 
 
 def _select_rows_shape(x: VarSpec) -> VarSpec:
@@ -54,7 +54,7 @@ def v2_windows(x: Ragged, *, stride: int, from_end: bool = False) -> Ragged:
 @operator("X -> Out", infer=lambda x: replace(x, lod_level=max(x.lod_level - 1, 0)), no_grad=True)
 def v2_max_index(x: Ragged) -> Ragged:
     """The batch row of each sequence's first maximum in each column, as a float, or 0 if empty."""
-    rows = kernels.segment_argmax(x.rows, x.sequences).clamp(min=0)
+    rows = segment_argmax(x.rows, level=x.sequences).clamp(min=0)
     return Ragged(rows.to(x.rows.dtype), x.lod.outer)
 
 

@@ -4,21 +4,82 @@
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from refluid import kernels
 from refluid.core.primitive import Tag, operator
-from refluid.core.shapes import like_input
+from refluid.core.shapes import axis_size, like_input
 from refluid.errors import EnforceNotMet
 from refluid.ir import VarSpec
-from refluid.kernels import IDENTITY, ConvParams, Epilogue, PackedFilter
 from refluid.ops.math.elementwise import broadcast
 from refluid.ops.vision.convolution import conv_shape, padded_for
+from refluid.ops.vision.epilogue import IDENTITY, Epilogue
 from refluid.ops.vision.layouts import Layout, channels_first, in_layout, per_channel
+from refluid.ops.vision.normalization import normalize_batch
 from refluid.ops.vision.windows import PaddingAlgorithm, sliding_windows
+
+
+class ConvParams(NamedTuple):
+    """Where the windows fall, in the order that oneDNN takes it. Both ends get the padding."""
+
+    padding: Sequence[int]
+    strides: Sequence[int]
+    dilations: Sequence[int]
+    groups: int
+
+
+def _convolve_shape(
+    x: VarSpec, weight: VarSpec, bias: VarSpec | None, residual: VarSpec | None
+) -> VarSpec:
+    # A residual may broadcast the result.
+    return x.with_shape(*(-1, -1) if residual else (axis_size(x, 0), axis_size(weight, 0)), -1, -1)
+
+
+@operator("X, Filter, Bias, Residual -> Out", infer=_convolve_shape, internal=True)
+def convolve(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    *,
+    params: ConvParams,
+    epilogue: Epilogue = IDENTITY,
+) -> Tensor:
+    """`epilogue(conv2d(x, weight) + bias + residual)`, for `x` of shape [N, C, H, W]."""
+    padding, strides, dilations, groups = params
+    out = torch.conv2d(x, weight, bias, strides, padding, dilations, groups)
+    return epilogue.finish(out, residual)
+
+
+def _batch_norm_shape(
+    x: VarSpec, residual: VarSpec | None, *vectors: VarSpec
+) -> tuple[VarSpec, ...]:
+    return x.with_shape(*[-1] * x.rank) if residual else x, *vectors[2:]
+
+
+@operator(
+    "X, Residual, Scale, Bias, Mean, Variance -> Y, MeanOut, VarianceOut",
+    infer=_batch_norm_shape,
+    no_grad=["Mean", "Variance"],
+    internal=True,
+)
+def batch_norm_train(
+    x: Tensor,
+    residual: Tensor | None,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    momentum: float,
+    epsilon: float,
+    epilogue: Epilogue = IDENTITY,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`normalize_batch`, then the residual and the epilogue."""
+    y, mean, variance = normalize_batch(x, scale, bias, mean, variance, momentum, epsilon)
+    return epilogue.finish(y, residual), mean, variance
 
 
 def _residual_for(x: Tensor, residual: Tensor | None, layout: Layout) -> Tensor | None:
@@ -46,13 +107,14 @@ def _fused_conv_shape(
     lod_from="LodSource",
     no_grad=["LodSource"],
     tags={Tag.CONVOLUTION},
+    weights=["Filter"],
     internal=True,
 )
 def fused_conv2d(
     x: Tensor,
     residual: Tensor | None,
     lod_source: Tensor,
-    weight: Tensor | PackedFilter,
+    weight: Tensor,
     bias: Tensor | None,
     *,
     strides: Sequence[int],
@@ -63,12 +125,13 @@ def fused_conv2d(
     data_format: Layout,
     epilogue: Epilogue = IDENTITY,
 ) -> Tensor:
-    window = (weight.original if isinstance(weight, PackedFilter) else weight).shape[2:]
+    window = weight.shape[2:]
     x, residual = channels_first(x, data_format), _residual_for(x, residual, data_format)
     windows = sliding_windows(x.shape[2:], window, strides, paddings, padding_algorithm, dilations)
     x, padding = padded_for(x, windows)
-    placement = ConvParams(padding, strides, windows.dilations, groups)
-    return in_layout(kernels.convolve(x, weight, placement, bias, residual, epilogue), data_format)
+    params = ConvParams(padding, strides, windows.dilations, groups)
+    out = convolve(x, weight, bias, residual, params=params, epilogue=epilogue)
+    return in_layout(out, data_format)
 
 
 @operator(
@@ -93,8 +156,16 @@ def fused_batch_norm(
     epilogue: Epilogue = IDENTITY,
 ) -> tuple[Tensor, Tensor, Tensor]:
     x, residual = channels_first(x, data_layout), _residual_for(x, residual, data_layout)
-    y, mean, variance = kernels.batch_norm(
-        x, scale, bias, mean, variance, momentum, epsilon, residual, epilogue
+    y, mean, variance = batch_norm_train(
+        x,
+        residual,
+        scale,
+        bias,
+        mean,
+        variance,
+        momentum=momentum,
+        epsilon=epsilon,
+        epilogue=epilogue,
     )
     return in_layout(y, data_layout), mean, variance
 
@@ -122,11 +193,7 @@ def fold_into_filter(
     return weight * per_channel(scale, weight.ndim + 1), bias
 
 
-@operator("X -> Out", infer=lambda weight: weight, internal=True)
-def pack_filter(weight: Tensor) -> PackedFilter:
-    return PackedFilter(weight)
-
-
 @operator("X -> Out", infer=like_input, lod_from="X", internal=True)
 def to_channels_last(x: Tensor) -> Tensor:
-    return kernels.channels_last(x)
+    """The same [N, C, H, W] values. A backend that prefers the channels last lays them out so."""
+    return x

@@ -11,7 +11,6 @@ from refluid.core.primitive import operator
 from refluid.core.shapes import product, require_shape
 from refluid.errors import require
 from refluid.ir import VarSpec
-from refluid.kernels import plain_batch_norm
 from refluid.ops.vision.layouts import (
     Layout,
     channel_count,
@@ -48,6 +47,35 @@ def uses_running_statistics(
     return use_global_stats or (is_test and not trainable_statistics)
 
 
+def normalize_batch(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    momentum: float,
+    epsilon: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The standardized channels (axis 1), and the next running mean and biased variance.
+
+    With one value for each channel there are no statistics, and nothing changes.
+    """
+    count = x.numel() // x.shape[1]
+    if count <= 1:
+        return x.clone(), mean, variance
+    # Torch updates these two in place, and with the unbiased variance.
+    unbiasing = count / (count - 1)
+    moved, unbiased = mean.clone(), variance * unbiasing
+    if x.is_cpu:
+        # With the channels last, torch's CPU kernel loses the last digits of a large mean.
+        origin = x.detach()[0].reshape(x.shape[1], -1)[:, 0]
+        x = x - origin.view(-1, *[1] * (x.dim() - 2))
+    y = torch.batch_norm(x, scale, bias, moved, unbiased, True, 1 - momentum, epsilon, True)
+    if x.is_cpu:
+        moved = moved + (1 - momentum) * origin
+    return y, moved, unbiased / unbiasing
+
+
 @operator(
     "X, Scale, Bias, Mean, Variance, MomentumTensor -> Y, MeanOut, VarianceOut",
     infer=_with_statistics,
@@ -79,7 +107,7 @@ def batch_norm(
         y = torch.batch_norm(image, scale, bias, mean, variance, False, 0.0, epsilon, True)
         return in_layout(y, data_layout), mean, variance
     momentum = momentum if momentum_tensor is None else momentum_tensor.item()
-    y, mean, variance = plain_batch_norm(image, scale, bias, mean, variance, momentum, epsilon)
+    y, mean, variance = normalize_batch(image, scale, bias, mean, variance, momentum, epsilon)
     return in_layout(y, data_layout), mean, variance
 
 

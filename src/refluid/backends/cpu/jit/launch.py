@@ -1,0 +1,131 @@
+"""Running native routines on torch's own threads, with the GIL released.
+
+Calling a `NativeRoutine` only encodes the call. Calls joined with `+` form a chain, which one
+thread runs in order, and `launch` runs chains side by side. Calls hold bare addresses, so the
+caller must keep their tensors alive until `launch` returns.
+"""
+
+import ctypes
+import math
+import struct
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from refluid.backends.cpu.jit.loading import load
+from refluid.core.forking import usable_threads
+from refluid.ir import Level
+
+# Sizes that Python and native code share, in floats.
+ALIGNMENT = 64  # packed matrices are padded to this many columns, a multiple of every panel
+BLOCK = 64 * 1024  # the part of a right factor that stays in the second-level cache
+BLOCK_DEPTH = 256
+ROW_TILE = 48  # the rows of a left factor, or the sequences of a recurrence, taken at once
+MATMUL_SCRATCH = BLOCK + ROW_TILE * BLOCK_DEPTH + BLOCK // 64
+
+FLOAT_BYTES = 4
+MOST_KEPT = 2**22  # floats that a Buffer should be asked for
+_WORK_PER_THREAD = 150_000  # multiply-adds: less does not repay waking a second thread
+_HEADER, _END_OF_CHAIN = struct.Struct("4q"), bytes(8)
+
+
+class NativeRoutine:
+    """The function called `module.function` in `routines`, loaded on first use."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        # Encodes a call. It takes each parameter but the first, with addresses for pointers.
+        self.call: Callable[..., bytes] = self._first_call
+
+    def _first_call(self, *arguments: float) -> bytes:
+        # Python 3.11's cached_property would hold a lock meanwhile, which a forked child inherits.
+        layout, entry = load(self.name)
+        self.call = partial(struct.Struct("2q" + layout).pack, entry, len(layout))
+        return self.call(*arguments)
+
+
+class Buffer(threading.local):
+    """Memory that each calling thread keeps between launches, so that it stays in the cache."""
+
+    floats = start = 0
+
+    def reserve(self, floats: int) -> int:
+        """The address of at least this many floats, whose contents are not kept."""
+        if self.floats < floats:
+            self.memory = torch.empty(floats, dtype=torch.float32, device="cpu")
+            self.floats, self.start = floats, self.memory.data_ptr()
+        return self.start
+
+
+_scratch = Buffer()
+
+
+def launch(chains: Sequence[bytes], extra_scratch: int = 0) -> None:
+    """Run the chains. Each has MATMUL_SCRATCH floats of scratch, then `extra_scratch` more."""
+    threads = usable_threads(torch.get_num_threads()) if len(chains) > 1 else 1
+    share = MATMUL_SCRATCH + padded(extra_scratch)
+    scratch = _scratch.reserve(share * min(threads, len(chains)))
+    header = _HEADER.pack(0, scratch, share * FLOAT_BYTES, len(chains))
+    # The threads count in the header, which is safe because nothing else refers to these bytes.
+    _runner()(header + _END_OF_CHAIN.join(chains) + _END_OF_CHAIN, threads)
+
+
+@cache
+def _runner() -> Callable[[bytes, int], None]:
+    entry = load("jobs.work").address
+    work = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(entry)
+    # Sharing torch's OpenMP threads keeps two pools from spinning against each other.
+    parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    if parallel is None:
+        return lambda job, _threads: work(job)
+    parallel.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint
+    parallel.restype = None
+    return lambda job, threads: parallel(entry, job, threads, 0) if threads > 1 else work(job)
+
+
+def threads_for(work: int) -> int:
+    """How many threads to share this many multiply-adds among. Each costs time to set up."""
+    threads = torch.get_num_threads()
+    if 2 * work >= threads * threads * _WORK_PER_THREAD:
+        return threads
+    return math.isqrt(2 * work // _WORK_PER_THREAD) or 1
+
+
+def even_spans(count: int, parts: int) -> list[tuple[int, int]]:
+    """Ranges of about the same length that cover `count` items."""
+    return list(pairwise(count * part // parts for part in range(parts + 1)))
+
+
+def share_sequences(level: Level, parts: int) -> list[tuple[int, int]]:
+    """At most `parts` ranges of sequences, with about the same number of rows in each."""
+    if parts == 1 or level.count == 1:
+        return [(0, level.count)]
+    twice_middles = level.offsets[:-1] + level.offsets[1:]
+    cuts = twice_middles.searchsorted([2 * level.total * i // parts for i in range(1, parts)])
+    return list(pairwise(sorted({0, *cuts.tolist(), level.count})))
+
+
+def launch_sequences(
+    routine: NativeRoutine, level: Level, work_per_row: int, width: int, *arguments: float
+) -> None:
+    """Share out `routine(offsets, first, last, width, *arguments)`, with a row of extra scratch."""
+    offsets = level.address
+    ranges = share_sequences(level, threads_for(level.total * work_per_row))
+    launch([routine.call(offsets, *span, width, *arguments) for span in ranges], width)
+
+
+def padded(count: int) -> int:
+    return -(-count // ALIGNMENT) * ALIGNMENT
+
+
+def address(tensor: Tensor | None, offset: int = 0) -> int:
+    """Where the float at `offset` lies, or null for no tensor."""
+    return 0 if tensor is None else tensor.data_ptr() + offset * FLOAT_BYTES
+
+
+def contiguous(tensor: Tensor | None) -> Tensor | None:
+    return None if tensor is None else tensor.contiguous()

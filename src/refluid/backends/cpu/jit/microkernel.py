@@ -1,0 +1,110 @@
+"""The innermost loops of a matmul, unrolled so that a tile of the result stays in registers."""
+
+from itertools import product
+from typing import NamedTuple
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from refluid.backends.cpu.jit.toolchain import WORD, Builder, floats, invoke
+from refluid.backends.cpu.jit.vectors import (
+    FLOATS,
+    INT,
+    INTS,
+    LANES,
+    ON_X86,
+    SUFFIX,
+    emit_load,
+    emit_prefetch,
+    emit_store,
+    intrinsic,
+    spread,
+)
+
+# AVX-512 and ARM have 32 vector registers, and older x86 has 16. A tile takes three quarters.
+TILE_ROWS = 6
+TILE_VECTORS = 2 if ON_X86 and LANES < 16 else 4
+PANEL = TILE_VECTORS * LANES
+
+_number = types.int64
+
+
+class _Tile(NamedTuple):
+    c: ir.Value
+    c_row: ir.Value
+    a: ir.Value
+    a_row: ir.Value
+    a_step: ir.Value
+    panel: ir.Value
+    initial: ir.Value
+    initial_row: ir.Value
+    rows: ir.Value
+    depth: ir.Value
+    width: ir.Value
+
+
+@intrinsic(types.void, floats, _number, floats, _number, _number, floats, floats, *[_number] * 4)
+def multiply_tile(builder: Builder, *values: ir.Value) -> None:
+    """`c = initial + a @ panel`, on at most TILE_ROWS rows and PANEL columns. See `_Tile`."""
+    tile = _Tile(*values)
+    vectors = builder.udiv(builder.add(tile.width, WORD(LANES - 1)), WORD(LANES))
+    done = builder.append_basic_block()
+    switch = builder.switch(builder.add(builder.mul(tile.rows, WORD(TILE_VECTORS)), vectors), done)
+    for rows, columns in product(range(1, TILE_ROWS + 1), range(1, TILE_VECTORS + 1)):
+        case = builder.append_basic_block()
+        switch.add_case(WORD(rows * TILE_VECTORS + columns), case)
+        builder.position_at_end(case)
+        _emit_tile(builder, tile, rows, columns)
+        builder.branch(done)
+    builder.position_at_end(done)
+
+
+def _emit_tile(builder: Builder, tile: _Tile, rows: int, vectors: int) -> None:
+    def at(matrix: ir.Value, stride: ir.Value, row: int, column: int) -> ir.Value:
+        offset = builder.add(builder.mul(stride, WORD(row)), WORD(column * LANES))
+        return builder.gep(matrix, [offset])
+
+    cells = list(product(range(rows), range(vectors)))
+    sums = {cell: cgutils.alloca_once_value(builder, FLOATS(None)) for cell in cells}
+    for cell in cells:
+        emit_prefetch(builder, at(tile.c, tile.c_row, *cell))
+
+    with cgutils.for_range(builder, tile.depth) as loop:
+        a = builder.gep(tile.a, [builder.mul(loop.index, tile.a_step)])
+        line = builder.gep(tile.panel, [builder.mul(loop.index, WORD(PANEL))])
+        b = [emit_load(builder, at(line, WORD(0), 0, column)) for column in range(vectors)]
+        for row in range(rows):
+            factor = spread(builder, builder.load(at(a, tile.a_row, row, 0)))
+            for column in range(vectors):
+                terms = factor, b[column], builder.load(sums[row, column])
+                total = invoke(builder, f"llvm.fmuladd.{SUFFIX}", FLOATS, *terms)
+                builder.store(total, sums[row, column])
+
+    counts = [*[None] * (vectors - 1), builder.sub(tile.width, WORD((vectors - 1) * LANES))]
+    for row, column in cells:
+        initial = emit_load(
+            builder, at(tile.initial, tile.initial_row, row, column), counts[column]
+        )
+        total = builder.fadd(builder.load(sums[row, column]), initial)
+        emit_store(builder, at(tile.c, tile.c_row, row, column), total, counts[column])
+
+
+@intrinsic(types.void, floats, floats, _number)
+def transpose_square(builder: Builder, panel: ir.Value, source: ir.Value, stride: ir.Value) -> None:
+    """Write a square of LANES by LANES values into a panel, transposed."""
+    half = LANES // 2
+    lines = [
+        emit_load(builder, builder.gep(source, [builder.mul(stride, WORD(row))]))
+        for row in range(LANES)
+    ]
+    zips = [
+        INTS([INT(start + lane // 2 + lane % 2 * LANES) for lane in range(LANES)])
+        for start in (0, half)
+    ]
+    # Each round of interleaving moves one bit of the row number into the lane number.
+    for _ in range(half.bit_length()):
+        pairs = zip(lines[:half], lines[half:])
+        lines = [builder.shuffle_vector(*pair, order) for pair in pairs for order in zips]
+    for row, line in enumerate(lines):
+        emit_store(builder, builder.gep(panel, [WORD(row * PANEL)]), line)

@@ -1,0 +1,59 @@
+"""GRU and LSTM layers over ragged rows."""
+
+from typing import Any
+
+import torch
+
+from refluid.backends.cpu.jit.launch import NativeRoutine
+from refluid.backends.cpu.pipelines import PipelineStage
+from refluid.backends.cpu.recurrence import RecurrentCell, recur, recurrence_stage
+from refluid.core.values import Ragged
+from refluid.ir import VarSpec
+from refluid.ops.rnn.directions import (
+    Settings,
+    Tensors,
+    check_gru,
+    check_lstm,
+    gru_directions,
+    lstm_directions,
+)
+from refluid.ops.rnn.recurrent import gru_layer, lstm_layer, row_matrix
+
+_GRU = RecurrentCell(
+    NativeRoutine("gru.forward"),
+    NativeRoutine("gru.backward"),
+    blocks=(2, 1),
+    states=1,
+    activations=("sigmoid", "tanh"),
+    check=check_gru,
+)
+_LSTM = RecurrentCell(
+    NativeRoutine("lstm.forward"),
+    NativeRoutine("lstm.backward"),
+    blocks=(4,),
+    states=2,
+    activations=("sigmoid", "tanh", "tanh"),
+    check=check_lstm,
+)
+
+
+@gru_layer.kernel("cpu", torch.float32)
+def _gru_layer(x: Ragged, *tensors: Tensors, settings: Settings) -> Any:
+    states = recur(_GRU, row_matrix(x), gru_directions(tensors, settings), x.sequences)
+    return states[0] if states else NotImplemented
+
+
+@lstm_layer.kernel("cpu", torch.float32)
+def _lstm_layer(x: Ragged, *tensors: Tensors, settings: Settings) -> Any:
+    states = recur(_LSTM, row_matrix(x), lstm_directions(tensors, settings), x.sequences)
+    return (states[0], states[1].detach()) if states else NotImplemented
+
+
+@gru_layer.stage()
+def _gru_stage(x: VarSpec, *tensors: Tensors, settings: Settings) -> PipelineStage | None:
+    return recurrence_stage(_GRU, gru_directions(tensors, settings))
+
+
+@lstm_layer.stage()
+def _lstm_stage(x: VarSpec, *tensors: Tensors, settings: Settings) -> PipelineStage | None:
+    return recurrence_stage(_LSTM, lstm_directions(tensors, settings))

@@ -1,0 +1,192 @@
+"""An LSTM over sequences `first` to `last`, forward and backward.
+
+The parameters are those of `cpu/recurrence.py`. A row of gates holds the candidate, then
+the gates that write to the cell, keep it and show it.
+"""
+
+from refluid.backends.cpu.jit.launch import ROW_TILE
+from refluid.backends.cpu.jit.toolchain import Floats, Words, helper, routine
+from refluid.backends.cpu.jit.vectors import LANES, Vector, load, prefetch, store
+from refluid.backends.cpu.routines.functions import add_to, clear, padded, sigmoid, tanh
+from refluid.backends.cpu.routines.matmul import apply_weight
+from refluid.backends.cpu.routines.tiles import (
+    finish_states,
+    line_up,
+    longest,
+    row_of,
+    running,
+    start_states,
+    state_before,
+    tile_memory,
+)
+
+Gates = tuple[Vector, Vector, Vector, Vector]
+
+
+@helper
+def _load_gates(at: Floats, size: int, n: int) -> Gates:
+    return load(at, n), load(at + size, n), load(at + 2 * size, n), load(at + 3 * size, n)
+
+
+@helper
+def _store_gates(at: Floats, size: int, gates: Gates, n: int) -> None:
+    store(at, gates[0], n)
+    store(at + size, gates[1], n)
+    store(at + 2 * size, gates[2], n)
+    store(at + 3 * size, gates[3], n)
+
+
+@helper
+def _prefetch_gates(at: Floats, size: int) -> None:
+    prefetch(at)
+    prefetch(at + size)
+    prefetch(at + 2 * size)
+    prefetch(at + 3 * size)
+
+
+@helper
+def _accumulate(at: Floats, value: Vector, n: int) -> None:
+    store(at, load(at, n) + value, n)
+
+
+@routine
+def forward(
+    scratch: Floats,
+    offsets: Words,
+    first: int,
+    last: int,
+    x: Floats,
+    gates: Floats,
+    hidden: Floats,
+    cell: Floats,
+    out_row: int,
+    size: int,
+    reverse: int,
+    peepholes: int,
+    panels: Floats,
+    bias: Floats,
+    h0: Floats,
+    c0: Floats,
+) -> None:
+    """Fill `hidden` and `cell`, and `gates` unless it is null. It may be the same memory as `x`."""
+    lanes, states = tile_memory(scratch)
+    span = padded(size)
+    stride = 6 * span
+    memories, sums = states + span, states + 2 * span
+    for start in range(first, last, ROW_TILE):
+        count = min(ROW_TILE, last - start)
+        line_up(lanes, offsets, start, count, reverse)
+        start_states(lanes, count, states, stride, h0, size)
+        start_states(lanes, count, memories, stride, c0, size)
+        for time in range(longest(lanes)):
+            count = running(lanes, count, time)
+            apply_weight(scratch, sums, states, stride, panels, bias, 0, count, size, 4 * size)
+            for lane in range(count):
+                row, ahead = row_of(lanes, lane, time), row_of(lanes, lane, time + 1)
+                for j in range(0, size, LANES):
+                    n, own, at = size - j, lane * stride + j, row * 4 * size + j
+                    given, summed = _load_gates(x + at, size, n), _load_gates(sums + own, size, n)
+                    candidate, write = tanh(given[0] + summed[0]), given[1] + summed[1]
+                    keep, show = given[2] + summed[2], given[3] + summed[3]
+                    memory = load(memories + own, n)
+                    if peepholes:
+                        write = write + memory * load(bias + (4 * size + j), n)
+                        keep = keep + memory * load(bias + (5 * size + j), n)
+                    write, keep = sigmoid(write), sigmoid(keep)
+                    memory = candidate * write + memory * keep
+                    if peepholes:
+                        show = show + memory * load(bias + (6 * size + j), n)
+                    show = sigmoid(show)
+                    state = show * tanh(memory)
+                    store(states + own, state, LANES)
+                    store(memories + own, memory, LANES)
+                    store(hidden + (row * out_row + j), state, n)
+                    store(cell + (row * out_row + j), memory, n)
+                    if gates:
+                        _store_gates(gates + at, size, (candidate, write, keep, show), n)
+                    _prefetch_gates(x + (ahead * 4 * size + j), size)
+                    prefetch(hidden + (ahead * out_row + j))
+                    prefetch(cell + (ahead * out_row + j))
+
+
+@routine
+def backward(
+    scratch: Floats,
+    offsets: Words,
+    first: int,
+    last: int,
+    size: int,
+    reverse: int,
+    peepholes: int,
+    panels: Floats,
+    bias: Floats,
+    h0: Floats,
+    c0: Floats,
+    hidden: Floats,
+    cell: Floats,
+    out_row: int,
+    gates: Floats,
+    d_hidden: Floats,
+    d_cell: Floats,
+    d_gates: Floats,
+    d_bias: Floats,
+    d_h0: Floats,
+    d_c0: Floats,
+    factors: Floats,
+) -> None:
+    """Fill the `d_` outputs, and `factors` with what the weight was multiplied by."""
+    lanes, zeros = tile_memory(scratch)
+    span = padded(size)
+    stride = 6 * span
+    d_states = zeros + span
+    d_memories, d_sums = d_states + span, d_states + 2 * span
+    clear(zeros, span)
+    for start in range(first, last, ROW_TILE):
+        width = min(ROW_TILE, last - start)
+        line_up(lanes, offsets, start, width, reverse)
+        clear(d_states, width * stride)
+        for time in range(longest(lanes) - 1, -1, -1):
+            count = running(lanes, width, time)
+            for lane in range(count):
+                row, ahead = row_of(lanes, lane, time), row_of(lanes, lane, time - 1)
+                old_state = state_before(lanes, lane, time, hidden, out_row, h0, size, zeros)
+                old_memory = state_before(lanes, lane, time, cell, out_row, c0, size, zeros)
+                for j in range(0, size, LANES):
+                    n, own = size - j, lane * stride + j
+                    at, out = row * 4 * size + j, row * out_row + j
+                    candidate, write, keep, show = _load_gates(gates + at, size, n)
+                    before, memory = load(old_memory + j, n), load(cell + out, n)
+                    squashed = tanh(memory)
+                    d_state = load(d_states + own, n) + load(d_hidden + out, n)
+                    d_show = d_state * squashed * show * (1.0 - show)
+                    d_memory = load(d_memories + own, n) + d_state * show * (
+                        1.0 - squashed * squashed
+                    )
+                    if d_cell:
+                        d_memory = d_memory + load(d_cell + out, n)
+                    if peepholes:
+                        d_memory = d_memory + d_show * load(bias + (6 * size + j), n)
+                    d_candidate = d_memory * write * (1.0 - candidate * candidate)
+                    d_write = d_memory * candidate * write * (1.0 - write)
+                    d_keep = d_memory * before * keep * (1.0 - keep)
+                    d_memory = d_memory * keep
+                    if peepholes:
+                        d_memory = d_memory + d_write * load(bias + (4 * size + j), n)
+                        d_memory = d_memory + d_keep * load(bias + (5 * size + j), n)
+                        _accumulate(d_bias + (4 * size + j), d_write * before, n)
+                        _accumulate(d_bias + (5 * size + j), d_keep * before, n)
+                        _accumulate(d_bias + (6 * size + j), d_show * memory, n)
+                    store(d_memories + own, d_memory, LANES)
+                    _store_gates(d_sums + own, size, (d_candidate, d_write, d_keep, d_show), n)
+                    _store_gates(d_gates + at, size, (d_candidate, d_write, d_keep, d_show), n)
+                    store(factors + (row * size + j), load(old_state + j, n), n)
+                    _prefetch_gates(gates + (ahead * 4 * size + j), size)
+                    _prefetch_gates(d_gates + (ahead * 4 * size + j), size)
+                    prefetch(factors + (ahead * size + j))
+                    prefetch(d_hidden + (ahead * out_row + j))
+                    prefetch(hidden + ((2 * ahead - row) * out_row + j))
+                    prefetch(cell + ((2 * ahead - row) * out_row + j))
+                add_to(d_bias, d_sums + lane * stride, 4 * size)
+            apply_weight(scratch, d_states, d_sums, stride, panels, zeros, 0, count, 4 * size, size)
+        finish_states(lanes, width, d_states, stride, d_h0, size)
+        finish_states(lanes, width, d_memories, stride, d_c0, size)

@@ -1,0 +1,71 @@
+"""The cross entropy of a softmax, for the rows from `first` to `last`."""
+
+import math
+
+from refluid.backends.cpu.jit.toolchain import Floats, Words, helper, routine
+from refluid.backends.cpu.jit.vectors import LANES, full, lane_sum, load, store, where
+from refluid.backends.cpu.routines.functions import exp
+
+
+@helper
+def _peak(scratch: Floats, row: Floats, width: int) -> float:
+    whole, peaks = width - width % LANES, full(row[0])
+    for j in range(0, whole, LANES):
+        values = load(row + j, LANES)
+        peaks = where(values > peaks, values, peaks)
+    store(scratch, peaks, LANES)
+    peak = row[0]
+    for j in range(LANES):
+        peak = max(peak, scratch[j])
+    for j in range(whole, width):
+        peak = max(peak, row[j])
+    return peak
+
+
+@routine
+def loss(
+    scratch: Floats,
+    first: int,
+    last: int,
+    width: int,
+    logits: Floats,
+    labels: Words,
+    ignored: int,
+    moments: Floats,
+    widest_gap: float,
+    out: Floats,
+) -> None:
+    """`moments` gets each row's greatest logit, and the sum of the exponentials relative to it."""
+    whole = width - width % LANES
+    for index in range(first, last):
+        row, label, sums = logits + index * width, labels[index], full(0.0)
+        peak = _peak(scratch, row, width)
+        for j in range(0, whole, LANES):
+            sums = sums + exp(load(row + j, LANES) - peak)
+        store(scratch, exp(load(row + whole, width - whole) - peak), LANES)
+        total = lane_sum(sums + load(scratch, width - whole))
+        moments[2 * index], moments[2 * index + 1] = peak, total
+        out[index] = 0 if label == ignored else min(peak - row[label], widest_gap) + math.log(total)
+
+
+@routine
+def gradient(
+    scratch: Floats,
+    first: int,
+    last: int,
+    width: int,
+    logits: Floats,
+    labels: Words,
+    ignored: int,
+    moments: Floats,
+    weights: Floats,
+    out: Floats,
+) -> None:
+    for index in range(first, last):
+        row, derivatives, label = logits + index * width, out + index * width, labels[index]
+        weight = 0.0 if label == ignored else weights[index]
+        peak, scale = moments[2 * index], weight / moments[2 * index + 1]
+        for j in range(0, width, LANES):
+            store(derivatives + j, exp(load(row + j, width - j) - peak) * scale, width - j)
+        if label != ignored:
+            derivatives[label] -= weight
