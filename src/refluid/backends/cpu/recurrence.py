@@ -62,7 +62,7 @@ def recur(
     """Each state, by row and side by side. None if the directions need the reference."""
     if not _suits(cell, x, directions, level) or not x.numel():
         return None
-    slots = [tensor for direction in directions for tensor in direction[:TENSOR_FIELDS]]
+    slots: list[Any] = [tensor for direction in directions for tensor in direction[:TENSOR_FIELDS]]
     if needs_grad(x, *slots):
         return _Recurrence.apply(cell, directions, level, x, *slots)
     return _Layer(cell, directions, x.shape[1]).run(x, level)
