@@ -5,7 +5,7 @@ import inspect
 import textwrap
 from pathlib import Path
 
-from refluid.checking.refusals import refusals_of
+from paddle._src.refusals import is_unsupported
 from refluid.core.attributes import NEUTRAL_VALUES
 from refluid.core.primitive import REGISTRY
 from refluid.export.onnx.converters import CONVERTERS
@@ -47,7 +47,7 @@ def names_section(path):
 def is_offered(value):
     if not (inspect.isclass(value) or inspect.isfunction(value)):
         return False
-    return value.__module__.startswith(("paddle", "refluid")) and not refusals_of(value).always
+    return value.__module__.startswith(("paddle", "refluid")) and not is_unsupported(value)
 
 
 def operator_row(name, definition):

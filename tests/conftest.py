@@ -2,8 +2,8 @@ import pytest
 import torch
 
 import paddle.fluid as fluid
-from paddle.fluid import places
 from refluid.runtime import settings
+from refluid.runtime import places
 from simulated_gpu import simulating
 
 settings.change(verify=True)

@@ -7,8 +7,8 @@ import torch
 import paddle.v2 as paddle
 from cases import sample
 from paddle import fluid
+from paddle._src.v2.network import Network
 from paddle.v2 import data_type, layer
-from paddle.v2.network import Network
 from paddle.v2.topology import Topology
 from refluid.core.values import Ragged
 

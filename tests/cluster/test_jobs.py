@@ -11,7 +11,7 @@ import pytest
 
 from cluster import job_script
 from cluster.job_script import STEPS, alone, dense, sparse
-from paddle.distributed.processes import free_ports
+from paddle._src.distributed.processes import free_ports
 
 # Only a hang takes this long, even on a busy machine.
 PATIENCE = 600

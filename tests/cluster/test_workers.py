@@ -8,7 +8,7 @@ import torch
 
 import paddle.fluid as fluid
 from cluster.job_script import batch, dense
-from paddle.distributed.processes import free_ports
+from paddle._src.distributed.processes import free_ports
 from paddle.fluid.incubate.fleet.base import role_maker
 from paddle.fluid.incubate.fleet.collective import Collective, DistributedStrategy
 from refluid.compiler import CPU

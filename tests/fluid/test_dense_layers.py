@@ -10,6 +10,7 @@ from cases import sample
 from paddle.fluid import layers
 from refluid.errors import EnforceNotMet, Unsupported
 from refluid.ir import VarType
+from paddle._src.fluid.framework.emit import emit_named
 
 
 def run(*fetches, **feed):
@@ -164,7 +165,7 @@ def test_clipping_merges_the_rows_of_a_sparse_gradient_and_keeps_it_sparse():
     ((_, grad),) = fluid.backward.append_backward(layers.reduce_sum(rows))
     clipped = layers.clip(grad, -1.5, 1.5), layers.clip_by_norm(grad, 1.0)
     assert [each.type for each in clipped] == [VarType.SELECTED_ROWS] * 2
-    squared = fluid.default_main_program().global_block().emit("squared_l2_norm", "n", X=grad)
+    squared = emit_named("squared_l2_norm", "n", X=grad)
     by_value, by_norm, norm = run(*clipped, squared, ids=np.array([[2], [0], [2]]))
     np.testing.assert_allclose(by_value.ravel(), [1, 0, 1.5, 0])
     np.testing.assert_allclose(by_norm.ravel(), np.array([1, 0, 2, 0]) / 5**0.5, rtol=1e-6)
@@ -220,8 +221,7 @@ def test_nce_draws_classes_as_often_as_its_sampler_says(sampler, chances):
 
 def sampled(classes, count):
     x, label = rows_and_labels(classes)
-    block = fluid.default_main_program().global_block()
-    outputs = block.emit(
+    outputs = emit_named(
         "sample_logits", "drawn", Logits=x, Labels=label, num_samples=count, seed=5
     )
     return run(*outputs, x=np.zeros((2, classes), "float32"), label=np.array([[0], [40]]))

@@ -53,7 +53,7 @@ def test_a_shared_parameter_is_initialised_once_and_must_agree():
         layers.fc(x, 5, param_attr="w")
 
 
-def test_shapes_that_cannot_fit_are_refused_with_the_users_line():
+def test_shapes_that_cannot_fit_are_refused_with_the_call_site():
     x, y = fluid.data("x", [4, 7]), fluid.data("y", [9, 2])
     with pytest.raises(EnforceNotMet) as caught:
         layers.mul(x, y)

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import paddle.fluid as fluid
+from paddle._src.fluid.framework.emit import emit
 from paddle.fluid import initializer, layers
 from refluid.formats.program import encode_program
 from refluid.ops.random import minstd
@@ -142,7 +143,7 @@ def test_random_crop_moves_between_items_and_runs_and_repeats_after_startup():
 def test_shuffle_batch_says_where_each_row_went():
     rows = np.arange(40, dtype="float32").reshape(20, 2)
     inputs = {"X": layers.assign(rows), "Seed": layers.ones([1], "int64")}
-    out, places, _ = fluid.layer_helper.emit("shuffle_batch", **inputs)
+    out, places, _ = emit("shuffle_batch", **inputs)
     shuffled, places = EXECUTOR.run(fetch_list=[out, places])
     assert not np.array_equal(shuffled, rows)
     np.testing.assert_array_equal(shuffled[places], rows)

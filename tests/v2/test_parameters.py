@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import paddle.v2 as paddle
+from paddle._src.v2.updates import Updater
 from paddle.v2 import layer
 from paddle.v2.attr import Param
 from paddle.v2.parameters import Parameters
 from refluid.errors import FormatError
-from refluid.runtime.v2_updates import Updater
 from v2_checks import LINEAR, close, dense, integers, random_parameters, train
 
 WEIGHT, BIAS = "___fc_layer_0__.w0", "___fc_layer_0__.wbias"

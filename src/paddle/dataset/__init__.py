@@ -1,5 +1,6 @@
 """Well-known data sets as readers. Each is downloaded into `common.DATA_HOME` on first use."""
 
+from paddle import _src
 from paddle.dataset import (
     cifar,
     common,
@@ -34,3 +35,5 @@ __all__ = [
     "wmt14",
     "wmt16",
 ]
+
+__getattr__ = _src.module_getattr(__name__)

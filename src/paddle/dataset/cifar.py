@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from paddle.compat import to_text
+from paddle import _src
+from paddle._src.compat import to_text
+from paddle._src.dataset.archives import tar_files
+from paddle._src.reader.types import Reader
 from paddle.dataset import common
-from paddle.dataset._archives import tar_files
-from paddle.reader.types import Reader
 from refluid.errors import FormatError
 from refluid.formats.unpickler import read_pickle
 
@@ -85,3 +86,6 @@ def _cifar10() -> str:
 
 def _cifar100() -> str:
     return common.download(CIFAR100_URL, "cifar", CIFAR100_MD5)
+
+
+__getattr__ = _src.module_getattr(__name__)

@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from paddle.batch import batch
-from paddle.reader.creator import matching_files
-from paddle.reader.types import Reader
+from paddle import _src
+from paddle._src.reader.batch import batch
+from paddle._src.reader.creator import matching_files
+from paddle._src.reader.types import Reader
 from refluid.formats.folder import save_file
 from refluid.formats.paths import StrPath, path_inside
 from refluid.formats.recordio_v2 import encode_chunk
@@ -41,7 +42,7 @@ def download(url: str, module_name: str, md5sum: str | None, save_name: str | No
     """
     path = path_inside(Path(DATA_HOME, module_name), save_name or url.rpartition("/")[2])
     if not path.is_file():
-        from paddle.dataset._download import retrieve
+        from paddle._src.dataset.download import retrieve
 
         retrieve(url, path, md5sum)
     elif md5sum:
@@ -128,3 +129,6 @@ def cluster_files_reader(
                 yield from loader(file)
 
     return samples
+
+
+__getattr__ = _src.module_getattr(__name__)

@@ -10,10 +10,11 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from paddle import _src
+from paddle._src.dataset.archives import reading, tar_file
+from paddle._src.dataset.text import lines, records, word_list
+from paddle._src.reader.types import Reader
 from paddle.dataset import common
-from paddle.dataset._archives import reading, tar_file
-from paddle.dataset._text import lines, records, word_list
-from paddle.reader.types import Reader
 from refluid.errors import FormatError
 
 __all__ = ["get_dict", "get_embedding", "test"]
@@ -155,3 +156,6 @@ def reader_creator(
             )
 
     return samples
+
+
+__getattr__ = _src.module_getattr(__name__)

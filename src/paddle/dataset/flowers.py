@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from paddle import _src
+from paddle._src.dataset.archives import reading, tar_files
+from paddle._src.dataset.extras import optional
+from paddle._src.reader.types import Reader
 from paddle.dataset import common, image
-from paddle.dataset._archives import reading, tar_files
-from paddle.dataset._extras import optional
 from paddle.reader import map_readers, xmap_readers
-from paddle.reader.types import Reader
 from refluid.errors import FormatError
 
 __all__ = ["test", "train", "valid"]
@@ -109,3 +110,6 @@ def _matlab_row(path: str, name: str) -> list[int]:
     if name not in arrays:
         raise FormatError(f"{path} does not contain the array {name!r}")
     return [int(number) for number in arrays[name].flat]
+
+
+__getattr__ = _src.module_getattr(__name__)

@@ -7,10 +7,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from paddle import _src
+from paddle._src.dataset.archives import tar_files
+from paddle._src.dataset.text import WordIds, frequent_words
+from paddle._src.reader.types import Reader
 from paddle.dataset import common
-from paddle.dataset._archives import tar_files
-from paddle.dataset._text import WordIds, frequent_words
-from paddle.reader.types import Reader
 
 __all__ = ["build_dict", "test", "train"]
 
@@ -78,3 +79,6 @@ def reader_creator(
 
 def _reviews_in(folder: str) -> re.Pattern[str]:
     return re.compile(rf"aclImdb/{folder}/.*\.txt$")
+
+
+__getattr__ = _src.module_getattr(__name__)

@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
-from paddle.compat import to_text
+from paddle import _src
+from paddle._src.compat import to_text
+from paddle._src.dataset.archives import tar_file
+from paddle._src.dataset.text import WordIds, frequent_words, lines
+from paddle._src.reader.types import Reader
 from paddle.dataset import common
-from paddle.dataset._archives import tar_file
-from paddle.dataset._text import WordIds, frequent_words, lines
-from paddle.reader.types import Reader
 
 __all__ = ["build_dict", "test", "train"]
 
@@ -91,3 +92,6 @@ def reader_creator(filename: str, word_idx: Mapping[Any, int], n: int, data_type
 
 def _sentences(name: str) -> list[str]:
     return lines(tar_file(fetch(), name), name)
+
+
+__getattr__ = _src.module_getattr(__name__)

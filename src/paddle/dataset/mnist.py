@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from paddle import _src
+from paddle._src.dataset.archives import reading
+from paddle._src.reader.types import Reader
 from paddle.dataset import common
-from paddle.dataset._archives import reading
-from paddle.reader.types import Reader
 from refluid.errors import FormatError
 
 __all__ = ["test", "train"]
@@ -78,3 +79,6 @@ def _read_idx(path: str, rank: int) -> np.ndarray:
     if len(values) != math.prod(shape):
         raise FormatError(f"{path} declares the shape {shape}, but holds {len(values)} values")
     return np.frombuffer(values, np.uint8).reshape(shape)
+
+
+__getattr__ = _src.module_getattr(__name__)

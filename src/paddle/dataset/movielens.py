@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from paddle import _src
+from paddle._src.dataset.archives import zip_files
+from paddle._src.dataset.text import Record, records
+from paddle._src.reader.types import Reader
 from paddle.dataset import common
-from paddle.dataset._archives import zip_files
-from paddle.dataset._text import Record, records
-from paddle.reader.types import Reader
 
 __all__ = [
     "age_table",
@@ -179,3 +180,6 @@ def _parse_rating(line: str) -> tuple[UserInfo, MovieInfo, float]:
         return USER_INFO[int(user)], MOVIE_INFO[int(movie)], float(rating)
     except KeyError:
         raise ValueError(f"user {user} or film {movie} is not listed") from None
+
+
+__getattr__ = _src.module_getattr(__name__)

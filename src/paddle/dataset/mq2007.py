@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from paddle import _src
+from paddle._src.dataset.archives import reading
+from paddle._src.dataset.extras import optional
+from paddle._src.dataset.text import records
 from paddle.dataset import common
-from paddle.dataset._archives import reading
-from paddle.dataset._extras import optional
-from paddle.dataset._text import records
 from refluid.errors import Unsupported
 
 URL = (
@@ -173,3 +174,6 @@ def _parse(line: str, fill_missing: float) -> Query | None:
             raise ValueError(f"features are numbered 1 to {_FEATURE_COUNT}, not {number}")
         features[int(number) - 1] = float(value)
     return Query(int(query.removeprefix("qid:")), int(relevance), features, description.strip())
+
+
+__getattr__ = _src.module_getattr(__name__)

@@ -5,9 +5,10 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from paddle import _src
+from paddle._src.dataset.archives import zip_files
+from paddle._src.dataset.text import lines
 from paddle.dataset import common
-from paddle.dataset._archives import zip_files
-from paddle.dataset._text import lines
 
 __all__ = ["get_word_dict", "test", "train"]
 
@@ -89,3 +90,6 @@ def _word_ids(reviews: dict[str, list[str]]) -> dict[str, int]:
 def _alternate(names: Iterable[str]) -> list[str]:
     folders = ([name for name in names if name.startswith(kind)] for kind in ("neg/", "pos/"))
     return [name for pair in zip(*folders) for name in pair]
+
+
+__getattr__ = _src.module_getattr(__name__)

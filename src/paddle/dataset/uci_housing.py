@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from paddle import _src
+from paddle._src.dataset.archives import tar_files
+from paddle._src.dataset.text import records
+from paddle._src.reader.types import Reader
 from paddle.dataset import common
-from paddle.dataset._archives import tar_files
-from paddle.dataset._text import records
-from paddle.reader.types import Reader
 from refluid.errors import FormatError
 from refluid.formats.folder import save_files
 
@@ -59,7 +60,7 @@ def convert(path: str) -> None:
 
 def model() -> Any:
     """The `paddle.v2` parameters of a trained linear model."""
-    from paddle.v2.parameters import Parameters
+    from paddle._src.v2.parameters import Parameters
 
     with open(common.download(URL_V2_MODEL, "fit_a_line.tar", MD5_V2_MODEL), "rb") as file:
         return Parameters.from_tar(file)
@@ -116,3 +117,6 @@ def _reader_of(table: np.ndarray) -> Reader:
             yield row[:-1], row[-1:]
 
     return samples
+
+
+__getattr__ = _src.module_getattr(__name__)

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from paddle import _src
+from paddle._src.dataset.archives import tar_index
+from paddle._src.dataset.text import records
+from paddle._src.reader.types import Reader
 from paddle.dataset import common
-from paddle.dataset._archives import tar_index
-from paddle.dataset._text import records
-from paddle.reader.types import Reader
 
 __all__ = ["test", "train", "val"]
 
@@ -54,3 +55,6 @@ def reader_creator(filename: str, sub_name: str) -> Reader:
                 yield tuple(np.array(Image.open(io.BytesIO(content))) for content in files)
 
     return samples
+
+
+__getattr__ = _src.module_getattr(__name__)

@@ -7,10 +7,11 @@ import gzip
 from collections.abc import Iterator
 from typing import Any
 
+from paddle import _src
+from paddle._src.dataset.archives import tar_files
+from paddle._src.dataset.text import sentence_pairs, word_list
+from paddle._src.reader.types import Reader
 from paddle.dataset import common
-from paddle.dataset._archives import tar_files
-from paddle.dataset._text import sentence_pairs, word_list
-from paddle.reader.types import Reader
 
 __all__ = ["get_dict", "test", "train"]
 
@@ -61,7 +62,7 @@ def convert(path: str) -> None:
 
 def model() -> Any:
     """The `paddle.v2` parameters of a trained translator."""
-    from paddle.v2.parameters import Parameters
+    from paddle._src.v2.parameters import Parameters
 
     with gzip.open(common.download(URL_V2_MODEL, "wmt14", MD5_MODEL)) as file:
         return Parameters.from_tar(file)
@@ -99,3 +100,6 @@ def _files_ending(archive: str, ending: str) -> Iterator[tuple[str, bytes]]:
 
 def _archive() -> str:
     return common.download(URL_TRAIN, "wmt14", MD5_TRAIN)
+
+
+__getattr__ = _src.module_getattr(__name__)

@@ -9,9 +9,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from paddle.dataset import _archives, common
-from paddle.dataset._text import sentence_pairs, word_list
-from paddle.reader.types import Reader
+from paddle import _src
+from paddle._src.dataset import archives as _archives
+from paddle._src.dataset.text import sentence_pairs, word_list
+from paddle._src.reader.types import Reader
+from paddle.dataset import common
 from refluid.errors import FormatError
 from refluid.formats.folder import save_file
 
@@ -105,3 +107,6 @@ def _word_ids(archive: Callable[[], str], column: int, size: int) -> dict[str, i
         with contextlib.suppress(FormatError):  # The cache folder may be read-only.
             save_file(path, "".join(f"{word}\n" for word in words).encode())
     return {word: index for index, word in enumerate(words)}
+
+
+__getattr__ = _src.module_getattr(__name__)

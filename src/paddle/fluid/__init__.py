@@ -1,5 +1,43 @@
 """The Fluid API."""
 
+from paddle import _src
+from paddle._src.fluid.data.data_feeder import DataFeeder
+from paddle._src.fluid.data.lod_tensor import create_lod_tensor, create_random_int_lodtensor
+from paddle._src.fluid.execution.compiler import BuildStrategy, CompiledProgram, ExecutionStrategy
+from paddle._src.fluid.execution.executor import Executor, global_scope, scope_guard
+from paddle._src.fluid.execution.executor import _switch_scope as switch_scope
+from paddle._src.fluid.execution.parallel_executor import ParallelExecutor
+from paddle._src.fluid.framework import (
+    Program,
+    Variable,
+    default_main_program,
+    default_startup_program,
+    device_guard,
+    in_dygraph_mode,
+    name_scope,
+    program_guard,
+    require_version,
+)
+from paddle._src.fluid.framework.backward import gradients
+from paddle._src.fluid.framework.defaults import _get_var as get_var
+from paddle._src.fluid.framework.flags import get_flags, set_flags
+from paddle._src.fluid.framework.param_attr import ParamAttr, WeightNormParamAttr
+from paddle._src.fluid.io import load, load_program_state, save, set_program_state
+from paddle._src.fluid.layers.input import data, embedding, one_hot
+from paddle._src.fluid.legacy.inferencer import *
+from paddle._src.fluid.legacy.removed import GLOBALS as _GLOBALS
+from paddle._src.fluid.legacy.removed import (
+    Go,
+    InferenceTranspiler,
+    Select,
+    SimpleDistributeTranspiler,
+    channel_close,
+    channel_recv,
+    channel_send,
+    fetch_var,
+    make_channel,
+)
+from paddle._src.fluid.legacy.trainer import *
 from paddle.fluid import (
     average,
     backward,
@@ -12,9 +50,12 @@ from paddle.fluid import (
     evaluator,
     executor,
     framework,
+    inferencer,
     initializer,
+    input,
     io,
     layers,
+    learning_rate_decay,
     lod_tensor,
     metrics,
     nets,
@@ -23,11 +64,11 @@ from paddle.fluid import (
     param_attr,
     profiler,
     reader,
+    recordio_writer,
     regularizer,
+    trainer,
     unique_name,
 )
-from paddle.fluid.backward import gradients
-from paddle.fluid.compiler import BuildStrategy, CompiledProgram, ExecutionStrategy
 from paddle.fluid.core import (
     CPUPlace,
     CUDAPinnedPlace,
@@ -37,36 +78,14 @@ from paddle.fluid.core import (
     Scope,
     Tensor,
 )
-from paddle.fluid.data_feeder import DataFeeder
 from paddle.fluid.dataset import DatasetFactory, InMemoryDataset, QueueDataset
-from paddle.fluid.executor import Executor, global_scope, scope_guard
-from paddle.fluid.flags import get_flags, set_flags
-from paddle.fluid.framework import (
-    Program,
-    Variable,
-    default_main_program,
-    default_startup_program,
-    device_guard,
-    in_dygraph_mode,
-    name_scope,
-    program_guard,
-    require_version,
-)
-from paddle.fluid.input import data, embedding, one_hot
-from paddle.fluid.io import load, load_program_state, save, set_program_state
-from paddle.fluid.lod_tensor import create_lod_tensor, create_random_int_lodtensor
-from paddle.fluid.parallel_executor import ParallelExecutor
-from paddle.fluid.param_attr import ParamAttr, WeightNormParamAttr
-from paddle.fluid.places import cpu_places, cuda_places, is_compiled_with_cuda
 from paddle.fluid.transpiler import (
     DistributeTranspiler,
     DistributeTranspilerConfig,
     memory_optimize,
     release_memory,
 )
+from refluid.runtime.places import CUDAPlace as GPUPlace
+from refluid.runtime.places import cpu_places, cuda_places, is_compiled_with_cuda
 
-# isort: split
-# The spellings of 2017 and 2018 go on top of everything above.
-from paddle.fluid import legacy
-
-legacy.install()
+__getattr__ = _src.module_getattr(__name__, _GLOBALS)

@@ -1,14 +1,6 @@
 """Loggers for scripts."""
 
-import logging
+from paddle import _src
+from paddle._src.fluid.log_helper import *
 
-
-def get_logger(name: str, level: int | str, fmt: str | None = None) -> logging.Logger:
-    """A logger that writes to standard error, whatever the root logger does."""
-    stream = logging.StreamHandler()
-    stream.setFormatter(logging.Formatter(fmt))
-    logger = logging.getLogger(name)
-    logger.propagate = False
-    logger.addHandler(stream)
-    logger.setLevel(level)
-    return logger
+__getattr__ = _src.module_getattr(__name__)

@@ -1,6 +1,9 @@
 """A reader is a function that returns an iterable of samples. These make and combine readers."""
 
+from paddle import _src
+from paddle._src.reader.decorator import *
 from paddle.reader import creator, decorator
-from paddle.reader.decorator import *
 
 __all__ = decorator.__all__
+
+__getattr__ = _src.module_getattr(__name__)

@@ -5,8 +5,10 @@ import logging
 import sys
 from types import ModuleType
 
-from paddle import dataset, reader
-from paddle.batch import batch
+from paddle import _src, dataset, reader
+from paddle._src.reader.batch import batch
+from paddle._src.v2.inference import infer
+from paddle._src.v2.settings import init
 from paddle.dataset import image
 from paddle.v2 import (
     activation,
@@ -28,8 +30,6 @@ from paddle.v2 import (
     topology,
     trainer,
 )
-from paddle.v2.inference import infer
-from paddle.v2.settings import init
 
 
 def _share(alias: str, module: ModuleType) -> None:
@@ -47,8 +47,4 @@ _share("reader", reader)
 logging.basicConfig(format="[%(levelname)s %(asctime)s %(filename)s:%(lineno)s] %(message)s")
 logging.getLogger("paddle").setLevel(logging.INFO)
 
-
-def __getattr__(name: str) -> ModuleType:
-    if name == "fluid":
-        return importlib.import_module(f"{__name__}.fluid")
-    raise AttributeError(f"refluid does not offer paddle.v2.{name}")
+__getattr__ = _src.module_getattr(__name__)

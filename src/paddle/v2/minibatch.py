@@ -1,5 +1,8 @@
 """Grouping a reader's samples into batches."""
 
-from paddle.batch import batch
+from paddle import _src
+from paddle._src.reader.batch import batch
 
 __all__ = ["batch"]
+
+__getattr__ = _src.module_getattr(__name__)

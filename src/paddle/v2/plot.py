@@ -1,5 +1,8 @@
 """Curves of costs."""
 
-from paddle.utils.plot import Ploter
+from paddle import _src
+from paddle._src.plot import Ploter
 
 __all__ = ["Ploter"]
+
+__getattr__ = _src.module_getattr(__name__)

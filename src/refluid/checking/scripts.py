@@ -5,10 +5,10 @@ import inspect
 from collections.abc import Iterator
 from pathlib import Path
 
+from paddle._src.refusals import is_unsupported, refused_arguments
 from refluid.checking import python2
 from refluid.checking.findings import Finding, Kind
 from refluid.checking.offered import Known, Lacking
-from refluid.checking.refusals import refusals_of
 from refluid.checking.resolver import UNREADABLE, Local, Meanings, Resolver
 from refluid.checking.saved import operator_fault
 from refluid.checking.source import Import, Use
@@ -103,8 +103,8 @@ def _misfits(call: ast.Call, callee: Known) -> Iterator[Fault]:
         signature = inspect.signature(function)
     except (TypeError, ValueError):
         return
-    refusals = refusals_of(function.__init__ if inspect.isclass(function) else function)
-    if refusals.always:
+    declared = function.__init__ if inspect.isclass(function) else function
+    if is_unsupported(declared):
         yield "name", name, f"refluid does not offer {name}."
         return
     keywords = {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
@@ -123,7 +123,7 @@ def _misfits(call: ast.Call, callee: Known) -> Iterator[Fault]:
     except TypeError as error:
         yield "argument", name, f"this call does not fit {name}: {error}."
         return
-    for key, truth in refusals.arguments.items():
+    for key, truth in refused_arguments(declared).items():
         value = given.arguments.get(key)
         if isinstance(value, ast.Constant) and bool(value.value) == truth:
             yield "argument", f"{name}({key}=)", f"{name} refuses {key}={value.value!r:.40}."

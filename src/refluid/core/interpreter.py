@@ -53,6 +53,10 @@ def bind(
     return _current.interpreter(op, values, attrs, out, name)
 
 
+def current_interpreter() -> Interpreter:
+    return _current.interpreter
+
+
 def set_default_interpreter(interpreter: Interpreter) -> None:
     """Choose the interpreter of every thread that has none of its own."""
     _Current.interpreter = staticmethod(interpreter)

@@ -13,6 +13,7 @@ from refluid.core.sparse import SparseRows
 from refluid.core.values import VAR_TYPES, Ragged, describe, moved
 from refluid.errors import EnforceNotMet, Unsupported
 from refluid.ir import NO_LOD, LoD, VarType
+from refluid.runtime.places import Place
 
 _versions = itertools.count()
 
@@ -81,7 +82,15 @@ class LoDTensor:
     def shape(self) -> list[int]:
         return list(self._tensor().shape) if self._is_initialized() else [0]
 
-    _get_dims = shape
+    _get_dims = get_dims = shape
+
+    def get_float_element(self, index: int) -> float:
+        return float(self._tensor().reshape(-1)[index])
+
+    def _place(self) -> Place:
+        place = Place()
+        place.device = self._tensor().device
+        return place
 
     def _is_initialized(self) -> bool:
         return self.value.rows is not None

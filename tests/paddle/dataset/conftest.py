@@ -1,6 +1,7 @@
 import pytest
 
-from paddle.dataset import _download, common, movielens, uci_housing
+from paddle._src.dataset import download as _download
+from paddle.dataset import common, movielens, uci_housing
 
 
 @pytest.fixture(autouse=True)

@@ -9,8 +9,8 @@ import threading
 import numpy as np
 import pytest
 
+from paddle._src.reader.prefetch import Prefetcher
 from paddle.reader import buffered, multiprocess_reader, xmap_readers
-from paddle.reader.prefetch import Prefetcher
 
 # Only a failing test waits this long.
 PATIENCE = 30

@@ -1,5 +1,6 @@
 """The roles of operators, and the name of the attribute that holds one."""
 
+from paddle import _src
 from refluid.ir import Role
 
 OpRole = Role
@@ -7,3 +8,6 @@ OpRole = Role
 
 def kOpRoleAttrName() -> str:
     return "op_role"
+
+
+__getattr__ = _src.module_getattr(__name__)

@@ -1,3 +1,6 @@
 """Data sets that are read by index."""
 
-from paddle.fluid.dataloader.sampling import BatchSampler, Dataset
+from paddle import _src
+from paddle._src.fluid.data.sampling import BatchSampler, Dataset
+
+__getattr__ = _src.module_getattr(__name__)

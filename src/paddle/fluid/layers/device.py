@@ -1,12 +1,6 @@
 """The list of places that 2018's data-parallel blocks were given."""
 
-from paddle.fluid import unique_name
-from paddle.fluid.framework import Variable
-from paddle.fluid.layer_helper import LayerHelper
-from refluid.ir import VarType
+from paddle import _src
+from paddle._src.fluid.legacy.device import *
 
-
-def get_places(device_count: int | None = None, device_type: str | None = None) -> Variable:
-    """A handle to pass to `ParallelDo`. It has no value: a program runs on its executor's place."""
-    helper = LayerHelper("get_places")
-    return helper.create_variable(VarType.PLACE_LIST, unique_name.generate(f"{helper.name}.out"))
+__getattr__ = _src.module_getattr(__name__)

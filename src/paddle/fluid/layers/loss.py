@@ -1,9 +1,7 @@
 """The layers that 1.8.5 kept in `layers.loss`."""
 
-from paddle.fluid.layers.activations import square
-from paddle.fluid.layers.alignment import edit_distance, warpctc
-from paddle.fluid.layers.logic import equal
-from paddle.fluid.layers.losses import (
+from paddle import _src
+from paddle._src.fluid.layers.losses.basic import (
     bpr_loss,
     cross_entropy,
     huber_loss,
@@ -15,4 +13,13 @@ from paddle.fluid.layers.losses import (
     softmax_with_cross_entropy,
     square_error_cost,
 )
-from paddle.fluid.layers.many_classes import hsigmoid, nce, sampled_softmax_with_cross_entropy
+from paddle._src.fluid.layers.losses.sampled_losses import (
+    hsigmoid,
+    nce,
+    sampled_softmax_with_cross_entropy,
+)
+from paddle._src.fluid.layers.math.activations import square
+from paddle._src.fluid.layers.math.logic import equal
+from paddle._src.fluid.layers.sequence.alignment import edit_distance, warpctc
+
+__getattr__ = _src.module_getattr(__name__)

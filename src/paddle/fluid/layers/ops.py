@@ -1,6 +1,7 @@
 """The layers that 1.8.5 kept in `layers.ops`."""
 
-from paddle.fluid.layers.activations import (
+from paddle import _src
+from paddle._src.fluid.layers.math.activations import (
     abs,
     acos,
     asin,
@@ -27,4 +28,6 @@ from paddle.fluid.layers.activations import (
     tanh_shrink,
     thresholded_relu,
 )
-from paddle.fluid.layers.reductions import cumsum
+from paddle._src.fluid.layers.math.reductions import cumsum
+
+__getattr__ = _src.module_getattr(__name__)

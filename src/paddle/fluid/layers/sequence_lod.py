@@ -1,6 +1,7 @@
 """The layers that 1.8.5 kept in `layers.sequence_lod`."""
 
-from paddle.fluid.layers.sequence import (
+from paddle import _src
+from paddle._src.fluid.layers.sequence.lod import (
     sequence_concat,
     sequence_conv,
     sequence_enumerate,
@@ -18,3 +19,5 @@ from paddle.fluid.layers.sequence import (
     sequence_softmax,
     sequence_unpad,
 )
+
+__getattr__ = _src.module_getattr(__name__)

@@ -1,11 +1,17 @@
 """The layers that 1.8.5 kept in `layers.tensor`."""
 
-from paddle.fluid.layers.arithmetic import sums
-from paddle.fluid.layers.control_flow import tensor_array_to_tensor
-from paddle.fluid.layers.joining import concat
-from paddle.fluid.layers.reductions import argmax, argmin, argsort, has_inf, has_nan, isfinite
-from paddle.fluid.layers.slicing import reverse
-from paddle.fluid.layers.variables import (
+from paddle import _src
+from paddle._src.fluid.layers.control_flow import tensor_array_to_tensor
+from paddle._src.fluid.layers.math.elementwise import sums
+from paddle._src.fluid.layers.math.reductions import (
+    argmax,
+    argmin,
+    argsort,
+    has_inf,
+    has_nan,
+    isfinite,
+)
+from paddle._src.fluid.layers.tensor.creation import (
     assign,
     cast,
     create_global_var,
@@ -20,3 +26,7 @@ from paddle.fluid.layers.variables import (
     zeros,
     zeros_like,
 )
+from paddle._src.fluid.layers.tensor.joining import concat
+from paddle._src.fluid.layers.tensor.slicing import reverse
+
+__getattr__ = _src.module_getattr(__name__)

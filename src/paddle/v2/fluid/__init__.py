@@ -4,9 +4,10 @@ import importlib
 import sys
 from types import ModuleType
 
+from paddle import _src
 from paddle import fluid as _fluid
+from paddle._src.fluid.legacy.removed import GLOBALS as _GLOBALS
 from paddle.fluid import *
-from paddle.fluid.legacy.names import WithGlobals
 from paddle.v2 import _share
 
 for _name, _module in list(vars(_fluid).items()):
@@ -16,4 +17,5 @@ for _name, _module in list(vars(_fluid).items()):
 # Only the layers differ.
 del sys.modules[f"{__name__}.layers"]
 globals()["layers"] = importlib.import_module(f"{__name__}.layers")
-sys.modules[__name__].__class__ = WithGlobals
+
+__getattr__ = _src.module_getattr(__name__, _GLOBALS)

@@ -5,10 +5,11 @@ from dataclasses import replace
 from functools import partial, update_wrapper
 from typing import Any
 
+from paddle import _src
+from paddle._src.fluid.framework import Variable
+from paddle._src.fluid.framework.spellings import Function
+from paddle._src.fluid.layers.spellings import accepts_2018
 from paddle.fluid import layers as _current
-from paddle.fluid.framework import Variable
-from paddle.fluid.legacy.arguments import Function, Spelling
-from paddle.fluid.legacy.functions import LAYERS, as_old_layer
 
 # With the submodules, which makes this a package as far as imports go.
 globals().update({name: value for name, value in vars(_current).items() if name[0] != "_"})
@@ -23,12 +24,15 @@ def _sequence_expand(x: Variable, y: Variable, name: str | None = None) -> Varia
 
 def _early(name: str, **defaults: Any) -> Function:
     """A layer whose old order of arguments comes first, and that had other defaults."""
-    layer = inspect.unwrap(getattr(_current, name))
+    current = getattr(_current, name)
+    layer = inspect.unwrap(current)
     early = update_wrapper(partial(layer, **defaults), layer)
-    return as_old_layer(early, replace(LAYERS[name], prefer_old=True))
+    return replace(current.spelling, prefer_old=True)(early)
 
 
 conv2d = _early("conv2d")
 conv2d_transpose = _early("conv2d_transpose", bias_attr=False)
 edit_distance = _early("edit_distance", normalized=False)
-sequence_expand = as_old_layer(_sequence_expand, Spelling())
+sequence_expand = accepts_2018()(_sequence_expand)
+
+__getattr__ = _src.module_getattr(__name__)

@@ -1,8 +1,9 @@
 """The layers of `fluid.contrib`."""
 
-from paddle.fluid.contrib.layers.nn import shuffle_batch
-from paddle.fluid.contrib.layers.rnn_impl import BasicGRUUnit, BasicLSTMUnit, basic_gru, basic_lstm
-from paddle.fluid.layers.detection.results import multiclass_nms2
+from paddle import _src
+from paddle._src.fluid.contrib.rnn import BasicGRUUnit, BasicLSTMUnit, basic_gru, basic_lstm
+from paddle._src.fluid.contrib.shuffle_batch import shuffle_batch
+from paddle._src.fluid.layers.detection.nms import multiclass_nms2
 
 __all__ = [
     "BasicGRUUnit",
@@ -12,3 +13,5 @@ __all__ = [
     "multiclass_nms2",
     "shuffle_batch",
 ]
+
+__getattr__ = _src.module_getattr(__name__)

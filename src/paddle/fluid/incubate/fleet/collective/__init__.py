@@ -1,6 +1,9 @@
 """The fleet of workers without servers."""
 
-from paddle.fluid.incubate.fleet.collective.check_points import TrainStatus
-from paddle.fluid.incubate.fleet.collective.workers import Collective, DistributedStrategy
+from paddle import _src
+from paddle._src.fluid.fleet.checkpoints import TrainStatus
+from paddle._src.fluid.fleet.collective import Collective, DistributedStrategy
 
 fleet = Collective()
+
+__getattr__ = _src.module_getattr(__name__)

@@ -1,8 +1,9 @@
 """The fleet whose scripts have workers and parameter servers."""
 
-from paddle.fluid.incubate.fleet.parameter_server.distribute_transpiler.roles import (
-    DistributedTranspiler,
-)
+from paddle import _src
+from paddle._src.fluid.fleet.parameter_server import DistributedTranspiler
 from paddle.fluid.transpiler import DistributeTranspilerConfig
 
 fleet = DistributedTranspiler()
+
+__getattr__ = _src.module_getattr(__name__)

@@ -1,0 +1,1 @@
+"""Downloading, unpacking and decoding, for the data sets."""

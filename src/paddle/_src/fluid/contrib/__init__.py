@@ -1,0 +1,1 @@
+"""What Fluid offered outside its stable interface."""

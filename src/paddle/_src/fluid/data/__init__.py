@@ -1,0 +1,1 @@
+"""Turns samples and files into batches of tensors."""

@@ -1,0 +1,26 @@
+"""Programs, blocks, operators and variables."""
+
+from paddle._src.fluid.framework import unique_name
+from paddle._src.fluid.framework.block import Block
+from paddle._src.fluid.framework.builder import program_builder
+from paddle._src.fluid.framework.defaults import (
+    _get_var,
+    default_main_program,
+    default_startup_program,
+    device_guard,
+    in_dygraph_mode,
+    name_scope,
+    program_guard,
+    switch_main_program,
+    switch_startup_program,
+)
+from paddle._src.fluid.framework.flags import get_flags, set_flags
+from paddle._src.fluid.framework.operator import Operator
+from paddle._src.fluid.framework.program import Program
+from paddle._src.fluid.framework.variable import Parameter, Variable, as_list, name_of
+from paddle._src.fluid.framework.versions import require_version
+from refluid.ir import VarType
+from refluid.ir import grad_name as grad_var_name
+from refluid.runtime.places import cpu_places, cuda_places, is_compiled_with_cuda
+
+convert_np_dtype_to_dtype_ = VarType.of

@@ -1,0 +1,63 @@
+"""`bind`, spelled with the names of an operator's slots. Every interpreter shares this path."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from refluid.core.interpreter import bind
+from refluid.ops import lookup
+
+if TYPE_CHECKING:
+    from paddle._src.fluid.framework.block import Block
+
+# The block that the program builder adds to, if not the current one, and whether at its front.
+insertion_point: ContextVar[tuple["Block | None", bool]] = ContextVar(
+    "insertion_point", default=(None, False)
+)
+
+
+def emit(op_type: str, /, name: Any = None, **arguments: Any) -> Any:
+    """A whole layer that is one operator and is named after it. See `emit_named`."""
+    return emit_named(op_type, None if name is None else f"{name}.tmp", **arguments)
+
+
+def emit_named(
+    op_type: str, prefix: str | None, /, stop_gradient: bool = False, **arguments: Any
+) -> Any:
+    """Bind an operator, given its slots and attributes by name, and return its outputs.
+
+    Outputs that are not given become variables named `prefix_0`, `prefix_1` and so on, or are left
+    out if the prefix is empty. The result is a variable, a list for a slot of many, or a tuple for
+    several slots.
+    """
+    op = lookup(op_type)
+    values = [
+        arguments.get(slot.name) if slot.previous else arguments.pop(slot.name, None)
+        for slot in op.inputs
+    ]
+    slots = (*(slot.name for slot in op.outputs), *op.scratch)
+    out = {slot: arguments.pop(slot) for slot in slots if slot in arguments}
+    result = bind(op, *values, out=out, name=prefix, **arguments)
+    if stop_gradient:
+        for group in result if len(op.outputs) > 1 else [result]:
+            for var in group if isinstance(group, list | tuple) else [group]:
+                if var is not None:
+                    var.stop_gradient = True
+    return result
+
+
+def emit_in(block: "Block", op_type: str, prefix: str, /, **arguments: Any) -> Any:
+    """`emit_named`, at the end of a block that need not be the current one."""
+    with inserting_in(block):
+        return emit_named(op_type, prefix, **arguments)
+
+
+@contextmanager
+def inserting_in(block: "Block", at_front: bool = False) -> Iterator[None]:
+    """Have the program builder add to another block. Other interpreters have no blocks."""
+    token = insertion_point.set((block, at_front))
+    try:
+        yield
+    finally:
+        insertion_point.reset(token)

@@ -1,0 +1,36 @@
+"""Adds to an error the operator that was being built, its inputs and the user's call site."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import refluid
+from refluid.errors import EnforceNotMet
+from refluid.ir import OpDesc
+
+_OUR_FOLDERS = tuple(
+    str(folder / "_")[:-1] for folder in (Path(__file__).parents[3], Path(refluid.__file__).parent)
+)
+
+
+def call_site() -> str:
+    """The innermost call on the stack that is not ours."""
+    frame = sys._getframe(1)
+    while frame.f_back and (
+        frame.f_code.co_filename.startswith(_OUR_FOLDERS)
+        or frame.f_globals.get("__name__") == "contextlib"
+    ):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+@contextmanager
+def error_context(op: OpDesc, read: Mapping[str, Sequence[Any]]) -> Iterator[None]:
+    try:
+        yield
+    except (EnforceNotMet, TypeError, ValueError) as error:
+        shown = [(slot, var) for slot, group in read.items() for var in group][:8]
+        inputs = "".join(f"\n  {slot} = {var.name}: {var.spec}" for slot, var in shown)
+        raise type(error)(f"{op.type}: {error}{inputs}\n  built at {op.origin}") from None

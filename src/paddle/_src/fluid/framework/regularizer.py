@@ -1,0 +1,63 @@
+"""Weight decay, as terms added to gradients."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from paddle._src.fluid.framework import Block, Variable
+from paddle._src.fluid.framework.emit import emit_in
+from refluid.ir import VarType
+
+__all__ = ["L1Decay", "L1DecayRegularizer", "L2Decay", "L2DecayRegularizer"]
+
+
+class WeightDecayRegularizer:
+    def __call__(self, param: Variable, grad: Variable, block: Block) -> Variable:
+        """Add to `block` the operators that give the term to add to `grad`."""
+        raise NotImplementedError(f"{type(self).__name__} must define __call__")
+
+
+class _ScaledDecay(WeightDecayRegularizer):
+    def __init__(self, regularization_coeff: float = 0.0) -> None:
+        self._regularization_coeff = float(regularization_coeff)
+
+    def __str__(self) -> str:
+        name = type(self).__name__.removesuffix("Regularizer")
+        return f"{name}, regularization_coeff={self._regularization_coeff:f}"
+
+
+class L2DecayRegularizer(_ScaledDecay):
+    """Adds a multiple of the parameter to its gradient."""
+
+    def __call__(self, param: Variable, grad: Variable, block: Block) -> Variable:
+        return emit_in(block, "scale", "_generated_var", X=param, scale=self._regularization_coeff)
+
+
+class L1DecayRegularizer(_ScaledDecay):
+    """Adds a multiple of the parameter's sign to its gradient."""
+
+    def __call__(self, param: Variable, grad: Variable, block: Block) -> Variable:
+        sign = emit_in(block, "sign", "_generated_var", X=param)
+        return emit_in(block, "scale", "", X=sign, Out=sign, scale=self._regularization_coeff)
+
+
+L1Decay = L1DecayRegularizer
+L2Decay = L2DecayRegularizer
+
+
+def append_regularization_ops(
+    parameters_and_grads: Iterable[Any], regularization: WeightDecayRegularizer | None = None
+) -> list[Any]:
+    """Add to each gradient its parameter's own regularizer, or else `regularization`."""
+    pairs = []
+    for param, grad in parameters_and_grads:
+        regularizer = param.regularizer or regularization
+        if grad is not None and regularizer is not None:
+            block = grad.block
+            with block.program._optimized_guard():
+                terms = [grad, regularizer(param, grad, block)]
+                if grad.type is VarType.SELECTED_ROWS:
+                    # Decay reaches every row, so the sum needs a dense variable.
+                    grad = block.create_var(name=f"{grad.name}@NEWGRAD@")
+                emit_in(block, "sum", "", X=terms, Out=grad)
+        pairs.append((param, grad))
+    return pairs

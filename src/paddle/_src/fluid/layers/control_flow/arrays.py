@@ -1,0 +1,77 @@
+"""Tensor arrays, and the counters that index them."""
+
+from typing import Any
+
+from paddle._src.fluid.framework import Variable, as_list
+from paddle._src.fluid.framework.emit import emit
+from paddle._src.fluid.framework.layer_helper import LayerHelper
+from paddle._src.fluid.layers.arguments import (
+    WIDE_NUMBERS,
+    check_dtype,
+    check_kind,
+    check_type,
+    checked,
+)
+from paddle._src.fluid.layers.spellings import accepts_2018
+from refluid.ir import VarType
+
+
+@accepts_2018()
+@checked(x=WIDE_NUMBERS)
+def increment(x: Variable, value: float = 1.0, in_place: bool = True) -> Variable:
+    """Add `value` to a variable of one element, or to a copy of it."""
+    return emit("increment", X=x, Out=x if in_place else None, step=float(value))
+
+
+@checked(x=WIDE_NUMBERS)
+def is_empty(x: Variable, cond: Variable | None = None) -> Variable:
+    """Whether a tensor has no elements. The answer goes into `cond`, if that is given."""
+    if cond is not None:
+        check_dtype("is_empty", "cond", cond, ["bool"])
+    return emit("is_empty", X=x, Out=cond, stop_gradient=cond is None)
+
+
+def _new_array(layer: LayerHelper, dtype: Any) -> Variable:
+    name = f"{layer.name}.out"
+    return layer.create_variable(name=name, type=VarType.LOD_TENSOR_ARRAY, dtype=dtype)
+
+
+@accepts_2018()
+def create_array(dtype: Any) -> Variable:
+    """An empty tensor array."""
+    return _new_array(LayerHelper("array"), dtype)
+
+
+@accepts_2018()
+@checked(i=("int64",))
+def array_write(x: Variable, i: Variable, array: Variable | None = None) -> Variable:
+    """Put `x` at index `i` of an array, or of a new one, and return the array."""
+    check_type("array_write", "x", x, Variable)
+    layer = LayerHelper("array_write")
+    array = _new_array(layer, x.dtype) if array is None else array
+    check_kind("array_write", "array", array, VarType.LOD_TENSOR_ARRAY)
+    return layer.emit("write_to_array", X=x, I=i, Out=array)
+
+
+@accepts_2018()
+@checked(i=("int64",))
+def array_read(array: Variable, i: Variable) -> Variable:
+    """The item at index `i`."""
+    check_kind("array_read", "array", array, VarType.LOD_TENSOR_ARRAY)
+    return LayerHelper("array_read").emit("read_from_array", X=array, I=i)
+
+
+@accepts_2018()
+def array_length(array: Variable) -> Variable:
+    """One more than the highest index that was written."""
+    check_kind("array_length", "array", array, VarType.LOD_TENSOR_ARRAY)
+    return LayerHelper("array_length").emit("lod_array_length", X=array, stop_gradient=True)
+
+
+def tensor_array_to_tensor(
+    input: Variable, axis: int = 1, name: str | None = None, use_stack: bool = False
+) -> tuple[Variable, Variable]:
+    """The items concatenated or stacked, and the size of each along the axis."""
+    for array in as_list(input):
+        check_kind("tensor_array_to_tensor", "input", array, VarType.LOD_TENSOR_ARRAY)
+    return emit("tensor_array_to_tensor", name, X=input, axis=axis, use_stack=use_stack)

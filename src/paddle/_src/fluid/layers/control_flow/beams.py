@@ -1,0 +1,90 @@
+"""Beam search: one step of it, and the sentences at its end."""
+
+from typing import Any
+
+from paddle._src.fluid.framework import Variable
+from paddle._src.fluid.framework.emit import emit
+from paddle._src.fluid.framework.layer_helper import LayerHelper
+from paddle._src.fluid.layers.arguments import INTEGERS, WIDE_FLOATS, checked
+from paddle._src.fluid.layers.spellings import accepts_2018, overloaded_by
+
+
+def _beam_search_2018(
+    pre_ids: Variable, ids: Variable, scores: Variable, beam_size: int, end_id: int, level: int = 0
+) -> Any:
+    slots = {"pre_ids": pre_ids, "ids": ids, "scores": scores}
+    layer = LayerHelper("beam_search")
+    return layer.emit("beam_search_2018", **slots, beam_size=beam_size, end_id=end_id, level=level)
+
+
+def _beam_search_decode_2018(ids: Variable, scores: Variable, name: str | None = None) -> Any:
+    layer = LayerHelper("beam_search_decode", name=name)
+    return layer.emit(
+        "beam_search_decode_2018",
+        Ids=ids,
+        Scores=scores,
+        SentenceIds=layer.create_variable_for_type_inference(ids.dtype),
+        SentenceScores=layer.create_variable_for_type_inference(scores.dtype),
+    )
+
+
+@accepts_2018()
+@overloaded_by(_beam_search_2018)
+@checked(pre_ids=("int64",), pre_scores=WIDE_FLOATS, scores=WIDE_FLOATS)
+def beam_search(
+    pre_ids: Variable,
+    pre_scores: Variable,
+    ids: Variable | None,
+    scores: Variable,
+    beam_size: int,
+    end_id: int,
+    level: int = 0,
+    is_accumulated: bool = True,
+    name: str | None = None,
+    return_parent_idx: bool = False,
+) -> Any:
+    """The ids and scores of each source's best continuations, and the prefix of each if asked.
+
+    `scores` has a row of candidates for each prefix, and a LoD that groups the rows by source.
+    Without `ids`, a candidate's id is its column. Unless `is_accumulated`, scores are
+    probabilities, whose logarithms are added to `pre_scores`.
+    """
+    layer = LayerHelper("beam_search", name=name)
+    results = layer.emit(
+        "beam_search",
+        pre_ids=pre_ids,
+        pre_scores=pre_scores,
+        ids=ids,
+        scores=scores,
+        selected_scores=layer.create_variable_for_type_inference(pre_scores.dtype),
+        level=level,
+        beam_size=beam_size,
+        end_id=end_id,
+        is_accumulated=is_accumulated,
+    )
+    return results if return_parent_idx else results[:2]
+
+
+@accepts_2018()
+@overloaded_by(_beam_search_decode_2018)
+@checked(ids=("int64",), scores=WIDE_FLOATS)
+def beam_search_decode(
+    ids: Variable, scores: Variable, beam_size: int, end_id: int, name: str | None = None
+) -> tuple[Variable, Variable]:
+    """From arrays of each step's selections, the words and scores by source and by sentence."""
+    layer = LayerHelper("beam_search_decode", name=name)
+    return layer.emit(
+        "beam_search_decode",
+        Ids=ids,
+        Scores=scores,
+        SentenceIds=layer.create_variable_for_type_inference(ids.dtype),
+        SentenceScores=layer.create_variable_for_type_inference(scores.dtype),
+        beam_size=beam_size,
+        end_id=end_id,
+    )
+
+
+@checked(ids=INTEGERS, parents=INTEGERS)
+def gather_tree(ids: Variable, parents: Variable) -> Variable:
+    """Each beam's whole path, from the ids and parent beams of shape [steps, batch, beams]."""
+    return emit("gather_tree", Ids=ids, Parents=parents)

@@ -1,0 +1,125 @@
+"""Making, comparing and matching boxes, whose corners are (left, top, right, bottom)."""
+
+from collections.abc import Sequence
+
+from paddle._src.fluid.framework import Variable, as_list
+from paddle._src.fluid.framework.emit import emit
+from paddle._src.fluid.layers.arguments import WIDE_FLOATS, check_type, checked
+
+Sizes = float | Sequence[float]
+
+
+@checked(input=(*WIDE_FLOATS, "int8", "uint8"))
+def prior_box(
+    input: Variable,
+    image: Variable,
+    min_sizes: Sizes,
+    max_sizes: Sizes | None = None,
+    aspect_ratios: Sizes = [1.0],  # noqa: B006
+    variance: Sequence[float] = [0.1, 0.1, 0.2, 0.2],
+    flip: bool = False,
+    clip: bool = False,
+    steps: Sequence[float] = [0.0, 0.0],
+    offset: float = 0.5,
+    name: str | None = None,
+    min_max_aspect_ratios_order: bool = False,
+) -> tuple[Variable, Variable]:
+    """Boxes around each cell of `input`, as fractions of `image`, and their variances.
+
+    A cell has a box for each min size and aspect ratio, and a square for each max size.
+
+    >>> features, image = fluid.data("f", [None, 8, 3, 5]), fluid.data("i", [None, 3, 30, 50])
+    >>> prior_box(features, image, 10, [20], [2], flip=True)[0].shape
+    (3, 5, 4, 4)
+    """
+    if not isinstance(steps, list | tuple) or len(steps) != 2:
+        raise ValueError(f"prior_box: steps must be a width and a height, not {steps!r}")
+    largest = as_list(max_sizes)
+    return emit(
+        "prior_box",
+        name,
+        Input=input,
+        Image=image,
+        min_sizes=min_sizes,
+        max_sizes=largest if largest and largest[0] > 0 else None,
+        aspect_ratios=aspect_ratios,
+        variances=variance,
+        flip=flip,
+        clip=clip,
+        step_w=steps[0],
+        step_h=steps[1],
+        offset=offset,
+        min_max_aspect_ratios_order=min_max_aspect_ratios_order,
+        stop_gradient=True,
+    )
+
+
+def iou_similarity(
+    x: Variable, y: Variable, box_normalized: bool = True, name: str | None = None
+) -> Variable:
+    """The intersection over union of each box of `x` with each box of `y`."""
+    return emit("iou_similarity", name, X=x, Y=y, box_normalized=box_normalized)
+
+
+def box_coder(
+    prior_box: Variable,
+    prior_box_var: Variable | Sequence[float] | None,
+    target_box: Variable,
+    code_type: str = "encode_center_size",
+    box_normalized: bool = True,
+    name: str | None = None,
+    axis: int = 0,
+) -> Variable:
+    """Encode each target as a shift and a log scale of each prior, or decode such codes.
+
+    `prior_box_var` holds the units of the codes: a row for each prior, four numbers, or None.
+    """
+    check_type("box_coder", "prior_box_var", prior_box_var, Variable, list, tuple, type(None))
+    units = {"PriorBoxVar" if isinstance(prior_box_var, Variable) else "variance": prior_box_var}
+    options = {"code_type": code_type, "box_normalized": box_normalized, "axis": axis}
+    return emit("box_coder", name, PriorBox=prior_box, TargetBox=target_box, **units, **options)
+
+
+def bipartite_match(
+    dist_matrix: Variable,
+    match_type: str | None = None,
+    dist_threshold: float | None = None,
+    name: str | None = None,
+) -> tuple[Variable, Variable]:
+    """Pair each sequence's rows with columns, most similar first.
+
+    It gives each column's row or -1, and their similarity. With "per_prediction", each column that
+    is left takes its most similar row, if that reaches `dist_threshold`.
+    """
+    options = {"match_type": match_type, "dist_threshold": dist_threshold}
+    return emit("bipartite_match", name, DistMat=dist_matrix, **options)
+
+
+def target_assign(
+    input: Variable,
+    matched_indices: Variable,
+    negative_indices: Variable | None = None,
+    mismatch_value: int | None = None,
+    name: str | None = None,
+) -> tuple[Variable, Variable]:
+    """Each prior's matched row of `input` or `mismatch_value`, and its weight in a loss.
+
+    The weight is 1 for matched and negative priors, and 0 for the others.
+    """
+    indices = {"MatchIndices": matched_indices, "NegIndices": negative_indices}
+    return emit("target_assign", name, X=input, **indices, mismatch_value=mismatch_value)
+
+
+def roi_pool(
+    input: Variable,
+    rois: Variable,
+    pooled_height: int = 1,
+    pooled_width: int = 1,
+    spatial_scale: float = 1.0,
+    rois_lod: Variable | None = None,
+) -> Variable:
+    """Max-pool each region to a grid. The LoD of `rois`, or `rois_lod`, gives their images."""
+    grid = {"pooled_height": pooled_height, "pooled_width": pooled_width}
+    return emit(
+        "roi_pool", None, X=input, ROIs=rois, RoisLod=rois_lod, spatial_scale=spatial_scale, **grid
+    )

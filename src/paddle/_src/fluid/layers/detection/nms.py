@@ -1,0 +1,129 @@
+"""Detections and their score. A detection is a row of a class, a score and four corners."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from paddle._src.fluid.framework import Variable
+from paddle._src.fluid.framework.layer_helper import LayerHelper
+from paddle._src.fluid.layers.arguments import check_dtype, check_type
+from paddle._src.fluid.layers.detection.boxes import box_coder
+from paddle._src.fluid.layers.math.activations import softmax
+from paddle._src.fluid.layers.tensor.reshaping import transpose
+
+
+def multiclass_nms(
+    bboxes: Variable,
+    scores: Variable,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    nms_threshold: float = 0.3,
+    normalized: bool = True,
+    nms_eta: float = 1.0,
+    background_label: int = 0,
+    name: str | None = None,
+) -> Variable:
+    """Each image's best boxes that overlap no better one of their class, or [[-1]] for none at all.
+
+    `bboxes` is [images, boxes, 4] and `scores` [images, classes, boxes]. Or `bboxes` has a sequence
+    an image of rows [classes, 4], and `scores` is [rows, classes].
+    """
+    layer = LayerHelper("multiclass_nms", name=name)
+    options = _suppression(score_threshold, nms_top_k, keep_top_k, nms_threshold, nms_eta)
+    options |= {"normalized": normalized, "background_label": background_label}
+    check_dtype(layer.layer_type, "bboxes", bboxes, ("float32", "float64"))
+    check_dtype(layer.layer_type, "scores", scores, ("float32", "float64"))
+    for argument, kind in zip(options, (float, int, int, float, float, bool, int), strict=True):
+        check_type(layer.layer_type, argument, options[argument], kind)
+    return layer.emit("multiclass_nms", BBoxes=bboxes, Scores=scores, stop_gradient=True, **options)
+
+
+def multiclass_nms2(
+    bboxes: Variable,
+    scores: Variable,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    nms_threshold: float = 0.3,
+    normalized: bool = True,
+    nms_eta: float = 1.0,
+    background_label: int = 0,
+    return_index: bool = False,
+    name: str | None = None,
+) -> Variable | tuple[Variable, Variable]:
+    """`multiclass_nms` that may give no rows, and with `return_index` each box's place."""
+    options = _suppression(score_threshold, nms_top_k, keep_top_k, nms_threshold, nms_eta)
+    options |= {"normalized": normalized, "background_label": background_label}
+    found, index = LayerHelper("multiclass_nms2", name=name).emit(
+        "multiclass_nms2", BBoxes=bboxes, Scores=scores, stop_gradient=True, **options
+    )
+    return (found, index) if return_index else found
+
+
+def detection_output(
+    loc: Variable,
+    scores: Variable,
+    prior_box: Variable,
+    prior_box_var: Variable,
+    background_label: int = 0,
+    nms_threshold: float = 0.3,
+    nms_top_k: int = 400,
+    keep_top_k: int = 200,
+    score_threshold: float = 0.01,
+    nms_eta: float = 1.0,
+    return_index: bool = False,
+) -> Variable | tuple[Variable, Variable]:
+    """The detections of a single-shot detector, from the outputs of `multi_box_head`."""
+    layer = LayerHelper("detection_output")
+    boxes = box_coder(prior_box, prior_box_var, loc, "decode_center_size")
+    chances = transpose(softmax(scores), [0, 2, 1])
+    chances.stop_gradient = True
+    return layer.emit(
+        "multiclass_nms2" if return_index else "multiclass_nms",
+        BBoxes=boxes,
+        Scores=chances,
+        background_label=background_label,
+        stop_gradient=True,
+        **_suppression(score_threshold, nms_top_k, keep_top_k, nms_threshold, nms_eta),
+    )
+
+
+def _suppression(*settings: float) -> dict[str, Any]:
+    names = "score_threshold", "nms_top_k", "keep_top_k", "nms_threshold", "nms_eta"
+    return dict(zip(names, settings, strict=True))
+
+
+def detection_map(
+    detect_res: Variable,
+    label: Variable,
+    class_num: int,
+    background_label: int = 0,
+    overlap_threshold: float = 0.3,
+    evaluate_difficult: bool = True,
+    has_state: Variable | None = None,
+    input_states: Sequence[Variable] | None = None,
+    out_states: Sequence[Variable] | None = None,
+    ap_version: str = "integral",
+) -> Variable:
+    """The mean average precision of detections, whose corners are fractions of the image.
+
+    A row of `label` is a class, optionally whether the box is difficult, and four corners. Every
+    class that has a true box counts, so `background_label` has no effect.
+    """
+    layer = LayerHelper("detection_map")
+    score = layer.create_variable_for_type_inference("float32")
+    states = dict(zip(("PosCount", "TruePos", "FalsePos"), input_states or ()))
+    states |= zip(("AccumPosCount", "AccumTruePos", "AccumFalsePos"), out_states or ())
+    layer.emit(
+        "detection_map",
+        DetectRes=detect_res,
+        Label=label,
+        HasState=has_state,
+        MAP=score,
+        class_num=class_num,
+        overlap_threshold=overlap_threshold,
+        evaluate_difficult=evaluate_difficult,
+        ap_type=ap_version,
+        **states,
+    )
+    return score

@@ -1,0 +1,163 @@
+"""Learning rates that change with the step. Give one to an optimizer as its `learning_rate`.
+
+A program's schedules share one counter, which is saved with its other persistable variables.
+"""
+
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from paddle._src.fluid.framework import Variable, default_main_program
+from paddle._src.fluid.framework.emit import emit
+from paddle._src.fluid.framework.initializer import Constant
+from paddle._src.fluid.framework.layer_helper import LayerHelper
+from paddle._src.fluid.layers.control_flow import Switch
+from paddle._src.fluid.layers.tensor.creation import assign, cast, create_global_var, fill_constant
+
+__all__ = [
+    "autoincreased_step_counter",
+    "cosine_decay",
+    "exponential_decay",
+    "inverse_time_decay",
+    "linear_lr_warmup",
+    "natural_exp_decay",
+    "noam_decay",
+    "piecewise_decay",
+    "polynomial_decay",
+]
+
+Rate = float | Variable
+# A variable that stands in for the shared counter.
+own_step: ContextVar[Variable | None] = ContextVar("own_step", default=None)
+
+
+def autoincreased_step_counter(
+    counter_name: str | None = None, begin: int = 1, step: int = 1
+) -> Variable:
+    """An int64 that starts at `begin - 1`, and grows by `step` as each run begins."""
+    layer = LayerHelper("global_step_counter")
+    counter, is_new = layer.create_or_get_global_variable(
+        counter_name or "@STEP_COUNTER@",
+        dtype="int64",
+        shape=[1],
+        persistable=True,
+        stop_gradient=True,
+        belong_to_optimizer=True,
+    )
+    if is_new:
+        layer.set_variable_initializer(counter, Constant(begin - 1, force_cpu=True))
+        slots = {"X": counter}, {"Out": counter}
+        counter.block._prepend_op("increment", *slots, {"step": float(step)})
+    return counter
+
+
+def _decay_step_counter(begin: int = 0) -> Variable:
+    """The schedules' step as a float. The first to ask decides where it begins."""
+    return cast(
+        own_step.get() or autoincreased_step_counter("@LR_DECAY_COUNTER@", begin), "float32"
+    )
+
+
+@contextmanager
+def _schedule(begin: int = 0) -> Iterator[Variable]:
+    with default_main_program()._lr_schedule_guard():
+        yield _decay_step_counter(begin)
+
+
+def _periods(step: Variable, length: float, whole: bool) -> Variable:
+    return emit("floor", X=step / length) if whole else step / length
+
+
+def exponential_decay(
+    learning_rate: Rate, decay_steps: int, decay_rate: float, staircase: bool = False
+) -> Variable:
+    """`learning_rate * decay_rate ** (step / decay_steps)`. `staircase` floors the quotient."""
+    with _schedule() as step:
+        return learning_rate * decay_rate ** _periods(step, decay_steps, staircase)
+
+
+def natural_exp_decay(
+    learning_rate: Rate, decay_steps: int, decay_rate: float, staircase: bool = False
+) -> Variable:
+    """`learning_rate * exp(-decay_rate * step / decay_steps)`."""
+    with _schedule() as step:
+        return learning_rate * emit("exp", X=-decay_rate * _periods(step, decay_steps, staircase))
+
+
+def inverse_time_decay(
+    learning_rate: Rate, decay_steps: int, decay_rate: float, staircase: bool = False
+) -> Variable:
+    """`learning_rate / (1 + decay_rate * step / decay_steps)`."""
+    with _schedule() as step:
+        return learning_rate / (1 + decay_rate * _periods(step, decay_steps, staircase))
+
+
+def polynomial_decay(
+    learning_rate: Rate,
+    decay_steps: int,
+    end_learning_rate: float = 0.0001,
+    power: float = 1.0,
+    cycle: bool = False,
+) -> Variable:
+    """Fall to `end_learning_rate` at `decay_steps`, or with `cycle` at each multiple of it."""
+    with _schedule() as step:
+        if cycle:
+            cycles = emit("elementwise_max", X=emit("ceil", X=step / decay_steps), Y=_number(1))
+            done = step / (decay_steps * cycles)
+        else:
+            last = _number(decay_steps)
+            done = emit("elementwise_min", X=step, Y=last) / last
+        return (learning_rate - end_learning_rate) * (1 - done) ** power + end_learning_rate
+
+
+def piecewise_decay(boundaries: Sequence[int], values: Sequence[float]) -> Variable:
+    """The value for the first boundary that the step has not reached, or else the last value."""
+    if len(values) != len(boundaries) + 1:
+        raise ValueError(
+            f"{len(boundaries)} boundaries need {len(boundaries) + 1} values, not {len(values)}"
+        )
+    with _schedule() as step:
+        rate = create_global_var([1], 0.0, "float32", persistable=True, name="learning_rate")
+        with Switch() as switch:
+            for boundary, value in zip([*boundaries, sys.maxsize], values):
+                with switch.case(step < _number(boundary)):
+                    assign(_number(value), rate)
+        return rate
+
+
+def noam_decay(d_model: float, warmup_steps: int, learning_rate: Rate = 1.0) -> Variable:
+    """The Transformer's: rise in a line for `warmup_steps`, then fall as one over the root."""
+    with _schedule(begin=1) as step:
+        shape = emit("elementwise_min", X=step**-0.5, Y=warmup_steps**-1.5 * step)
+        return learning_rate * d_model**-0.5 * shape
+
+
+def cosine_decay(learning_rate: Rate, step_each_epoch: int, epochs: int) -> Variable:
+    """Fall along half a cosine, an epoch at a time, to zero after `epochs`."""
+    if not isinstance(learning_rate, int | float | Variable):
+        raise TypeError(f"learning_rate must be a float or a Variable, not {learning_rate!r}")
+    with _schedule() as step:
+        angle = _periods(step, step_each_epoch, whole=True) * math.pi / epochs
+        return learning_rate * 0.5 * (emit("cos", X=angle) + 1)
+
+
+def linear_lr_warmup(
+    learning_rate: Rate, warmup_steps: int, start_lr: float, end_lr: float
+) -> Variable:
+    """Go in a line from `start_lr` towards `end_lr` for `warmup_steps`, then be `learning_rate`."""
+    with _schedule() as step:
+        later = learning_rate if isinstance(learning_rate, Variable) else _number(learning_rate)
+        rate = create_global_var([1], 0, later.dtype, persistable=True, name="learning_rate_warmup")
+        with Switch() as switch:
+            with switch.case(step < warmup_steps):
+                done = cast(step, later.dtype) / _number(warmup_steps)
+                assign(start_lr + (end_lr - start_lr) * done, rate)
+            with switch.default():
+                assign(later, rate)
+        return rate
+
+
+def _number(value: float) -> Variable:
+    return fill_constant([1], "float32", value)

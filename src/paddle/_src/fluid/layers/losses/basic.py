@@ -1,0 +1,155 @@
+"""Losses."""
+
+from paddle._src.fluid.framework import Variable
+from paddle._src.fluid.framework.emit import emit
+from paddle._src.fluid.framework.layer_helper import LayerHelper
+from paddle._src.fluid.layers.arguments import FLOATS, INTEGERS, WIDE_FLOATS, checked
+from paddle._src.fluid.layers.math.reductions import reduce_mean, reduce_sum
+from paddle._src.fluid.layers.spellings import accepts_2018
+
+__all__ = [
+    "bpr_loss",
+    "cross_entropy",
+    "dice_loss",
+    "huber_loss",
+    "kldiv_loss",
+    "log_loss",
+    "margin_rank_loss",
+    "mse_loss",
+    "rank_loss",
+    "sigmoid_cross_entropy_with_logits",
+    "smooth_l1",
+    "softmax_with_cross_entropy",
+    "square_error_cost",
+]
+
+
+@accepts_2018()
+@checked(input=FLOATS)
+def cross_entropy(
+    input: Variable, label: Variable, soft_label: bool = False, ignore_index: int = -100
+) -> Variable:
+    """The cross entropy of probabilities against class ids or, with `soft_label`, distributions."""
+    if soft_label:
+        return emit("cross_entropy", X=input, Label=label, soft_label=True)
+    return emit("cross_entropy2", X=input, Label=label, ignore_index=ignore_index)
+
+
+def softmax_with_cross_entropy(
+    logits: Variable,
+    label: Variable,
+    soft_label: bool = False,
+    ignore_index: int = -100,
+    numeric_stable_mode: bool = True,
+    return_softmax: bool = False,
+    axis: int = -1,
+) -> Variable | tuple[Variable, Variable]:
+    """The cross entropy of the softmax of `logits`, always computed in the stable way."""
+    options = {"soft_label": soft_label, "ignore_index": ignore_index, "axis": axis}
+    layer = LayerHelper("softmax_with_cross_entropy")
+    softmax, loss = layer.emit(layer.layer_type, Logits=logits, Label=label, **options)
+    return (loss, softmax) if return_softmax else loss
+
+
+@accepts_2018()
+@checked(input=WIDE_FLOATS, label=WIDE_FLOATS)
+def square_error_cost(input: Variable, label: Variable) -> Variable:
+    """(input - label) ** 2, value by value."""
+    layer = LayerHelper("square_error_cost")
+    return layer.emit("square", X=layer.emit("elementwise_sub", X=input, Y=label))
+
+
+@checked(input=WIDE_FLOATS, label=WIDE_FLOATS)
+def mse_loss(input: Variable, label: Variable) -> Variable:
+    """The mean of (input - label) ** 2, with shape [1]."""
+    return reduce_mean(square_error_cost(input, label))
+
+
+@accepts_2018()
+@checked(x=FLOATS)
+def sigmoid_cross_entropy_with_logits(
+    x: Variable,
+    label: Variable,
+    ignore_index: int = -100,
+    name: str | None = None,
+    normalize: bool = False,
+) -> Variable:
+    """The binary cross entropy of each logit. `normalize` divides by the labels not ignored."""
+    op_type = "sigmoid_cross_entropy_with_logits"
+    return emit(op_type, name, X=x, Label=label, ignore_index=ignore_index, normalize=normalize)
+
+
+@checked(input=WIDE_FLOATS, label=WIDE_FLOATS)
+def log_loss(
+    input: Variable, label: Variable, epsilon: float = 0.0001, name: str | None = None
+) -> Variable:
+    """The binary cross entropy of a column of probabilities, kept finite by `epsilon`."""
+    return emit("log_loss", name, Predicted=input, Labels=label, epsilon=epsilon)
+
+
+@checked(x=WIDE_FLOATS, y=WIDE_FLOATS)
+def smooth_l1(
+    x: Variable,
+    y: Variable,
+    inside_weight: Variable | None = None,
+    outside_weight: Variable | None = None,
+    sigma: float | None = None,
+) -> Variable:
+    """Each row's sum of a loss that is quadratic within 1 / sigma ** 2, and linear beyond.
+
+    `inside_weight` scales the differences, and `outside_weight` their losses.
+    """
+    layer = LayerHelper("smooth_l1_loss")
+    weights = {"InsideWeight": inside_weight, "OutsideWeight": outside_weight}
+    difference = layer.create_variable_for_type_inference(None)
+    return layer.emit("smooth_l1_loss", X=x, Y=y, **weights, Diff=difference, sigma=sigma)
+
+
+@checked(input=WIDE_FLOATS, label=WIDE_FLOATS)
+def huber_loss(input: Variable, label: Variable, delta: float) -> Variable:
+    """A loss that is quadratic within `delta` of the label, and linear beyond."""
+    layer = LayerHelper("huber_loss")
+    residual = layer.create_variable_for_type_inference(None)
+    return layer.emit("huber_loss", X=input, Y=label, Residual=residual, delta=delta)
+
+
+@checked(x=WIDE_FLOATS, target=WIDE_FLOATS, reduction=(str,))
+def kldiv_loss(
+    x: Variable, target: Variable, reduction: str = "mean", name: str | None = None
+) -> Variable:
+    """target * (log(target) - x), reduced by "mean", "batchmean", "sum" or "none"."""
+    return emit("kldiv_loss", name, X=x, Target=target, reduction=reduction)
+
+
+@checked(label=INTEGERS)
+def dice_loss(
+    input: Variable, label: Variable, epsilon: float = 1e-05, name: str | None = None
+) -> Variable:
+    """One minus the overlap of probabilities with class ids, as a mean over the batch."""
+    truth = emit("one_hot", X=label, depth=input.shape[-1], stop_gradient=True)
+    axes = list(range(1, len(input.shape)))
+    overlap = reduce_sum(input * truth, axes)
+    both = reduce_sum(input, axes) + reduce_sum(truth, axes)
+    return reduce_mean(1 - overlap * 2 / (both + epsilon))
+
+
+@checked(input=FLOATS)
+def bpr_loss(input: Variable, label: Variable, name: str | None = None) -> Variable:
+    """Bayesian personalised ranking: the loss of the label's score against each other score."""
+    return emit("bpr_loss", name, X=input, Label=label)
+
+
+@checked(label=WIDE_FLOATS, left=WIDE_FLOATS, right=WIDE_FLOATS)
+def rank_loss(
+    label: Variable, left: Variable, right: Variable, name: str | None = None
+) -> Variable:
+    """RankNet's loss for pairs of scores. `label` is the chance that left ranks higher."""
+    return emit("rank_loss", name, Label=label, Left=left, Right=right)
+
+
+@checked(label=WIDE_FLOATS, left=WIDE_FLOATS, right=WIDE_FLOATS)
+def margin_rank_loss(
+    label: Variable, left: Variable, right: Variable, margin: float = 0.1, name: str | None = None
+) -> Variable:
+    """max(0, margin - label * (left - right)), for labels of 1 and -1."""
+    return emit("margin_rank_loss", name, X1=left, X2=right, Label=label, margin=margin)

@@ -1,0 +1,164 @@
+"""Losses that look at only a few of very many classes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from paddle._src.fluid.framework import Variable
+from paddle._src.fluid.framework.initializer import NumpyArrayInitializer
+from paddle._src.fluid.framework.layer_helper import LayerHelper
+from paddle._src.fluid.framework.param_attr import ParamAttr
+from paddle._src.fluid.layers.arguments import WIDE_FLOATS, checked
+
+__all__ = ["hsigmoid", "nce", "sampled_softmax_with_cross_entropy"]
+
+_SAMPLERS = ("uniform", "log_uniform", "custom_dist")
+
+
+@checked(input=WIDE_FLOATS, label=("int64",))
+def nce(
+    input: Variable,
+    label: Variable,
+    num_total_classes: int,
+    sample_weight: Variable | None = None,
+    param_attr: Any = None,
+    bias_attr: Any = None,
+    num_neg_samples: int | None = None,
+    name: str | None = None,
+    sampler: str = "uniform",
+    custom_dist: Sequence[float] | None = None,
+    seed: int = 0,
+    is_sparse: bool = False,
+) -> Variable:
+    """Noise-contrastive estimation, against `num_neg_samples` classes a row, by default 10.
+
+    The sampler is "uniform", "log_uniform" or "custom_dist", which takes a chance for each class.
+    """
+    if sampler not in _SAMPLERS:
+        raise ValueError(f"nce: sampler is one of {', '.join(_SAMPLERS)}, not {sampler!r}")
+    layer = LayerHelper("nce", input=input, name=name)
+    weight, bias = _class_weights(layer, num_total_classes, param_attr, bias_attr)
+    tables = {}
+    if sampler == "custom_dist":
+        for slot, table in alias_tables(custom_dist, num_total_classes).items():
+            attr = ParamAttr(initializer=NumpyArrayInitializer(table), trainable=False)
+            tables[slot] = layer.create_parameter(attr, table.shape, table.dtype)
+    noise = 10 if num_neg_samples is None else int(num_neg_samples)
+    cost = layer.emit(
+        "nce",
+        Input=input,
+        Label=label,
+        Weight=weight,
+        Bias=bias,
+        SampleWeight=sample_weight,
+        **tables,
+        num_total_classes=num_total_classes,
+        num_neg_samples=noise,
+        sampler=_SAMPLERS.index(sampler),
+        seed=seed,
+        is_sparse=is_sparse,
+    )
+    return cost / (noise + 1)
+
+
+def _class_weights(
+    layer: LayerHelper, rows: int, param_attr: Any, bias_attr: Any
+) -> tuple[Variable, Variable | None]:
+    x = layer.input()
+    weight = layer.create_parameter(param_attr, [rows, x.shape[1]], x.dtype)
+    return weight, layer.create_parameter(bias_attr, [rows, 1], x.dtype, is_bias=True)
+
+
+def alias_tables(distribution: Sequence[float] | None, classes: int) -> dict[str, np.ndarray]:
+    """Walker's tables: each rare class shares its slot with one common class, its alias."""
+    chances = np.asarray(() if distribution is None else distribution, dtype=np.float64)
+    if chances.shape != (classes,) or not (chances >= 0).all():
+        raise ValueError(f"nce: custom_dist must be {classes} probabilities, one a class")
+    shares, aliases = (chances * classes).tolist(), [-1] * classes
+    rare = [index for index, share in enumerate(shares) if share < 1]
+    common = [index for index, share in enumerate(shares) if share >= 1]
+    while rare and common:
+        index = rare.pop()
+        donor = aliases[index] = common[-1]
+        shares[donor] -= 1 - shares[index]
+        if shares[donor] < 1:
+            rare.append(common.pop())
+    return {
+        "CustomDistProbs": chances.astype("float32"),
+        "CustomDistAlias": np.array(aliases, "int32"),
+        "CustomDistAliasProbs": np.where(np.less(aliases, 0), 1, shares).astype("float32"),
+    }
+
+
+@checked(input=WIDE_FLOATS, label=("int64",))
+def hsigmoid(
+    input: Variable,
+    label: Variable,
+    num_classes: int,
+    param_attr: Any = None,
+    bias_attr: Any = None,
+    name: str | None = None,
+    path_table: Variable | None = None,
+    path_code: Variable | None = None,
+    is_custom: bool = False,
+    is_sparse: bool = False,
+) -> Variable:
+    """The loss of the binary choices that lead to each label in a complete tree.
+
+    With `is_custom`, the tree has `num_classes` inner nodes: `path_table` gives those on each
+    row's path, padded with -1, and `path_code` the branches. Only then does `is_sparse` apply.
+    """
+    if num_classes is None or num_classes < (1 if is_custom else 2):
+        raise ValueError(f"hsigmoid: num_classes={num_classes} is too few for a tree")
+    if any((path is not None) != bool(is_custom) for path in (path_table, path_code)):
+        raise ValueError("hsigmoid: is_custom, path_table and path_code go together")
+    layer = LayerHelper("hierarchical_sigmoid", input=input, name=name)
+    nodes = num_classes if is_custom else num_classes - 1
+    weight, bias = _class_weights(layer, nodes, param_attr, bias_attr)
+    return layer.emit(
+        "hierarchical_sigmoid",
+        X=input,
+        W=weight,
+        Label=label,
+        PathTable=path_table,
+        PathCode=path_code,
+        Bias=bias,
+        num_classes=num_classes,
+        is_sparse=is_sparse and is_custom,
+    )
+
+
+def sampled_softmax_with_cross_entropy(
+    logits: Variable,
+    label: Variable,
+    num_samples: int,
+    num_true: int = 1,
+    remove_accidental_hits: bool = True,
+    use_customized_samples: bool = False,
+    customized_samples: Variable | None = None,
+    customized_probabilities: Variable | None = None,
+    seed: int = 0,
+) -> Variable:
+    """The cross entropy of a softmax over each label and `num_samples` log-uniform classes.
+
+    `customized_samples` holds each row's label and then its other classes. `num_true` divides the
+    loss; a row has one label.
+    """
+    layer = LayerHelper("sample_logits")
+    given = {"Samples": customized_samples, "Probabilities": customized_probabilities}
+    *_, picked, places = layer.emit(
+        "sample_logits",
+        Logits=logits,
+        Labels=label,
+        CustomizedSamples=customized_samples,
+        CustomizedProbabilities=customized_probabilities,
+        # The original loads this only if the given samples are also its outputs.
+        **(given if use_customized_samples else {}),
+        num_samples=num_samples,
+        use_customized_samples=use_customized_samples,
+        remove_accidental_hits=remove_accidental_hits,
+        seed=seed,
+    )
+    _, loss = layer.emit("softmax_with_cross_entropy", Logits=picked, Label=places)
+    return loss / num_true

@@ -1,0 +1,251 @@
+"""Activations, and other functions of each value on its own."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from paddle._src.fluid.framework import Variable
+from paddle._src.fluid.framework.emit import emit
+from paddle._src.fluid.framework.initializer import Constant
+from paddle._src.fluid.framework.layer_helper import LayerHelper
+from paddle._src.fluid.layers.arguments import (
+    FLOATS,
+    WIDE_FLOATS,
+    WIDE_NUMBERS,
+    check_dtype,
+    checked,
+)
+from paddle._src.fluid.layers.spellings import accepts_2018
+from paddle._src.fluid.layers.tensor.creation import assign
+
+__all__ = [
+    "abs",
+    "acos",
+    "asin",
+    "atan",
+    "brelu",
+    "ceil",
+    "cos",
+    "elu",
+    "erf",
+    "exp",
+    "floor",
+    "gelu",
+    "hard_shrink",
+    "hard_sigmoid",
+    "hard_swish",
+    "leaky_relu",
+    "log",
+    "logsigmoid",
+    "pow",
+    "prelu",
+    "reciprocal",
+    "relu",
+    "relu6",
+    "round",
+    "rsqrt",
+    "selu",
+    "sigmoid",
+    "sign",
+    "sin",
+    "soft_relu",
+    "softmax",
+    "softplus",
+    "softshrink",
+    "softsign",
+    "sqrt",
+    "square",
+    "stanh",
+    "swish",
+    "tanh",
+    "tanh_shrink",
+    "thresholded_relu",
+]
+
+
+def _pointwise(op_type: str, meaning: str) -> Callable[..., Variable]:
+    def layer(x: Variable, name: str | None = None) -> Variable:
+        return emit(op_type, name, X=x)
+
+    layer.__name__ = layer.__qualname__ = op_type
+    layer.__doc__ = f"For each value x, {meaning}."
+    return accepts_2018()(layer)
+
+
+abs = _pointwise("abs", "its magnitude")
+acos = _pointwise("acos", "its arc cosine")
+asin = _pointwise("asin", "its arc sine")
+atan = _pointwise("atan", "its arc tangent")
+ceil = _pointwise("ceil", "the nearest whole number that is not less")
+cos = _pointwise("cos", "its cosine")
+exp = _pointwise("exp", "e ** x")
+floor = _pointwise("floor", "the nearest whole number that is not greater")
+log = checked(x=WIDE_FLOATS)(_pointwise("log", "its natural logarithm"))
+logsigmoid = _pointwise("logsigmoid", "log(sigmoid(x))")
+reciprocal = _pointwise("reciprocal", "1 / x")
+relu = _pointwise("relu", "max(x, 0)")
+round = _pointwise("round", "the nearest whole number, with halves going away from zero")
+rsqrt = _pointwise("rsqrt", "1 / sqrt(x)")
+sigmoid = _pointwise("sigmoid", "1 / (1 + exp(-x))")
+sin = _pointwise("sin", "its sine")
+softplus = _pointwise("softplus", "log(1 + exp(x))")
+softsign = _pointwise("softsign", "x / (1 + abs(x))")
+sqrt = _pointwise("sqrt", "its square root")
+square = _pointwise("square", "x * x")
+tanh = _pointwise("tanh", "its hyperbolic tangent")
+tanh_shrink = _pointwise("tanh_shrink", "x - tanh(x)")
+
+
+def sign(x: Variable | np.ndarray) -> Variable:
+    """-1, 0 or 1 for each value."""
+    return emit("sign", X=assign(x) if isinstance(x, np.ndarray) else x)
+
+
+def erf(x: Variable) -> Variable:
+    """The Gaussian error function."""
+    return emit("erf", X=x)
+
+
+@accepts_2018()
+@checked(x=WIDE_NUMBERS)
+def pow(x: Variable, factor: float | Variable = 1.0, name: str | None = None) -> Variable:
+    """Raise each value to one power."""
+    if isinstance(factor, Variable):
+        check_dtype("pow", "factor", factor, WIDE_FLOATS)
+        factor.stop_gradient = True
+        return emit("pow", name, X=x, FactorTensor=factor)
+    return emit("pow", name, X=x, factor=factor)
+
+
+@accepts_2018()
+@checked(x=FLOATS)
+def brelu(
+    x: Variable, t_min: float = 0.0, t_max: float = 24.0, name: str | None = None
+) -> Variable:
+    """Bound each value by `t_min` and `t_max`."""
+    return emit("brelu", name, X=x, t_min=t_min, t_max=t_max)
+
+
+@accepts_2018()
+@checked(x=FLOATS)
+def relu6(x: Variable, threshold: float = 6.0, name: str | None = None) -> Variable:
+    """Bound each value by 0 and `threshold`."""
+    return emit("relu6", name, X=x, threshold=threshold)
+
+
+@accepts_2018()
+@checked(x=FLOATS)
+def leaky_relu(x: Variable, alpha: float = 0.02, name: str | None = None) -> Variable:
+    """max(x, alpha * x)."""
+    return emit("leaky_relu", name, X=x, alpha=alpha)
+
+
+@accepts_2018()
+@checked(x=FLOATS)
+def thresholded_relu(x: Variable, threshold: float | None = None) -> Variable:
+    """Zero the values that are not above `threshold`, by default 1."""
+    return emit("thresholded_relu", X=x, threshold=threshold)
+
+
+@accepts_2018()
+@checked(x=FLOATS)
+def soft_relu(x: Variable, threshold: float = 40.0, name: str | None = None) -> Variable:
+    """The softplus of values bounded by `-threshold` and `threshold`."""
+    return emit("soft_relu", name, X=x, threshold=threshold)
+
+
+@accepts_2018()
+@checked(x=FLOATS)
+def elu(x: Variable, alpha: float = 1.0, name: str | None = None) -> Variable:
+    """x where it is positive, and alpha * (exp(x) - 1) elsewhere."""
+    return emit("elu", name, X=x, alpha=alpha)
+
+
+@checked(x=WIDE_FLOATS)
+def selu(
+    x: Variable, scale: float | None = None, alpha: float | None = None, name: str | None = None
+) -> Variable:
+    """scale * elu(x, alpha), by default with the self-normalising constants."""
+    return emit("selu", name, X=x, scale=scale, alpha=alpha)
+
+
+def gelu(x: Variable, approximate: bool = False) -> Variable:
+    """x times the normal distribution function at x, or its approximation by tanh."""
+    return emit("gelu", X=x, approximate=approximate)
+
+
+@accepts_2018()
+@checked(x=FLOATS)
+def hard_shrink(x: Variable, threshold: float | None = None) -> Variable:
+    """Zero the values within `threshold` of zero, by default 0.5."""
+    return emit("hard_shrink", X=x, threshold=threshold)
+
+
+@accepts_2018()
+@checked(x=FLOATS)
+def softshrink(x: Variable, alpha: float | None = None) -> Variable:
+    """Move each value towards zero by `alpha`, by default 0.5, stopping at zero."""
+    return emit("softshrink", X=x, **{"lambda": alpha})
+
+
+@accepts_2018()
+@checked(x=FLOATS)
+def hard_sigmoid(
+    x: Variable, slope: float = 0.2, offset: float = 0.5, name: str | None = None
+) -> Variable:
+    """slope * x + offset, bounded by 0 and 1."""
+    return emit("hard_sigmoid", name, X=x, slope=slope, offset=offset)
+
+
+@accepts_2018()
+@checked(x=FLOATS)
+def stanh(
+    x: Variable, scale_a: float = 0.67, scale_b: float = 1.7159, name: str | None = None
+) -> Variable:
+    """scale_b * tanh(scale_a * x)."""
+    return emit("stanh", name, X=x, scale_a=scale_a, scale_b=scale_b)
+
+
+@accepts_2018()
+@checked(x=FLOATS)
+def swish(x: Variable, beta: float = 1.0, name: str | None = None) -> Variable:
+    """x * sigmoid(beta * x)."""
+    return emit("swish", name, X=x, beta=beta)
+
+
+@checked(x=FLOATS)
+def hard_swish(
+    x: Variable,
+    threshold: float = 6.0,
+    scale: float = 6.0,
+    offset: float = 3.0,
+    name: str | None = None,
+) -> Variable:
+    """x * relu6(x + offset, threshold) / scale."""
+    return emit("hard_swish", name, X=x, threshold=threshold, scale=scale, offset=offset)
+
+
+@checked(x=WIDE_FLOATS)
+def prelu(x: Variable, mode: str, param_attr: Any = None, name: str | None = None) -> Variable:
+    """Scale negative values by a learnt slope: one for "all", each "channel" or each "element"."""
+    layer = LayerHelper("prelu", x=x, name=name)
+    row = layer.input("x").shape[1:]
+    shapes = {"all": [1], "channel": [1, *row[:1], 1, 1], "element": [1, *row]}
+    if mode not in shapes:
+        raise ValueError(f"prelu: mode is 'all', 'channel' or 'element', not {mode!r}")
+    slopes = layer.create_parameter(param_attr, shapes[mode], "float32", False, Constant(0.25))
+    return layer.emit("prelu", X=x, Alpha=slopes, mode=mode)
+
+
+@accepts_2018(
+    "input param_attr bias_attr use_cudnn name",
+    renamed={"x": "input"},
+    ignored=["param_attr", "bias_attr"],
+)
+@checked(input=FLOATS)
+def softmax(
+    input: Variable, use_cudnn: bool = False, name: str | None = None, axis: int = -1
+) -> Variable:
+    """Turn scores into probabilities along an axis."""
+    return emit("softmax", name, X=input, axis=axis)

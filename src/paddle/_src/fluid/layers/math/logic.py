@@ -1,0 +1,79 @@
+"""Comparisons and logic, value by value. Each can write into a variable that exists."""
+
+from collections.abc import Callable
+
+from paddle._src.fluid.framework import Variable
+from paddle._src.fluid.framework.emit import emit
+from paddle._src.fluid.layers.arguments import WIDE_NUMBERS, check_dtype
+from paddle._src.fluid.layers.spellings import accepts_2018
+
+__all__ = [
+    "equal",
+    "greater_equal",
+    "greater_than",
+    "less_equal",
+    "less_than",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "not_equal",
+]
+
+
+def _compare(op_type: str, x: Variable, y: Variable, cond: Variable | None) -> Variable:
+    check_dtype(op_type, "x", x, WIDE_NUMBERS)
+    check_dtype(op_type, "y", y, WIDE_NUMBERS)
+    return emit(op_type, X=x, Y=y, Out=cond, stop_gradient=cond is None)
+
+
+@accepts_2018("x y cond")
+def less_than(
+    x: Variable, y: Variable, force_cpu: bool | None = None, cond: Variable | None = None
+) -> Variable:
+    """x < y, into `cond` if that is given."""
+    if not isinstance(force_cpu, bool | None):
+        raise TypeError(f"less_than: force_cpu is a bool, not {force_cpu!r:.60}")
+    return _compare("less_than", x, y, cond)
+
+
+def _comparison(op_type: str, sign: str) -> Callable[..., Variable]:
+    def layer(x: Variable, y: Variable, cond: Variable | None = None) -> Variable:
+        return _compare(op_type, x, y, cond)
+
+    layer.__name__ = layer.__qualname__ = op_type
+    layer.__doc__ = f"x {sign} y, into `cond` if that is given."
+    return layer
+
+
+equal = _comparison("equal", "==")
+not_equal = _comparison("not_equal", "!=")
+less_equal = _comparison("less_equal", "<=")
+greater_than = _comparison("greater_than", ">")
+greater_equal = _comparison("greater_equal", ">=")
+
+
+def logical_and(
+    x: Variable, y: Variable, out: Variable | None = None, name: str | None = None
+) -> Variable:
+    """Whether both are true."""
+    return emit("logical_and", name, X=x, Y=y, Out=out)
+
+
+def logical_or(
+    x: Variable, y: Variable, out: Variable | None = None, name: str | None = None
+) -> Variable:
+    """Whether either is true."""
+    return emit("logical_or", name, X=x, Y=y, Out=out)
+
+
+def logical_xor(
+    x: Variable, y: Variable, out: Variable | None = None, name: str | None = None
+) -> Variable:
+    """Whether exactly one is true."""
+    return emit("logical_xor", name, X=x, Y=y, Out=out)
+
+
+def logical_not(x: Variable, out: Variable | None = None, name: str | None = None) -> Variable:
+    """Whether it is false."""
+    return emit("logical_not", name, X=x, Out=out)

@@ -1,0 +1,93 @@
+"""Layers that score a model's answers."""
+
+from collections.abc import Sequence
+
+from paddle._src.fluid.framework import Variable
+from paddle._src.fluid.framework.emit import emit
+from paddle._src.fluid.framework.initializer import Constant
+from paddle._src.fluid.framework.layer_helper import LayerHelper
+from paddle._src.fluid.layers.arguments import FLOATS, INTEGERS, WIDE_FLOATS, checked
+from paddle._src.fluid.layers.math.reductions import topk
+from paddle._src.fluid.layers.spellings import accepts_2018
+from refluid.ir import VarType
+
+__all__ = ["accuracy", "auc", "chunk_eval"]
+
+
+@accepts_2018()
+@checked(input=FLOATS)
+def accuracy(
+    input: Variable,
+    label: Variable,
+    k: int = 1,
+    correct: Variable | None = None,
+    total: Variable | None = None,
+) -> Variable:
+    """The share of rows whose label is among their `k` highest scores.
+
+    `correct` and `total`, if given, receive the two counts.
+    """
+    scores, indices = topk(input, k)
+    return emit("accuracy", Out=scores, Indices=indices, Label=label, Correct=correct, Total=total)[
+        0
+    ]
+
+
+@checked(input=WIDE_FLOATS, label=INTEGERS)
+def auc(
+    input: Variable,
+    label: Variable,
+    curve: str = "ROC",
+    num_thresholds: int = 2**12 - 1,
+    topk: int = 1,
+    slide_steps: int = 1,
+) -> tuple[Variable, Variable, list[Variable]]:
+    """The area under the ROC curve so far, that of the last `slide_steps` batches, and their state.
+
+    Set the four state variables to zero to start afresh.
+    """
+    layer = LayerHelper("auc")
+    areas = [layer.create_variable_for_type_inference("float64") for _ in range(2)]
+    states: list[Variable] = []
+
+    def accumulate(area: Variable, steps: int, shape: list[int]) -> None:
+        for _ in range(2):
+            states.append(layer.create_global_variable(True, dtype=VarType.INT64, shape=shape))
+            layer.set_variable_initializer(states[-1], Constant(0.0))
+        positives, negatives = states[-2:]
+        layer.append_op(
+            "auc",
+            {"Predict": input, "Label": label, "StatPos": positives, "StatNeg": negatives},
+            {"AUC": area, "StatPosOut": positives, "StatNegOut": negatives},
+            {"curve": curve, "num_thresholds": num_thresholds, "slide_steps": steps},
+        )
+
+    accumulate(areas[1], slide_steps, [(1 + slide_steps) * (num_thresholds + 1) + 1])
+    accumulate(areas[0], 0, [1, num_thresholds + 1])
+    return areas[0], areas[1], states
+
+
+@accepts_2018()
+@checked(input=("int64",), label=("int64",))
+def chunk_eval(
+    input: Variable,
+    label: Variable,
+    chunk_scheme: str,
+    num_chunk_types: int,
+    excluded_chunk_types: Sequence[int] | None = None,
+    seq_length: Variable | None = None,
+) -> tuple[Variable, ...]:
+    """Precision, recall and F1 of tagged chunks, and how many were found, labelled and correct.
+
+    The scheme is IOB, IOE, IOBES or plain. A label is its chunk's type times the scheme's number
+    of tags, plus its tag; the label after all those is outside any chunk.
+    """
+    return emit(
+        "chunk_eval",
+        Inference=input,
+        Label=label,
+        SeqLength=seq_length,
+        num_chunk_types=num_chunk_types,
+        chunk_scheme=chunk_scheme,
+        excluded_chunk_types=excluded_chunk_types or [],
+    )

@@ -1,0 +1,33 @@
+"""Layers that mix a fixed signal into their input."""
+
+from typing import Any
+
+from paddle._src.fluid.framework import Variable
+from paddle._src.fluid.framework.emit import emit
+from paddle._src.fluid.layers.arguments import WIDE_FLOATS, checked
+
+__all__ = ["add_position_encoding", "label_smooth"]
+
+
+@checked(label=WIDE_FLOATS)
+def label_smooth(
+    label: Variable,
+    prior_dist: Variable | None = None,
+    epsilon: float = 0.1,
+    dtype: Any = "float32",
+    name: str | None = None,
+) -> Variable:
+    """Give the share `epsilon` of each distribution to a prior. The result has the label's type."""
+    if not 0 <= epsilon <= 1:
+        raise ValueError(f"label_smooth: epsilon must be from 0 to 1, not {epsilon}")
+    smoothed = emit("label_smooth", name, X=label, PriorDist=prior_dist, epsilon=epsilon)
+    label.stop_gradient = True
+    return smoothed
+
+
+@checked(input=WIDE_FLOATS)
+def add_position_encoding(
+    input: Variable, alpha: float, beta: float, name: str | None = None
+) -> Variable:
+    """alpha * input + beta * the sinusoids of each position, for sequences or a padded batch."""
+    return emit("add_position_encoding", name, X=input, alpha=alpha, beta=beta)

@@ -1,0 +1,69 @@
+"""Layers that bound values, or rescale them by their norm."""
+
+import math
+from numbers import Real
+from typing import Any
+
+from paddle._src.fluid.framework import Variable
+from paddle._src.fluid.framework.initializer import Constant
+from paddle._src.fluid.framework.layer_helper import LayerHelper
+from paddle._src.fluid.layers.arguments import FLOATS, WIDE_FLOATS, checked
+from paddle._src.fluid.layers.spellings import accepts_2018
+
+__all__ = ["clip", "clip_by_norm", "l2_normalize", "layer_norm"]
+
+
+def _clipped(op_type: str, x: Variable, name: str | None, **bounds: float) -> Variable:
+    """Here `name` is that of the result itself."""
+    layer = LayerHelper(op_type, name=name)
+    out = None if name is None else layer.create_variable(name=name)
+    return layer.emit(op_type, X=x, Out=out, **bounds)
+
+
+@accepts_2018()
+@checked(x=FLOATS)
+def clip(x: Variable, min: float, max: float, name: str | None = None) -> Variable:
+    """Bound each value by `min` and `max`."""
+    return _clipped("clip", x, name, min=min, max=max)
+
+
+@accepts_2018()
+@checked(x=WIDE_FLOATS, max_norm=(Real,))
+def clip_by_norm(x: Variable, max_norm: float, name: str | None = None) -> Variable:
+    """Scale a tensor down, if need be, until its L2 norm is `max_norm`."""
+    return _clipped("clip_by_norm", x, name, max_norm=max_norm)
+
+
+@checked(x=WIDE_FLOATS)
+def l2_normalize(
+    x: Variable, axis: int | None, epsilon: float = 1e-12, name: str | None = None
+) -> Variable:
+    """Scale to unit length along an axis. `epsilon` is added to the squared length."""
+    layer = LayerHelper("l2_normalize", x=x, name=name)
+    if len(layer.input("x").shape) == 1:
+        axis = 0
+    return layer.emit("norm", X=x, axis=1 if axis is None else axis, epsilon=epsilon)
+
+
+@checked(input=WIDE_FLOATS)
+def layer_norm(
+    input: Variable,
+    scale: bool = True,
+    shift: bool = True,
+    begin_norm_axis: int = 1,
+    epsilon: float = 1e-05,
+    param_attr: Any = None,
+    bias_attr: Any = None,
+    act: str | None = None,
+    name: str | None = None,
+) -> Variable:
+    """Give the axes from `begin_norm_axis` mean 0 and variance 1, then a learnt scale and shift."""
+    layer = LayerHelper("layer_norm", input=input, act=act, name=name)
+    dtype = layer.input_dtype()
+    shape = [math.prod(input.shape[begin_norm_axis:])]
+    gain = layer.create_parameter(param_attr, shape, dtype, False, Constant(1.0)) if scale else None
+    bias = layer.create_parameter(bias_attr, shape, dtype, is_bias=True) if shift else None
+    mean, variance = (layer.create_variable_for_type_inference(dtype, True) for _ in range(2))
+    slots = {"X": input, "Scale": gain, "Bias": bias, "Mean": mean, "Variance": variance}
+    out = layer.emit("layer_norm", **slots, epsilon=epsilon, begin_norm_axis=begin_norm_axis)
+    return layer.append_activation(out)

@@ -1,0 +1,99 @@
+"""Layers that compare sequences which are not aligned: CTC and the edit distance."""
+
+from collections.abc import Sequence
+
+from paddle._src.fluid.framework import Variable
+from paddle._src.fluid.framework.emit import emit
+from paddle._src.fluid.framework.layer_helper import LayerHelper
+from paddle._src.fluid.layers.arguments import WIDE_FLOATS, checked
+from paddle._src.fluid.layers.math.reductions import topk
+from paddle._src.fluid.layers.spellings import accepts_2018
+from paddle._src.fluid.layers.tensor.reshaping import squeeze
+from refluid.errors import Unsupported
+
+__all__ = ["ctc_greedy_decoder", "edit_distance", "warpctc"]
+
+
+@checked(input=WIDE_FLOATS, label=("int32",), input_length=("int64",), label_length=("int64",))
+def warpctc(
+    input: Variable,
+    label: Variable,
+    blank: int = 0,
+    norm_by_times: bool = False,
+    input_length: Variable | None = None,
+    label_length: Variable | None = None,
+) -> Variable:
+    """The CTC loss of each sequence of unnormalised scores.
+
+    With both lengths, `input` is [steps, sequences, classes] and `label` is [sequences, tokens].
+    `norm_by_times` divides only the gradient by the number of steps.
+    """
+    if input_length is None or label_length is None:
+        input_length = label_length = None
+    return emit(
+        "warpctc",
+        Logits=input,
+        Label=label,
+        LogitsLength=input_length,
+        LabelLength=label_length,
+        blank=blank,
+        norm_by_times=norm_by_times,
+    )
+
+
+@accepts_2018("input blank name")
+def ctc_greedy_decoder(
+    input: Variable,
+    blank: int,
+    input_length: Variable | None = None,
+    padding_value: int = 0,
+    name: str | None = None,
+) -> Variable | tuple[Variable, Variable]:
+    """Take the best class at each step, merge repeats and drop blanks.
+
+    With `input_length`, `input` is [sequences, steps, classes], and the result is a padded batch
+    and its lengths.
+    """
+    layer = LayerHelper("ctc_greedy_decoder", name=name)
+    _, best = topk(input, k=1)
+    tokens, lengths = layer.emit(
+        "ctc_align",
+        Input=best if input_length is None else squeeze(best, [2]),
+        InputLength=input_length,
+        blank=blank,
+        merge_repeated=True,
+        padding_value=padding_value,
+    )
+    return tokens if input_length is None else (tokens, lengths)
+
+
+@accepts_2018("input label normalized ignored_tokens name", ignored=["name"])
+@checked(input=("int64",), label=("int64",))
+def edit_distance(
+    input: Variable,
+    label: Variable,
+    normalized: bool = True,
+    ignored_tokens: Sequence[int] | None = None,
+    input_length: Variable | None = None,
+    label_length: Variable | None = None,
+) -> tuple[Variable, Variable]:
+    """The edits that turn each sequence into its label, and the number of sequences.
+
+    `normalized` divides by the label's length. With both lengths, the inputs are padded batches.
+    """
+    layer = LayerHelper("edit_distance")
+    if input_length is None or label_length is None:
+        input_length = label_length = None
+    if ignored_tokens is not None and len(ignored_tokens):
+        if input_length is not None:
+            raise Unsupported("edit_distance: ignored_tokens needs sequences, not padded batches")
+        input = layer.emit("sequence_erase", X=input, tokens=ignored_tokens)
+        label = layer.emit("sequence_erase", X=label, tokens=ignored_tokens)
+    return layer.emit(
+        "edit_distance",
+        Hyps=input,
+        Refs=label,
+        HypsLength=input_length,
+        RefsLength=label_length,
+        normalized=normalized,
+    )

@@ -1,0 +1,272 @@
+"""Layers that work along each sequence."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from paddle._src.fluid.framework import Variable
+from paddle._src.fluid.framework.emit import emit
+from paddle._src.fluid.framework.layer_helper import LayerHelper
+from paddle._src.fluid.layers.arguments import INTEGERS, WIDE_FLOATS, WIDE_NUMBERS, checked
+from paddle._src.fluid.layers.spellings import accepts_2018
+from refluid.ir import VarType
+
+__all__ = [
+    "im2sequence",
+    "lod_append",
+    "lod_reset",
+    "row_conv",
+    "sequence_concat",
+    "sequence_conv",
+    "sequence_enumerate",
+    "sequence_expand",
+    "sequence_expand_as",
+    "sequence_first_step",
+    "sequence_last_step",
+    "sequence_mask",
+    "sequence_pad",
+    "sequence_pool",
+    "sequence_reshape",
+    "sequence_reverse",
+    "sequence_scatter",
+    "sequence_slice",
+    "sequence_softmax",
+    "sequence_unpad",
+]
+
+
+@checked(x=WIDE_NUMBERS)
+def lod_reset(
+    x: Variable, y: Variable | None = None, target_lod: Sequence[int] | None = None
+) -> Variable:
+    """Regroup the rows of `x`: by the LoD of `y`, or by the offsets in `y` or `target_lod`."""
+    if y is None and target_lod is None:
+        raise ValueError("lod_reset needs y or target_lod")
+    return emit("lod_reset", X=x, Y=y, target_lod=target_lod if y is None else None)
+
+
+@checked(x=WIDE_NUMBERS)
+def lod_append(x: Variable, level: Variable | Iterable[int]) -> Variable:
+    """Add an innermost level to the LoD of `x`, given as offsets."""
+    if x is None or not isinstance(level, Variable | Iterable):
+        raise ValueError("lod_append needs a variable, and a list or a variable of offsets")
+    offsets = {"Y": level} if isinstance(level, Variable) else {"target_lod": list(level)}
+    return LayerHelper("lod_append").emit("lod_reset", X=x, append=True, **offsets)
+
+
+@accepts_2018()
+@checked(input=WIDE_FLOATS)
+def sequence_pool(
+    input: Variable, pool_type: str, is_test: bool = False, pad_value: float = 0.0
+) -> Variable:
+    """Pool each sequence to one row: its average, sum, sqrt, max, first or last.
+
+    >>> words = fluid.data("words", [None, 8], lod_level=1)
+    >>> sequence_pool(words, "max").lod_level
+    0
+    """
+    pooltype = pool_type.upper()
+    return emit("sequence_pool", X=input, pooltype=pooltype, pad_value=pad_value, is_test=is_test)
+
+
+@accepts_2018()
+@checked(input=WIDE_FLOATS)
+def sequence_first_step(input: Variable) -> Variable:
+    """The first row of each sequence, or zeros if it is empty."""
+    return sequence_pool(input, "first")
+
+
+@accepts_2018()
+@checked(input=WIDE_FLOATS)
+def sequence_last_step(input: Variable) -> Variable:
+    """The last row of each sequence, or zeros if it is empty."""
+    return sequence_pool(input, "last")
+
+
+@accepts_2018(
+    "input param_attr bias_attr use_cudnn name",
+    renamed={"x": "input"},
+    ignored=["param_attr", "bias_attr"],
+)
+@checked(input=WIDE_FLOATS)
+def sequence_softmax(input: Variable, use_cudnn: bool = False, name: str | None = None) -> Variable:
+    """Turn one score a row into weights that add up to 1 in each sequence."""
+    return emit("sequence_softmax", name, X=input, use_cudnn=use_cudnn)
+
+
+@accepts_2018("x y name")
+@checked(x=WIDE_NUMBERS)
+def sequence_expand(
+    x: Variable, y: Variable, ref_level: int = -1, name: str | None = None
+) -> Variable:
+    """Repeat each sequence of `x` as many times as the matching sequence of `y` is long.
+
+    If `x` has no LoD, its rows are repeated, and the result has no LoD either.
+    """
+    return emit("sequence_expand", name, X=x, Y=y, ref_level=ref_level)
+
+
+@checked(x=WIDE_NUMBERS)
+def sequence_expand_as(x: Variable, y: Variable, name: str | None = None) -> Variable:
+    """Repeat each row of `x` along its sequence in `y`. The result has the LoD of `y`."""
+    return emit("sequence_expand_as", name, X=x, Y=y)
+
+
+@checked(input=(*WIDE_FLOATS, "int64"))
+def sequence_concat(input: list[Variable], name: str | None = None) -> Variable:
+    """Join the inputs' first sequences end to end, then their second ones, and so on."""
+    if not isinstance(input, list):
+        raise TypeError(f"sequence_concat takes a list of variables, not {type(input).__name__}")
+    layer = LayerHelper("sequence_concat", input=input, name=name)
+    layer.input_dtype()
+    return layer.emit("sequence_concat", X=input)
+
+
+@checked(x=(*WIDE_NUMBERS, "int8"))
+def sequence_reverse(x: Variable, name: str | None = None) -> Variable:
+    """Turn each sequence back to front."""
+    return emit("sequence_reverse", name, X=x)
+
+
+@checked(input=WIDE_NUMBERS, offset=INTEGERS, length=INTEGERS)
+def sequence_slice(
+    input: Variable, offset: Variable, length: Variable, name: str | None = None
+) -> Variable:
+    """From each sequence, its own `length` rows from its own `offset`."""
+    out = emit("sequence_slice", name, X=input, Offset=offset, Length=length)
+    offset.stop_gradient = length.stop_gradient = True
+    return out
+
+
+@checked(input=WIDE_NUMBERS)
+def sequence_reshape(input: Variable, new_dim: int) -> Variable:
+    """Cut the values of each sequence into rows of `new_dim`."""
+    return emit("sequence_reshape", X=input, new_dim=new_dim)
+
+
+@checked(input=WIDE_NUMBERS, index=INTEGERS, updates=WIDE_NUMBERS)
+def sequence_scatter(
+    input: Variable, index: Variable, updates: Variable, name: str | None = None
+) -> Variable:
+    """Add each sequence of `updates` to a row of `input`, in the columns that `index` gives."""
+    return emit("sequence_scatter", name, X=input, Ids=index, Updates=updates)
+
+
+@checked(x=WIDE_NUMBERS, pad_value=WIDE_NUMBERS)
+def sequence_pad(
+    x: Variable, pad_value: Variable, maxlen: int | None = None, name: str | None = None
+) -> tuple[Variable, Variable]:
+    """A batch of shape [sequences, steps, ...], and the length of each sequence.
+
+    `pad_value` holds one number or one row. Without `maxlen`, the longest sequence sets the steps.
+    """
+    out, length = emit("sequence_pad", name, X=x, PadValue=pad_value, padded_length=maxlen)
+    pad_value.stop_gradient = length.stop_gradient = True
+    return out, length
+
+
+@checked(x=WIDE_NUMBERS, length=("int64",))
+def sequence_unpad(x: Variable, length: Variable, name: str | None = None) -> Variable:
+    """Make sequences of the first `length` steps of a padded batch."""
+    out = emit("sequence_unpad", name, X=x, Length=length)
+    length.stop_gradient = True
+    return out
+
+
+def sequence_mask(
+    x: Variable, maxlen: Variable | int | None = None, dtype: Any = "int64", name: str | None = None
+) -> Variable:
+    """For each length in `x`, that many ones and then zeros, along a new last axis.
+
+    >>> sequence_mask(fluid.data("lengths", [None], "int64"), maxlen=7).shape
+    (-1, 7)
+    """
+    width = {"MaxLenTensor" if isinstance(maxlen, Variable) else "maxlen": maxlen}
+    out_dtype = VarType.of(dtype)
+    return emit("sequence_mask", name, X=x, out_dtype=out_dtype, stop_gradient=True, **width)
+
+
+@checked(input=INTEGERS)
+def sequence_enumerate(
+    input: Variable, win_size: int, pad_value: int = 0, name: str | None = None
+) -> Variable:
+    """The `win_size` ids that start at each id, with `pad_value` past the sequence's end."""
+    window = {"win_size": win_size, "pad_value": pad_value}
+    return emit("sequence_enumerate", name, X=input, stop_gradient=True, **window)
+
+
+@accepts_2018(
+    "input num_filters filter_size filter_stride padding bias_attr param_attr act",
+    defaulted=["padding"],
+)
+@checked(input=WIDE_FLOATS)
+def sequence_conv(
+    input: Variable,
+    num_filters: int,
+    filter_size: int = 3,
+    filter_stride: int = 1,
+    padding: bool = True,
+    padding_start: int | None = None,
+    bias_attr: Any = None,
+    param_attr: Any = None,
+    act: str | None = None,
+    name: str | None = None,
+) -> Variable:
+    """Convolve along each sequence, with zeros beyond its ends whatever `padding` says.
+
+    A row's window starts `padding_start` rows after it, and is centred on it by default.
+    """
+    layer = LayerHelper("sequence_conv", input=input, bias_attr=bias_attr, act=act, name=name)
+    dtype = layer.input_dtype()
+    out = layer.emit(
+        "sequence_conv",
+        X=input,
+        Filter=layer.create_parameter(
+            param_attr, [filter_size * input.shape[1], num_filters], dtype
+        ),
+        contextStride=filter_stride,
+        contextStart=-(filter_size // 2) if padding_start is None else padding_start,
+        contextLength=filter_size,
+    )
+    return layer.append_activation(layer.append_bias_op(out))
+
+
+@checked(input=WIDE_FLOATS)
+def row_conv(
+    input: Variable, future_context_size: int, param_attr: Any = None, act: str | None = None
+) -> Variable:
+    """A learned sum of each row and the next `future_context_size`, column by column."""
+    layer = LayerHelper("row_conv", input=input, act=act)
+    dtype = layer.input_dtype()
+    weight = layer.create_parameter(param_attr, [future_context_size + 1, input.shape[-1]], dtype)
+    return layer.append_activation(layer.emit("row_conv", X=input, Filter=weight))
+
+
+@checked(input=WIDE_FLOATS)
+def im2sequence(
+    input: Variable,
+    filter_size: int | Sequence[int] = 1,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    input_image_size: Variable | None = None,
+    out_stride: int | Sequence[int] = 1,
+    name: str | None = None,
+) -> Variable:
+    """Make each image a sequence of its patches, in reading order.
+
+    `padding` may be (top, left, bottom, right). In a batch of several images,
+    `input_image_size / out_stride` is the height and width that each really fills.
+    """
+    kernels, strides, paddings, out_strides = (
+        [each, each] if isinstance(each, int) else list(each)
+        for each in (filter_size, stride, padding, out_stride)
+    )
+    return emit(
+        "im2sequence",
+        name,
+        X=input,
+        Y=input_image_size,
+        kernels=kernels,
+        strides=strides,
+        paddings=paddings * 2 if len(paddings) == 2 else paddings,
+        out_stride=out_strides,
+    )

@@ -1,0 +1,1 @@
+"""Creating, indexing and reshaping tensors."""

@@ -1,0 +1,106 @@
+"""Layers that read and write a tensor at indices that are data."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from paddle._src.fluid.framework import Variable
+from paddle._src.fluid.framework.emit import emit
+from paddle._src.fluid.layers.arguments import (
+    INTEGERS,
+    NUMBERS,
+    WIDE_NUMBERS,
+    check_dtype,
+    check_type,
+    checked,
+)
+from paddle._src.fluid.layers.spellings import accepts_2018
+from paddle._src.fluid.layers.tensor.creation import Integers, zeros
+
+__all__ = [
+    "gather",
+    "gather_nd",
+    "multiplex",
+    "one_hot",
+    "scatter",
+    "scatter_nd",
+    "scatter_nd_add",
+    "where",
+]
+
+
+def gather(input: Variable, index: Variable, overwrite: bool = True) -> Variable:
+    """The row of `input` for each index. A row taken twice always gets both gradients."""
+    return emit("gather", X=input, Index=index, overwrite=overwrite)
+
+
+def gather_nd(input: Variable, index: Variable, name: str | None = None) -> Variable:
+    """The part of `input` at each list of coordinates on the last axis of `index`."""
+    return emit("gather_nd", name, X=input, Index=index)
+
+
+@accepts_2018()
+def scatter(
+    input: Variable,
+    index: Variable,
+    updates: Variable,
+    name: str | None = None,
+    overwrite: bool = True,
+) -> Variable:
+    """Replace rows. A row named several times gets its last update, or else their sum."""
+    return emit("scatter", name, X=input, Ids=index, Updates=updates, overwrite=overwrite)
+
+
+def scatter_nd_add(
+    ref: Variable, index: Variable, updates: Variable, name: str | None = None
+) -> Variable:
+    """Add an update to the part of `ref` at each list of coordinates."""
+    if ref.dtype != updates.dtype:
+        dtypes = f"{ref.dtype.numpy} and {updates.dtype.numpy}"
+        raise ValueError(f"scatter_nd_add: ref and updates need one dtype, not {dtypes}")
+    return emit("scatter_nd_add", name, X=ref, Index=index, Updates=updates)
+
+
+def scatter_nd(
+    index: Variable, updates: Variable, shape: Integers, name: str | None = None
+) -> Variable:
+    """`scatter_nd_add` into zeros."""
+    return scatter_nd_add(zeros(shape, updates.dtype), index, updates, name)
+
+
+@checked(inputs=WIDE_NUMBERS, index=INTEGERS)
+def multiplex(inputs: Sequence[Variable], index: Variable) -> Variable:
+    """Each row from the input that the same row of `index` names."""
+    check_type("multiplex", "inputs", inputs, list, tuple)
+    if len(inputs) < 2:
+        raise ValueError(f"multiplex needs at least 2 inputs, not {len(inputs)}")
+    for each in inputs:
+        check_dtype("multiplex", "inputs", each, NUMBERS)
+    return emit("multiplex", X=inputs, Ids=index)
+
+
+def where(condition: Variable) -> Variable:
+    """The coordinates of the values that are true, a row for each."""
+    return emit("where_index", Condition=condition)
+
+
+@checked(input=INTEGERS)
+def one_hot(input: Variable, depth: int | Variable, allow_out_of_range: bool = False) -> Variable:
+    """A row of `depth` zeros for each id, with a one at the id, in place of a last axis of 1."""
+    return encode_ids("one_hot", input, depth, allow_out_of_range)
+
+
+def encode_ids(
+    op_type: str, ids: Variable, depth: int | Variable, allow_out_of_range: bool
+) -> Variable:
+    check_dtype("one_hot", "input", ids, INTEGERS)
+    check_type("one_hot", "depth", depth, int, np.integer, Variable)
+    width: dict[str, Any] = {"depth_tensor" if isinstance(depth, Variable) else "depth": depth}
+    return emit(
+        op_type,
+        X=ids,
+        **width,
+        allow_out_of_range=allow_out_of_range,
+        stop_gradient=op_type == "one_hot",
+    )

@@ -1,0 +1,100 @@
+"""Layers that join tensors, cut them into parts, and repeat them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from paddle._src.fluid.framework import Variable, as_list
+from paddle._src.fluid.framework.emit import emit
+from paddle._src.fluid.framework.layer_helper import LayerHelper
+from paddle._src.fluid.layers.arguments import (
+    NUMBERS,
+    WIDE_NUMBERS,
+    check_dtype,
+    check_type,
+    checked,
+)
+from paddle._src.fluid.layers.spellings import accepts_2018
+from paddle._src.fluid.layers.tensor.creation import Integers, integer_arguments
+from refluid.ir import VarType
+
+__all__ = ["concat", "expand", "expand_as", "split", "stack", "unstack"]
+
+
+@accepts_2018()
+def concat(
+    input: Variable | Sequence[Variable], axis: int | Variable = 0, name: str | None = None
+) -> Variable:
+    """Join tensors, or the items of a tensor array, along an axis that they have.
+
+    >>> concat([fluid.data("a", [None, 2]), fluid.data("b", [None, 3])], axis=1).shape
+    (-1, 5)
+    """
+    for part in as_list(input):
+        check_dtype("concat", "input", part, NUMBERS)
+    check_type("concat", "axis", axis, int, Variable)
+    return _join("concat", input, axis, name)
+
+
+def stack(x: Variable | Sequence[Variable], axis: int | None = 0) -> Variable:
+    """Join tensors of one shape, or the items of a tensor array, along a new axis."""
+    return _join("stack", x, axis or 0)
+
+
+def _join(op_type: str, input: Any, axis: int | Variable, name: str | None = None) -> Variable:
+    layer = LayerHelper(op_type, input=input, name=name)
+    layer.input_dtype()
+    parts = layer.multiple_input()
+    if parts[0].type is VarType.LOD_TENSOR_ARRAY:
+        joined, _ = layer.emit(
+            "tensor_array_to_tensor", X=layer.input(), axis=axis, use_stack=op_type == "stack"
+        )
+        return joined
+    return layer.emit(op_type, X=parts, **_axis_argument(axis))
+
+
+def _axis_argument(axis: int | Variable) -> dict[str, Any]:
+    return {"AxisTensor" if isinstance(axis, Variable) else "axis": axis}
+
+
+def split(
+    input: Variable,
+    num_or_sections: int | Sequence[int | Variable],
+    dim: int | Variable = -1,
+    name: str | None = None,
+) -> list[Variable]:
+    """Cut an axis into so many equal parts, or into these sizes, of which one may be -1."""
+    check_type("split", "input", input, Variable)
+    check_type("split", "num_or_sections", num_or_sections, int, list, tuple)
+    check_type("split", "dim", dim, int, Variable)
+    layer = LayerHelper("split", name=name)
+    if isinstance(num_or_sections, int):
+        sizes = {"num": num_or_sections}
+    else:
+        sizes = integer_arguments(num_or_sections, "sections", "", "SectionsTensorList", layer)
+    # 1.8.5 cannot load a negative axis here.
+    if isinstance(dim, int) and -len(input.shape) <= dim < 0:
+        dim += len(input.shape)
+    return layer.emit("split", X=input, **sizes, **_axis_argument(dim))
+
+
+def unstack(x: Variable, axis: int = 0, num: int | None = None) -> list[Variable]:
+    """The items along an axis. `num` is their number, if the declared shape does not say."""
+    check_type("unstack", "x", x, Variable)
+    if num is None and x.shape[axis] <= 0:
+        raise ValueError(f"unstack: give num, as axis {axis} of {list(x.shape)} has no known size")
+    return emit("unstack", X=x, axis=axis, num=x.shape[axis] if num is None else num)
+
+
+@checked(x=(*WIDE_NUMBERS, "bool"))
+def expand(x: Variable, expand_times: Integers, name: str | None = None) -> Variable:
+    """Repeat the whole tensor so many times along each axis, as `numpy.tile` does."""
+    layer = LayerHelper("expand", name=name)
+    slots = "ExpandTimes", "expand_times_tensor"
+    times = integer_arguments(expand_times, "expand_times", *slots, layer)
+    return layer.emit("expand", X=x, **times)
+
+
+@checked(x=(*WIDE_NUMBERS, "bool"), target_tensor=(*WIDE_NUMBERS, "bool"))
+def expand_as(x: Variable, target_tensor: Variable, name: str | None = None) -> Variable:
+    """Repeat the whole tensor until it has the target's shape."""
+    return emit("expand_as", name, X=x, target_tensor=target_tensor)

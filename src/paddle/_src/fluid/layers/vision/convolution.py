@@ -1,0 +1,223 @@
+"""Layers that slide filters over images and volumes."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from paddle._src.fluid.framework import Variable
+from paddle._src.fluid.framework.initializer import Normal
+from paddle._src.fluid.framework.layer_helper import LayerHelper
+from paddle._src.fluid.layers.arguments import FLOATS, check_dtype, checked
+from paddle._src.fluid.layers.spellings import INITIALIZERS, accepts_2018
+from paddle._src.fluid.layers.vision.windows import PerAxis, channel_axis, padding_attrs, per_axis
+from refluid.ops.vision.windows import padding_pairs
+
+__all__ = ["conv2d", "conv2d_transpose", "conv3d", "conv3d_transpose"]
+
+
+@accepts_2018(
+    "input num_filters filter_size stride padding groups param_attr bias_attr act name",
+    "input num_filters filter_size stride padding groups param_attr bias_attr use_cudnn act",
+    "input num_filters filter_size stride padding dilation groups param_attr bias_attr "
+    "use_cudnn use_mkldnn act name",
+    defaulted=["stride", "padding", "dilation"],
+    handled=INITIALIZERS,
+)
+@checked(input=FLOATS)
+def conv2d(
+    input: Variable,
+    num_filters: int,
+    filter_size: PerAxis,
+    stride: PerAxis = 1,
+    padding: Any = 0,
+    dilation: PerAxis = 1,
+    groups: int | None = None,
+    param_attr: Any = None,
+    bias_attr: Any = None,
+    use_cudnn: bool = True,
+    act: str | None = None,
+    name: str | None = None,
+    data_format: str = "NCHW",
+) -> Variable:
+    """Slide new filters over images, then add a bias and apply `act`.
+
+    `padding` is "SAME", "VALID", a number, one for each axis, or one for each end of each axis.
+
+    >>> conv2d(fluid.data("x", [None, 3, 8, 8]), 16, 3, stride=2, padding=1).shape
+    (-1, 16, 4, 4)
+    """
+    conv = _Convolution(2, input, num_filters, groups, use_cudnn, data_format)
+    layer = conv.layer("conv2d", param_attr, bias_attr, act, name)
+    return conv.forward(layer, filter_size, conv.placement(stride, padding, dilation))
+
+
+@accepts_2018()
+def conv3d(
+    input: Variable,
+    num_filters: int,
+    filter_size: PerAxis,
+    stride: PerAxis = 1,
+    padding: Any = 0,
+    dilation: PerAxis = 1,
+    groups: int | None = None,
+    param_attr: Any = None,
+    bias_attr: Any = None,
+    use_cudnn: bool = True,
+    act: str | None = None,
+    name: str | None = None,
+    data_format: str = "NCDHW",
+) -> Variable:
+    """`conv2d` for volumes."""
+    conv = _Convolution(3, input, num_filters, groups, use_cudnn, data_format)
+    layer = conv.layer("conv3d", param_attr, bias_attr, act, name)
+    return conv.forward(layer, filter_size, conv.placement(stride, padding, dilation))
+
+
+@accepts_2018(
+    "input num_filters output_size filter_size padding stride dilation param_attr bias_attr "
+    "use_cudnn act name",
+    "input num_filters output_size filter_size padding stride param_attr",
+    defaulted=["stride", "padding", "dilation"],
+)
+def conv2d_transpose(
+    input: Variable,
+    num_filters: int,
+    output_size: PerAxis | None = None,
+    filter_size: PerAxis | None = None,
+    padding: Any = 0,
+    stride: PerAxis = 1,
+    dilation: PerAxis = 1,
+    groups: int | None = None,
+    param_attr: Any = None,
+    bias_attr: Any = None,
+    use_cudnn: bool = True,
+    act: str | None = None,
+    name: str | None = None,
+    data_format: str = "NCHW",
+) -> Variable:
+    """Spread each pixel over a window, which enlarges the image by `stride`.
+
+    `output_size` gives the filter's size if that is missing, and otherwise adds up to
+    `stride - 1` rows and columns.
+
+    >>> conv2d_transpose(fluid.data("x", [None, 3, 4, 4]), 8, filter_size=2, stride=2).shape
+    (-1, 8, 8, 8)
+    """
+    conv = _Convolution(2, input, num_filters, groups, use_cudnn, data_format)
+    layer = conv.layer("conv2d_transpose", param_attr, bias_attr, act, name)
+    placement = conv.placement(stride, padding, dilation)
+    return conv.transposed(layer, output_size, filter_size, placement)
+
+
+def conv3d_transpose(
+    input: Variable,
+    num_filters: int,
+    output_size: PerAxis | None = None,
+    filter_size: PerAxis | None = None,
+    padding: Any = 0,
+    stride: PerAxis = 1,
+    dilation: PerAxis = 1,
+    groups: int | None = None,
+    param_attr: Any = None,
+    bias_attr: Any = None,
+    use_cudnn: bool = True,
+    act: str | None = None,
+    name: str | None = None,
+    data_format: str = "NCDHW",
+) -> Variable:
+    """`conv2d_transpose` for volumes."""
+    conv = _Convolution(3, input, num_filters, groups, use_cudnn, data_format)
+    layer = conv.layer("conv3d_transpose", param_attr, bias_attr, act, name)
+    placement = conv.placement(stride, padding, dilation)
+    return conv.transposed(layer, output_size, filter_size, placement)
+
+
+@dataclass
+class _Convolution:
+    """What the four layers share."""
+
+    axes: int
+    x: Variable
+    filters: int
+    groups: int | None
+    use_cudnn: bool
+    data_format: str
+
+    def __post_init__(self) -> None:
+        kind = f"conv{self.axes}d"
+        check_dtype(kind, "input", self.x, FLOATS)
+        if not isinstance(self.use_cudnn, bool):
+            raise ValueError(f"{kind}: use_cudnn must be True or False, not {self.use_cudnn!r}")
+        self.channel_axis = channel_axis(self.data_format, self.axes)
+        if len(self.x.shape) != self.axes + 2 or self.x.shape[self.channel_axis] < 0:
+            raise ValueError(
+                f"{kind}: the input must be {self.data_format} with a known number of channels, "
+                f"not {list(self.x.shape)}"
+            )
+        self.channels = self.x.shape[self.channel_axis]
+        self.group_count = 1 if self.groups is None else self.groups
+        if self.group_count < 1 or self.channels % self.group_count:
+            raise ValueError(f"{kind}: {self.channels} channels make no {self.groups} equal groups")
+
+    def layer(
+        self, op_type: str, param_attr: Any, bias_attr: Any, act: str | None, name: str | None
+    ) -> LayerHelper:
+        assert param_attr is not False, f"{op_type} needs its filters: param_attr cannot be False"
+        # The depthwise operators compute the same, but parameters are named after them.
+        depthwise = {
+            "conv2d": self.filters % self.channels == 0,
+            "conv2d_transpose": self.filters == self.channels,
+        }
+        if depthwise.get(op_type) and self.groups == self.channels and not self.use_cudnn:
+            op_type = f"depthwise_{op_type}"
+        return LayerHelper(op_type, param_attr=param_attr, bias_attr=bias_attr, act=act, name=name)
+
+    def placement(self, stride: PerAxis, padding: Any, dilation: PerAxis) -> dict[str, Any]:
+        return {
+            "strides": per_axis("stride", stride, self.axes),
+            "dilations": per_axis("dilation", dilation, self.axes),
+            **padding_attrs(padding, self.data_format, self.axes),
+        }
+
+    def forward(self, layer: LayerHelper, filter_size: PerAxis, attrs: dict[str, Any]) -> Variable:
+        window = per_axis("filter_size", filter_size, self.axes)
+        if min(window) < 1:
+            raise ValueError(f"{layer.layer_type}: filter_size must be positive, not {filter_size}")
+        shape = [self.filters, self.channels // self.group_count, *window]
+        initializer = Normal(0.0, math.sqrt(2 / (self.channels * math.prod(window))))
+        weight = layer.create_parameter(layer.param_attr, shape, self.x.dtype, False, initializer)
+        return self._finish(layer, Filter=weight, data_format=self.data_format, **attrs)
+
+    def transposed(
+        self,
+        layer: LayerHelper,
+        output_size: PerAxis | None,
+        filter_size: PerAxis | None,
+        attrs: dict[str, Any],
+    ) -> Variable:
+        sizes = [] if output_size is None else per_axis("output_size", output_size, self.axes)
+        if filter_size is None:
+            filter_size = self._window_reaching(sizes, attrs)
+        window = per_axis("filter_size", filter_size, self.axes)
+        shape = [self.channels, self.filters // self.group_count, *window]
+        weight = layer.create_parameter(layer.param_attr, shape, self.x.dtype)
+        layout = self.data_format.replace("D", "")
+        return self._finish(layer, Filter=weight, output_size=sizes, data_format=layout, **attrs)
+
+    def _window_reaching(self, output: list[int], attrs: dict[str, Any]) -> list[int]:
+        sizes = self.x.shape[2:] if self.channel_axis == 1 else self.x.shape[1:-1]
+        if not output or min(sizes) < 0:
+            raise ValueError("give filter_size, or output_size and an input of known size")
+        pairs = padding_pairs(attrs["paddings"], self.axes)
+        return [
+            (wanted - (size - 1) * stride + sum(pair) - 1) // dilation + 1
+            for wanted, size, pair, stride, dilation in zip(
+                output, sizes, pairs, attrs["strides"], attrs["dilations"]
+            )
+        ]
+
+    def _finish(self, layer: LayerHelper, **arguments: Any) -> Variable:
+        arguments |= {"groups": self.group_count, "use_cudnn": self.use_cudnn}
+        out = layer.emit(layer.layer_type, Input=self.x, **arguments)
+        out = layer.append_bias_op(out, self.channel_axis, self.channel_axis + 1)
+        return layer.append_activation(out)

@@ -1,0 +1,196 @@
+"""Layers that normalise channels: over the batch, within an image, or by their neighbours."""
+
+from typing import Any
+
+from paddle._src.fluid.framework import Variable
+from paddle._src.fluid.framework.initializer import Constant, Normal
+from paddle._src.fluid.framework.layer_helper import LayerHelper
+from paddle._src.fluid.framework.param_attr import ParamAttr
+from paddle._src.fluid.layers.arguments import FLOATS, WIDE_FLOATS, check_type, checked
+from paddle._src.fluid.layers.spellings import accepts_2018
+from paddle._src.fluid.layers.vision.windows import channel_axis
+from refluid.core.shapes import product
+from refluid.ir import VarType
+
+__all__ = ["affine_channel", "batch_norm", "group_norm", "instance_norm", "lrn", "spectral_norm"]
+
+
+def _channel_shape(x: Variable, data_layout: str) -> list[int]:
+    axis = 1 if channel_axis(data_layout) == 1 else -1
+    if len(x.shape) < 2 or x.shape[axis] < 0:
+        raise ValueError(f"{x.name} needs a known number of channels, but is {list(x.shape)}")
+    return [x.shape[axis]]
+
+
+def _standardising(layer: LayerHelper, shape: list[int], dtype: VarType) -> dict[str, Variable]:
+    """The scale and the bias, and the saved statistics, which are numbered before the result."""
+    assert layer.bias_attr is not False, f"{layer.layer_type}: bias_attr cannot be False"
+    return {
+        "Scale": layer.create_parameter(layer.param_attr, shape, dtype, False, Constant(1.0)),
+        "Bias": layer.create_parameter(layer.bias_attr, shape, dtype, is_bias=True),
+        "SavedMean": layer.create_variable_for_type_inference(dtype, stop_gradient=True),
+        "SavedVariance": layer.create_variable_for_type_inference(dtype, stop_gradient=True),
+    }
+
+
+@accepts_2018(
+    "input act is_test momentum epsilon param_attr bias_attr data_layout name "
+    "moving_mean_name moving_variance_name",
+    "input act is_test momentum epsilon param_attr bias_attr data_layout in_place use_mkldnn "
+    "name moving_mean_name moving_variance_name",
+)
+@checked(input=FLOATS)
+def batch_norm(
+    input: Variable,
+    act: str | None = None,
+    is_test: bool = False,
+    momentum: float | Variable = 0.9,
+    epsilon: float = 1e-05,
+    param_attr: Any = None,
+    bias_attr: Any = None,
+    data_layout: str = "NCHW",
+    in_place: bool = False,
+    name: str | None = None,
+    moving_mean_name: str | None = None,
+    moving_variance_name: str | None = None,
+    do_model_average_for_mean_and_var: bool = True,
+    use_global_stats: bool = False,
+) -> Variable:
+    """Standardise each channel over the batch, then scale and shift it.
+
+    Training keeps running statistics. They replace the batch's in a test program, and with
+    `is_test` or `use_global_stats`.
+    """
+    layer = LayerHelper(
+        "batch_norm", param_attr=param_attr, bias_attr=bias_attr, act=act, name=name
+    )
+    dtype = VarType.FP32 if input.dtype == VarType.FP16 else input.dtype
+    shape = _channel_shape(input, data_layout)
+    arguments: dict[str, Any] = _standardising(layer, shape, dtype)
+    averaged = do_model_average_for_mean_and_var
+    running = ("Mean", moving_mean_name, 0.0), ("Variance", moving_variance_name, 1.0)
+    for slot, given, first in running:
+        attr = ParamAttr(given, Constant(first), trainable=False, do_model_average=averaged)
+        arguments[slot] = arguments[f"{slot}Out"] = layer.create_parameter(attr, shape, dtype)
+        arguments[slot].stop_gradient = True
+    arguments["MomentumTensor" if isinstance(momentum, Variable) else "momentum"] = momentum
+    out, _, _ = layer.emit(
+        "batch_norm",
+        X=input,
+        Y=input if in_place else None,
+        epsilon=epsilon,
+        is_test=is_test,
+        use_global_stats=use_global_stats,
+        data_layout=data_layout,
+        **arguments,
+    )
+    return layer.append_activation(out)
+
+
+@checked(input=WIDE_FLOATS)
+def instance_norm(
+    input: Variable,
+    epsilon: float = 1e-05,
+    param_attr: Any = None,
+    bias_attr: Any = None,
+    name: str | None = None,
+) -> Variable:
+    """Standardise each channel of each image, then scale and shift it."""
+    layer = LayerHelper("instance_norm", param_attr=param_attr, bias_attr=bias_attr, name=name)
+    slots = _standardising(layer, _channel_shape(input, "NCHW"), input.dtype)
+    return layer.emit("instance_norm", X=input, epsilon=epsilon, **slots)
+
+
+@checked(input=WIDE_FLOATS)
+def group_norm(
+    input: Variable,
+    groups: int,
+    epsilon: float = 1e-05,
+    param_attr: Any = None,
+    bias_attr: Any = None,
+    act: str | None = None,
+    data_layout: str = "NCHW",
+    name: str | None = None,
+) -> Variable:
+    """Standardise each group of channels of each image.
+
+    It has a scale only if `param_attr` is given, and a bias only if `bias_attr` is.
+    """
+    layer = LayerHelper("group_norm", act=act, name=name)
+    shape, dtype = _channel_shape(input, data_layout), input.dtype
+    out = layer.emit(
+        "group_norm",
+        X=input,
+        Scale=layer.create_parameter(param_attr or False, shape, dtype, False, Constant(1.0)),
+        Bias=layer.create_parameter(bias_attr or False, shape, dtype, is_bias=True),
+        Mean=layer.create_variable(dtype=dtype, stop_gradient=True),
+        Variance=layer.create_variable(dtype=dtype, stop_gradient=True),
+        Y=layer.create_variable(dtype=dtype),
+        groups=groups,
+        epsilon=epsilon,
+        data_layout=data_layout,
+    )
+    return layer.append_activation(out)
+
+
+@checked(weight=WIDE_FLOATS)
+def spectral_norm(
+    weight: Variable,
+    dim: int = 0,
+    power_iters: int = 1,
+    eps: float = 1e-12,
+    name: str | None = None,
+) -> Variable:
+    """Divide a weight by an estimate of its largest singular value, with `dim` as the rows."""
+    check_type("spectral_norm", "dim", dim, int)
+    check_type("spectral_norm", "power_iters", power_iters, int)
+    check_type("spectral_norm", "eps", eps, float)
+    layer = LayerHelper("spectral_norm", name=name)
+    rows = weight.shape[dim]
+    u, v = (
+        layer.create_parameter(None, [size], weight.dtype, False, Normal(0.0, 1.0))
+        for size in (rows, product(weight.shape) // rows)
+    )
+    u.stop_gradient = v.stop_gradient = True
+    out = layer.create_variable(dtype=weight.dtype)
+    return layer.emit(
+        "spectral_norm", Weight=weight, U=u, V=v, Out=out, dim=dim, power_iters=power_iters, eps=eps
+    )
+
+
+@accepts_2018()
+@checked(input=WIDE_FLOATS)
+def lrn(
+    input: Variable,
+    n: int = 5,
+    k: float = 1.0,
+    alpha: float = 0.0001,
+    beta: float = 0.75,
+    name: str | None = None,
+    data_format: str = "NCHW",
+) -> Variable:
+    """Divide by (k + alpha * the sum of squares over `n` neighbouring channels) ** beta."""
+    channel_axis(data_format)
+    if len(input.shape) != 4:
+        raise ValueError(f"lrn: the input must have 4 axes, not {len(input.shape)}")
+    layer = LayerHelper("lrn", name=name)
+    base = layer.create_variable_for_type_inference(input.dtype, stop_gradient=True)
+    out, _ = layer.emit(
+        "lrn", X=input, MidOut=base, n=n, k=k, alpha=alpha, beta=beta, data_format=data_format
+    )
+    return out
+
+
+@checked(x=WIDE_FLOATS)
+def affine_channel(
+    x: Variable,
+    scale: Variable | None = None,
+    bias: Variable | None = None,
+    data_layout: str = "NCHW",
+    name: str | None = None,
+    act: str | None = None,
+) -> Variable:
+    """Multiply each channel by its `scale` and add its `bias`, as a frozen batch norm does."""
+    layer = LayerHelper("affine_channel", name=name, act=act)
+    out = layer.emit("affine_channel", X=x, Scale=scale, Bias=bias, data_layout=data_layout)
+    return layer.append_activation(out)

@@ -1,0 +1,168 @@
+"""Limits on gradients: on the parameters' before an update, or on any one as it flows back."""
+
+import copy
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from paddle._src.fluid import layers
+from paddle._src.fluid.framework import Parameter, Program, Variable, default_main_program
+from paddle._src.fluid.framework.backward import error_clip_callback
+from paddle._src.fluid.framework.emit import emit
+from refluid.ir import Role
+
+__all__ = [
+    "ErrorClipByValue",
+    "GradientClipByGlobalNorm",
+    "GradientClipByNorm",
+    "GradientClipByValue",
+    "error_clip_callback",
+    "set_gradient_clip",
+]
+
+NeedClip = Callable[[Parameter], bool] | None
+
+
+class BaseErrorClipAttr:
+    """What a variable's `error_clip` holds."""
+
+
+class ErrorClipByValue(BaseErrorClipAttr):
+    """As a variable's `error_clip`, keeps the gradient that flows through it in [min, max]."""
+
+    def __init__(self, max: float, min: float | None = None) -> None:
+        self.max = float(max)
+        self.min = -self.max if min is None else float(min)
+
+    def __str__(self) -> str:
+        return f"ByValue, min={self.min:f}, max={self.max:f}"
+
+
+class GradientClipBase:
+    """An optimizer's `grad_clip`. `need_clip` tells which parameters it applies to."""
+
+    def __init__(self, need_clip: NeedClip = None) -> None:
+        if need_clip is not None and not callable(need_clip):
+            raise TypeError("need_clip must be a function from a parameter to True or False")
+        self._need_clip_func = need_clip
+
+    def __call__(self, params_grads: Iterable[Any]) -> list[Any]:
+        """The (parameter, gradient) pairs, clipped. Those with no gradient are left out."""
+        pairs = list(params_grads)
+        if any(param.gradient_clip_attr for param, _ in pairs):
+            warnings.warn("the optimizer's grad_clip overrides set_gradient_clip", stacklevel=2)
+        return self._static_clip(pairs)
+
+    def _static_clip(self, params_grads: list[Any]) -> list[Any]:
+        return _clip_each(params_grads, lambda param: self)
+
+    def _clipped(self, grads: list[Variable]) -> list[Variable]:
+        raise NotImplementedError(f"{type(self).__name__} must define _static_clip")
+
+
+class GradientClipByValue(GradientClipBase):
+    """Keeps each element in [min, max]. Without `min`, the range is symmetric."""
+
+    def __init__(self, max: float, min: float | None = None, need_clip: NeedClip = None) -> None:
+        super().__init__(need_clip)
+        self.max = float(max)
+        self.min = -self.max if min is None else float(min)
+        if self.min > self.max:
+            raise ValueError(f"no value lies between min={self.min} and max={self.max}")
+
+    def __str__(self) -> str:
+        return f"Gradient Clip By Value, min = {self.min:f}, max={self.max:f}"
+
+    def _clipped(self, grads: list[Variable]) -> list[Variable]:
+        return [layers.clip(grad, self.min, self.max) for grad in grads]
+
+
+class GradientClipByNorm(GradientClipBase):
+    """Shrinks each gradient on its own to a norm of at most `clip_norm`."""
+
+    def __init__(self, clip_norm: float, need_clip: NeedClip = None) -> None:
+        super().__init__(need_clip)
+        self.clip_norm = float(clip_norm)
+
+    def __str__(self) -> str:
+        return f"Gradient Clip By Norm, clip_norm={self.clip_norm:f}"
+
+    def _clipped(self, grads: list[Variable]) -> list[Variable]:
+        return [layers.clip_by_norm(grad, self.clip_norm) for grad in grads]
+
+
+class GradientClipByGlobalNorm(GradientClipBase):
+    """Shrinks a group of gradients by one factor, to a joint norm of at most `clip_norm`."""
+
+    def __init__(
+        self, clip_norm: float, group_name: str = "default_group", need_clip: NeedClip = None
+    ) -> None:
+        super().__init__(need_clip)
+        self.clip_norm = float(clip_norm)
+        self.group_name = group_name
+
+    def __str__(self) -> str:
+        return f"Gradient Clip By GlobalNorm, global_norm={self.clip_norm:f}"
+
+    def _clipped(self, grads: list[Variable]) -> list[Variable]:
+        norm = layers.sqrt(layers.sums([emit("squared_l2_norm", X=grad) for grad in grads]))
+        limit = layers.fill_constant([1], norm.dtype, self.clip_norm)
+        factor = layers.elementwise_div(limit, layers.elementwise_max(limit, norm))
+        return [layers.elementwise_mul(grad, factor) for grad in grads]
+
+
+def set_gradient_clip(
+    clip: GradientClipBase,
+    param_list: Iterable[Parameter | str] | None = None,
+    program: Program | None = None,
+) -> None:
+    """Have a later `minimize` clip the gradients of these parameters, by default all so far."""
+    if not isinstance(clip, GradientClipBase):
+        raise TypeError(f"clip must be one of fluid.clip's GradientClip classes, not {clip!r}")
+    block = (program or default_main_program()).global_block()
+    listed = block.all_parameters() if param_list is None else param_list
+    params: list[Any] = [block.var(each) if isinstance(each, str) else each for each in listed]
+    if not all(isinstance(param, Parameter) for param in params):
+        raise TypeError("param_list must hold parameters or their names")
+    names = {param.name for param in params}
+    if any(op.role == Role.Optimize and names & {*op.output_names} for op in block.ir.ops):
+        warnings.warn("set_gradient_clip does not change an earlier minimize", stacklevel=2)
+    clip = copy.copy(clip)
+    for param in params:
+        param.gradient_clip_attr = clip
+
+
+def append_gradient_clip_ops(param_grads: Iterable[Any]) -> list[Any]:
+    """Clip (parameter, gradient) pairs as `set_gradient_clip` asked."""
+    groups: dict[str, GradientClipByGlobalNorm] = {}
+
+    def clip_of(param: Parameter) -> GradientClipBase | None:
+        clip = param.gradient_clip_attr
+        if not isinstance(clip, GradientClipBase | None):
+            raise TypeError(f"the gradient_clip_attr of {param.name!r} cannot be {clip!r}")
+        if not isinstance(clip, GradientClipByGlobalNorm):
+            return clip
+        first = groups.setdefault(clip.group_name, clip)
+        if first.clip_norm != clip.clip_norm:
+            raise ValueError(f"the group {clip.group_name!r} has more than one clip_norm")
+        return first
+
+    return _clip_each(param_grads, clip_of)
+
+
+def _clip_each(
+    params_grads: Iterable[Any], clip_of: Callable[[Parameter], GradientClipBase | None]
+) -> list[Any]:
+    """Clip together the gradients whose parameters share a clip."""
+    pairs = [(param, grad) for param, grad in params_grads if grad is not None]
+    members: dict[GradientClipBase, list[int]] = {}
+    for position, (param, _) in enumerate(pairs):
+        clip = clip_of(param)
+        if clip and (clip._need_clip_func is None or clip._need_clip_func(param)):
+            members.setdefault(clip, []).append(position)
+    for clip, positions in members.items():
+        with default_main_program()._optimized_guard():
+            grads = clip._clipped([pairs[position][1] for position in positions])
+        for position, grad in zip(positions, grads):
+            pairs[position] = pairs[position][0], grad
+    return pairs

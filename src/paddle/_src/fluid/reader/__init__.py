@@ -1,0 +1,1 @@
+"""Loaders, which make batches ahead of the training loop."""

@@ -1,0 +1,120 @@
+"""The loader of a data set that is read by index."""
+
+import multiprocessing
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from paddle._src.fluid.data.batch_source import BatchSource
+from paddle._src.fluid.data.sampling import BatchSampler, Dataset
+from paddle._src.fluid.framework import Variable
+from paddle._src.fluid.reader.generators import GeneratorLoader, place_count, step
+from paddle._src.fluid.reader.workers import map_in_workers
+
+
+def default_collate_fn(batch: Sequence[Any]) -> list[np.ndarray]:
+    """Stack each field of the samples. A sample that is an array is one field."""
+    fields = [batch] if isinstance(batch[0], np.ndarray) else zip(*batch, strict=True)
+    return [np.stack(field) for field in fields]
+
+
+class DataLoader:
+    """Iterate over it for feeds, a list with one for each place.
+
+    With `num_workers`, forked processes load the batches, which still come in order.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        feed_list: Sequence[Variable] | None = None,
+        places: Any = None,
+        return_list: bool = False,
+        batch_sampler: BatchSampler | None = None,
+        batch_size: int = 1,
+        shuffle: bool = False,
+        drop_last: bool = False,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        num_workers: int = 0,
+        use_buffer_reader: bool = True,
+        use_shared_memory: bool = True,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], None] | None = None,
+    ) -> None:
+        if not isinstance(dataset, Dataset):
+            raise AssertionError(f"dataset must be a Dataset, not {type(dataset).__name__}")
+        if feed_list is None and not return_list:
+            raise AssertionError("a DataLoader needs a feed_list, or return_list=True")
+        if num_workers < 0 or timeout < 0:
+            raise AssertionError("num_workers and timeout cannot be negative")
+        if num_workers and "fork" not in multiprocessing.get_all_start_methods():
+            warnings.warn("this system cannot fork, so num_workers is taken as 0", stacklevel=2)
+            num_workers = 0
+        if batch_sampler is None:
+            batch_sampler = BatchSampler(dataset, None, shuffle, batch_size, drop_last)
+        elif batch_size != 1 or shuffle or drop_last:
+            raise AssertionError("give batch_size, shuffle and drop_last to the batch_sampler")
+        self._place_count = place_count(places)
+        self.dataset = dataset
+        self.feed_list = feed_list
+        self.return_list = return_list
+        self.batch_sampler = batch_sampler
+        self.collate_fn = collate_fn
+        self.num_workers = num_workers
+        self.timeout = timeout
+        self.worker_init_fn = worker_init_fn
+
+    def __len__(self) -> int:
+        return len(self.batch_sampler)
+
+    def __iter__(self) -> "_Steps":
+        load = partial(_load, self.dataset, self.collate_fn or default_collate_fn)
+        if self.num_workers:
+            options = self.num_workers, self.worker_init_fn, self.timeout or None
+            reader: Any = partial(map_in_workers, load, self.batch_sampler, *options)
+        else:
+            reader = partial(map, load, self.batch_sampler)
+        names = None if self.return_list else [var.name for var in self.feed_list or ()]
+        source = BatchSource(
+            None if names is None else len(names), 2 * self._place_count, reader, automatic=True
+        )
+        return _Steps(source, self._place_count, names)
+
+    __call__ = __iter__
+
+    @staticmethod
+    def from_generator(
+        feed_list: Sequence[Variable] | None = None,
+        capacity: int | None = None,
+        use_double_buffer: bool = True,
+        iterable: bool = True,
+        return_list: bool = False,
+        use_multiprocess: bool = False,
+        drop_last: bool = True,
+    ) -> GeneratorLoader:
+        """A loader that keeps up to `capacity` batches of a Python generator ready.
+
+        With `drop_last`, the last batches are dropped if there are fewer of them than places.
+        """
+        return GeneratorLoader(
+            feed_list, capacity, use_double_buffer, iterable, return_list, drop_last
+        )
+
+
+def _load(dataset: Dataset, collate: Callable[[list[Any]], Any], indices: list[int]) -> Any:
+    return collate([dataset[index] for index in indices])
+
+
+class _Steps(Iterator[list[Any]]):
+    def __init__(self, source: BatchSource, places: int, names: list[str] | None) -> None:
+        self._source = source
+        self._places = places
+        self._names = names
+
+    def __next__(self) -> list[Any]:
+        return step(self._source.take(self._places), self._places, True, self._names)
+
+    next = __next__

@@ -1,0 +1,64 @@
+"""What happens when a script asks a public module for a name that it does not hold.
+
+A submodule of that name is imported. Anything else fails with a message that says where to look,
+as the AttributeError or ImportError that Python would have raised.
+"""
+
+import importlib
+import importlib.util
+import opcode
+import pkgutil
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
+from typing import Any
+
+from refluid.errors import near_match
+
+
+def module_getattr(
+    module_name: str, computed: Mapping[str, Callable[[], Any]] | None = None
+) -> Callable[[str], Any]:
+    """A public module's `__getattr__`. The `computed` names are evaluated at each use."""
+    module = sys.modules[module_name]
+
+    def attribute(name: str) -> Any:
+        if computed and name in computed:
+            return computed[name]()
+        caller = sys._getframe(1)
+        # Python's import system goes on to look for a submodule by itself.
+        importing = caller.f_code.co_name == "_handle_fromlist"
+        if importing or name.startswith("__") or not name.isidentifier():
+            raise AttributeError(f"module {module_name!r} has no attribute {name!r}")
+        full_name = f"{module_name}.{name}"
+        if "__path__" in vars(module) and importlib.util.find_spec(full_name):
+            return importlib.import_module(full_name)
+        # `from module import name` would replace an AttributeError's message with its own.
+        if caller.f_code.co_code[caller.f_lasti] == opcode.opmap["IMPORT_FROM"]:
+            raise ImportError(_message(module, name), name=module_name)
+        raise AttributeError(_message(module, name))
+
+    return attribute
+
+
+def _message(module: ModuleType, name: str) -> str:
+    submodules = (each.name for each in pkgutil.iter_modules(vars(module).get("__path__", [])))
+    public = [each for each in (*vars(module), *submodules) if not each.startswith("_")]
+    return (
+        f"refluid does not offer {module.__name__}.{name}.{near_match(name, public)} "
+        "The coverage table is docs/coverage.md."
+    )
+
+
+class MissingModuleFinder:
+    """The last finder on `sys.meta_path`, so it is asked only for what no other has found."""
+
+    @staticmethod
+    def find_spec(name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> None:
+        # An import fails here. A question, through `importlib.util.find_spec`, is answered None.
+        if (
+            name.startswith("paddle.")
+            and sys._getframe(2).f_code.co_name == "_find_and_load_unlocked"
+        ):
+            parent, _, leaf = name.rpartition(".")
+            raise ModuleNotFoundError(_message(sys.modules[parent], leaf), name=name)

@@ -1,0 +1,1 @@
+"""Readers: functions that return an iterable of samples."""

@@ -1,0 +1,1 @@
+"""The layer and trainer API that came before Fluid."""

@@ -1,0 +1,72 @@
+"""Settings of a parameter, and of a layer's output."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from refluid.errors import Unsupported
+
+
+@dataclass
+class ParameterAttribute:
+    """A parameter's name, first values and training. Parameters of one name are shared.
+
+    Values are normal, or uniform between `initial_min` and `initial_max`, or `initializer(name)`.
+    A mean or a deviation outranks a range. With none of these, the deviation is one over the root
+    of the parameter's first dimension.
+    """
+
+    name: str | None = None
+    is_static: bool = False
+    initial_std: float | None = None
+    initial_mean: float | None = None
+    initial_max: float | None = None
+    initial_min: float | None = None
+    l1_rate: float | None = None
+    l2_rate: float | None = None
+    learning_rate: float | None = None
+    momentum: float | None = None
+    gradient_clipping_threshold: float | None = None
+    sparse_update: bool = False
+    update_hooks: Any = None
+    initializer: Callable[[str], Any] | None = None
+
+    def __post_init__(self) -> None:
+        if self.update_hooks:
+            raise Unsupported("update_hooks: refluid does not offer pruning hooks")
+        if self.initial_mean is not None or self.initial_std is not None:
+            self.initial_min = self.initial_max = None
+        low, high = self.initial_min, self.initial_max
+        if (low, high) != (None, None) and (low is None or high is None or low >= high):
+            raise ValueError("initial_min and initial_max go together, and the first is less")
+
+    @property
+    def is_smart(self) -> bool:
+        """Whether the first values are left to the parameter's shape."""
+        return self.initial_std is None and self.initial_mean is None and self.initial_min is None
+
+
+@dataclass
+class ExtraLayerAttribute:
+    """Dropout on a layer's output, and a bound on the gradient that arrives there.
+
+    Not every layer has these. One that does not refuses them, or ignores them if the same object
+    was first given to one that does. `device` does not change results, and has no effect.
+    """
+
+    error_clipping_threshold: float | None = None
+    drop_rate: float | None = None
+    device: int | None = None
+    is_applied: bool = field(default=False, init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        if not 0 <= (self.drop_rate or 0) <= 1:
+            raise ValueError(f"drop_rate must be from 0 to 1, not {self.drop_rate}")
+        if (self.error_clipping_threshold or 0) < 0:
+            raise ValueError("error_clipping_threshold must not be negative")
+
+
+Param = ParameterAttribute
+ParamAttr = ParameterAttribute
+Extra = ExtraLayerAttribute
+ExtraAttr = ExtraLayerAttribute

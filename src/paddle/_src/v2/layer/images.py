@@ -1,0 +1,317 @@
+"""Layers on images, whose rows are flattened channels, lines and columns. Pairs are (x, y)."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from paddle._src.fluid import layers
+from paddle._src.fluid.framework import Variable
+from paddle._src.fluid.framework.emit import emit
+from paddle._src.refusals import refuses
+from paddle._src.v2.activation import Base, Relu
+from paddle._src.v2.attr import Extra, Param
+from paddle._src.v2.builder import Lowering, total
+from paddle._src.v2.config_base import Bias, Layer, new_layer, unless_refused, whole
+from paddle._src.v2.pooling import BasePool, Max
+
+__all__ = [
+    "batch_norm",
+    "block_expand",
+    "cross_channel_norm",
+    "img_cmrnorm",
+    "img_conv",
+    "img_pool",
+    "maxout",
+    "pad",
+]
+
+
+def image_shape(input: Layer, channels: int | None = None) -> tuple[int, int, int]:
+    """A layer's channels, height and width. Without a known width it is about square."""
+    channels = channels or input.num_filters
+    if not channels:
+        raise ValueError(f"{input.name!r} has no known number of channels: give num_channels")
+    channels = whole(channels, "num_channels")
+    pixels = input.size // channels
+    width = input.width or max(math.isqrt(pixels), 1)
+    height = input.height or pixels // width
+    input.require(
+        channels * height * width == input.size,
+        f"its {input.size} values are not {channels} channels of {height} by {width}",
+    )
+    return channels, height, width
+
+
+def _gives(layer: Layer, channels: int, height: int, width: int) -> None:
+    layer.require(min(height, width) > 0, "its window is larger than the image")
+    layer.num_filters, layer.frame = channels, (0, height, width)
+    layer.size = channels * height * width
+
+
+def _y_and_x(given: Any, y: int | None) -> list[int]:
+    x, implied = given if isinstance(given, Sequence) else (given, given)
+    return [int(implied if y is None else y), int(x)]
+
+
+def _windows_rounded_up(size: int, window: int, stride: int, padding: int) -> int:
+    return -(-(size + 2 * padding - window) // stride) + 1
+
+
+def img_conv(
+    input: Layer,
+    filter_size: Any,
+    num_filters: int,
+    name: str | None = None,
+    num_channels: int | None = None,
+    act: Base | None = None,
+    groups: int = 1,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    bias_attr: Bias = None,
+    param_attr: Param | None = None,
+    shared_biases: bool = True,
+    layer_attr: Extra | None = None,
+    filter_size_y: int | None = None,
+    stride_y: int | None = None,
+    padding_y: int | None = None,
+    dilation_y: int | None = None,
+    trans: bool = False,
+    layer_type: str | None = None,
+) -> Layer:
+    """A convolution, or with `trans` its transpose, through Relu by default.
+
+    `layer_type` only chose among the original's kernels.
+    """
+    layer = new_layer("conv", name, input, act=act or Relu())
+    shape, filters = image_shape(input, num_channels), whole(num_filters, "num_filters")
+    channels, kernel = shape[0], _y_and_x(filter_size, filter_size_y)
+    layer.require(not (channels % groups or filters % groups), "groups must divide the channels")
+    placing = {
+        "strides": _y_and_x(stride, stride_y),
+        "paddings": _y_and_x(padding, padding_y),
+        "dilations": _y_and_x(dilation, dilation_y),
+    }
+    sizes = []
+    for size, width, step, margin, spacing in zip(shape[1:], kernel, *placing.values()):
+        reach = (width - 1) * spacing + 1 - 2 * margin
+        sizes.append((size - 1) * step + reach if trans else (size - reach) // step + 1)
+    _gives(layer, filters, *sizes)
+
+    attr = param_attr or Param()
+    if attr.is_smart:
+        # As in the original, the caller's object keeps this for any layer that reuses it.
+        attr.initial_mean, attr.initial_std = 0.0, math.sqrt(2 / (kernel[1] ** 2 * channels))
+    pairs = [channels, filters // groups] if trans else [filters, channels // groups]
+    weight = layer.weight(0, [], attr, [*pairs, *kernel])
+    biases = filters if shared_biases else layer.size
+    layer.bias = layer.bias_weight(unless_refused(bias_attr), [biases, 1], [biases])
+    return layer.define(
+        lambda at: emit(
+            "conv2d_transpose" if trans else "conv2d",
+            Input=at.image(input, shape),
+            Filter=at.weight(weight),
+            groups=groups,
+            **placing,
+        ),
+        layer_attr,
+    )
+
+
+def img_pool(
+    input: Layer,
+    pool_size: int,
+    name: str | None = None,
+    num_channels: int | None = None,
+    pool_type: BasePool | None = None,
+    stride: int = 1,
+    padding: int = 0,
+    layer_attr: Extra | None = None,
+    pool_size_y: int | None = None,
+    stride_y: int | None = None,
+    padding_y: int | None = None,
+    ceil_mode: bool = True,
+    exclude_mode: bool | None = None,
+) -> Layer:
+    """The maximum, or the mean of the real pixels, of each window. The last may be cut short."""
+    layer, pool = new_layer("pool", name, input), pool_type or Max()
+    if not getattr(pool, "of_images", None):
+        raise TypeError(f"{layer.name}: pool_type is Max() or Avg()")
+    shape, kernel = image_shape(input, num_channels), _y_and_x(pool_size, pool_size_y)
+    strides, paddings = _y_and_x(stride, stride_y), _y_and_x(padding, padding_y)
+    sizes = [
+        _windows_rounded_up(size, k, s, p) if ceil_mode else (size + 2 * p - k) // s + 1
+        for size, k, s, p in zip(shape[1:], kernel, strides, paddings)
+    ]
+    _gives(layer, shape[0], *sizes)
+    windows = {
+        "ksize": kernel,
+        "strides": strides,
+        "paddings": paddings,
+        "ceil_mode": bool(ceil_mode),
+    }
+    exclusive = not pool.counts_padding and (exclude_mode is None or bool(exclude_mode))
+
+    def lower(at: Lowering) -> Variable:
+        x = at.image(input, shape)
+        pooled = emit("pool2d", X=x, pooling_type=pool.of_images, exclusive=exclusive, **windows)
+        if at.training and pool.of_images == "max":
+            return emit("v2_max_pool_ties", Maxima=pooled, X=x, **windows)
+        return pooled
+
+    return layer.define(lower, layer_attr)
+
+
+@refuses("img3D", "img3D: refluid does not offer v2's layers on volumes")
+def batch_norm(
+    input: Layer,
+    act: Base | None = None,
+    name: str | None = None,
+    img3D: bool = False,
+    num_channels: int | None = None,
+    bias_attr: Bias = None,
+    param_attr: Param | None = None,
+    layer_attr: Extra | None = None,
+    batch_norm_type: str | None = None,
+    epsilon: float = 1e-5,
+    moving_average_fraction: float = 0.9,
+    use_global_stats: bool | None = None,
+    mean_var_names: Sequence[str] | None = None,
+) -> Layer:
+    """Standardise each channel, then scale and shift it, through Relu by default.
+
+    Testing uses moving statistics, which start at zero, unless `use_global_stats` is False.
+    """
+    layer = new_layer("batch_norm", name, input, act=act or Relu())
+    channels = num_channels or input.num_filters or input.size
+    layer.require(not input.size % channels, f"{channels} channels do not divide {input.size}")
+    layer.num_filters, layer.frame = channels, input.frame
+    pixels = input.size // channels
+    shape = (channels, *(input.frame[1:] if input.height * input.width == pixels else (pixels, 1)))
+    scale = layer.weight(0, [], param_attr or Param(initial_mean=1.0, initial_std=0.0), [channels])
+    moving = [
+        layer.weight(index, [1, channels], Param(given, True, 0.0, 0.0), [channels], True)
+        for index, given in enumerate(mean_var_names or (None, None), 1)
+    ]
+    shift = layer.bias_weight(unless_refused(bias_attr), [1, channels], [channels])
+
+    def lower(at: Lowering) -> Variable:
+        mean, variance = map(at.weight, moving)
+        return emit(
+            "batch_norm",
+            X=at.rows(input) if pixels == 1 and not input.height else at.image(input, shape, False),
+            Scale=at.weight(scale),
+            Bias=at.weight(shift) if shift else layers.zeros([channels], "float32"),
+            Mean=mean,
+            Variance=variance,
+            MeanOut=mean,
+            VarianceOut=variance,
+            momentum=float(moving_average_fraction) if at.training else 1.0,
+            epsilon=float(epsilon),
+            is_test=not at.training,
+            trainable_statistics=use_global_stats is False,
+        )[0]
+
+    return layer.define(lower, layer_attr)
+
+
+def img_cmrnorm(
+    input: Layer,
+    size: int,
+    scale: float = 0.0128,
+    power: float = 0.75,
+    name: str | None = None,
+    num_channels: int | None = None,
+    layer_attr: Extra | None = None,
+) -> Layer:
+    """Divide by a power of one plus `scale` times the mean square of `size` nearby channels.
+
+    An even size takes one more channel from after each than from before it.
+    """
+    layer, shape = new_layer("crmnorm", name, input), image_shape(input, num_channels)
+    _gives(layer, *shape)
+    size = whole(size, f"the size of the window of {layer.name}")
+
+    def lower(at: Lowering) -> Variable:
+        x = at.image(input, shape)
+        if size % 2:
+            return layers.lrn(x, size, 1.0, scale / size, power)
+        # Fluid's lrn takes only odd sizes.
+        squares = layers.pad(layers.square(x), [0, 0, size // 2 - 1, size // 2, 0, 0, 0, 0])
+        nearby = total(layers.slice(squares, [1], [i], [i + shape[0]]) for i in range(size))
+        return x * layers.pow(layers.scale(nearby, scale / size, 1.0), -float(power))
+
+    return layer.define(lower, layer_attr)
+
+
+def cross_channel_norm(
+    input: Layer, name: str | None = None, param_attr: Param | None = None
+) -> Layer:
+    """Give each pixel's channels length 1, then multiply each channel by a learned number."""
+    layer, shape = new_layer("cross_channel_norm", name, input), image_shape(input)
+    _gives(layer, *shape)
+    scales = layer.weight(0, [shape[0], 1], param_attr, [shape[0]])
+
+    def lower(at: Lowering) -> Variable:
+        unit = layers.l2_normalize(at.image(input, shape), axis=1, epsilon=1e-6)
+        return layers.elementwise_mul(unit, at.weight(scales), axis=1)
+
+    return layer.define(lower)
+
+
+def maxout(
+    input: Layer,
+    groups: int,
+    num_channels: int | None = None,
+    name: str | None = None,
+    layer_attr: Extra | None = None,
+) -> Layer:
+    """The maximum of each run of `groups` channels."""
+    layer, shape = new_layer("maxout_layer", name, input), image_shape(input, num_channels)
+    layer.require(not shape[0] % groups, f"{groups} groups do not divide {shape[0]} channels")
+    _gives(layer, shape[0] // groups, *shape[1:])
+    return layer.define(lambda at: layers.maxout(at.image(input, shape), groups), layer_attr)
+
+
+def pad(
+    input: Layer,
+    pad_c: Sequence[int] | None = None,
+    pad_h: Sequence[int] | None = None,
+    pad_w: Sequence[int] | None = None,
+    name: str | None = None,
+    layer_attr: Extra | None = None,
+) -> Layer:
+    """Add zeros, (before, after), to the channels, the height and the width."""
+    layer, shape = new_layer("pad", name, input), image_shape(input)
+    margins = [each or (0, 0) for each in (pad_c, pad_h, pad_w)]
+    _gives(layer, *(before + size + after for size, (before, after) in zip(shape, margins)))
+    paddings = [0, 0, *(side for margin in margins for side in margin)]
+    return layer.define(lambda at: layers.pad(at.image(input, shape), paddings), layer_attr)
+
+
+def block_expand(
+    input: Layer,
+    block_x: int = 0,
+    block_y: int = 0,
+    stride_x: int = 0,
+    stride_y: int = 0,
+    padding_x: int = 0,
+    padding_y: int = 0,
+    num_channels: int | None = None,
+    name: str | None = None,
+    layer_attr: Extra | None = None,
+) -> Layer:
+    """Make each image a sequence of its blocks, in reading order. Zeros fill up the last ones."""
+    shape = image_shape(input, num_channels)
+    block, strides, before = [block_y, block_x], [stride_y, stride_x], [padding_y, padding_x]
+    layer = new_layer("block_expand_layer", name, input, shape[0] * block_y * block_x)
+    layer.require(min(strides) > 0, "the strides must be positive")
+    layer.level = 1
+    after = [
+        (_windows_rounded_up(size, k, s, p) - 1) * s + k - size - p
+        for size, k, s, p in zip(shape[1:], block, strides, before)
+    ]
+    return layer.define(
+        lambda at: layers.im2sequence(at.image(input, shape), block, strides, before + after),
+        layer_attr,
+    )
