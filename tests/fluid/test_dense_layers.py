@@ -7,10 +7,10 @@ import pytest
 
 import paddle.fluid as fluid
 from cases import sample
+from paddle._src.fluid.framework.emit import emit_named
 from paddle.fluid import layers
 from refluid.errors import EnforceNotMet, Unsupported
 from refluid.ir import VarType
-from paddle._src.fluid.framework.emit import emit_named
 
 
 def run(*fetches, **feed):

@@ -1,5 +1,7 @@
 """Start this machine's workers of a collective job. Run it once on each machine."""
 
+import sys
+
 from paddle import _src
 from paddle._src.distributed.launch import *
 

@@ -1,5 +1,7 @@
 """Start the servers and workers of a parameter-server job on this machine."""
 
+import sys
+
 from paddle import _src
 from paddle._src.distributed.launch_ps import *
 

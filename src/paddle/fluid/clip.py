@@ -2,7 +2,11 @@
 
 from paddle import _src
 from paddle._src.fluid.optimizer.clip import *
-from paddle._src.fluid.optimizer.clip import __all__
-from paddle._src.fluid.optimizer.clip import BaseErrorClipAttr, GradientClipBase, append_gradient_clip_ops
+from paddle._src.fluid.optimizer.clip import (
+    BaseErrorClipAttr,
+    GradientClipBase,
+    __all__,
+    append_gradient_clip_ops,
+)
 
 __getattr__ = _src.module_getattr(__name__)

@@ -2,9 +2,9 @@
 
 from paddle import _src
 from paddle._src.fluid.framework import *
+from paddle._src.fluid.framework import _get_var
 from paddle._src.fluid.framework.defaults import _get_var as get_var
 from paddle._src.fluid.legacy.removed import GLOBALS as _GLOBALS
 from paddle.fluid import core, unique_name
-from paddle._src.fluid.framework import _get_var
 
 __getattr__ = _src.module_getattr(__name__, _GLOBALS)

@@ -2,7 +2,6 @@
 
 from paddle import _src
 from paddle._src.fluid.legacy.recordio_writer import *
-from paddle._src.fluid.legacy.recordio_writer import __all__
-from paddle._src.fluid.legacy.recordio_writer import RecordIOWriter
+from paddle._src.fluid.legacy.recordio_writer import RecordIOWriter, __all__
 
 __getattr__ = _src.module_getattr(__name__)

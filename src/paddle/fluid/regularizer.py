@@ -2,7 +2,10 @@
 
 from paddle import _src
 from paddle._src.fluid.framework.regularizer import *
-from paddle._src.fluid.framework.regularizer import __all__
-from paddle._src.fluid.framework.regularizer import WeightDecayRegularizer, append_regularization_ops
+from paddle._src.fluid.framework.regularizer import (
+    WeightDecayRegularizer,
+    __all__,
+    append_regularization_ops,
+)
 
 __getattr__ = _src.module_getattr(__name__)

@@ -9,15 +9,17 @@ from paddle._src.fluid.framework.unique_name import (
     UniqueNameGenerator,
     generate,
     generate_with_ignorable_key,
+    generator,
     guard,
     switch,
 )
-from paddle._src.fluid.framework.unique_name import generator
 
 
 class _Module(ModuleType):
     # Scripts assign to `generator`, which a module's `__getattr__` would not see.
-    generator = property(lambda _: _state.generator, lambda _, new: _state.switch(new))
+    generator = property(
+        lambda _: _state.generator, lambda _, new: setattr(_state, "generator", new)
+    )
 
 
 sys.modules[__name__].__class__ = _Module

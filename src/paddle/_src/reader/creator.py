@@ -3,7 +3,7 @@
 import glob
 import io
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import Any
 
 from paddle._src.reader.threads import buffered
 from paddle._src.reader.types import Reader
@@ -63,5 +63,5 @@ def matching_files(pattern: str) -> list[str]:
 )
 def cloud_reader(
     paths: list[str], etcd_endpoints: str, timeout_sec: int = 5, buf_size: int = 64
-) -> NoReturn:
+) -> None:
     """Not offered: it took its tasks from PaddleCloud's master server."""

@@ -2,7 +2,6 @@
 
 from paddle import _src
 from paddle._src.fluid.layers.detection import *
-from paddle._src.fluid.layers.detection import __all__
-from paddle._src.fluid.layers.detection import detection_map
+from paddle._src.fluid.layers.detection import __all__, detection_map
 
 __getattr__ = _src.module_getattr(__name__)

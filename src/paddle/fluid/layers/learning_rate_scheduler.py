@@ -2,7 +2,11 @@
 
 from paddle import _src
 from paddle._src.fluid.layers.learning_rate_scheduler import *
-from paddle._src.fluid.layers.learning_rate_scheduler import __all__
-from paddle._src.fluid.layers.learning_rate_scheduler import Variable, default_main_program, _decay_step_counter
+from paddle._src.fluid.layers.learning_rate_scheduler import (
+    Variable,
+    __all__,
+    _decay_step_counter,
+    default_main_program,
+)
 
 __getattr__ = _src.module_getattr(__name__)

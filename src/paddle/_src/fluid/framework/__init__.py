@@ -1,6 +1,5 @@
 """Programs, blocks, operators and variables."""
 
-from paddle._src.fluid.framework import unique_name
 from paddle._src.fluid.framework.block import Block
 from paddle._src.fluid.framework.builder import program_builder
 from paddle._src.fluid.framework.defaults import (

@@ -162,7 +162,7 @@ class BlockDesc:
         del self.ir.ops[start:end]
         self.program.touch()
 
-    def declared(self, name: str) -> ir.VarDesc:
+    def declared(self, name: str) -> Any:
         """The variable of that name, here or in a block around this one."""
         if found := self.find_var_recursive(name):
             return found.ir

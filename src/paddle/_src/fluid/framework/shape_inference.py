@@ -55,7 +55,7 @@ def infer_outputs(
         return apply_rule({})
     except _MISFITS as error:
         inputs = [var for slot in op.inputs for var in read.get(slot.name, ())]
-        if any(not var.shape for var in inputs):
+        if any(not var.spec.shape for var in inputs):
             return {}  # An input has no declared shape, so the checks wait for the run.
         for changed in _weakened(op.name, {v.name: v.spec for v in inputs if v.name in hints}):
             with suppress(*_MISFITS):
