@@ -2,8 +2,7 @@ import pytest
 import torch
 
 import paddle.fluid as fluid
-from refluid.runtime import settings
-from refluid.runtime import places
+from refluid.runtime import places, settings
 from simulated_gpu import simulating
 
 settings.change(verify=True)

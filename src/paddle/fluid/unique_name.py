@@ -17,7 +17,7 @@ from paddle._src.fluid.framework.unique_name import (
 
 class _Module(ModuleType):
     # Scripts assign to `generator`, which a module's `__getattr__` would not see.
-    generator = property(
+    generator = property(lambda _: _state.generator, lambda _, to: setattr(_state, "generator", to))
         lambda _: _state.generator, lambda _, new: setattr(_state, "generator", new)
     )
 
