@@ -18,8 +18,6 @@ from paddle._src.fluid.framework.unique_name import (
 class _Module(ModuleType):
     # Scripts assign to `generator`, which a module's `__getattr__` would not see.
     generator = property(lambda _: _state.generator, lambda _, to: setattr(_state, "generator", to))
-        lambda _: _state.generator, lambda _, new: setattr(_state, "generator", new)
-    )
 
 
 sys.modules[__name__].__class__ = _Module

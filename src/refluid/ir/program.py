@@ -153,7 +153,7 @@ class ProgramDesc:
         """What is worked out from the program, such as its plans. It goes when the program does."""
         return {}
 
-    def touch(self) -> None:
+    def bump_version(self) -> None:
         """Whoever edits a program calls this."""
         vars(self).pop("cache", None)
 

@@ -31,7 +31,7 @@ def rename_everywhere(program: ProgramDesc, block_idx: int, old: str, new: str) 
         for slots in (op.inputs, op.outputs, lists):
             rename_in(slots, old, new)
         op.attrs.update(lists)
-    program.touch()
+    program.bump_version()
 
 
 def _require_free(block: BlockDesc, old: str, new: str) -> None:

@@ -122,4 +122,4 @@ def add_ports(program: ProgramDesc, feeds: list[str], fetches: list[str]) -> Non
     ]
     others = (op for op in block.ops if op.type not in ("feed", "fetch"))
     block.ops = [*reversed(inputs), *others, *outputs]
-    program.touch()
+    program.bump_version()

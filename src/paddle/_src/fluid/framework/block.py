@@ -116,7 +116,7 @@ class Block:
 
     def _remove_var(self, name: str) -> None:
         del self.vars[name], self.ir.vars[name]
-        self.program.ir.touch()
+        self.program.ir.bump_version()
 
     def append_op(self, *args: Any, **kwargs: Any) -> Operator:
         """Append an operator, given its `type`, `inputs`, `outputs` and `attrs`."""
@@ -143,7 +143,7 @@ class Block:
         for name in op.ir.output_names:
             if var := self._find_var_recursive(name):
                 var.op = op
-        self.program.ir.touch()
+        self.program.ir.bump_version()
         return op
 
     def _remove_op(self, index: int) -> None:
@@ -151,7 +151,7 @@ class Block:
             if (var := self._find_var_recursive(name)) and var.op is self.ops[index]:
                 var.op = None
         del self.ops[index], self.ir.ops[index]
-        self.program.ir.touch()
+        self.program.ir.bump_version()
 
     def _slice_ops(self, start: int, end: int) -> list[Operator]:
         return self.ops[start:end]

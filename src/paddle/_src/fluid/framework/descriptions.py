@@ -50,7 +50,7 @@ class ProgramDesc:
 
     def parse_from_string(self, data: bytes) -> None:
         self.ir.blocks = parse_program(data).blocks
-        self.ir.touch()
+        self.ir.bump_version()
 
     def num_blocks(self) -> int:
         return len(self.ir.blocks)
@@ -60,7 +60,7 @@ class ProgramDesc:
 
     def append_block(self, parent: BlockDesc) -> BlockDesc:
         self.ir.blocks.append(ir.BlockDesc(self.num_blocks(), parent.id))
-        self.ir.touch()
+        self.ir.bump_version()
         return self.block(-1)
 
     def get_feed_target_names(self) -> list[str]:
@@ -123,12 +123,12 @@ class BlockDesc:
         name = _text(name)
         if name not in self.ir.vars:
             self.ir.vars[name] = ir.VarDesc(name)
-            self.program.touch()
+            self.program.bump_version()
         return VarDesc(self, self.ir.vars[name])
 
     def _remove_var(self, name: str | bytes) -> None:
         self.ir.vars.pop(_text(name), None)
-        self.program.touch()
+        self.program.bump_version()
 
     def _rename_var(self, name: str | bytes, new_name: str | bytes) -> None:
         """Rename a variable, and its uses here and in the blocks inside."""
@@ -155,12 +155,12 @@ class BlockDesc:
     def _insert_op(self, index: int) -> OpDesc:
         blank = OpDesc()
         self.ir.ops.insert(index, blank.ir)
-        self.program.touch()
+        self.program.bump_version()
         return OpDesc(self, blank.ir)
 
     def _remove_op(self, start: int, end: int) -> None:
         del self.ir.ops[start:end]
-        self.program.touch()
+        self.program.bump_version()
 
     def declared(self, name: str) -> Any:
         """The variable of that name, here or in a block around this one."""
@@ -185,7 +185,7 @@ class VarDesc:
     def set_name(self, name: str | bytes) -> None:
         """Rename the declaration alone. Operators go on using the old name."""
         rename_declaration(self.block.ir, self.ir.name, _text(name))
-        self.block.program.touch()
+        self.block.program.bump_version()
 
     def shape(self) -> list[int]:
         return list(self.ir.spec.shape)
@@ -254,7 +254,7 @@ class VarDesc:
 
     def _set(self, field: str, value: Any) -> None:
         setattr(self.ir, field, value)
-        self.block.program.touch()
+        self.block.program.bump_version()
 
 
 def _text(name: str | bytes) -> str:

@@ -34,9 +34,9 @@ class OpDesc:
     def __hash__(self) -> int:
         return hash(self.ir)
 
-    def _touch(self) -> None:
+    def _bump_version(self) -> None:
         if self._block:
-            self._block.program.touch()
+            self._block.program.bump_version()
 
     def serialize_to_string(self) -> bytes:
         return encode_part(self.ir)
@@ -48,14 +48,14 @@ class OpDesc:
         source = other.ir.copy()
         for field in fields(source):
             setattr(self.ir, field.name, getattr(source, field.name))
-        self._touch()
+        self._bump_version()
 
     def type(self) -> str:
         return self.ir.type
 
     def set_type(self, op_type: str) -> None:
         self.ir.type = op_type
-        self._touch()
+        self._bump_version()
 
     def inputs(self) -> dict[str, list[str]]:
         return {slot: self.input(slot) for slot in self.input_names()}
@@ -83,19 +83,19 @@ class OpDesc:
 
     def set_input(self, slot: str, names: Iterable[str]) -> None:
         self.ir.inputs[slot] = list(names)
-        self._touch()
+        self._bump_version()
 
     def set_output(self, slot: str, names: Iterable[str]) -> None:
         self.ir.outputs[slot] = list(names)
-        self._touch()
+        self._bump_version()
 
     def _rename_input(self, old_name: str, new_name: str) -> None:
         rename_in(self.ir.inputs, old_name, new_name)
-        self._touch()
+        self._bump_version()
 
     def _rename_output(self, old_name: str, new_name: str) -> None:
         rename_in(self.ir.outputs, old_name, new_name)
-        self._touch()
+        self._bump_version()
 
     def attr_names(self) -> list[str]:
         return [*self.ir.attrs, "op_role"]
@@ -125,7 +125,7 @@ class OpDesc:
 
     def _set_attr(self, name: str, value: Any) -> None:
         set_attrs(self.ir, {name: value})
-        self._touch()
+        self._bump_version()
 
     def set_block_attr(self, name: str, block: BlockDesc) -> None:
         self._set_attr(name, block.id)
@@ -133,7 +133,7 @@ class OpDesc:
     def remove_attr(self, name: str) -> None:
         self.ir.attrs.pop(name, None)
         self.ir.attr_types.pop(name, None)
-        self._touch()
+        self._bump_version()
 
     def check_attrs(self) -> None:
         lookup(self.ir.type).decode_attrs(self.ir.attrs)
@@ -152,7 +152,7 @@ class OpDesc:
         hints = {var.name for var in inputs if not (var.need_check_feed or var.persistable)}
         with error_context(replace(op, origin=call_site()), read):
             declare_outputs(infer_outputs(lookup(op.type), read, written, op.attrs, hints), written)
-        block.program.touch()
+        block.program.bump_version()
 
     infer_var_type = infer_shape
 

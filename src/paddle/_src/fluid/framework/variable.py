@@ -109,7 +109,7 @@ class Variable(Arithmetic):
     @persistable.setter
     def persistable(self, persistable: bool) -> None:
         self.ir.persistable = bool(persistable)
-        self.block.program.ir.touch()
+        self.block.program.ir.bump_version()
 
     @property
     def stop_gradient(self) -> bool:
@@ -123,7 +123,7 @@ class Variable(Arithmetic):
     def redeclare(self, **changes: Any) -> None:
         """Change fields of the variable's spec, where a layer knows more than the shape rule."""
         self.ir.spec = replace(self.ir.spec, **changes)
-        self.block.program.ir.touch()
+        self.block.program.ir.bump_version()
 
     def _set_error_clip(self, error_clip: Any) -> None:
         self.error_clip = error_clip
