@@ -47,7 +47,9 @@ def names_section(path):
 def is_offered(value):
     if not (inspect.isclass(value) or inspect.isfunction(value)):
         return False
-    return value.__module__.startswith(("paddle", "refluid")) and not is_unsupported(value)
+    home = value.__module__
+    is_api = home.startswith(("paddle", "refluid")) and not home.endswith((".emit", ".refusals"))
+    return is_api and not is_unsupported(value)
 
 
 def operator_row(name, definition):

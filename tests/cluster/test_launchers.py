@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from cluster.test_jobs import run_together
-from paddle.distributed import launch, launch_ps
+from paddle._src.distributed import launch, launch_ps
 
 MACHINES = "127.0.0.1", "127.0.0.2"
 CLOUD = {"PADDLE_TRAINERS": ",".join(MACHINES), "PADDLE_TRAINERS_NUM": "2", "POD_IP": MACHINES[1]}
@@ -63,7 +63,7 @@ def test_a_server_that_outlasts_the_workers_is_stopped(tmp_path):
     script.write_text(
         "import os, signal\nos.environ['TRAINING_ROLE'] == 'TRAINER' or signal.pause()"
     )
-    launcher = "from paddle.distributed import launch_ps, processes\n"
+    launcher = "from paddle._src.distributed import launch_ps, processes\n"
     launcher += "processes._SECONDS_TO_STOP = 0.2\nraise SystemExit(launch_ps.launch())"
     statuses, outputs = run_together(["-c", launcher, "--log_dir", tmp_path, script], {})
     assert statuses == [0], outputs

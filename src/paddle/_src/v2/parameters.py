@@ -11,6 +11,7 @@ from typing import IO, Any
 import numpy as np
 import torch
 
+from paddle._src.fluid.framework.error_context import call_site_level
 from paddle._src.v2.topology import Topology
 from paddle._src.v2.weights import Weight
 from refluid.core.sparse import SparseRows
@@ -147,7 +148,7 @@ class Parameters:
                     f"the parameter {name!r} has the shape {self._dims[name]}, "
                     f"but {values.shape} in the file"
                 )
-        _warn_of_missing([name for name in wanted if name not in stored], stacklevel=3)
+        _warn_of_missing([name for name in wanted if name not in stored])
         with self.lock:
             for name, values, _ in taken:
                 self.set(name, values)
@@ -156,7 +157,7 @@ class Parameters:
         """Draw first values for those of a network's parameters that are not here yet."""
         missing = [weight for weight in weights if weight.name not in self]
         if self._is_loaded:
-            _warn_of_missing([weight.name for weight in missing], stacklevel=4)
+            _warn_of_missing([weight.name for weight in missing])
         for weight in missing:
             self._add(weight.name, weight.dims or (1, weight.size), weight.config(), weight.draw())
 
@@ -188,12 +189,12 @@ class Parameters:
             )
 
 
-def _warn_of_missing(names: list[str], stacklevel: int) -> None:
+def _warn_of_missing(names: list[str]) -> None:
     """A tar has no end mark, so this is the only sign of one cut between two parameters."""
     if names:
         listed = ", ".join(names[:5]) + (", ..." if names[5:] else "")
         message = f"{len(names)} of the network's parameters were not in the tar: {listed}"
-        warnings.warn(message, stacklevel=stacklevel)
+        warnings.warn(message, stacklevel=call_site_level())
 
 
 def _binary(file: IO[Any]) -> IO[bytes]:

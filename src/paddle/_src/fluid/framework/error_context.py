@@ -17,13 +17,19 @@ _OUR_FOLDERS = tuple(
 
 def call_site() -> str:
     """The innermost call on the stack that is not ours."""
-    frame = sys._getframe(1)
+    frame = sys._getframe(call_site_level() - 1)
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def call_site_level() -> int:
+    """The `stacklevel` at which the caller's warning points to the call site."""
+    frame, level = sys._getframe(1), 1
     while frame.f_back and (
         frame.f_code.co_filename.startswith(_OUR_FOLDERS)
         or frame.f_globals.get("__name__") == "contextlib"
     ):
-        frame = frame.f_back
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+        frame, level = frame.f_back, level + 1
+    return level
 
 
 @contextmanager

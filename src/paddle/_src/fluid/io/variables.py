@@ -9,6 +9,7 @@ from typing import Any
 
 from paddle._src.fluid.execution.executor import Executor, global_scope
 from paddle._src.fluid.framework import Parameter, Program, Variable, default_main_program
+from paddle._src.fluid.framework.error_context import call_site_level
 from paddle._src.fluid.framework.spellings import accepts_earlier
 from refluid.formats.folder import save_files, saved_folder
 from refluid.formats.paths import StrPath
@@ -102,7 +103,7 @@ def save_vars(
     with between_steps():
         tensors = stored_tensors(global_scope(), [var.name for var in chosen])
         if not tensors:
-            warnings.warn("there are no variables to save", stacklevel=2)
+            warnings.warn("there are no variables to save", stacklevel=call_site_level())
         elif dirname is None and filename is None:
             write_combined(buffer := io.BytesIO(), tensors)
             return buffer.getvalue()
@@ -188,4 +189,4 @@ def warn_of_untouched(program: Program, loaded: Collection[str]) -> None:
     if left := [each.name for each in program.all_parameters() if each.name not in loaded]:
         listed = ", ".join(left[:5]) + (", ..." if left[5:] else "")
         message = f"{len(left)} of the program's parameters were not loaded: {listed}"
-        warnings.warn(message, stacklevel=3)
+        warnings.warn(message, stacklevel=call_site_level())

@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any
 
 from paddle._src.fluid.framework import Parameter, Variable
+from paddle._src.fluid.framework.error_context import call_site_level
 from paddle._src.fluid.framework.layer_helper import LayerHelper
 from paddle._src.fluid.framework.param_attr import ParamAttr
 from paddle._src.fluid.framework.spellings import Function
@@ -52,7 +53,7 @@ def gru_unit(
         warnings.warn(
             f"gru_unit uses tanh and sigmoid, as Fluid 1.8.5 does, not activation={activation!r} "
             f"and gate_activation={gate_activation!r}",
-            stacklevel=2,
+            stacklevel=call_site_level(),
         )
     layer = LayerHelper("gru_unit", input=input)
     dtype, size = layer.input_dtype(), size // 3
@@ -124,7 +125,7 @@ def dynamic_lstmp(
         warnings.warn(
             f"dynamic_lstmp applies cell_activation={cell_activation!r} to the projection, "
             f"as Fluid 1.8.5 does, not proj_activation={proj_activation!r}",
-            stacklevel=2,
+            stacklevel=call_site_level(),
         )
     layer, size = LayerHelper("lstmp", name=name), size // 4
     projection, cell = (layer.create_variable_for_type_inference(dtype) for _ in range(2))
