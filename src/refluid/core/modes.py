@@ -15,7 +15,7 @@ T = TypeVar("T")
 def is_transformed() -> bool:
     """Whether a tracer or a transform is following torch's calls, and would miss other writes."""
     return (
-        torch.jit.is_tracing()
+        torch._C._is_tracing()
         or torch._C._are_functorch_transforms_active()
         or torch._C._len_torch_dispatch_stack() > 0
         or forward_ad._current_level >= 0

@@ -20,7 +20,6 @@ from refluid.backends.cpu.pipelines import PipelineStage
 from refluid.core.dispatch import first_order, needs_grad
 from refluid.ir import Level, VarSpec
 from refluid.ops.math.linear import as_matrix, fc, fc_stack, linear, matmul_shape
-from refluid.ops.math.named_activations import activation_named
 
 _DERIVATIVE, _COLUMN_SUMS = (
     NativeRoutine("matmul.times_derivative"),
@@ -49,31 +48,27 @@ class _LoopWeight:
         self.token = _WeightGradient.apply(weight, self.steps)
 
 
-def _is_loop_weight(weight: Tensor) -> bool:
-    return is_packed(weight) and weight.requires_grad and weight.numel() >= _SMALLEST_IN_LOOP
+def _may_repay(x: Tensor, weight: Tensor, bias: Tensor | None, *, activation: str) -> bool:
+    size = weight.numel()
+    return size >= _SMALLEST_IN_LOOP or x.shape[0] * size > _SMALLEST
 
 
-def _repays(x: Tensor, weight: Tensor, bias: Tensor | None, *, activation: str) -> bool:
-    width = weight.shape[-1]
-    work, least = x.numel() * width, _SMALLEST
-    if needs_grad(x, weight, bias):
-        if _is_loop_weight(weight):
-            return work > 0
-        least = _SMALLEST_ON_TAPE
-    # A single column would leave all but one lane of each vector idle.
-    return work > least and width > 1
-
-
-@linear.kernel("cpu", torch.float32, when=_repays)
+@linear.kernel("cpu", torch.float32, when=_may_repay)
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, *, activation: str) -> Tensor:
-    matmul_shape(x, weight, bias)
-    activation_named(activation)
-    if not needs_grad(x, weight, bias):
-        return multiply(x, weight, bias, activation)
-    if _is_loop_weight(weight):
+    rows, depth, width = matmul_shape(x, weight, bias)
+    work, recorded = rows * depth * width, needs_grad(x, weight, bias)
+    if not work or activation not in ACTIVATION_CODES:
+        return NotImplemented
+    learns = recorded and weight.requires_grad
+    if learns and depth * width >= _SMALLEST_IN_LOOP and is_packed(weight):
         shared = memoized(weight, _LoopWeight)
         return _LoopLinear.apply(x, shared.token, bias, shared, activation)
-    return _Stack.apply([activation], x, weight, bias)
+    # A single column would leave all but one lane of each vector idle.
+    if width == 1 or work <= (_SMALLEST_ON_TAPE if recorded else _SMALLEST):
+        return NotImplemented
+    if recorded:
+        return _Stack.apply([activation], x, weight, bias)
+    return multiply(x, weight, bias, activation)
 
 
 @fc.stage(when=lambda *, in_num_col_dims: in_num_col_dims == 1)
