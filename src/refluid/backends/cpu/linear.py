@@ -1,4 +1,4 @@
-"""A product with its bias and activation, alone, in a stack or in a loop, with their gradients."""
+"""A matmul with its bias and activation, alone, in a stack or in a loop, with their gradients."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

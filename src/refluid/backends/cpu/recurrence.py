@@ -37,7 +37,7 @@ class RecurrentCell(NamedTuple):
 
     forward: NativeRoutine
     backward: NativeRoutine
-    blocks: tuple[int, ...]  # the widths, in gates, of the matrices that its weight holds in turn
+    blocks: tuple[int, ...]  # the widths, in gates, of the matrices that its weight holds, in order
     states: int
     activations: tuple[str, ...]  # the only ones that its routines apply
     check: Callable[[Tensor, Direction, Level], None]

@@ -22,14 +22,14 @@ def _check(emission: VarSpec, transition: VarSpec, length: VarSpec | None) -> No
     require_shape("Emission", emission.shape, (-1, -1, tags) if length else (-1, tags))
 
 
-def _costs(
+def _crf_loss_shape(
     emission: VarSpec, transition: VarSpec, label: VarSpec, length: VarSpec | None
 ) -> VarSpec:
     _check(emission, transition, length)
     return emission.with_shape(emission.shape[0], 1)
 
 
-def _tags(
+def _crf_decoding_shape(
     emission: VarSpec, transition: VarSpec, label: VarSpec | None, length: VarSpec | None
 ) -> VarSpec:
     _check(emission, transition, length)
@@ -46,7 +46,7 @@ def _unpadded(padded: Tensor, length: Tensor) -> tuple[Tensor, Level]:
 
 @operator(
     "Emission, Transition, Label, Length -> LogLikelihood",
-    infer=_costs,
+    infer=_crf_loss_shape,
     scratch=["Alpha", "EmissionExps", "TransitionExps"],
     no_grad=["Label", "Length"],
 )
@@ -64,7 +64,7 @@ def linear_chain_crf(
 
 @operator(
     "Emission, Transition, Label, Length -> ViterbiPath",
-    infer=_tags,
+    infer=_crf_decoding_shape,
     lod_from="Emission",
     no_grad=True,
 )

@@ -39,7 +39,7 @@ def linear(
     return activate((bias if bias.dim() == 1 else bias.reshape(width)).addmm(x, weight))
 
 
-def _multiplied(x: VarSpec, y: VarSpec, *, x_num_col_dims: int, y_num_col_dims: int) -> VarSpec:
+def _mul_shape(x: VarSpec, y: VarSpec, *, x_num_col_dims: int, y_num_col_dims: int) -> VarSpec:
     require(0 < x_num_col_dims < x.rank, f"X needs more than {x_num_col_dims} axes")
     require(0 < y_num_col_dims < y.rank, f"Y needs more than {y_num_col_dims} axes")
     columns, rows = product(x.shape[x_num_col_dims:]), product(y.shape[:y_num_col_dims])
@@ -53,22 +53,22 @@ def as_matrix(x: Tensor, row_axes: int) -> Tensor:
     return x.reshape(math.prod(x.shape[:row_axes]), math.prod(x.shape[row_axes:]))
 
 
-@operator("X, Y -> Out", infer=_multiplied, lod_from="X")
+@operator("X, Y -> Out", infer=_mul_shape, lod_from="X")
 def mul(x: Tensor, y: Tensor, *, x_num_col_dims: int = 1, y_num_col_dims: int = 1) -> Tensor:
     """Multiply two tensors as matrices, whose rows are the given numbers of leading axes."""
     out = linear(as_matrix(x, x_num_col_dims), as_matrix(y, y_num_col_dims), None)
     return out.view(*x.shape[:x_num_col_dims], *y.shape[y_num_col_dims:])
 
 
-def _connected(x: VarSpec, weight: VarSpec, *, in_num_col_dims: int) -> VarSpec:
+def _fc_shape(x: VarSpec, weight: VarSpec, *, in_num_col_dims: int) -> VarSpec:
     if in_num_col_dims == -1 and x.shape:  # As a matmul, which also takes a vector.
         return x.with_shape(*x.shape[:-1], weight.shape[1])
-    return _multiplied(x, weight, x_num_col_dims=in_num_col_dims, y_num_col_dims=1)
+    return _mul_shape(x, weight, x_num_col_dims=in_num_col_dims, y_num_col_dims=1)
 
 
 @operator(
     "Input, W, Bias -> Out",
-    infer=_connected,
+    infer=_fc_shape,
     lod_from="Input",
     refuses={"padding_weights": False},
     weights=["W"],

@@ -10,27 +10,31 @@ from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec
 
 
-def _row_for_each_id(table: VarSpec, ids: VarSpec) -> VarSpec:
+def _lookup_table_v2_shape(table: VarSpec, ids: VarSpec) -> VarSpec:
     require(table.rank == 2, "W must be a matrix")
     return table.with_shape(*ids.shape, table.shape[1])
 
 
-def _row_in_place_of_id(table: VarSpec, ids: VarSpec) -> VarSpec:
+def _lookup_table_shape(table: VarSpec, ids: VarSpec) -> VarSpec:
     require(ids.shape[-1] in (1, -1), "the last axis of Ids must be 1: fluid.embedding takes any")
-    return _row_for_each_id(table, ids.with_shape(*ids.shape[:-1]))
+    return _lookup_table_v2_shape(table, ids.with_shape(*ids.shape[:-1]))
 
 
-def _rows_of(table: VarSpec, ids: VarSpec) -> VarSpec:
+def _embedding_shape(table: VarSpec, ids: VarSpec) -> VarSpec:
     return table.with_shape(*ids.shape, axis_size(table, -1)) if ids.rank else table.with_shape()
 
 
-@operator("W, Ids -> Out", infer=_rows_of, no_grad=["Ids"], internal=True)
+@operator("W, Ids -> Out", infer=_embedding_shape, no_grad=["Ids"], internal=True)
 def embedding(table: Tensor, ids: Tensor, *, is_sparse: bool) -> Tensor:
     return torch.embedding(table, ids, sparse=is_sparse and table.is_leaf)
 
 
 @operator(
-    "W, Ids -> Out", infer=_row_for_each_id, lod_from="Ids", no_grad=["Ids"], tags={Tag.LOOKUP}
+    "W, Ids -> Out",
+    infer=_lookup_table_v2_shape,
+    lod_from="Ids",
+    no_grad=["Ids"],
+    tags={Tag.LOOKUP},
 )
 def lookup_table_v2(
     table: Tensor, ids: Tensor, *, is_sparse: bool = False, padding_idx: int = -1
@@ -48,7 +52,7 @@ def lookup_table_v2(
 
 
 @operator(
-    "W, Ids -> Out", infer=_row_in_place_of_id, lod_from="Ids", no_grad=["Ids"], tags={Tag.LOOKUP}
+    "W, Ids -> Out", infer=_lookup_table_shape, lod_from="Ids", no_grad=["Ids"], tags={Tag.LOOKUP}
 )
 def lookup_table(
     table: Tensor,

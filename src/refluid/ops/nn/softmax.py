@@ -23,7 +23,7 @@ _LEAST_RATIO = math.exp(-WIDEST_GAP)
 _LOG_OF_ZERO = -1e20
 
 
-def _along_an_axis(x: VarSpec, *, axis: int) -> VarSpec:
+def _softmax_shape(x: VarSpec, *, axis: int) -> VarSpec:
     floats(x)
     axis_of(axis, x.rank)
     return x
@@ -34,7 +34,7 @@ def _floored(x: Tensor, axis: int) -> Tensor:
     return with_gradient_of(shifted, shifted.clamp_min(-WIDEST_GAP))
 
 
-@operator("X -> Out", infer=_along_an_axis, lod_from="X")
+@operator("X -> Out", infer=_softmax_shape, lod_from="X")
 def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
     if is_transformed():  # It cannot follow a write through `.data`.
         return torch.softmax(_floored(x, axis), axis)
@@ -45,7 +45,7 @@ def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
     return out
 
 
-def _a_loss_a_label(x: VarSpec, label: VarSpec, soft_label: bool, axis: int = -1) -> VarSpec:
+def _loss_shape(x: VarSpec, label: VarSpec, soft_label: bool, axis: int = -1) -> VarSpec:
     floats(x)
     axis = axis_of(axis, x.rank)
     shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
@@ -107,13 +107,13 @@ def _finite_log(x: Tensor) -> Tensor:
     return logs
 
 
-def _hard_losses(x: VarSpec, label: VarSpec) -> VarSpec:
-    return _a_loss_a_label(x, label, soft_label=False).with_shape(*label.shape)
+def _cross_entropy2_shape(x: VarSpec, label: VarSpec) -> VarSpec:
+    return _loss_shape(x, label, soft_label=False).with_shape(*label.shape)
 
 
 @operator(
     "X, Label -> Y",
-    infer=_hard_losses,
+    infer=_cross_entropy2_shape,
     lod_from="X",
     scratch=["XShape", "MatchX"],
     no_grad=["Label"],
@@ -124,11 +124,11 @@ def cross_entropy2(x: Tensor, label: Tensor, *, ignore_index: int = -100) -> Ten
     return -_finite_log(picked.masked_fill(label == ignore_index, 1))
 
 
-def _losses(x: VarSpec, label: VarSpec, *, soft_label: bool) -> VarSpec:
-    return _a_loss_a_label(x, label, soft_label)
+def _cross_entropy_shape(x: VarSpec, label: VarSpec, *, soft_label: bool) -> VarSpec:
+    return _loss_shape(x, label, soft_label)
 
 
-@operator("X, Label -> Y", infer=_losses, lod_from="X", no_grad=["Label"])
+@operator("X, Label -> Y", infer=_cross_entropy_shape, lod_from="X", no_grad=["Label"])
 def cross_entropy(
     x: Tensor, label: Tensor, *, soft_label: bool = False, ignore_index: int = -100
 ) -> Tensor:
@@ -139,14 +139,18 @@ def cross_entropy(
     return -(label * _finite_log(x)).sum(-1, keepdim=True)
 
 
-def _loss_alone(logits: VarSpec, label: VarSpec, *, soft_label: bool, axis: int) -> VarSpec:
+def _softmax_loss_shape(logits: VarSpec, label: VarSpec, *, soft_label: bool, axis: int) -> VarSpec:
     if not soft_label and set(label.shape[logits.rank :]) == {1}:
         label = label.with_shape(*label.shape[: logits.rank])
-    return _a_loss_a_label(logits, label, soft_label, axis)
+    return _loss_shape(logits, label, soft_label, axis)
 
 
 @operator(
-    "Logits, Label -> Loss", infer=_loss_alone, lod_from="Logits", no_grad=["Label"], internal=True
+    "Logits, Label -> Loss",
+    infer=_softmax_loss_shape,
+    lod_from="Logits",
+    no_grad=["Label"],
+    internal=True,
 )
 def softmax_loss(
     logits: Tensor,
@@ -183,14 +187,17 @@ def _soft_loss(logits: Tensor, label: Tensor, axis: int) -> Tensor:
     return with_gradient_of(loss + missing * logits.logsumexp(axis, keepdim=True), loss)
 
 
-def _softmax_and_loss(
+def _softmax_with_cross_entropy_shape(
     logits: VarSpec, label: VarSpec, *, soft_label: bool, axis: int
 ) -> tuple[VarSpec, VarSpec]:
-    return logits, _loss_alone(logits, label, soft_label=soft_label, axis=axis)
+    return logits, _softmax_loss_shape(logits, label, soft_label=soft_label, axis=axis)
 
 
 @operator(
-    "Logits, Label -> Softmax, Loss", infer=_softmax_and_loss, lod_from="Logits", no_grad=["Label"]
+    "Logits, Label -> Softmax, Loss",
+    infer=_softmax_with_cross_entropy_shape,
+    lod_from="Logits",
+    no_grad=["Label"],
 )
 def softmax_with_cross_entropy(
     logits: Tensor,

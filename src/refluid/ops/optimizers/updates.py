@@ -19,7 +19,9 @@ from refluid.ops.optimizers.foreach import Formula, UpdateRule, update_all
 Gradient = Tensor | SparseRows
 
 
-def _stepped(param: VarSpec, grad: VarSpec, rate: VarSpec | None, *state: VarSpec | None) -> Any:
+def _update_shape(
+    param: VarSpec, grad: VarSpec, rate: VarSpec | None, *state: VarSpec | None
+) -> Any:
     require_shape("Grad", grad.shape, param.shape)
     require(not rate or product(rate.shape) in (1, -1), "LearningRate must be one number")
     return (param, *state) if state else param
@@ -29,7 +31,7 @@ def _update(state: str = "", reads: str = "") -> Callable[[Callable[..., Any]], 
     """Declare a step that overwrites `Param` and the slots in `state`, and also reads `reads`."""
     written = {f"{slot}Out": slot for slot in ("Param", *state.split())}
     slots = f"Param Grad LearningRate {state} {reads} -> {' '.join(written)}"
-    return operator(slots, infer=_stepped, in_place=written, no_grad=True)
+    return operator(slots, infer=_update_shape, in_place=written, no_grad=True)
 
 
 @_update()
@@ -151,7 +153,7 @@ def decayed_adagrad(
 @operator(
     "Param, Grad, AvgSquaredGrad, AvgSquaredUpdate"
     " -> ParamOut, AvgSquaredGradOut, AvgSquaredUpdateOut",
-    infer=lambda param, grad, *state: _stepped(param, grad, None, *state),
+    infer=lambda param, grad, *state: _update_shape(param, grad, None, *state),
     in_place={f"{slot}Out": slot for slot in ("Param", "AvgSquaredGrad", "AvgSquaredUpdate")},
     no_grad=True,
 )
@@ -204,7 +206,7 @@ def rmsprop(
 @operator(
     "Param, Grad, LearningRate, SquaredAccumulator, LinearAccumulator"
     " -> ParamOut, SquaredAccumOut, LinearAccumOut",
-    infer=_stepped,
+    infer=_update_shape,
     in_place={
         "ParamOut": "Param",
         "SquaredAccumOut": "SquaredAccumulator",

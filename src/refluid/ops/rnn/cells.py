@@ -30,7 +30,7 @@ def gru_matrices(weight: Tensor) -> tuple[Tensor, Tensor]:
     return split_gru_weight(weight)
 
 
-def _gru_step(
+def _gru_unit_shape(
     x: VarSpec, hidden: VarSpec, weight: VarSpec, bias: VarSpec | None
 ) -> tuple[VarSpec, VarSpec, VarSpec]:
     size = weight.shape[0]
@@ -46,7 +46,7 @@ def _gru_step(
 
 @operator(
     "Input, HiddenPrev, Weight, Bias -> Gate, ResetHiddenPrev, Hidden",
-    infer=_gru_step,
+    infer=_gru_unit_shape,
     weights=["Weight"],
 )
 def gru_unit(
@@ -75,13 +75,13 @@ def gru_unit(
     return torch.cat([gates, candidate], 1).detach(), remembered.detach(), new
 
 
-def _lstm_step(x: VarSpec, cell: VarSpec) -> tuple[VarSpec, VarSpec]:
+def _lstm_unit_shape(x: VarSpec, cell: VarSpec) -> tuple[VarSpec, VarSpec]:
     require(floats(cell).rank == 2, "C_prev must be a matrix")
     require_shape("X", x.shape, (-1, product([4, cell.shape[1]])))
     return cell, cell
 
 
-@operator("X, C_prev -> C, H", infer=_lstm_step)
+@operator("X, C_prev -> C, H", infer=_lstm_unit_shape)
 def lstm_unit(x: Tensor, cell: Tensor, *, forget_bias: float = 0.0) -> tuple[Tensor, Tensor]:
     """One LSTM step. A row of X holds the input, forget and output gates and the candidate."""
     check_shape("X", x, cell.shape[0], 4 * cell.shape[1])
@@ -92,7 +92,7 @@ def lstm_unit(x: Tensor, cell: Tensor, *, forget_bias: float = 0.0) -> tuple[Ten
     return cell, show.sigmoid() * cell.tanh()
 
 
-def _projected(
+def _lstmp_shape(
     x: VarSpec,
     weight: VarSpec,
     projection: VarSpec,
@@ -111,7 +111,7 @@ def _projected(
 
 @operator(
     "Input, Weight, ProjWeight, Bias, H0, C0 -> Projection, Cell",
-    infer=_projected,
+    infer=_lstmp_shape,
     lod_from="Input",
     scratch=["BatchHidden", "BatchGate", "BatchCellPreAct"],
     tags={Tag.RECURRENT},

@@ -21,7 +21,9 @@ from refluid.ops.rnn.directions import (
 )
 
 
-def _states(x: VarSpec, weight: VarSpec, initial: Sequence[VarSpec | None], gates: int) -> VarSpec:
+def _state_shape(
+    x: VarSpec, weight: VarSpec, initial: Sequence[VarSpec | None], gates: int
+) -> VarSpec:
     size = weight.shape[0]
     require_shape("Weight", weight.shape, (size, gates * size))
     require_shape("Input", x.shape, (-1, gates * size))
@@ -30,21 +32,21 @@ def _states(x: VarSpec, weight: VarSpec, initial: Sequence[VarSpec | None], gate
     return x.with_shape(x.shape[0], size)
 
 
-def _gru_states(x: VarSpec, h0: VarSpec | None, weight: VarSpec) -> VarSpec:
-    return _states(x, weight, [h0], gates=3)
+def _gru_shape(x: VarSpec, h0: VarSpec | None, weight: VarSpec) -> VarSpec:
+    return _state_shape(x, weight, [h0], gates=3)
 
 
-def _lstm_states(
+def _lstm_shape(
     x: VarSpec, h0: VarSpec | None, c0: VarSpec | None, weight: VarSpec
 ) -> tuple[VarSpec, VarSpec]:
     require((h0 is None) == (c0 is None), "give both H0 and C0, or neither")
-    states = _states(x, weight, [h0, c0], gates=4)
+    states = _state_shape(x, weight, [h0, c0], gates=4)
     return states, states
 
 
 @operator(
     "Input, H0, Weight, Bias -> Hidden",
-    infer=_gru_states,
+    infer=_gru_shape,
     lod_from="Input",
     tags={Tag.RECURRENT},
     scratch=["BatchGate", "BatchResetHiddenPrev", "BatchHidden"],
@@ -67,7 +69,7 @@ def gru(
 
 @operator(
     "Input, H0, C0, Weight, Bias -> Hidden, Cell",
-    infer=_lstm_states,
+    infer=_lstm_shape,
     lod_from="Input",
     tags={Tag.RECURRENT},
     scratch=["BatchGate", "BatchCellPreAct"],

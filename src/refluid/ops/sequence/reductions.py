@@ -16,7 +16,7 @@ from refluid.ops.sequence.rows import require_one_column, require_same_count
 from refluid.ops.sequence.segments import PoolType, segment_argmax, segment_pool, segment_softmax
 
 
-def _one_level_less(x: VarSpec) -> VarSpec:
+def _sequence_pool_shape(x: VarSpec) -> VarSpec:
     return replace(floats(x), lod_level=max(x.lod_level - 1, 0))
 
 
@@ -27,7 +27,10 @@ def sequence_argmax(x: Ragged) -> Tensor:
 
 
 @operator(
-    "X -> Out", infer=_one_level_less, scratch=["MaxIndex"], on_demand={"MaxIndex": sequence_argmax}
+    "X -> Out",
+    infer=_sequence_pool_shape,
+    scratch=["MaxIndex"],
+    on_demand={"MaxIndex": sequence_argmax},
 )
 def sequence_pool(x: Ragged, *, pooltype: PoolType = "AVERAGE", pad_value: float = 0.0) -> Ragged:
     """Reduce each innermost sequence to one row. An empty sequence gives `pad_value`."""
@@ -35,12 +38,12 @@ def sequence_pool(x: Ragged, *, pooltype: PoolType = "AVERAGE", pad_value: float
     return Ragged(rows, x.lod.outer)
 
 
-def _one_score_a_row(x: VarSpec) -> VarSpec:
+def _sequence_softmax_shape(x: VarSpec) -> VarSpec:
     require(sizes_fit(product(x.shape[1:]), 1), "X must have one value in each row")
     return floats(x)
 
 
-@operator("X -> Out", infer=_one_score_a_row, lod_from="X")
+@operator("X -> Out", infer=_sequence_softmax_shape, lod_from="X")
 def sequence_softmax(x: Ragged) -> Tensor:
     """A softmax over the rows of each sequence, which hold one score each."""
     level = x.sequences
@@ -48,12 +51,12 @@ def sequence_softmax(x: Ragged) -> Tensor:
     return segment_softmax(x.rows, level=level)
 
 
-def _scattered(x: VarSpec, ids: VarSpec, updates: VarSpec) -> VarSpec:
+def _sequence_scatter_shape(x: VarSpec, ids: VarSpec, updates: VarSpec) -> VarSpec:
     require(sizes_fit(ints(ids).shape[0], updates.shape[0]), "each id needs one update")
     return numbers(x)
 
 
-@operator("X, Ids, Updates -> Out", infer=_scattered, no_grad=["Ids"])
+@operator("X, Ids, Updates -> Out", infer=_sequence_scatter_shape, no_grad=["Ids"])
 def sequence_scatter(x: Tensor, ids: Ragged, updates: Tensor) -> Tensor:
     """Add the updates of each sequence to its row of X, at the places that Ids gives."""
     level, width = ids.sequences, product(x.shape[1:])

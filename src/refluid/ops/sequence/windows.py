@@ -52,7 +52,9 @@ def _matrix(rows: Tensor) -> Tensor:
     return rows
 
 
-def _convolved(x: VarSpec, _: VarSpec | None, weight: VarSpec, *, context_length: int) -> VarSpec:
+def _sequence_conv_shape(
+    x: VarSpec, _: VarSpec | None, weight: VarSpec, *, context_length: int
+) -> VarSpec:
     require(floats(x).rank == 2, "X must be a matrix")
     require(context_length > 0, f"the filter size must be positive, not {context_length}")
     require_shape("Filter", weight.shape, (product([context_length, x.shape[1]]), -1))
@@ -60,7 +62,10 @@ def _convolved(x: VarSpec, _: VarSpec | None, weight: VarSpec, *, context_length
 
 
 @operator(
-    "X, PaddingData, Filter -> Out", infer=_convolved, lod_from="X", refuses={"contextStride": 1}
+    "X, PaddingData, Filter -> Out",
+    infer=_sequence_conv_shape,
+    lod_from="X",
+    refuses={"contextStride": 1},
 )
 def sequence_conv(
     x: Ragged,
@@ -124,12 +129,12 @@ def sequence_conv_max(
     return Ragged(pooled.masked_fill(empty, pad_value), x.lod.outer)
 
 
-def _looked_ahead(x: VarSpec, weight: VarSpec) -> VarSpec:
+def _row_conv_shape(x: VarSpec, weight: VarSpec) -> VarSpec:
     require_shape("Filter", weight.shape, (-1, x.shape[-1]))
     return floats(x)
 
 
-@operator("X, Filter -> Out", infer=_looked_ahead, lod_from="X")
+@operator("X, Filter -> Out", infer=_row_conv_shape, lod_from="X")
 def row_conv(x: Ragged, weight: Tensor) -> Tensor:
     """Weigh each row and the next few, column by column. Without LoD, X is a padded batch."""
     if x.rows.ndim == 3 and not x.lod:

@@ -82,7 +82,7 @@ padded = helper(launch.padded)
 
 
 @helper
-def rectify(x: Vector, negative_slope: float, cap: float) -> Vector:
+def apply_epilogue(x: Vector, negative_slope: float, cap: float) -> Vector:
     """See `Epilogue`. A NaN stays, and a slope of 0 gives no negative zeros."""
     below = x * negative_slope if negative_slope else full(0.0)
     return where(x > cap, cap, where(full(0.0) > x, below, x))

@@ -8,7 +8,7 @@ import math
 from refluid.backends.cpu.jit.launch import MATMUL_SCRATCH
 from refluid.backends.cpu.jit.toolchain import Floats, helper, routine
 from refluid.backends.cpu.jit.vectors import LANES, full, load, store, where
-from refluid.backends.cpu.routines.functions import rectify, relu_gradient
+from refluid.backends.cpu.routines.functions import apply_epilogue, relu_gradient
 
 
 @helper
@@ -93,7 +93,7 @@ def normalize(
             value = centred * factor + load(bias + channel, lanes)
             if residual:
                 value = value + load(residual + at, lanes)
-            store(y + at, rectify(value, negative_slope, cap), lanes)
+            store(y + at, apply_epilogue(value, negative_slope, cap), lanes)
 
 
 @routine

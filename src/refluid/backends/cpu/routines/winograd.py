@@ -9,7 +9,7 @@ the other pixels to cancel.
 from refluid.backends.cpu.jit.launch import ALIGNMENT, MATMUL_SCRATCH
 from refluid.backends.cpu.jit.toolchain import Floats, Words, helper, routine
 from refluid.backends.cpu.jit.vectors import LANES, Vector, full, lane_sum, load, store
-from refluid.backends.cpu.routines.functions import clear, rectify
+from refluid.backends.cpu.routines.functions import apply_epilogue, clear
 from refluid.backends.cpu.routines.matmul import multiply_block
 
 Line = tuple[Vector, ...]
@@ -80,7 +80,7 @@ def convolve(
                         value = value + offset
                         if residual:
                             value = value + load(residual + at, lanes)
-                        store(out + at, rectify(value, negative_slope, cap), lanes)
+                        store(out + at, apply_epilogue(value, negative_slope, cap), lanes)
     if lane_sum(probe) != 0:
         not_finite[0] = 1
 
