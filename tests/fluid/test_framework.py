@@ -79,7 +79,7 @@ def test_shapes_that_cannot_fit_are_refused_with_the_call_site():
         ({"type": "scale", "attrs": {"scale": "2"}}, TypeError, "scale='2' is not a number"),
     ],
 )
-def test_the_door_refuses_by_name(arguments, kind, message):
+def test_append_op_refuses_by_name(arguments, kind, message):
     block = fluid.data("x", [3]).block
     with pytest.raises(kind, match=message):
         block.append_op(**{"inputs": {"X": "x"}, "outputs": {"Out": "x"}} | arguments)

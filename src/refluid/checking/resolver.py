@@ -1,6 +1,6 @@
 """Follows an expression back, through aliases and the project's own modules, to what it means.
 
-Order is ignored, so a name has a meaning for each of its bindings. It is lacking only if all are.
+Order is ignored, so a name has a symbol for each of its bindings. It is missing only if all are.
 """
 
 import ast
@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
 
-from refluid.checking import offered
-from refluid.checking.offered import Instance, Known, Lacking
-from refluid.checking.source import Assignment, Binding, Import, Scope, SourceFile, dotted
+from refluid.checking import symbols
+from refluid.checking.source import Assignment, Binding, Import, LexicalScope, SourceFile, dotted
+from refluid.checking.symbols import Instance, Known, Missing
 
 UNREADABLE = (SyntaxError, OSError, ValueError, RecursionError, MemoryError)
-_MOST_MEANINGS = 32
+_MAX_CANDIDATES = 32
 
 
 @dataclass(frozen=True)
@@ -32,21 +32,21 @@ class Local:
         return bool(self.file) or self.stem.is_dir()
 
 
-Meanings = list[offered.Meaning | Local | str]
+Symbols = list[symbols.Symbol | Local | str]
 
 
 class Resolver:
     def __init__(self, root: Path) -> None:
         self._root = root
         self._files: dict[Path, SourceFile] = {}
-        self._names: dict[tuple[Scope, str], Meanings] = {}
+        self._names: dict[tuple[LexicalScope, str], Symbols] = {}
 
     def read(self, path: Path) -> SourceFile:
         if path not in self._files:
             self._files[path] = SourceFile(path)
         return self._files[path]
 
-    def expression(self, node: ast.expr, scope: Scope) -> Meanings:
+    def expression(self, node: ast.expr, scope: LexicalScope) -> Symbols:
         match node:
             case ast.Constant(str(text)):
                 return [text]
@@ -62,12 +62,12 @@ class Resolver:
                 return self._attribute(self.expression(owner, scope), name, scope.file)
             case ast.Call():
                 callees = self.expression(node.func, scope)
-                return [offered.result_of(c) if isinstance(c, Known) else None for c in callees]
+                return [symbols.result_of(c) if isinstance(c, Known) else None for c in callees]
             case ast.IfExp():
                 return self.expression(node.body, scope) + self.expression(node.orelse, scope)
         return [None]
 
-    def name(self, name: str, scope: Scope) -> Meanings:
+    def name(self, name: str, scope: LexicalScope) -> Symbols:
         """Empty for a name that nothing binds."""
         owner = scope.owner_of(name) or scope.file.top
         if (owner, name) not in self._names:
@@ -78,12 +78,12 @@ class Resolver:
             else:
                 found = self._from_star_imports(name, owner.file)
             found = list(dict.fromkeys(found))
-            self._names[owner, name] = found if len(found) <= _MOST_MEANINGS else [None]
+            self._names[owner, name] = found if len(found) <= _MAX_CANDIDATES else [None]
         return self._names[owner, name]
 
-    def imported(self, source: Import, file: SourceFile) -> Meanings:
-        if source.level == 0 and offered.is_checked(source.module):
-            found: Meanings = [offered.imported(source.module)]
+    def imported(self, source: Import, file: SourceFile) -> Symbols:
+        if source.level == 0 and symbols.is_checked(source.module):
+            found: Symbols = [symbols.imported(source.module)]
         else:
             found = [self.local_module(source, file)]
         return self._attribute(found, source.name, file) if source.name else found
@@ -97,35 +97,35 @@ class Resolver:
         options = (Local(folder.joinpath(*source.module.split("."))) for folder in folders)
         return next((each for each in options if each.exists), None)
 
-    def _bound(self, binding: Binding, file: SourceFile) -> Meanings:
+    def _bound(self, binding: Binding, file: SourceFile) -> Symbols:
         match binding:
             case Assignment(value, scope):
                 return self.expression(value, scope)
-            case Import(module, None, 0) if offered.is_checked(module):
+            case Import(module, None, 0) if symbols.is_checked(module):
                 # `import a.b as c` takes attributes, and a function may hide a module.
                 package, *parts = module.split(".")
-                return [reduce(offered.attribute, parts, offered.imported(package))]
+                return [reduce(symbols.attribute, parts, symbols.imported(package))]
             case Import():
                 return self.imported(binding, file)
         return [None]
 
-    def _from_star_imports(self, name: str, file: SourceFile) -> Meanings:
+    def _from_star_imports(self, name: str, file: SourceFile) -> Symbols:
         for source in reversed(file.star_imports):
             match self.imported(source, file):
-                case [Known() as module] if name in offered.exported(module):
-                    return [offered.attribute(module, name)]
+                case [Known() as module] if name in symbols.exported(module):
+                    return [symbols.attribute(module, name)]
                 case [Local() as local] if found := self._defined_in(local, name):
                     return found
         return []
 
-    def _defined_in(self, module: Local, name: str) -> Meanings:
+    def _defined_in(self, module: Local, name: str) -> Symbols:
         try:
             return self.name(name, self.read(path).top) if (path := module.file) else []
         except UNREADABLE:
             return []  # That file has a finding of its own.
 
-    def _attribute(self, owners: Meanings, name: str, file: SourceFile) -> Meanings:
-        found: Meanings = []
+    def _attribute(self, owners: Symbols, name: str, file: SourceFile) -> Symbols:
+        found: Symbols = []
         for owner in owners:
             if isinstance(owner, Local):
                 inner = Local(owner.stem / name)
@@ -134,7 +134,7 @@ class Resolver:
             elif isinstance(owner, str):
                 found.append(None)
             else:
-                meaning = offered.attribute(owner, name)
+                symbol = symbols.attribute(owner, name)
                 added = isinstance(owner, Instance) and name in file.set_attributes
-                found.append(None if added and isinstance(meaning, Lacking) else meaning)
-        return [each for each in found if not isinstance(each, Lacking)] or found
+                found.append(None if added and isinstance(symbol, Missing) else symbol)
+        return [each for each in found if not isinstance(each, Missing)] or found

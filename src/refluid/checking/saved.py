@@ -9,13 +9,13 @@ from refluid.ops import lookup
 from refluid.ops.compatibility import incompatibilities
 
 # These mark where values enter and leave, and have no definitions.
-_PORTS = ("feed", "fetch", "read")
+_IO_OPS = ("feed", "fetch", "read")
 
 
-def operator_fault(op_type: str) -> str | None:
+def operator_error(op_type: str) -> str | None:
     """Why an operator of this type cannot run, if it cannot."""
     try:
-        if op_type not in _PORTS:
+        if op_type not in _IO_OPS:
             lookup(op_type)
     except Unsupported as error:
         return str(error)
@@ -28,17 +28,17 @@ def check_program(program: ProgramDesc, shown: str) -> list[Finding]:
     for block in program.blocks:
         for index, op in enumerate(block.ops):
             misread = next((f"{each}." for each in incompatibilities(program, block, op)), None)
-            if fault := operator_fault(op.type) or misread or _usage_fault(op):
-                places[op.type, fault].append(f"block {block.idx}, operator {index}")
+            if diagnostic := operator_error(op.type) or misread or _usage_error(op):
+                places[op.type, diagnostic].append(f"block {block.idx}, operator {index}")
     findings = []
-    for (op_type, fault), (first, *others) in places.items():
+    for (op_type, diagnostic), (first, *others) in places.items():
         more = f" and {len(others)} more" if others else ""
-        findings.append(Finding(shown, None, "operator", op_type, f"{first}{more}: {fault}"))
+        findings.append(Finding(shown, None, "operator", op_type, f"{first}{more}: {diagnostic}"))
     return findings
 
 
-def _usage_fault(op: OpDesc) -> str | None:
-    if op.type in _PORTS:
+def _usage_error(op: OpDesc) -> str | None:
+    if op.type in _IO_OPS:
         return None
     definition = lookup(op.type)
     try:

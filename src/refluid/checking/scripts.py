@@ -8,21 +8,23 @@ from pathlib import Path
 from paddle._src.refusals import is_unsupported, refused_arguments
 from refluid.checking import python2
 from refluid.checking.findings import Finding, Kind
-from refluid.checking.offered import Known, Lacking
-from refluid.checking.resolver import UNREADABLE, Local, Meanings, Resolver
-from refluid.checking.saved import operator_fault
+from refluid.checking.resolver import UNREADABLE, Local, Resolver, Symbols
+from refluid.checking.saved import operator_error
 from refluid.checking.source import Import, Use
+from refluid.checking.symbols import Known, Missing
 from refluid.errors import near_match
 
 # A finding without its place.
-Fault = tuple[Kind, str, str]
+Diagnostic = tuple[Kind, str, str]
 _OPERATOR_METHODS = {"append_op": 0, "prepend_op": 0, "_prepend_op": 0, "_insert_op": 1}
 
 
 def check_script(path: Path, shown: str, resolver: Resolver) -> list[Finding]:
     try:
         file = resolver.read(path)
-        faults = {(use.node.lineno, f) for use in file.uses for f in _faults(use, resolver)}
+        diagnostics = {
+            (use.node.lineno, f) for use in file.uses for f in _diagnostics(use, resolver)
+        }
     except SyntaxError as error:
         line = error.lineno or None
         if python2.explains(error):
@@ -31,8 +33,8 @@ def check_script(path: Path, shown: str, resolver: Resolver) -> list[Finding]:
     except UNREADABLE as error:
         cause = "it nests too deeply" if isinstance(error, RecursionError | MemoryError) else error
         return [Finding(shown, None, "unreadable", shown, f"cannot be checked: {cause}")]
-    faults |= {(line, _python2("print", "print >>")) for line in file.print_statements}
-    return sorted(Finding(shown, line, *fault) for line, fault in faults)
+    diagnostics |= {(line, _python2("print", "print >>")) for line in file.print_statements}
+    return sorted(Finding(shown, line, *diagnostic) for line, diagnostic in diagnostics)
 
 
 def imported_files(path: Path, resolver: Resolver) -> Iterator[Path]:
@@ -58,46 +60,48 @@ def _imports(node: ast.AST) -> list[Import]:
     return [Import(alias.name) for alias in node.names] if isinstance(node, ast.Import) else []
 
 
-def _faults(use: Use, resolver: Resolver) -> Iterator[Fault]:
+def _diagnostics(use: Use, resolver: Resolver) -> Iterator[Diagnostic]:
     node, scope = use.node, use.scope
     if isinstance(node, ast.Import | ast.ImportFrom):
         for source in _imports(node):
-            yield from _lacking(resolver.imported(source, scope.file), use)
+            yield from _missing(resolver.imported(source, scope.file), use)
             is_old = source.module in python2.MODULES and not (use.guarded or source.level)
             if is_old and not resolver.local_module(source, scope.file):
                 yield _python2(source.module, source.module, python2.MODULES[source.module])
         return
-    yield from _lacking(resolver.expression(node, scope), use)
+    yield from _missing(resolver.expression(node, scope), use)
     if isinstance(node, ast.Call):
-        yield from _call_faults(node, resolver.expression(node.func, scope))
-        yield from _operator_faults(node, use, resolver)
+        yield from _check_call(node, resolver.expression(node.func, scope))
+        yield from _check_operator(node, use, resolver)
     elif isinstance(node, ast.Name) and node.id in python2.BUILTINS and not use.guarded:
         is_defined = resolver.name(node.id, scope)
         if not is_defined:
             yield _python2(node.id, node.id, python2.BUILTINS[node.id])
 
 
-def _python2(name: str, subject: str, replacement: str | None = None) -> Fault:
+def _python2(name: str, subject: str, replacement: str | None = None) -> Diagnostic:
     advice = f"Use {replacement}." if replacement else python2.ADVICE
     return "python2", name, f"{subject} is Python 2. {advice}"
 
 
-def _lacking(meanings: Meanings, use: Use) -> Iterator[Fault]:
-    lacking = [each for each in meanings if isinstance(each, Lacking)]
-    for each in lacking if len(lacking) == len(meanings) else ():
+def _missing(candidates: Symbols, use: Use) -> Iterator[Diagnostic]:
+    missing = [each for each in candidates if isinstance(each, Missing)]
+    for each in missing if len(missing) == len(candidates) else ():
         if not each.name.startswith("numpy."):
             yield "name", each.name, f"refluid does not offer {each.name}.{each.hint}"
         elif not use.guarded:
             yield "numpy", each.name, f"current NumPy has no {each.name}: see docs/migrating.md."
 
 
-def _call_faults(call: ast.Call, callees: Meanings) -> list[Fault]:
+def _check_call(call: ast.Call, callees: Symbols) -> list[Diagnostic]:
     """A call is at fault only if it fits none of the things that it may be calling."""
-    faults = [list(_misfits(call, each)) if isinstance(each, Known) else [] for each in callees]
-    return faults[0] if faults and all(faults) else []
+    diagnostics = [
+        list(_check_arguments(call, each)) if isinstance(each, Known) else [] for each in callees
+    ]
+    return diagnostics[0] if diagnostics and all(diagnostics) else []
 
 
-def _misfits(call: ast.Call, callee: Known) -> Iterator[Fault]:
+def _check_arguments(call: ast.Call, callee: Known) -> Iterator[Diagnostic]:
     name, function = callee.name, callee.value
     try:
         signature = inspect.signature(function)
@@ -129,7 +133,7 @@ def _misfits(call: ast.Call, callee: Known) -> Iterator[Fault]:
             yield "argument", f"{name}({key}=)", f"{name} refuses {key}={value.value!r:.40}."
 
 
-def _operator_faults(call: ast.Call, use: Use, resolver: Resolver) -> Iterator[Fault]:
+def _check_operator(call: ast.Call, use: Use, resolver: Resolver) -> Iterator[Diagnostic]:
     # A block or a helper is mostly a parameter, of unknown class, so the method's name decides.
     position = _OPERATOR_METHODS.get(getattr(call.func, "attr", ""))
     if position is None:
@@ -137,5 +141,5 @@ def _operator_faults(call: ast.Call, use: Use, resolver: Resolver) -> Iterator[F
     named = [keyword.value for keyword in call.keywords if keyword.arg == "type"]
     for argument in named or call.args[position : position + 1]:
         for op_type in resolver.expression(argument, use.scope):
-            if isinstance(op_type, str) and (message := operator_fault(op_type)):
+            if isinstance(op_type, str) and (message := operator_error(op_type)):
                 yield "operator", op_type, message

@@ -28,7 +28,7 @@ class Import:
 @dataclass(frozen=True)
 class Assignment:
     value: ast.expr
-    scope: "Scope"
+    scope: "LexicalScope"
 
 
 # None is a binding whose value cannot be told, such as a parameter.
@@ -36,18 +36,18 @@ Binding = Import | Assignment | None
 
 
 @dataclass(eq=False)
-class Scope:
+class LexicalScope:
     """Every binding of each name, in any order. A target such as `self.layers` counts as a name."""
 
     file: "SourceFile"
-    parent: "Scope | None" = None
+    parent: "LexicalScope | None" = None
     is_class: bool = False
     bindings: dict[str, list[Binding]] = field(default_factory=lambda: defaultdict(list))
     # Names declared `global` or `nonlocal`, with the scope that has them.
-    borrowed: dict[str, "Scope"] = field(default_factory=dict)
+    borrowed: dict[str, "LexicalScope"] = field(default_factory=dict)
 
-    def outwards(self) -> Iterator["Scope"]:
-        scope: Scope | None = self
+    def outwards(self) -> Iterator["LexicalScope"]:
+        scope: LexicalScope | None = self
         while scope:
             yield scope
             scope = scope.parent
@@ -60,7 +60,7 @@ class Scope:
             owner = self.owner_of(name.partition(".")[0]) or self.file.top
         owner.bindings[name].append(binding)
 
-    def owner_of(self, name: str) -> "Scope | None":
+    def owner_of(self, name: str) -> "LexicalScope | None":
         for scope in self.outwards():
             visible = scope is self or not scope.is_class or name.startswith("self.")
             if visible and name in scope.bindings:
@@ -73,7 +73,7 @@ class Use:
     """An import, a call, or a whole dotted name that is read."""
 
     node: ast.Import | ast.ImportFrom | ast.Call | ast.Name | ast.Attribute
-    scope: Scope
+    scope: LexicalScope
     # Under a `try` or near a test of versions, where code for several Pythons is usual.
     guarded: bool
 
@@ -83,14 +83,14 @@ class SourceFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.top = Scope(self)
+        self.top = LexicalScope(self)
         self.uses: list[Use] = []
         self.star_imports: list[Import] = []
         self.set_attributes: set[str] = set()
         self.print_statements: list[int] = []
         self._assigned: dict[ast.expr, Binding] = {}
         # A stack, since generated code nests deeper than Python recurses.
-        pending: list[tuple[ast.AST, Scope, bool]] = [(_parse(path), self.top, False)]
+        pending: list[tuple[ast.AST, LexicalScope, bool]] = [(_parse(path), self.top, False)]
         while pending:
             node, scope, guarded = pending.pop()
             self._note_bindings(node, scope)
@@ -98,7 +98,7 @@ class SourceFile:
             guarded = guarded or _guards(node)
             pending += reversed([(*child, guarded) for child in _children(node, scope)])
 
-    def _note_use(self, node: ast.AST, scope: Scope, guarded: bool) -> None:
+    def _note_use(self, node: ast.AST, scope: LexicalScope, guarded: bool) -> None:
         match node:
             case ast.Import() | ast.ImportFrom() | ast.Call():
                 self.uses.append(Use(node, scope, guarded))
@@ -107,7 +107,7 @@ class SourceFile:
             case ast.BinOp(left=ast.Name("print"), op=ast.RShift()):
                 self.print_statements.append(node.lineno)
 
-    def _note_bindings(self, node: ast.AST, scope: Scope) -> None:
+    def _note_bindings(self, node: ast.AST, scope: LexicalScope) -> None:
         match node:
             case ast.Import():
                 for alias in node.names:
@@ -138,7 +138,7 @@ class SourceFile:
             case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.MatchAs(name=str(name)):
                 scope.bind(name, None)
 
-    def _note_assignment(self, target: ast.expr, value: ast.expr, scope: Scope) -> None:
+    def _note_assignment(self, target: ast.expr, value: ast.expr, scope: LexicalScope) -> None:
         if not isinstance(target, ast.Tuple):
             self._assigned[target] = Assignment(value, scope)
         elif isinstance(value, ast.Tuple) and len(value.elts) == len(target.elts):
@@ -162,7 +162,7 @@ def _parse(path: Path) -> ast.Module:
         return ast.parse(path.read_bytes(), str(path))
 
 
-def _children(node: ast.AST, scope: Scope) -> list[tuple[ast.AST, Scope]]:
+def _children(node: ast.AST, scope: LexicalScope) -> list[tuple[ast.AST, LexicalScope]]:
     """What is inside a node, with the scope that each part is evaluated in."""
     children = list(ast.iter_child_nodes(node))
     if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
@@ -171,9 +171,9 @@ def _children(node: ast.AST, scope: Scope) -> list[tuple[ast.AST, Scope]]:
             base = base.value
         return [] if isinstance(base, ast.Name) else [(base, scope)]
     if isinstance(node, _COMPREHENSIONS):
-        scope = Scope(scope.file, scope)
+        scope = LexicalScope(scope.file, scope)
     elif isinstance(node, _FUNCTIONS | ast.ClassDef):
-        inner = Scope(scope.file, scope, is_class=isinstance(node, ast.ClassDef))
+        inner = LexicalScope(scope.file, scope, is_class=isinstance(node, ast.ClassDef))
         if not isinstance(node, ast.ClassDef):
             children = [*ast.iter_child_nodes(node.args), *children[1:]]
         body = set(node.body) if isinstance(node.body, list) else {node.body}

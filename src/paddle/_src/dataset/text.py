@@ -59,22 +59,22 @@ class WordIds(dict[Any, int]):
     """A dictionary that finds a word whether it is given as str or as bytes, as in Python 2."""
 
     def __missing__(self, word: Any) -> int:
-        if not super().__contains__(twin := _twin(word)):
+        if not super().__contains__(other := _other_encoding(word)):
             raise KeyError(word)
-        return self[twin]
+        return self[other]
 
     def __contains__(self, word: object) -> bool:
-        return super().__contains__(word) or super().__contains__(_twin(word))
+        return super().__contains__(word) or super().__contains__(_other_encoding(word))
 
     def get(self, word: Any, default: Any = None) -> Any:
         found = super().get(word)
-        return super().get(_twin(word), default) if found is None else found
+        return super().get(_other_encoding(word), default) if found is None else found
 
     def copy(self) -> "WordIds":
         return WordIds(self)
 
 
-def _twin(word: Any) -> Any:
+def _other_encoding(word: Any) -> Any:
     if isinstance(word, str):
         return word.encode(errors="surrogateescape")
     return word.decode(errors="surrogateescape") if isinstance(word, bytes) else word

@@ -33,7 +33,7 @@ def multiprocess_reader(
         raise ValueError("multiprocess_reader needs a list of one or more readers")
 
     if "fork" not in multiprocessing.get_all_start_methods():
-        return lambda: _in_turns(readers, tuples_as_lists=use_pipe)
+        return lambda: _round_robin(readers, tuples_as_lists=use_pipe)
 
     def merged() -> Iterator[Any]:
         workers: list[_Worker] = []
@@ -43,9 +43,9 @@ def multiprocess_reader(
             for reader in readers:
                 workers.append(_Worker(reader, workers, tuples_as_lists=use_pipe))
             if use_pipe:
-                yield from _merge(workers, take_turns=True)
+                yield from _merge(workers, round_robin=True)
             else:
-                with Prefetcher(_merge(workers, take_turns=False), queue_size) as samples:
+                with Prefetcher(_merge(workers, round_robin=False), queue_size) as samples:
                     yield from samples
             for worker in workers:
                 worker.process.join(_PATIENCE_SECONDS)
@@ -55,7 +55,7 @@ def multiprocess_reader(
     return merged
 
 
-def _in_turns(readers: Sequence[Reader], tuples_as_lists: bool) -> Iterator[Any]:
+def _round_robin(readers: Sequence[Reader], tuples_as_lists: bool) -> Iterator[Any]:
     for samples in zip_longest(*(reader() for reader in readers), fillvalue=_Finished):
         for sample in samples:
             if sample is not _Finished:
@@ -97,10 +97,10 @@ class _Worker:
         )
 
 
-def _merge(workers: list[_Worker], take_turns: bool) -> Iterator[Any]:
+def _merge(workers: list[_Worker], round_robin: bool) -> Iterator[Any]:
     active = list(workers)
     while active:
-        for worker in list(active) if take_turns else _with_news(active):
+        for worker in list(active) if round_robin else _ready(active):
             message = worker.receive()
             if message is _Finished:
                 active.remove(worker)
@@ -108,7 +108,7 @@ def _merge(workers: list[_Worker], take_turns: bool) -> Iterator[Any]:
                 yield unwrap(message)
 
 
-def _with_news(workers: list[_Worker]) -> list[_Worker]:
+def _ready(workers: list[_Worker]) -> list[_Worker]:
     ready = wait([worker.pipe for worker in workers], _PATIENCE_SECONDS)
     return [worker for worker in workers if worker.pipe in ready or not worker.process.is_alive()]
 

@@ -21,7 +21,7 @@ _KINDS = {
 }
 
 
-class Lowering:
+class NetworkBuilder:
     """The variables of the layers lowered so far, in the forms that a layer may ask for.
 
     An image keeps its four axes until a layer needs rows, so that Fluid's passes can fuse it.
@@ -147,8 +147,8 @@ class Lowering:
             return layers.sequence_pool(terms, "sum")
         if squared:
             return layers.mul(layers.square(self.rows(layer)), layers.square(matrix))
-        if layer.product and layer.parents[0] in self.fields:
-            return layer.product(self, matrix)
+        if layer.matmul and layer.parents[0] in self.fields:
+            return layer.matmul(self, matrix)
         return layers.mul(self.rows(layer), matrix)
 
     def lookup(self, table: Variable, ids: Variable) -> Variable:

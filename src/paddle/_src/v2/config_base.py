@@ -18,20 +18,20 @@ from paddle._src.v2.weights import Weight
 from refluid.errors import Unsupported
 
 if TYPE_CHECKING:
-    from paddle._src.v2.builder import Lowering
+    from paddle._src.v2.builder import NetworkBuilder
     from paddle._src.v2.evaluator.base import Evaluator
-    from paddle._src.v2.layer.steps import Step
+    from paddle._src.v2.layer.steps import StepNetwork
 
 # The variables of a lowered layer: "value", "id", the "columns" and "entries" of sparse rows, and
 # whatever else it offers, such as "prob" or "state".
 Fields = dict[str, Variable]
-Lower = Callable[["Lowering"], Variable | Fields]
+Lower = Callable[["NetworkBuilder"], Variable | Fields]
 Bias = Param | bool | None
 
 name_counts: Counter[str] = Counter()
 layers_by_name: dict[str, LayerOutput] = {}
 # The step functions that are running, innermost last.
-open_steps: list[Step] = []
+open_steps: list[StepNetwork] = []
 _order = itertools.count()
 
 # The types of layer in which the original's engine ran dropout and error clipping.
@@ -93,7 +93,7 @@ class LayerOutput:
         # A cost's factor in the sum that training lowers. Other layers have None.
         self.coeff: float | None = None
         # A quicker way to multiply the output by a matrix than to compute it first.
-        self.product: Callable[[Lowering, Variable], Variable] | None = None
+        self.matmul: Callable[[NetworkBuilder, Variable], Variable] | None = None
         self.evaluators: list[Evaluator] = []
         self.step = open_steps[-1] if open_steps else None
         self.full_name = f"{name}@{self.step.name}" if self.step else name

@@ -12,7 +12,7 @@ import numpy as np
 
 from paddle._src.fluid.framework import Program, program_guard, unique_name
 from paddle._src.v2 import settings
-from paddle._src.v2.builder import Lowering
+from paddle._src.v2.builder import NetworkBuilder
 from paddle._src.v2.config_base import Layer
 from paddle._src.v2.data_feeder import DataFeeder, feed_names
 from paddle._src.v2.data_type import InputType
@@ -44,7 +44,9 @@ class Network:
 
     @classmethod
     @contextmanager
-    def lowering(cls, topology: Topology, training: bool) -> Iterator[tuple[Network, Lowering]]:
+    def building(
+        cls, topology: Topology, training: bool
+    ) -> Iterator[tuple[Network, NetworkBuilder]]:
         """Lower a topology. Inside the `with`, Fluid's layers add to its program."""
         shapes = {name: weight.shape for name, weight in topology.weights.items()}
         network = cls(Program(), topology.data_type(), shapes=shapes)
@@ -52,25 +54,25 @@ class Network:
         judged += [evaluator.inputs for evaluator in topology.evaluators]
         network.labels = {x.name for inputs in judged for x in inputs if x.data_type}
         with program_guard(network.program, Program()), unique_name.guard():
-            lowering = Lowering(topology.weights, training)
-            lowering.add(topology.graph)
-            network.frames = lowering.frames
-            yield network, lowering
+            builder = NetworkBuilder(topology.weights, training)
+            builder.add(topology.graph)
+            network.frames = builder.frames
+            yield network, builder
 
     @classmethod
     def for_inference(cls, topology: Topology) -> Network:
-        with cls.lowering(topology, training=False) as (network, lowering):
-            network.expose(lowering, topology.layers)
+        with cls.building(topology, training=False) as (network, builder):
+            network.expose(builder, topology.layers)
         return network
 
-    def expose(self, lowering: Lowering, layers: Iterable[Layer]) -> None:
+    def expose(self, builder: NetworkBuilder, layers: Iterable[Layer]) -> None:
         for layer in layers:
-            fields = lowering.fields[layer]
+            fields = builder.fields[layer]
             names: dict[str, str] = {
                 key: fields[key].name for key in ("id", "prob") if key in fields
             }
             if "value" in fields:
-                names["value"] = lowering.rows(layer).name
+                names["value"] = builder.rows(layer).name
             self.outputs[layer.name] = names
 
     @property

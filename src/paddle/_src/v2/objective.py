@@ -10,7 +10,7 @@ from paddle._src.fluid import layers
 from paddle._src.fluid.framework import as_list
 from paddle._src.fluid.framework.backward import append_backward, error_clip_callback
 from paddle._src.fluid.framework.emit import emit
-from paddle._src.v2.builder import Lowering, total
+from paddle._src.v2.builder import NetworkBuilder, total
 from paddle._src.v2.network import Network, field_array
 from paddle._src.v2.parameters import Parameters
 from paddle._src.v2.topology import Topology
@@ -19,7 +19,7 @@ from refluid.core.values import Ragged
 from refluid.ir import VarType
 
 
-class Outcome(NamedTuple):
+class BatchResult(NamedTuple):
     """What one batch gave. `tallies` has an item for each evaluator."""
 
     cost: float
@@ -48,26 +48,26 @@ class LayerOutputs:
 class Objective:
     def __init__(self, topology: Topology, training: bool) -> None:
         self._topology = topology
-        with Network.lowering(topology, training) as (self.network, lowering):
-            sums = (layers.reduce_sum(lowering.rows(each)) for each in topology.layers)
+        with Network.building(topology, training) as (self.network, builder):
+            sums = (layers.reduce_sum(builder.rows(each)) for each in topology.layers)
             self._cost = total(sums).name
-            lowering.add(layer for each in topology.evaluators for layer in each.inputs)
+            builder.add(layer for each in topology.evaluators for layer in each.inputs)
             self._judged = [
-                [x.name for x in each.read(lowering, *each.inputs)] for each in topology.evaluators
+                [x.name for x in each.read(builder, *each.inputs)] for each in topology.evaluators
             ]
             # Reading a layer keeps it from being fused, so those with automatic names are not read.
-            chosen = [x for x in topology.graph if "__" not in x.name and not x.product]
-            self.network.expose(lowering, [*topology.layers, *chosen] if training else [])
-            self._gradients = self._differentiate(lowering) if training else {}
+            chosen = [x for x in topology.graph if "__" not in x.name and not x.matmul]
+            self.network.expose(builder, [*topology.layers, *chosen] if training else [])
+            self._gradients = self._differentiate(builder) if training else {}
         groups = [*self._judged, *self._gradients.values()]
         groups += [list(fields.values()) for fields in self.network.outputs.values()]
         self._fetches = [self._cost, *(name for group in groups for name in group)]
 
-    def _differentiate(self, lowering: Lowering) -> dict[str, list[str]]:
+    def _differentiate(self, builder: NetworkBuilder) -> dict[str, list[str]]:
         """The variables of each parameter's gradient: one, or the row numbers and the rows."""
         graph, outputs = self._topology.graph, self._topology.layers
         costs = {x: x.coeff for x in graph if x.coeff is not None} or dict.fromkeys(outputs, 1.0)
-        loss = total(layers.reduce_sum(lowering.rows(x)) * coeff for x, coeff in costs.items())
+        loss = total(layers.reduce_sum(builder.rows(x)) * coeff for x, coeff in costs.items())
         found = {}
         for parameter, gradient in append_backward(loss, callbacks=[error_clip_callback]):
             is_sparse = gradient.type is VarType.SELECTED_ROWS
@@ -75,7 +75,7 @@ class Objective:
             found[parameter.name] = [part.name for part in parts]
         return found
 
-    def run(self, parameters: Parameters, feed: Mapping[str, Any]) -> Outcome:
+    def run(self, parameters: Parameters, feed: Mapping[str, Any]) -> BatchResult:
         fetched = self.network.run(parameters, feed, self._fetches)
         gradients: dict[str, Tensor | SparseRows] = {}
         for name, (*ids, values) in self._gradients.items():
@@ -89,4 +89,4 @@ class Objective:
             layer: {key: fetched[name] for key, name in fields.items()}
             for layer, fields in self.network.outputs.items()
         }
-        return Outcome(fetched[self._cost].rows.item(), tallies, gradients, outputs)
+        return BatchResult(fetched[self._cost].rows.item(), tallies, gradients, outputs)

@@ -7,7 +7,7 @@ from typing import Any
 
 from paddle._src.fluid.framework import as_list
 from paddle._src.v2 import settings
-from paddle._src.v2.updates import Rule, Tuning
+from paddle._src.v2.updates import ParamOptions, UpdateRule
 from paddle._src.v2.weights import Weight
 from refluid.errors import Unsupported
 
@@ -54,7 +54,7 @@ class ModelAverage:
 class Optimizer:
     """The settings that all rules take. The last three concerned only parameter servers."""
 
-    rule = Rule("momentum")
+    rule = UpdateRule("momentum")
     momentum: float | None = None
 
     def __init__(
@@ -101,10 +101,10 @@ class Optimizer:
             return self.learning_rate * next(reached, self._stages[-1][1])
         return self.learning_rate * _DECAYS[self._schedule](samples, *self._decay)
 
-    def tuning(self, weight: Weight) -> Tuning:
+    def tuning(self, weight: Weight) -> ParamOptions:
         """A parameter's own settings, with the optimizer's where they are zero."""
         attr, method = weight.attr, self.rule.method
-        tuning = Tuning(
+        tuning = ParamOptions(
             rate=1.0 if attr.learning_rate is None else attr.learning_rate,
             momentum=attr.momentum or self.momentum or 0.0,
             l1=attr.l1_rate or 0.0,
@@ -132,13 +132,13 @@ class Momentum(Optimizer):
     """Gradient descent with a velocity that includes the rate.
 
     The rows of a `sparse_update` parameter rest while they do not occur. With `sparse`, a row that
-    occurs again first makes up the way that it would have coasted.
+    occurs again first makes up the steps that its momentum would have taken.
     """
 
     def __init__(self, momentum: float | None = None, sparse: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.momentum = momentum
-        self.rule = Rule("momentum", coasts=sparse)
+        self.rule = UpdateRule("momentum", catches_up_momentum=sparse)
 
 
 class Adam(Optimizer):
@@ -148,7 +148,7 @@ class Adam(Optimizer):
         self, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-8, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
-        self.rule = Rule("adam", beta1=beta1, rho=beta2, epsilon=epsilon)
+        self.rule = UpdateRule("adam", beta1=beta1, rho=beta2, epsilon=epsilon)
 
 
 class Adamax(Optimizer):
@@ -156,13 +156,13 @@ class Adamax(Optimizer):
 
     def __init__(self, beta1: float = 0.9, beta2: float = 0.999, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.rule = Rule("adamax", beta1=beta1, rho=beta2)
+        self.rule = UpdateRule("adamax", beta1=beta1, rho=beta2)
 
 
 class AdaGrad(Optimizer):
     """Divides by the root of the summed squares of the gradient. It follows no schedule."""
 
-    rule = Rule("adagrad")
+    rule = UpdateRule("adagrad")
 
 
 class DecayedAdaGrad(Optimizer):
@@ -170,7 +170,7 @@ class DecayedAdaGrad(Optimizer):
 
     def __init__(self, rho: float = 0.95, epsilon: float = 1e-6, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.rule = Rule("decayed_adagrad", rho=rho, epsilon=epsilon)
+        self.rule = UpdateRule("decayed_adagrad", rho=rho, epsilon=epsilon)
 
 
 class AdaDelta(Optimizer):
@@ -178,7 +178,7 @@ class AdaDelta(Optimizer):
 
     def __init__(self, rho: float = 0.95, epsilon: float = 1e-6, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.rule = Rule("adadelta", rho=rho, epsilon=epsilon)
+        self.rule = UpdateRule("adadelta", rho=rho, epsilon=epsilon)
 
 
 class RMSProp(Optimizer):
@@ -186,4 +186,4 @@ class RMSProp(Optimizer):
 
     def __init__(self, rho: float = 0.95, epsilon: float = 1e-6, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.rule = Rule("rmsprop", rho=rho, epsilon=epsilon)
+        self.rule = UpdateRule("rmsprop", rho=rho, epsilon=epsilon)

@@ -35,10 +35,10 @@ _SUMS = {
 
 
 @dataclass(frozen=True)
-class Rule:
+class UpdateRule:
     """`rho` is the decay of the squares, which Adam calls beta2.
 
-    With `coasts`, a row that was skipped makes up the steps that its velocity would have taken.
+    With `catches_up_momentum`, a skipped row makes up the steps that its velocity would have taken.
     """
 
     method: Literal[
@@ -47,11 +47,11 @@ class Rule:
     beta1: float = 0.0
     rho: float = 0.0
     epsilon: float = 1e-6
-    coasts: bool = False
+    catches_up_momentum: bool = False
 
 
 @dataclass(frozen=True)
-class Tuning:
+class ParamOptions:
     """One parameter's settings. With `by_rows`, a row rests until it is in a gradient."""
 
     rate: float = 1.0
@@ -65,7 +65,7 @@ class Tuning:
 class Updater:
     """Applies a rule to the parameters in a scope, and keeps its sums."""
 
-    def __init__(self, rule: Rule, tunings: Mapping[str, Tuning]) -> None:
+    def __init__(self, rule: UpdateRule, tunings: Mapping[str, ParamOptions]) -> None:
         self._rule, self._tunings = rule, tunings
         self._states: dict[str, State] = {}
         self._powers: dict[str, tuple[Tensor, Tensor]] = {}
@@ -83,7 +83,7 @@ class Updater:
 
     @torch.no_grad()
     def step(self, scope: Scope, gradients: Mapping[str, Gradient], rate: float) -> None:
-        """Update every parameter. One without a gradient still decays and coasts."""
+        """Update every parameter. One without a gradient still decays, and keeps its momentum."""
         self._steps, self._rate = self._steps + 1, rate
         values = {name: scope.variable(name).value.rows.detach() for name in self._tunings}
         clamped = {
@@ -183,8 +183,8 @@ class Updater:
         scale = _scale(self._rule, gradient.values, sums, (seen == 0).to(value.dtype))
         rate = self._rate * tuning.rate * scale
         if tuning.momentum:
-            if self._rule.coasts:
-                _coast(rows, sums["velocity"], tuning.momentum, skipped)
+            if self._rule.catches_up_momentum:
+                _catch_up_momentum(rows, sums["velocity"], tuning.momentum, skipped)
             rows += sums["velocity"].mul_(tuning.momentum).sub_(rate * gradient.values)
         else:
             rows -= rate * gradient.values
@@ -205,7 +205,9 @@ def _clamped(gradient: Gradient, threshold: float) -> Gradient:
     return gradient.clamp(-threshold, threshold)
 
 
-def _scale(rule: Rule, gradient: Tensor, sums: State, first: Tensor | float) -> Tensor | float:
+def _scale(
+    rule: UpdateRule, gradient: Tensor, sums: State, first: Tensor | float
+) -> Tensor | float:
     """Add a gradient to the sums, and give the factor on its step. `first` is 1 on the first."""
     if rule.method == "momentum":
         return 1.0
@@ -223,20 +225,20 @@ def _scale(rule: Rule, gradient: Tensor, sums: State, first: Tensor | float) -> 
     return (square + epsilon).rsqrt_()
 
 
-def _coast(value: Tensor, velocity: Tensor, momentum: float, steps: Tensor) -> None:
+def _catch_up_momentum(value: Tensor, velocity: Tensor, momentum: float, steps: Tensor) -> None:
     """Take, all at once, a number of steps without a gradient."""
     left = momentum**steps
     value.addcmul_(velocity, steps if momentum == 1 else momentum * (1 - left) / (1 - momentum))
     velocity.mul_(left)
 
 
-def _adamax(rule: Rule, value: Tensor, gradient: Tensor, sums: State, rate: float) -> None:
+def _adamax(rule: UpdateRule, value: Tensor, gradient: Tensor, sums: State, rate: float) -> None:
     mean = sums["mean"].lerp_(gradient, 1 - rule.beta1)
     peak = sums["peak"].mul_(rule.rho).clamp_min_(gradient.abs())
     value.sub_((mean / peak).masked_fill_(peak == 0, 0), alpha=rate)
 
 
-def _shrink(value: Tensor, tuning: Tuning, rate: Tensor | float) -> None:
+def _shrink(value: Tensor, tuning: ParamOptions, rate: Tensor | float) -> None:
     """Decay that follows a step: move towards zero by the L1 rate, then divide by the L2 rate."""
     size = (value.abs() - rate * tuning.l1).clamp_min_(0)
     value.sign_().mul_(size).div_(1 + rate * tuning.l2)

@@ -1,4 +1,4 @@
-"""Shares a reader's batches among the processes of a training job."""
+"""Shards a reader's batches among the processes of a training job."""
 
 from paddle import _src
 from paddle._src.fluid.contrib.reader import *

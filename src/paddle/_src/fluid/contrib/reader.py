@@ -1,4 +1,4 @@
-"""Shares a reader's batches among the processes of a training job."""
+"""Shards a reader's batches among the processes of a training job."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator

@@ -155,7 +155,7 @@ class InMemoryDataset(DatasetBase):
         self._samples = self._samples and [column.reordered(order) for column in self._samples]
 
     def global_shuffle(self, fleet: Any = None, thread_num: int = 12) -> None:
-        """Deal the samples out at random among the fleet's workers, and shuffle each share."""
+        """Shard the samples at random among the fleet's workers, and shuffle each shard."""
         self.local_shuffle()
         if worker := fleet and fleet._role_maker._worker():
             with worker.active_group() as group:

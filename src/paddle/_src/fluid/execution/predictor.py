@@ -23,16 +23,16 @@ def create_paddle_predictor(config: AnalysisConfig | NativeConfig) -> "AnalysisP
     return AnalysisPredictor(config)
 
 
-class _Ports(threading.local):
+class _BoundTensors(threading.local):
     """The inputs and outputs of zero-copy calls. Each thread has its own."""
 
     def __init__(self) -> None:
         self.tensors: dict[str, LoDTensor] = {}
         self.results: dict[str, Ragged] = {}
 
-    def __reduce__(self) -> tuple[type["_Ports"], tuple[()]]:
+    def __reduce__(self) -> tuple[type["_BoundTensors"], tuple[()]]:
         # A copy starts empty, as another thread does.
-        return _Ports, ()
+        return _BoundTensors, ()
 
     def __getitem__(self, name: str) -> LoDTensor:
         if name not in self.tensors:
@@ -45,8 +45,8 @@ class _Ports(threading.local):
 class ZeroCopyTensor:
     """A handle to an input or an output of a predictor."""
 
-    def __init__(self, ports: _Ports, name: str) -> None:
-        self._ports, self._name = ports, name
+    def __init__(self, tensors: _BoundTensors, name: str) -> None:
+        self._tensors, self._name = tensors, name
 
     def name(self) -> str:
         return self._name
@@ -55,30 +55,30 @@ class ZeroCopyTensor:
         """Nothing to do: `copy_from_cpu` takes the shape of its array, as in the original."""
 
     def copy_from_cpu(self, array: np.ndarray) -> None:
-        self._ports[self._name].set(array)
+        self._tensors[self._name].set(array)
 
     def copy_to_cpu(self) -> np.ndarray:
         return as_fetched(self._filled().__array__())
 
     def set_lod(self, lod: Sequence[Sequence[int]]) -> None:
         try:
-            self._ports[self._name].set_lod(lod)
+            self._tensors[self._name].set_lod(lod)
         except FeedError as error:
             raise FeedError(f"the input {self._name!r} is wrong: {error}") from None
 
     def lod(self) -> list[list[int]]:
-        return self._ports[self._name].lod()
+        return self._tensors[self._name].lod()
 
     def shape(self) -> list[int]:
-        return self._ports[self._name].shape()
+        return self._tensors[self._name].shape()
 
     def type(self) -> PaddleDType:
         return PaddleDType(self._filled()._dtype().numpy)
 
     def _filled(self) -> LoDTensor:
-        if not self._ports[self._name]._is_initialized():
+        if not self._tensors[self._name]._is_initialized():
             raise FeedError(f"{self._name!r} has no value: this thread has not run the predictor")
-        return self._ports[self._name]
+        return self._tensors[self._name]
 
 
 class AnalysisPredictor:
@@ -87,11 +87,11 @@ class AnalysisPredictor:
     def __init__(self, config: AnalysisConfig) -> None:
         self._model = config.load()
         self._by_name = config.specify_input_name()
-        self._ports = _Ports()
+        self._tensors = _BoundTensors()
 
     def clone(self) -> "AnalysisPredictor":
         clone = copy.copy(self)
-        clone._ports = _Ports()
+        clone._tensors = _BoundTensors()
         return clone
 
     def run(self, inputs: Sequence[PaddleTensor]) -> list[PaddleTensor]:
@@ -103,13 +103,13 @@ class AnalysisPredictor:
             named = {_known(tensor.name, model.feeds, "input"): tensor for tensor in inputs}
             inputs = [named[_known(name, list(named), "given tensor")] for name in model.feeds]
         results = model([tensor.as_feed(name) for name, tensor in zip(model.feeds, inputs)])
-        self._ports.results = dict(zip(model.fetches, results))
+        self._tensors.results = dict(zip(model.fetches, results))
         return [PaddleTensor.of_result(name, *held) for name, held in zip(model.fetches, results)]
 
     def zero_copy_run(self) -> bool:
         """Predict from the input tensors that this thread has filled."""
-        results = self._model([self._ports[name] for name in self._model.feeds])
-        self._ports.results = dict(zip(self._model.fetches, results))
+        results = self._model([self._tensors[name] for name in self._model.feeds])
+        self._tensors.results = dict(zip(self._model.fetches, results))
         return True
 
     def get_input_names(self) -> list[str]:
@@ -119,10 +119,10 @@ class AnalysisPredictor:
         return list(self._model.fetches)
 
     def get_input_tensor(self, name: str) -> ZeroCopyTensor:
-        return ZeroCopyTensor(self._ports, _known(name, self._model.feeds, "input"))
+        return ZeroCopyTensor(self._tensors, _known(name, self._model.feeds, "input"))
 
     def get_output_tensor(self, name: str) -> ZeroCopyTensor:
-        return ZeroCopyTensor(self._ports, _known(name, self._model.fetches, "output"))
+        return ZeroCopyTensor(self._tensors, _known(name, self._model.fetches, "output"))
 
     def get_input_tensor_shape(self) -> dict[str, list[int]]:
         declared = self._model.program.blocks[0].vars

@@ -133,7 +133,7 @@ class XavierInitializer(Initializer):
     def __call__(self, var: Variable, block: Block) -> Operator:
         fan_in, fan_out = self._compute_fans(var)
         fans = (self._fan_in or fan_in) + (self._fan_out or fan_out)
-        return _centred(var, block, 2 / fans, self._uniform, self._seed)
+        return _centered(var, block, 2 / fans, self._uniform, self._seed)
 
 
 class MSRAInitializer(Initializer):
@@ -146,10 +146,10 @@ class MSRAInitializer(Initializer):
 
     def __call__(self, var: Variable, block: Block) -> Operator:
         fan_in = self._fan_in or self._compute_fans(var)[0]
-        return _centred(var, block, 2 / fan_in, self._uniform, self._seed)
+        return _centered(var, block, 2 / fan_in, self._uniform, self._seed)
 
 
-def _centred(var: Variable, block: Block, variance: float, uniform: bool, seed: int) -> Operator:
+def _centered(var: Variable, block: Block, variance: float, uniform: bool, seed: int) -> Operator:
     if uniform:
         limit = math.sqrt(3 * variance)
         return _draw(var, block, "uniform_random", seed, min=-limit, max=limit)

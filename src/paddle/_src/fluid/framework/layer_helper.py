@@ -18,7 +18,7 @@ from paddle._src.fluid.framework.builder import program_builder
 from paddle._src.fluid.framework.emit import emit_named
 from paddle._src.fluid.framework.initializer import Constant, Initializer, Xavier
 from paddle._src.fluid.framework.param_attr import ParamAttr, WeightNormParamAttr
-from paddle._src.fluid.framework.weight_norm import normalised_weight
+from paddle._src.fluid.framework.weight_norm import normalized_weight
 from refluid.core.interpreter import current_interpreter
 from refluid.ir import VarType
 
@@ -119,7 +119,7 @@ class LayerHelper:
                 raise TypeError(f"the parameter {attr.name!r} holds integers: give an initializer")
             attr.initializer = Constant() if is_bias else Xavier()
         if isinstance(attr, WeightNormParamAttr):
-            return normalised_weight(attr, shape, dtype)
+            return normalized_weight(attr, shape, dtype)
         declared = {"shape": shape, "dtype": dtype, "type": type}
         self.startup_program.global_block().create_parameter(**declared, **attr._to_kwargs(True))
         return self.main_program.global_block().create_parameter(**declared, **attr._to_kwargs())

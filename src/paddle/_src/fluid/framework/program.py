@@ -43,8 +43,8 @@ class Program:
             originals = {var.name: var for var in reversed(list(like.list_vars()))}
             for var in list(program.list_vars()):
                 if var.name in originals:
-                    twin = var.block.vars[var.name] = copy.copy(originals[var.name])
-                    twin.block, twin.ir, twin.op = var.block, var.ir, None
+                    clone = var.block.vars[var.name] = copy.copy(originals[var.name])
+                    clone.block, clone.ir, clone.op = var.block, var.ir, None
         return program
 
     @staticmethod

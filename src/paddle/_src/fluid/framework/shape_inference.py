@@ -9,7 +9,7 @@ from refluid.errors import EnforceNotMet
 from refluid.ir import VarDesc, VarSpec
 
 Slots = Mapping[str, list[VarDesc]]
-_MISFITS = (EnforceNotMet, IndexError, ValueError)
+_SHAPE_ERRORS = (EnforceNotMet, IndexError, ValueError)
 _COMPARISONS = {"equal", "not_equal", "less_than", "less_equal", "greater_than", "greater_equal"}
 # Operators that take any declared rank, and those that take any declared sizes.
 _ANY_RANK = _COMPARISONS | {
@@ -53,12 +53,12 @@ def infer_outputs(
 
     try:
         return apply_rule({})
-    except _MISFITS as error:
+    except _SHAPE_ERRORS as error:
         inputs = [var for slot in op.inputs for var in read.get(slot.name, ())]
         if any(not var.spec.shape for var in inputs):
             return {}  # An input has no declared shape, so the checks wait for the run.
         for changed in _weakened(op.name, {v.name: v.spec for v in inputs if v.name in hints}):
-            with suppress(*_MISFITS):
+            with suppress(*_SHAPE_ERRORS):
                 return apply_rule(changed)
         if isinstance(error, EnforceNotMet):
             raise

@@ -13,7 +13,7 @@ from paddle._src.fluid.framework.emit import emit_in
 from paddle._src.fluid.framework.param_attr import WeightNormParamAttr
 
 
-def normalised_weight(attr: WeightNormParamAttr, shape: Sequence[int], dtype: Any) -> Variable:
+def normalized_weight(attr: WeightNormParamAttr, shape: Sequence[int], dtype: Any) -> Variable:
     """`g * v / |v|`. At first `g` is `|v|`, so the weight is what the initializer drew."""
     rank = len(shape)
     if attr.dim is not None and not -rank <= attr.dim < rank:

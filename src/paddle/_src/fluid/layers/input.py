@@ -6,7 +6,7 @@ from typing import Any
 from paddle._src.fluid.framework import Variable
 from paddle._src.fluid.framework.layer_helper import LayerHelper
 from paddle._src.fluid.layers.arguments import checked
-from paddle._src.fluid.layers.nn.linear import look_up
+from paddle._src.fluid.layers.nn.linear import embedding_lookup
 from paddle._src.fluid.layers.tensor.indexing import encode_ids
 
 
@@ -38,7 +38,7 @@ def embedding(
 ) -> Variable:
     """A row of a new table for each id, on a new last axis."""
     options = is_sparse, is_distributed, padding_idx, param_attr, dtype
-    return look_up("lookup_table_v2", input, size, *options)
+    return embedding_lookup("lookup_table_v2", input, size, *options)
 
 
 def one_hot(input: Variable, depth: int | Variable, allow_out_of_range: bool = False) -> Variable:

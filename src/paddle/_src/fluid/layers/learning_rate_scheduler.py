@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from paddle._src.fluid.framework import Variable, default_main_program
-from paddle._src.fluid.framework.emit import emit
+from paddle._src.fluid.framework.emit import emit, inserting_in
 from paddle._src.fluid.framework.initializer import Constant
 from paddle._src.fluid.framework.layer_helper import LayerHelper
 from paddle._src.fluid.layers.control_flow import Switch
@@ -48,8 +48,8 @@ def autoincreased_step_counter(
     )
     if is_new:
         layer.set_variable_initializer(counter, Constant(begin - 1, force_cpu=True))
-        slots = {"X": counter}, {"Out": counter}
-        counter.block._prepend_op("increment", *slots, {"step": float(step)})
+        with inserting_in(counter.block, at_front=True):
+            layer.emit("increment", X=counter, Out=counter, step=float(step))
     return counter
 
 

@@ -55,11 +55,18 @@ def auc(
             states.append(layer.create_global_variable(True, dtype=VarType.INT64, shape=shape))
             layer.set_variable_initializer(states[-1], Constant(0.0))
         positives, negatives = states[-2:]
-        layer.append_op(
+        layer.emit(
             "auc",
-            {"Predict": input, "Label": label, "StatPos": positives, "StatNeg": negatives},
-            {"AUC": area, "StatPosOut": positives, "StatNegOut": negatives},
-            {"curve": curve, "num_thresholds": num_thresholds, "slide_steps": steps},
+            Predict=input,
+            Label=label,
+            StatPos=positives,
+            StatNeg=negatives,
+            AUC=area,
+            StatPosOut=positives,
+            StatNegOut=negatives,
+            curve=curve,
+            num_thresholds=num_thresholds,
+            slide_steps=steps,
         )
 
     accumulate(areas[1], slide_steps, [(1 + slide_steps) * (num_thresholds + 1) + 1])

@@ -61,8 +61,8 @@ class Evaluator:
         program = reset_program or Program()
         with program_guard(program):
             for state in self.states:
-                twin = program.current_block()._clone_variable(state)
-                layers.fill_constant(state.shape, state.dtype, 0, out=twin)
+                clone = program.current_block()._clone_variable(state)
+                layers.fill_constant(state.shape, state.dtype, 0, out=clone)
         executor.run(program)
 
     def eval(self, executor: Executor, eval_program: Program | None = None) -> Any:
@@ -82,8 +82,8 @@ class Evaluator:
 
     def _fetch_states(self, executor: Executor, program: Program | None) -> list[Any]:
         program = program or Program()
-        twins = [program.current_block()._clone_variable(state) for state in self.states]
-        return executor.run(program, fetch_list=twins)
+        clones = [program.current_block()._clone_variable(state) for state in self.states]
+        return executor.run(program, fetch_list=clones)
 
     # Public until 2018.
     create_state = _create_state

@@ -65,8 +65,8 @@ class DetectionMAP(Evaluator):
     def _clear_in(self, program: Program) -> None:
         with program_guard(program):
             for state in self.states:
-                twin = program.current_block()._clone_variable(state)
-                layers.fill_constant([abs(size) for size in state.shape], state.dtype, 0, out=twin)
+                clone = program.current_block()._clone_variable(state)
+                layers.fill_constant([abs(size) for size in state.shape], state.dtype, 0, out=clone)
 
 
 class MeanOfBatches(MetricBase):

@@ -20,7 +20,7 @@ from paddle._src.fluid.optimizer.base import Optimizer, Regularizer
 _EMA_STEPS = "@EMA_STEP_COUNTER@"
 
 
-class _StandIn:
+class _ParameterSwap:
     """Swaps the parameters for their averages, and back."""
 
     def _build_swaps(
@@ -52,7 +52,7 @@ class _StandIn:
         executor.run(self.restore_program)
 
 
-class ModelAverage(_StandIn, Optimizer):
+class ModelAverage(_ParameterSwap, Optimizer):
     """The mean of each parameter over the current window and the last. Make it after `minimize`.
 
     A window is `average_window_rate` of all the steps so far, within the two bounds.
@@ -108,7 +108,7 @@ class ModelAverage(_StandIn, Optimizer):
         return layers.elementwise_div(total, layers.cast(count, param.dtype))
 
 
-class ExponentialMovingAverage(_StandIn):
+class ExponentialMovingAverage(_ParameterSwap):
     """A moving average of each parameter, corrected for its start at zero.
 
     Call `update` once, after `minimize`. With a step count in `thres_steps`, the decay is at most

@@ -21,9 +21,9 @@ class PSDispatcher:
 class RoundRobin(PSDispatcher):
     def dispatch(self, varlist: Iterable[Any]) -> list[str]:
         """The endpoints in turn, one for each variable."""
-        turns = [turn for turn, _ in enumerate(varlist, self._step)]
-        self._step += len(turns)
-        return [self._eps[turn % len(self._eps)] for turn in turns]
+        steps = [step for step, _ in enumerate(varlist, self._step)]
+        self._step += len(steps)
+        return [self._eps[step % len(self._eps)] for step in steps]
 
 
 class HashName(PSDispatcher):

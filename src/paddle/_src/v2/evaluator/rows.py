@@ -7,7 +7,7 @@ import numpy as np
 
 from paddle._src.fluid.framework import Variable
 from paddle._src.fluid.framework.emit import emit
-from paddle._src.v2.builder import Lowering
+from paddle._src.v2.builder import NetworkBuilder
 from paddle._src.v2.config_base import Layer
 from paddle._src.v2.data_type import DataType
 from paddle._src.v2.evaluator.base import add_evaluator, array, ratio
@@ -18,11 +18,13 @@ __all__ = ["auc", "classification_error", "column_sum", "pnpair", "precision_rec
 _AUC_BINS = 2**24 - 1
 
 
-def _numbers(at: Lowering, *inputs: Layer) -> list[Variable]:
+def _numbers(at: NetworkBuilder, *inputs: Layer) -> list[Variable]:
     return [at.numbers(x) for x in inputs]
 
 
-def _scores_and_labels(at: Lowering, input: Layer, label: Layer, *weight: Layer) -> list[Variable]:
+def _scores_and_labels(
+    at: NetworkBuilder, input: Layer, label: Layer, *weight: Layer
+) -> list[Variable]:
     if columns := at.fields[label].get("columns"):
         # A column is true if it is listed, whatever its entry.
         listed = emit("v2_densify", Columns=columns, width=label.size)
@@ -111,7 +113,7 @@ def auc(input: Layer, label: Layer, name: str | None = None, weight: Layer | Non
     if label.kind != DataType.Index:
         label.require_size(label, 1)
 
-    def read(at: Lowering, input: Layer, label: Layer, *weight: Layer) -> list[Variable]:
+    def read(at: NetworkBuilder, input: Layer, label: Layer, *weight: Layer) -> list[Variable]:
         truth = at.ids(label) if label.kind == DataType.Index else at.numbers(label)
         return [at.numbers(input), truth, *_numbers(at, *weight)]
 
@@ -140,7 +142,9 @@ def pnpair(
 ) -> None:
     """Of the pairs of rows in one query, those that the last column orders rightly over wrongly."""
 
-    def read(at: Lowering, input: Layer, label: Layer, query: Layer, *weight: Layer) -> list[Any]:
+    def read(
+        at: NetworkBuilder, input: Layer, label: Layer, query: Layer, *weight: Layer
+    ) -> list[Any]:
         return [at.rows(input), at.ids(label), at.ids(query), *_numbers(at, *weight)]
 
     def tally(scores: Ragged, labels: Ragged, query: Ragged, weight: Ragged | None = None) -> Any:

@@ -9,7 +9,7 @@ import torch
 
 from paddle._src.fluid import layers
 from paddle._src.fluid.framework import Variable
-from paddle._src.v2.builder import Lowering, outer_sequences
+from paddle._src.v2.builder import NetworkBuilder, outer_sequences
 from paddle._src.v2.config_base import Layer, whole
 from paddle._src.v2.evaluator.base import add_evaluator, array, ratio
 from refluid.core.values import Ragged
@@ -31,7 +31,7 @@ def chunk(
 
     types = whole(num_chunk_types, "num_chunk_types")
 
-    def read(at: Lowering, input: Layer, label: Layer) -> Sequence[Variable]:
+    def read(at: NetworkBuilder, input: Layer, label: Layer) -> Sequence[Variable]:
         found, wanted = (outer_sequences(at.ids(x)) for x in (input, label))
         return layers.chunk_eval(found, wanted, chunk_scheme, types, excluded_chunk_types)[3:]
 
@@ -52,7 +52,7 @@ def chunk(
 def ctc_error(input: Layer, label: Layer, name: str | None = None) -> None:
     """The edits from each label to the best path, over the longer's length. The blank is last."""
 
-    def read(at: Lowering, input: Layer, label: Layer) -> list[Variable]:
+    def read(at: NetworkBuilder, input: Layer, label: Layer) -> list[Variable]:
         return [outer_sequences(at.rows(input)), outer_sequences(at.ids(label))]
 
     def tally(scores: Ragged, labels: Ragged) -> list[list[float]]:
@@ -126,7 +126,7 @@ def detection_map(
         )
         return {"": 100 * score.item()}
 
-    def read(at: Lowering, *inputs: Layer) -> list[Variable]:
+    def read(at: NetworkBuilder, *inputs: Layer) -> list[Variable]:
         return [at.rows(x) for x in inputs]
 
     add_evaluator("detection_map", name, [input, label], read, tally, report)

@@ -7,7 +7,7 @@ from paddle._src.fluid.framework import Variable
 from paddle._src.fluid.framework.emit import emit
 from paddle._src.v2.activation import Base, Linear
 from paddle._src.v2.attr import Extra, Param
-from paddle._src.v2.builder import Lowering, row_sums
+from paddle._src.v2.builder import NetworkBuilder, row_sums
 from paddle._src.v2.config_base import Bias, Layer, new_layer, unless_refused
 
 __all__ = [
@@ -68,7 +68,7 @@ def clip(input: Layer, min: float, max: float, name: str | None = None) -> Layer
     layer = new_layer("clip", name, input)
     layer.require(min < max, "min must be less than max")
 
-    def lower(at: Lowering) -> Variable:
+    def lower(at: NetworkBuilder) -> Variable:
         op_type = "v2_clip" if at.training else "clip"
         return emit(op_type, X=at.rows(input), min=float(min), max=float(max))
 

@@ -7,7 +7,7 @@ from paddle._src.fluid import layers
 from paddle._src.fluid.framework import as_list, default_main_program
 from paddle._src.v2.activation import Base, Linear, Tanh
 from paddle._src.v2.attr import Extra, Param
-from paddle._src.v2.builder import Lowering, row_sums, total
+from paddle._src.v2.builder import NetworkBuilder, row_sums, total
 from paddle._src.v2.config_base import (
     Bias,
     Fields,
@@ -68,7 +68,7 @@ def data(
         layer.num_filters, rest = divmod(layer.size, layer.depth * height * width)
         layer.require(not rest, f"{layer.size} values are not images of {height} by {width}")
 
-    def lower(at: Lowering) -> Fields:
+    def lower(at: NetworkBuilder) -> Fields:
         block, fields = default_main_program().global_block(), _FED_FIELDS[type.type]
         return {
             field: block.create_var(
@@ -141,7 +141,7 @@ def factorization_machine(
     layer = new_layer("factorization_machine", name, input, 1, act or Linear())
     factors = layer.weight(0, [input.size, factor_size], param_attr)
 
-    def lower(at: Lowering) -> Any:
+    def lower(at: NetworkBuilder) -> Any:
         matrix = at.weight(factors)
         pairs = layers.square(at.times(input, matrix)) - at.times(input, matrix, squared=True)
         return row_sums(pairs) * 0.5
@@ -247,7 +247,7 @@ def printer(input: Any, format: str | None = None, name: str | None = None) -> L
     texts = format.split("%s") if format else [f"layer={x.name}" for x in layer.parents]
     layer.require(len(texts) >= len(layer.parents), "format needs a %s for each input")
 
-    def lower(at: Lowering) -> Fields:
+    def lower(at: NetworkBuilder) -> Fields:
         for x, text in zip(layer.parents, texts):
             layers.Print(at.any(x), message=text, summarize=-1, print_phase="forward")
         return at.fields[first]

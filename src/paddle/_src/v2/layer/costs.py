@@ -7,7 +7,7 @@ from paddle._src.fluid import layers
 from paddle._src.fluid.framework import Variable, as_list
 from paddle._src.fluid.framework.emit import emit
 from paddle._src.v2.attr import Extra
-from paddle._src.v2.builder import Lowering, row_sums
+from paddle._src.v2.builder import NetworkBuilder, row_sums
 from paddle._src.v2.config_base import Layer, new_layer
 from paddle._src.v2.data_type import DataType
 from paddle._src.v2.evaluator import classification_error
@@ -41,7 +41,7 @@ def new_cost(
     return layer
 
 
-def weighted(at: Lowering, cost: Variable, weight: Layer | None) -> Variable:
+def weighted(at: NetworkBuilder, cost: Variable, weight: Layer | None) -> Variable:
     return cost * at.numbers(weight) if weight else cost
 
 
@@ -63,7 +63,7 @@ def square_error_cost(
 regression_cost = square_error_cost
 
 
-def _errors(at: Lowering, cost: Layer) -> Variable:
+def _errors(at: NetworkBuilder, cost: Layer) -> Variable:
     input, label = cost.parents[:2]
     cost.require_size(input, 1 if label.kind == DataType.Index else label.size)
     return at.rows(input) - at.numbers(label)
@@ -111,7 +111,7 @@ def huber_classification_cost(
     layer = new_cost("huber_classification_cost", name, [input, label], None, coeff)
     layer.require_size(input, 1)
 
-    def lower(at: Lowering) -> Variable:
+    def lower(at: NetworkBuilder) -> Variable:
         margin = at.rows(input) * (at.numbers(label) * 2 - 1)
         return _huber(layers.relu(1 - margin), 2.0) * 2
 
@@ -168,7 +168,7 @@ def multi_binary_label_cross_entropy_cost(
     if label.kind != DataType.Index:
         layer.require_size(label, input.size)
 
-    def lower(at: Lowering) -> Variable:
+    def lower(at: NetworkBuilder) -> Variable:
         is_integer = label.kind == DataType.Index
         truth = layers.one_hot(at.ids(label), input.size) if is_integer else at.numbers(label)
         if logits := at.fields[input].get("before_sigmoid"):
@@ -199,7 +199,7 @@ def rank_cost(
     layer.require_size(left, 1)
     layer.require_size(right, 1)
 
-    def lower(at: Lowering) -> Variable:
+    def lower(at: NetworkBuilder) -> Variable:
         lead = at.rows(left) - at.rows(right)
         cost = layers.sigmoid_cross_entropy_with_logits(lead, at.numbers(label))
         return weighted(at, cost, weight)

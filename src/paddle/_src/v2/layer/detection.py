@@ -6,7 +6,7 @@ from typing import Any
 from paddle._src.fluid import layers
 from paddle._src.fluid.framework import Variable, as_list
 from paddle._src.fluid.framework.emit import emit
-from paddle._src.v2.builder import Lowering
+from paddle._src.v2.builder import NetworkBuilder
 from paddle._src.v2.config_base import Layer, new_layer
 from paddle._src.v2.layer.costs import new_cost
 from paddle._src.v2.layer.images import image_shape
@@ -30,7 +30,7 @@ def priorbox(
     layer = new_layer("priorbox", name, [input, image], cells[1] * cells[2] * per_cell * 8)
     layer.num_filters, layer.level = per_cell * 4, 0
 
-    def lower(at: Lowering) -> Variable:
+    def lower(at: NetworkBuilder) -> Variable:
         boxes_and_variances = layers.prior_box(
             at.image(input, cells),
             at.image(image, pixels),
@@ -47,7 +47,7 @@ def priorbox(
     return layer.define(lower)
 
 
-def _by_prior(at: Lowering, maps: Any, width: int) -> Variable:
+def _by_prior(at: NetworkBuilder, maps: Any, width: int) -> Variable:
     """The predictions of several feature maps as [images, priors, width]."""
     parts = []
     for each in as_list(maps):
@@ -104,7 +104,7 @@ def detection_output(
     inputs = [priorbox, *as_list(input_loc), *as_list(input_conf)]
     layer = new_layer("detection_output", name, inputs, 7)
 
-    def lower(at: Lowering) -> Variable:
+    def lower(at: NetworkBuilder) -> Variable:
         boxes, variances = layers.split(layers.reshape(at.rows(priorbox), [-1, 8]), 2, dim=1)
         found = layers.detection_output(
             _by_prior(at, input_loc, 4),

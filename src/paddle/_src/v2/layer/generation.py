@@ -8,12 +8,12 @@ from paddle._src.fluid import layers
 from paddle._src.fluid.framework import Variable, as_list
 from paddle._src.fluid.framework.emit import emit
 from paddle._src.v2.attr import Param
-from paddle._src.v2.builder import Lowering
+from paddle._src.v2.builder import NetworkBuilder
 from paddle._src.v2.config_base import Fields, Layer, named, whole
 from paddle._src.v2.data_type import DataType
 from paddle._src.v2.layer.basic import embedding
 from paddle._src.v2.layer.groups import StaticInput
-from paddle._src.v2.layer.steps import Step, carried, mapped, supplied_by_loop
+from paddle._src.v2.layer.steps import StepNetwork, carried, mapped, supplied_by_loop
 from refluid.errors import Unsupported
 
 __all__ = ["GeneratedInput", "beam_search"]
@@ -43,7 +43,7 @@ def beam_search(
     The field 'id' has each result's length, its words and -1, and 'prob' a row of log
     probabilities for each sample. With one result a sample, there is only 'id', with the words.
     """
-    body, inputs = Step(named(name, "beam_search")), as_list(input)
+    body, inputs = StepNetwork(named(name, "beam_search")), as_list(input)
     generated = [each for each in inputs if isinstance(each, GeneratedInput)]
     if len(generated) != 1 or any(isinstance(each, Layer) for each in inputs):
         raise ValueError(f"{body.name} takes one GeneratedInput, and other layers as StaticInput")
@@ -69,7 +69,7 @@ def beam_search(
         "eos_id": eos_id,
     }
 
-    def lower(at: Lowering) -> Fields:
+    def lower(at: NetworkBuilder) -> Fields:
         batch = at.any(layer.parents[0]) if layer.parents else None
         state = emit("v2_beam_start", X=batch, bos_id=bos_id)
         _search(at, body, word, state, limits)
@@ -84,7 +84,11 @@ def _picked(index: Variable, x: Variable) -> Variable:
 
 
 def _search(
-    at: Lowering, body: Step, word: Layer, state: tuple[Variable, ...], limits: dict[str, int]
+    at: NetworkBuilder,
+    body: StepNetwork,
+    word: Layer,
+    state: tuple[Variable, ...],
+    limits: dict[str, int],
 ) -> None:
     """The loop, which overwrites `state` and copies of the memories."""
     paths, floors, words, samples = state

@@ -8,10 +8,17 @@ from paddle._src.fluid import layers
 from paddle._src.fluid.framework import Variable, as_list
 from paddle._src.fluid.framework.emit import emit
 from paddle._src.v2.activation import Base, Linear
-from paddle._src.v2.builder import Lowering
+from paddle._src.v2.builder import NetworkBuilder
 from paddle._src.v2.config_base import Bias, Fields, Layer, layers_in, named, open_steps, whole
 from paddle._src.v2.data_type import DataType
-from paddle._src.v2.layer.steps import Memory, Step, carried, mapped, stand_in, supplied_by_loop
+from paddle._src.v2.layer.steps import (
+    Memory,
+    StepNetwork,
+    carried,
+    mapped,
+    placeholder_like,
+    supplied_by_loop,
+)
 
 __all__ = ["StaticInput", "SubsequenceInput", "memory", "recurrent_group"]
 
@@ -73,7 +80,7 @@ def recurrent_group(
     `step` is called once, with a row of each sequence, a sub-sequence of each nested one, and any
     other input as it is. `targetInlink` has no effect, since outputs keep their own lengths.
     """
-    body = Step(named(name, "recurrent_group"))
+    body = StepNetwork(named(name, "recurrent_group"))
 
     def argument(given: Any) -> Any:
         if isinstance(given, Layer):
@@ -102,10 +109,10 @@ def recurrent_group(
 def _joined(group: Layer, index: int, inner: Layer, is_output: bool) -> Layer:
     """The outputs of an inner layer at all steps."""
     group.require(inner.level < 2, f"{inner.name!r} is nested, so its steps cannot be joined")
-    layer = stand_in(inner, "group_output", [group], inner.level + 1)
+    layer = placeholder_like(inner, "group_output", [group], inner.level + 1)
     layer.coeff, prefix = inner.coeff, f"{index}."
 
-    def lower(at: Lowering) -> Fields:
+    def lower(at: NetworkBuilder) -> Fields:
         fields = at.fields[group].items()
         return {key.removeprefix(prefix): x for key, x in fields if key.startswith(prefix)}
 
@@ -113,7 +120,7 @@ def _joined(group: Layer, index: int, inner: Layer, is_output: bool) -> Layer:
     return layer.define(lower) if is_output else layer
 
 
-def _loop(at: Lowering, body: Step, exported: list[Layer], reverse: bool) -> Fields:
+def _loop(at: NetworkBuilder, body: StepNetwork, exported: list[Layer], reverse: bool) -> Fields:
     """The group's fields are those of each exported layer, after its number and a dot."""
 
     def in_step_order(x: Variable) -> Variable:

@@ -10,7 +10,7 @@ from paddle._src.fluid.framework.emit import emit
 from paddle._src.refusals import refuses
 from paddle._src.v2.activation import Base, Relu
 from paddle._src.v2.attr import Extra, Param
-from paddle._src.v2.builder import Lowering, total
+from paddle._src.v2.builder import NetworkBuilder, total
 from paddle._src.v2.config_base import Bias, Layer, new_layer, unless_refused, whole
 from paddle._src.v2.pooling import BasePool, Max
 
@@ -152,7 +152,7 @@ def img_pool(
     }
     exclusive = not pool.counts_padding and (exclude_mode is None or bool(exclude_mode))
 
-    def lower(at: Lowering) -> Variable:
+    def lower(at: NetworkBuilder) -> Variable:
         x = at.image(input, shape)
         pooled = emit("pool2d", X=x, pooling_type=pool.of_images, exclusive=exclusive, **windows)
         if at.training and pool.of_images == "max":
@@ -195,7 +195,7 @@ def batch_norm(
     ]
     shift = layer.bias_weight(unless_refused(bias_attr), [1, channels], [channels])
 
-    def lower(at: Lowering) -> Variable:
+    def lower(at: NetworkBuilder) -> Variable:
         mean, variance = map(at.weight, moving)
         return emit(
             "batch_norm",
@@ -232,7 +232,7 @@ def img_cmrnorm(
     _gives(layer, *shape)
     size = whole(size, f"the size of the window of {layer.name}")
 
-    def lower(at: Lowering) -> Variable:
+    def lower(at: NetworkBuilder) -> Variable:
         x = at.image(input, shape)
         if size % 2:
             return layers.lrn(x, size, 1.0, scale / size, power)
@@ -252,7 +252,7 @@ def cross_channel_norm(
     _gives(layer, *shape)
     scales = layer.weight(0, [shape[0], 1], param_attr, [shape[0]])
 
-    def lower(at: Lowering) -> Variable:
+    def lower(at: NetworkBuilder) -> Variable:
         unit = layers.l2_normalize(at.image(input, shape), axis=1, epsilon=1e-6)
         return layers.elementwise_mul(unit, at.weight(scales), axis=1)
 

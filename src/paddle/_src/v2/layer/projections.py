@@ -12,7 +12,7 @@ from paddle._src.fluid.framework import Variable, as_list
 from paddle._src.fluid.framework.emit import emit
 from paddle._src.v2.activation import Base, Linear
 from paddle._src.v2.attr import Extra, Param
-from paddle._src.v2.builder import Lowering, outer_sequences, total
+from paddle._src.v2.builder import NetworkBuilder, outer_sequences, total
 from paddle._src.v2.config_base import Bias, Layer, layers_in, named, whole
 
 __all__ = [
@@ -28,7 +28,7 @@ __all__ = [
     "trans_full_matrix_projection",
 ]
 
-Term = Callable[[Lowering], Variable]
+Term = Callable[[NetworkBuilder], Variable]
 
 
 @dataclass
@@ -76,7 +76,7 @@ class MixedLayer(Layer):
         self.define(lambda at: total(lower(at) for lower in lowers), *self._settings)
         is_linear = self.activation and not self.activation.name
         if len(lowers) > 1 or self.bias or self.extra != Extra() or not is_linear:
-            self.product = None
+            self.matmul = None
 
 
 def mixed(
@@ -103,7 +103,7 @@ def _learned(
     size: int,
     attr: Param | None,
     dims: Callable[[int], list[int]],
-    apply: Callable[[Lowering, Variable], Variable],
+    apply: Callable[[NetworkBuilder, Variable], Variable],
 ) -> Projection:
     """A projection with one parameter, whose `dims` follow from the size."""
 
@@ -132,7 +132,7 @@ def trans_full_matrix_projection(
 ) -> Projection:
     """The input times the transpose of a matrix."""
 
-    def apply(at: Lowering, matrix: Variable) -> Variable:
+    def apply(at: NetworkBuilder, matrix: Variable) -> Variable:
         return layers.matmul(at.rows(input), matrix, transpose_y=True)
 
     return _learned(input, size, param_attr, lambda size: [size, input.size], apply)
@@ -141,7 +141,7 @@ def trans_full_matrix_projection(
 def table_projection(input: Layer, size: int = 0, param_attr: Param | None = None) -> Projection:
     """A table's row for each integer."""
 
-    def apply(at: Lowering, table: Variable) -> Variable:
+    def apply(at: NetworkBuilder, table: Variable) -> Variable:
         return at.lookup(table, at.ids(input))
 
     return _learned(input, size, param_attr, lambda size: [input.size, size], apply)
@@ -176,7 +176,7 @@ def slice_projection(input: Layer, slices: Sequence[Sequence[int]]) -> Projectio
     for start, end in ranges:
         input.require(0 <= start <= end <= input.size, f"it has no columns {start} to {end}")
 
-    def term(at: Lowering) -> Variable:
+    def term(at: NetworkBuilder) -> Variable:
         parts = [layers.slice(at.rows(input), [1], [start], [end]) for start, end in ranges]
         return layers.concat(parts, 1) if len(parts) > 1 else parts[0]
 
@@ -222,7 +222,7 @@ def context_projection(
     def bind(layer: Layer, index: int, size: int) -> Term:
         padding = layer.weight(index, [outside, input.size], attr) if attr and outside else None
 
-        def times(at: Lowering, matrix: Variable) -> Variable:
+        def times(at: NetworkBuilder, matrix: Variable) -> Variable:
             return emit(
                 "sequence_conv",
                 X=outer_sequences(at.rows(input)),
@@ -235,7 +235,7 @@ def context_projection(
             )
 
         # The windows are nearly always multiplied next, and then they are never stored.
-        layer.product = times if isinstance(layer, MixedLayer) else None
+        layer.matmul = times if isinstance(layer, MixedLayer) else None
         return lambda at: times(at, layers.diag(layers.assign(np.ones(size, np.float32))))
 
     return Projection([input], input.size * context_len, bind)

@@ -5,7 +5,7 @@ from paddle._src.fluid.framework import Variable
 from paddle._src.fluid.framework.emit import emit
 from paddle._src.v2.activation import Base, Sigmoid, Tanh
 from paddle._src.v2.attr import Extra, Param
-from paddle._src.v2.builder import Lowering, outer_sequences
+from paddle._src.v2.builder import NetworkBuilder, outer_sequences
 from paddle._src.v2.config_base import Bias, Fields, Layer, new_layer, unless_refused
 
 __all__ = ["gru_step", "grumemory", "lstm_step", "lstmemory", "recurrent"]
@@ -52,7 +52,7 @@ def lstmemory(
         "cell_activation": (state_act or Tanh()).in_recurrence,
     }
 
-    def lower(at: Lowering) -> Variable:
+    def lower(at: NetworkBuilder) -> Variable:
         hidden, _ = emit(
             "lstm",
             Input=outer_sequences(at.rows(input)),
@@ -132,7 +132,7 @@ def recurrent(
     weight = layer.weight(0, [layer.size, layer.size], param_attr)
     bias = layer.bias_weight(unless_refused(bias_attr), [1, layer.size], [layer.size])
 
-    def lower(at: Lowering) -> Variable:
+    def lower(at: NetworkBuilder) -> Variable:
         x = outer_sequences(at.rows(input))
         x = x + at.weight(bias) if bias else x
         x, matrix = layers.sequence_reverse(x) if reverse else x, at.weight(weight)
@@ -168,7 +168,7 @@ def lstm_step(
     peepholes = layer.bias_weight(unless_refused(bias_attr), [1, 3 * layer.size])
     candidate_of, gate, squash = act or Tanh(), gate_act or Sigmoid(), state_act or Tanh()
 
-    def lower(at: Lowering) -> Fields:
+    def lower(at: NetworkBuilder) -> Fields:
         candidate, *gates = layers.split(at.rows(input), 4, dim=1)
         views = layers.split(at.weight(peepholes), 3, dim=1) if peepholes else None
 

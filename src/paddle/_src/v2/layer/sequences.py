@@ -5,7 +5,7 @@ from paddle._src.fluid.framework import Variable
 from paddle._src.fluid.framework.emit import emit
 from paddle._src.v2.activation import Base, Linear
 from paddle._src.v2.attr import Extra
-from paddle._src.v2.builder import Lowering, outer_sequences
+from paddle._src.v2.builder import NetworkBuilder, outer_sequences
 from paddle._src.v2.config_base import Bias, Layer, new_layer
 from paddle._src.v2.pooling import BasePool, Max
 
@@ -59,7 +59,7 @@ def _pooled(
     )
     layer.level = int(inner or stride > 0)
 
-    def lower(at: Lowering) -> Variable:
+    def lower(at: NetworkBuilder) -> Variable:
         x = at.rows(input) if inner else outer_sequences(at.rows(input))
         if stride > 0:
             x = emit("v2_windows", X=x, stride=stride, from_end=how == "first")
@@ -126,7 +126,7 @@ def expand(
     inner = _by_sub_sequence(layer, expand_as, expand_level)
     layer.level = expand_as.level
 
-    def lower(at: Lowering) -> Variable:
+    def lower(at: NetworkBuilder) -> Variable:
         like = at.any(expand_as)
         return layers.sequence_expand_as(at.rows(input), like if inner else outer_sequences(like))
 

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from paddle._src.fluid import layers
 from paddle._src.fluid.framework import Variable
-from paddle._src.v2.builder import Lowering, outer_sequences
+from paddle._src.v2.builder import NetworkBuilder, outer_sequences
 from paddle._src.v2.config_base import Fields, Layer, ancestors, layers_in, open_steps
 from paddle._src.v2.data_type import DataType
 from paddle._src.v2.weights import Weight
@@ -24,7 +24,7 @@ class Memory(Layer):
     def set_input(self, input: Layer) -> None:
         (self.target,) = layers_in(input, self.name)
 
-    def first(self, at: Lowering, batch: Variable) -> Fields:
+    def first(self, at: NetworkBuilder, batch: Variable) -> Fields:
         """Its value at the first step, for each row or outermost sequence of `batch`."""
         if self.boot_layer:
             return carried(at, self.boot_layer)
@@ -37,11 +37,11 @@ class Memory(Layer):
         return {"value": value}
 
 
-def supplied_by_loop(at: Lowering) -> NoReturn:
+def supplied_by_loop(at: NetworkBuilder) -> NoReturn:
     raise ValueError("only its own recurrent_group can compute it")
 
 
-def carried(at: Lowering, layer: Layer) -> Fields:
+def carried(at: NetworkBuilder, layer: Layer) -> Fields:
     """The variables that take a layer into a loop, out of it, or to its next step."""
     fields = at.fields[layer]
     kept: Fields = {key: fields[key] for key in ("id", "columns", "entries") if key in fields}
@@ -52,7 +52,7 @@ def mapped(function: Callable[[Variable], Variable], fields: Fields) -> Fields:
     return {key: function(x) for key, x in fields.items()}
 
 
-def stand_in(source: Layer, layer_type: str, parents: Sequence[Layer], level: int) -> Layer:
+def placeholder_like(source: Layer, layer_type: str, parents: Sequence[Layer], level: int) -> Layer:
     """A layer that holds the same kind of rows as another, on the other side of a loop's edge."""
     layer = Layer(source.name, layer_type, parents, source.activation, source.num_filters)
     layer.size, layer.kind, layer.frame, layer.level = source.size, source.kind, source.frame, level
@@ -60,7 +60,7 @@ def stand_in(source: Layer, layer_type: str, parents: Sequence[Layer], level: in
     return layer
 
 
-class Step:
+class StepNetwork:
     """Collects the layers that are made inside `with step.building():`."""
 
     def __init__(self, name: str) -> None:
@@ -83,7 +83,9 @@ class Step:
             open_steps.pop()
 
     def step_of(self, sequence: Layer) -> Layer:
-        layer = stand_in(sequence, "step_input", [], sequence.level - 1).define(supplied_by_loop)
+        layer = placeholder_like(sequence, "step_input", [], sequence.level - 1).define(
+            supplied_by_loop
+        )
         self.inputs[layer] = sequence
         return layer
 

@@ -9,7 +9,7 @@ from paddle._src.fluid.framework import Variable, as_list
 from paddle._src.fluid.framework.emit import emit
 from paddle._src.fluid.layers.losses.sampled_losses import alias_tables
 from paddle._src.v2.attr import Extra, Param
-from paddle._src.v2.builder import Lowering, outer_sequences
+from paddle._src.v2.builder import NetworkBuilder, outer_sequences
 from paddle._src.v2.config_base import Bias, Fields, Layer, new_layer, unless_refused
 from paddle._src.v2.data_type import DataType
 from paddle._src.v2.layer.basic import one_for_each
@@ -26,7 +26,9 @@ __all__ = [
 ]
 
 
-def _chain(layer: Layer, size: int | None, attr: Param | None) -> Callable[[Lowering], Fields]:
+def _chain(
+    layer: Layer, size: int | None, attr: Param | None
+) -> Callable[[NetworkBuilder], Fields]:
     """Declare a CRF's transitions. Gives the slots that both of its operators take."""
     input = layer.parents[0]
     layer.require_sequence(input)
@@ -52,7 +54,7 @@ def crf(
     layer = new_cost("crf_layer", name, [input, label], weight, coeff)
     slots, layer.level = _chain(layer, size, param_attr), 0
 
-    def lower(at: Lowering) -> Variable:
+    def lower(at: NetworkBuilder) -> Variable:
         cost = emit("linear_chain_crf", **slots(at), Label=outer_sequences(at.ids(label)))
         return weighted(at, cost, weight)
 
@@ -74,7 +76,7 @@ def crf_decoding(
     layer = new_layer("crf_decoding_layer", name, [input, *as_list(label)], 1 if label else size)
     slots, layer.kind = _chain(layer, size, param_attr), DataType.Index
 
-    def lower(at: Lowering) -> Fields:
+    def lower(at: NetworkBuilder) -> Fields:
         path = emit("crf_decoding", **slots(at))
         if not label:
             return {"id": path}
@@ -99,7 +101,7 @@ def warp_ctc(
     layer.require_size(input, size or label.size + 1)
     layer.level = 0
 
-    def lower(at: Lowering) -> Variable:
+    def lower(at: NetworkBuilder) -> Variable:
         tokens = layers.cast(outer_sequences(at.ids(label)), "int32")
         return layers.warpctc(outer_sequences(at.rows(input)), tokens, blank, norm_by_times)
 
@@ -139,7 +141,7 @@ def cross_entropy_over_beam(input: Any, name: str | None = None) -> Layer:
 
 def _class_rows(
     layer: Layer, inputs: list[Layer], rows: int, param_attr: Any, bias_attr: Bias
-) -> Callable[[Lowering], tuple[Variable, Variable, Variable | None]]:
+) -> Callable[[NetworkBuilder], tuple[Variable, Variable, Variable | None]]:
     """Declare a row of weights and a bias for each class or node. Inputs go side by side."""
     attrs = one_for_each(layer, param_attr, len(inputs))
     weights = [
@@ -172,7 +174,7 @@ def hsigmoid(
     layer.require(classes >= 2, "it needs at least two classes")
     operands = _class_rows(layer, as_list(input), classes - 1, param_attr, bias_attr)
 
-    def lower(at: Lowering) -> Variable:
+    def lower(at: NetworkBuilder) -> Variable:
         slots = dict(zip(("X", "W", "Bias"), operands(at)))
         return emit("hierarchical_sigmoid", **slots, Label=at.ids(label), num_classes=classes)
 
@@ -197,7 +199,7 @@ def nce(
     operands = _class_rows(layer, as_list(input), classes, param_attr, bias_attr)
     tables = {} if neg_distribution is None else alias_tables(neg_distribution, classes)
 
-    def lower(at: Lowering) -> Variable:
+    def lower(at: NetworkBuilder) -> Variable:
         cost = emit(
             "nce",
             **dict(zip(("Input", "Weight", "Bias"), operands(at))),

@@ -17,7 +17,7 @@ from refluid.core.shapes import product
 class While:
     """Repeats the layers inside `with loop.block():` for as long as `cond` is true.
 
-    The block must write `cond`, and whatever else is to outlast a turn, into outer variables.
+    The block must write `cond`, and whatever else is to outlast an iteration, into outer variables.
     """
 
     @accepts_earlier(["cond name"])

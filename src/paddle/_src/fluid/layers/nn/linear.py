@@ -81,10 +81,10 @@ def embedding(
     With `is_sparse`, the table's gradient holds only the rows that were looked up.
     """
     options = is_sparse, is_distributed, padding_idx, param_attr, dtype
-    return look_up("lookup_table", input, size, *options)
+    return embedding_lookup("lookup_table", input, size, *options)
 
 
-def look_up(
+def embedding_lookup(
     op_type: str,
     ids: Variable,
     size: Sequence[int],

@@ -22,7 +22,7 @@ def _channel_shape(x: Variable, data_layout: str) -> list[int]:
     return [x.shape[axis]]
 
 
-def _standardising(layer: LayerHelper, shape: list[int], dtype: VarType) -> dict[str, Variable]:
+def _standardizing(layer: LayerHelper, shape: list[int], dtype: VarType) -> dict[str, Variable]:
     """The scale and the bias, and the saved statistics, which are numbered before the result."""
     assert layer.bias_attr is not False, f"{layer.layer_type}: bias_attr cannot be False"
     return {
@@ -66,7 +66,7 @@ def batch_norm(
     )
     dtype = VarType.FP32 if input.dtype == VarType.FP16 else input.dtype
     shape = _channel_shape(input, data_layout)
-    arguments: dict[str, Any] = _standardising(layer, shape, dtype)
+    arguments: dict[str, Any] = _standardizing(layer, shape, dtype)
     averaged = do_model_average_for_mean_and_var
     running = ("Mean", moving_mean_name, 0.0), ("Variance", moving_variance_name, 1.0)
     for slot, given, first in running:
@@ -97,7 +97,7 @@ def instance_norm(
 ) -> Variable:
     """Standardise each channel of each image, then scale and shift it."""
     layer = LayerHelper("instance_norm", param_attr=param_attr, bias_attr=bias_attr, name=name)
-    slots = _standardising(layer, _channel_shape(input, "NCHW"), input.dtype)
+    slots = _standardizing(layer, _channel_shape(input, "NCHW"), input.dtype)
     return layer.emit("instance_norm", X=input, epsilon=epsilon, **slots)
 
 

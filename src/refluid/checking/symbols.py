@@ -32,13 +32,13 @@ class Instance:
 
 
 @dataclass(frozen=True)
-class Lacking:
+class Missing:
     name: str
     hint: str = ""
 
 
 # None is anything else: nothing is said about it.
-Meaning = Known | Instance | Lacking | None
+Symbol = Known | Instance | Missing | None
 
 
 def is_checked(module: str) -> bool:
@@ -46,27 +46,27 @@ def is_checked(module: str) -> bool:
 
 
 @cache
-def imported(module: str) -> Meaning:
+def imported(module: str) -> Symbol:
     # Some of NumPy's modules are programs, which an import would start.
     if module.startswith("numpy.") or not is_checked(module):
         return None
     try:
         return Known(module, importlib.import_module(module))
     except ImportError:
-        return Lacking(module)
+        return Missing(module)
 
 
-def attribute(owner: Meaning, name: str) -> Meaning:
+def attribute(owner: Symbol, name: str) -> Symbol:
     match owner:
-        case Lacking():
-            return Lacking(f"{owner.name}.{name}")
+        case Missing():
+            return Missing(f"{owner.name}.{name}")
         case Instance():
             return _member(owner.cls, name)
         case Known(value=value) if inspect.ismodule(value) or inspect.isclass(value):
             try:
                 found = getattr(value, name)
             except (AttributeError, ImportError):
-                return Lacking(f"{owner.name}.{name}", near_match(name, exported(owner), 0.85))
+                return Missing(f"{owner.name}.{name}", near_match(name, exported(owner), 0.85))
             return Known(f"{owner.name}.{name}", found) if _is_ours(found) else None
     return None
 
@@ -77,7 +77,7 @@ def exported(module: Known) -> list[str]:
     return getattr(module.value, "__all__", public)
 
 
-def result_of(callee: Meaning) -> Meaning:
+def result_of(callee: Symbol) -> Symbol:
     """What a call gives, where that is an object of one of our classes."""
     if not isinstance(callee, Known):
         return None
@@ -96,27 +96,27 @@ def _returned_by(function: Any) -> Instance | None:
     return Instance(returned) if inspect.isclass(returned) and _is_ours(returned) else None
 
 
-def _member(cls: type, name: str) -> Meaning:
+def _member(cls: type, name: str) -> Symbol:
     full_name = f"{cls.__name__}.{name}"
     # The object may be of a subclass, which may add the member or change its signature.
-    owners = [each for each in _family(cls) if hasattr(each, name)]
+    owners = [each for each in _subclasses(cls) if hasattr(each, name)]
     members = [inspect.getattr_static(each, name, None) for each in owners]
     if cls in owners and all(member is members[0] for member in members):
         if isinstance(members[0], property):
             return _returned_by(members[0].fget)
         return Known(full_name, members[0], bound=True) if inspect.isfunction(members[0]) else None
     if owners or any(
-        hasattr(each, "__getattr__") or name in _fields(each) for each in _family(cls)
+        hasattr(each, "__getattr__") or name in _fields(each) for each in _subclasses(cls)
     ):
         return None
-    return Lacking(full_name, near_match(name, dir(cls), 0.85))
+    return Missing(full_name, near_match(name, dir(cls), 0.85))
 
 
-def _family(cls: type) -> Iterator[type]:
+def _subclasses(cls: type) -> Iterator[type]:
     yield cls
     subclasses: list[type] = type.__subclasses__(cls)
     for subclass in subclasses:
-        yield from _family(subclass)
+        yield from _subclasses(subclass)
 
 
 @cache
