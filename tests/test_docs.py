@@ -2,6 +2,8 @@
 
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -21,6 +23,9 @@ def test_the_code_runs(name, tmp_path, monkeypatch):
     monkeypatch.setattr(paddle.dataset.common, "DATA_HOME", str(tmp_path))
     stand_in_data.mnist(tmp_path)
     code = "\n".join(re.findall(r"```python\n(.*?)```", TEXTS[name], re.DOTALL))
+    if name == "extending.md":  # It registers an operator, which other tests must not see.
+        subprocess.run([sys.executable, "-c", code], check=True)
+        return
     exec(compile(code, name, "exec"), {"__name__": "manual"})
 
 

@@ -14,6 +14,7 @@ from refluid.core.dispatch import reference_mode
 from refluid.core.shapes import shapes_fit
 from refluid.formats.program import encode_program
 from refluid.runtime import settings
+from type_checks import check_types
 
 TABLES = sorted(path.stem for path in Path(__file__).with_name("tables").glob("*.py"))
 ROWS = [
@@ -39,11 +40,18 @@ def test_values_and_lod(case):
     assert_same(got, {f"fed {name}": fed for name, fed in built.feeds.items()})
 
 
-def test_plain_twins_without_passes_after_a_save_and_load(case):
+def test_references_without_passes_after_a_save_and_load(case):
     built = Built(case)
     loaded = fluid.Program.parse_from_string(encode_program(built.program.ir))
     with reference_mode(), settings.changed(disabled_passes=PASS_NAMES):
         assert_same(built.run(built.outputs, loaded), flat(case.outputs), values=not case.random)
+
+
+def test_inferred_types_are_true(case):
+    for free_batch in (False, True) if case.op else (False,):
+        built = Built(case, free_batch=free_batch)
+        with settings.changed(hooks=(check_types,)):
+            built.run(built.outputs)
 
 
 def test_declared_shape_and_type_fit_the_result(case):

@@ -1,4 +1,4 @@
-"""Random programs give the same results with every pass as with none and the plain twins."""
+"""Random programs give the same results with every pass as with none and the references."""
 
 import os
 import random

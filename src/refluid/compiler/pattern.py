@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from refluid.compiler.builder import building
 from refluid.compiler.graph import Argument, Graph, Node, Value
-from refluid.core.primitive import Tag
+from refluid.core.primitive import Function, Tag
 
 # The nodes and values that a pattern has named.
 Match = dict[str, Any]
@@ -157,53 +157,62 @@ def _as_pattern(given: Pattern | None) -> Pattern:
     return _Empty() if given is None else given
 
 
-class Rewrite:
-    """`rewrites` explains it."""
-
-    def __init__(self, pattern: Pattern, source: str, rule: Callable[..., Any]) -> None:
-        self._pattern, self._source, self._rule = pattern, source, rule
-        self._names = list(inspect.signature(rule).parameters)
+class _Rewrite(NamedTuple):
+    pattern: Pattern
+    source: str
+    rule: Callable[..., Any]
+    names: list[str]
 
     def apply(self, root: Node, matcher: Matcher) -> list[Node] | None:
         """The nodes to stand in the root's place and write its outputs."""
-        for match in self._pattern.matches_root(root, matcher, {"root": root, "uses": None}):
-            match["uses"] = matcher.uses
-            source = match.get(self._source) or root
+        for match in self.pattern.matches_root(root, matcher, {"root": root}):
+            match["uses"], source = matcher.uses, match.get(self.source) or root
             with building([], (source[0] if isinstance(source, list) else source).source) as nodes:
-                results = self._rule(*map(match.get, self._names))
+                results = self.rule(*map(match.get, self.names))
             if results is not None:
-                renamed = dict(
-                    zip(results if isinstance(results, tuple) else [results], root.outputs)
-                )
+                results = results if isinstance(results, tuple) else [results]
+                renamed = dict(zip(results, root.outputs))
                 nodes[-1].outputs = [renamed.get(value, value) for value in nodes[-1].outputs]
                 return nodes
         return None
 
 
-def rewrites(pattern: Pattern, source: str = "root") -> Callable[[Callable[..., Any]], Rewrite]:
-    """Make a rewrite of a function that takes what the pattern names, by name.
+class PatternPass:
+    """A pass that gives each node to the first of its rewrites that takes it.
 
-    It may also take the matched node, `root`, and each value's number of `uses`. A name that did
-    not take part in the match is None. It binds new operators, and returns what the last gives in
-    place of the root's outputs, or None to decline. Errors in them are reported as `source`'s.
+    No pattern matches across a body's edge or an update. A rewrite sees the nodes made earlier,
+    and those that it absorbed are left as dead code.
     """
-    return lambda rule: Rewrite(pattern, source, rule)
 
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
+        self._rewrites: list[_Rewrite] = []
 
-def rewrite(graph: Graph, *rules: Rewrite) -> None:
-    """Give each node to the first rule that takes it, never across a body's edge or an update.
+    def rewrites(self, pattern: Pattern, source: str = "root") -> Callable[[Function], Function]:
+        """Register a function that takes what the pattern names, by name.
 
-    A rule sees the nodes made earlier. Those that it absorbed are left as dead code.
-    """
-    matcher = Matcher(graph)
-    for region in graph.regions():
-        matcher.writers.clear()
-        rewritten: list[Node] = []
-        for node in region:
-            made = (rule.apply(node, matcher) for rule in rules)
-            for each in next(filter(None, made), [node]):
-                if each.updates:
-                    matcher.writers.clear()
-                matcher.writers.update(dict.fromkeys(each.results(), each))
-                rewritten.append(each)
-        region[:] = rewritten
+        It may also take the matched node, `root`, and each value's number of `uses`. A name that
+        took no part in the match is None. It binds new operators, and returns what the last gives
+        in place of the root's outputs, or None to decline. Their errors are reported as `source`'s.
+        """
+
+        def register(rule: Function) -> Function:
+            names = list(inspect.signature(rule).parameters)
+            self._rewrites.append(_Rewrite(pattern, source, rule, names))
+            return rule
+
+        return register
+
+    def __call__(self, graph: Graph) -> None:
+        matcher = Matcher(graph)
+        for region in graph.regions():
+            matcher.writers.clear()
+            rewritten: list[Node] = []
+            for node in region:
+                made = (rewrite.apply(node, matcher) for rewrite in self._rewrites)
+                for each in next(filter(None, made), [node]):
+                    if each.updates:
+                        matcher.writers.clear()
+                    matcher.writers.update(dict.fromkeys(each.results(), each))
+                    rewritten.append(each)
+            region[:] = rewritten

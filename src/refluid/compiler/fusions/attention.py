@@ -1,7 +1,7 @@
 """Fuses the two ends of attention over sequences: the scores, and the weighted sum."""
 
-from refluid.compiler.graph import Graph, Node, Value
-from refluid.compiler.pattern import Op, Var, rewrite, rewrites
+from refluid.compiler.graph import Node, Value
+from refluid.compiler.pattern import Op, PatternPass, Var
 from refluid.core.interpreter import bind
 from refluid.ops.sequence.attention import additive_scores, weighted_sums
 
@@ -12,12 +12,11 @@ _SUM = Op("elementwise_add", X=_KEYS, Y=_QUERIES, axis=lambda axis: axis <= 0).n
 ).named("add")
 
 
-def fuse_attention(graph: Graph) -> None:
-    """Each saves several passes over rows that a decoder reads at every step."""
-    rewrite(graph, _scores, _weighted_sums)
+# Each saves several passes over rows that a decoder reads at every step.
+fuse_attention = PatternPass("fuse_attention")
 
 
-@rewrites(
+@fuse_attention.rewrites(
     Op("fc", Input=Op("tanh", X=_SUM), in_num_col_dims=1, activation_type=""), source="expand"
 )
 def _scores(root: Node, add: Node, expand: Node, keys: Value) -> Value | None:
@@ -31,7 +30,7 @@ def _scores(root: Node, add: Node, expand: Node, keys: Value) -> Value | None:
 _WEIGHTED = Op("elementwise_mul", X=Var("rows", rank=2), Y=Var("weights"), axis=lambda a: a <= 0)
 
 
-@rewrites(Op("sequence_pool", X=_WEIGHTED.named("mul"), pooltype="SUM", pad_value=0))
+@fuse_attention.rewrites(Op("sequence_pool", X=_WEIGHTED.named("mul"), pooltype="SUM", pad_value=0))
 def _weighted_sums(mul: Node, rows: Value, weights: Value) -> Value | None:
     one_a_row = weights.spec.shape[1:] in ((), (1,))
     return bind(weighted_sums, rows, weights, **mul.attrs) if one_a_row else None

@@ -2,7 +2,7 @@
 
 from refluid.compiler.fusions.images import channel_axis, is_channel_bias, is_frozen
 from refluid.compiler.graph import Graph, Node, Value
-from refluid.compiler.pattern import Op, Var, rewrite, rewrites
+from refluid.compiler.pattern import Op, PatternPass, Var
 from refluid.core.interpreter import bind
 from refluid.ops.math.elementwise import elementwise_add
 from refluid.ops.vision.fused import fold_into_filter
@@ -14,12 +14,13 @@ _CONV = Op("conv2d", "depthwise_conv2d", "conv3d", Filter=Var("weight", constant
 _BIASED = _CONV | Op("elementwise_add", X=_CONV, Y=Var("own_bias", constant=True)).named("add")
 _AFFINE = {"X": _BIASED, "Scale": Var("scale", constant=True), "Bias": Var("bias", constant=True)}
 _STATISTICS = {"Mean": Var("mean", constant=True), "Variance": Var("variance", constant=True)}
+_folding = PatternPass("folding")
 
 
 def fold_batch_norms(graph: Graph) -> None:
     """A frozen batch_norm or an affine_channel becomes new filters and a bias, made once."""
     _leave_statistics_alone(graph)
-    rewrite(graph, _fold)
+    _folding(graph)
 
 
 def _leave_statistics_alone(graph: Graph) -> None:
@@ -35,7 +36,7 @@ def _leave_statistics_alone(graph: Graph) -> None:
         graph.writes = {n: v for n, v in graph.writes.items() if v is not graph.state.get(n)}
 
 
-@rewrites(
+@_folding.rewrites(
     Op("batch_norm", **_AFFINE, **_STATISTICS) | Op("affine_channel", **_AFFINE), source="conv"
 )
 def _fold(

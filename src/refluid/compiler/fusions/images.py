@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from refluid.compiler.graph import Graph, Node, Value
-from refluid.compiler.pattern import Op, Pattern, Rewrite, Var, rewrite, rewrites
+from refluid.compiler.graph import Node, Value
+from refluid.compiler.pattern import Op, Pattern, PatternPass, Var
 from refluid.core.interpreter import bind
 from refluid.core.primitive import Primitive
 from refluid.ops.vision.epilogue import IDENTITY, Epilogue
@@ -11,15 +11,12 @@ from refluid.ops.vision.fused import fused_batch_norm, fused_conv2d
 from refluid.ops.vision.layouts import CHANNELS_LAST
 from refluid.ops.vision.normalization import uses_running_statistics
 
-
-def fuse_convolutions(graph: Graph) -> None:
-    """conv2d, elementwise_add and relu, relu6 or leaky_relu become one fused_conv2d."""
-    rewrite(graph, _convolution, _conv_bias, *_CONV_EPILOGUES)
+# conv2d, elementwise_add and relu, relu6 or leaky_relu become one fused_conv2d.
+fuse_convolutions = PatternPass("fuse_convolutions")
 
 
-def fuse_batch_norms(graph: Graph) -> None:
-    """batch_norm, elementwise_add and relu, relu6 or leaky_relu become one fused_batch_norm."""
-    rewrite(graph, _batch_norm, *_BATCH_NORM_EPILOGUES)
+# batch_norm, elementwise_add and relu, relu6 or leaky_relu become one fused_batch_norm.
+fuse_batch_norms = PatternPass("fuse_batch_norms")
 
 
 def channel_axis(layout: str, rank: int) -> int:
@@ -39,7 +36,9 @@ def is_frozen(batch_norm: Node) -> bool:
     return uses_running_statistics(*(batch_norm.attrs[flag] for flag in flags))
 
 
-@rewrites(Op("conv2d", "depthwise_conv2d", Input=Var("x"), Filter=Var("weight", rank=4)))
+@fuse_convolutions.rewrites(
+    Op("conv2d", "depthwise_conv2d", Input=Var("x"), Filter=Var("weight", rank=4))
+)
 def _convolution(root: Node, x: Value, weight: Value) -> Value:
     return bind(fused_conv2d, x, None, x, weight, **root.attrs)
 
@@ -47,12 +46,12 @@ def _convolution(root: Node, x: Value, weight: Value) -> Value:
 _BARE_CONV = Op("fused_conv2d", Bias=None, Residual=None, epilogue=IDENTITY).named("conv")
 
 
-@rewrites(Op("elementwise_add", X=_BARE_CONV, Y=Var("bias")), source="conv")
+@fuse_convolutions.rewrites(Op("elementwise_add", X=_BARE_CONV, Y=Var("bias")), source="conv")
 def _conv_bias(root: Node, conv: Node, bias: Value) -> Value | None:
     return conv.replace(Bias=bias) if is_channel_bias(root, conv) else None
 
 
-@rewrites(Op("batch_norm", X=Var("x"), MomentumTensor=None))
+@fuse_batch_norms.rewrites(Op("batch_norm", X=Var("x"), MomentumTensor=None))
 def _batch_norm(root: Node, x: Value) -> Any:
     if is_frozen(root):
         return None
@@ -61,8 +60,8 @@ def _batch_norm(root: Node, x: Value) -> Any:
     return bind(fused_batch_norm, x, None, x, *vectors, **attrs)
 
 
-def _epilogues(op: Primitive) -> list[Rewrite]:
-    """The rewrites that merge a sum or an activation into the fused operator before it."""
+def _fuse_epilogues(fusion: PatternPass, op: Primitive) -> None:
+    """Merge a sum or an activation into the fused operator before it."""
 
     def unfinished(**parts: Any) -> Op:
         return Op(op.name, epilogue=IDENTITY, **parts).named("fused", keeps_outputs=True)
@@ -72,7 +71,7 @@ def _epilogues(op: Primitive) -> list[Rewrite]:
 
     bare, residual = unfinished(Residual=None), Var("residual")
 
-    @rewrites(add(X=bare, Y=residual) | add(X=residual, Y=bare), source="fused")
+    @fusion.rewrites(add(X=bare, Y=residual) | add(X=residual, Y=bare), source="fused")
     def fuse_residual(root: Node, fused: Node, residual: Value) -> Value | None:
         first, second = root["X"].spec, root["Y"].spec
         if not (first.rank == second.rank > 0 and first.dtype is second.dtype):
@@ -80,7 +79,7 @@ def _epilogues(op: Primitive) -> list[Rewrite]:
         lod_source = residual if residual is root["X"] else fused["LodSource"]
         return fused.replace(Residual=residual, LodSource=lod_source)
 
-    @rewrites(
+    @fusion.rewrites(
         Op("relu", X=unfinished())
         | Op("relu6", X=unfinished(), threshold=lambda threshold: threshold > 0)
         | Op("leaky_relu", X=unfinished(), alpha=lambda alpha: 0 <= alpha <= 1),
@@ -90,7 +89,6 @@ def _epilogues(op: Primitive) -> list[Rewrite]:
         slope, cap = root.attrs.get("alpha", 0.0), root.attrs.get("threshold", IDENTITY.cap)
         return fused.replace(epilogue=Epilogue(slope, cap))
 
-    return [fuse_residual, fuse_activation]
 
-
-_CONV_EPILOGUES, _BATCH_NORM_EPILOGUES = _epilogues(fused_conv2d), _epilogues(fused_batch_norm)
+_fuse_epilogues(fuse_convolutions, fused_conv2d)
+_fuse_epilogues(fuse_batch_norms, fused_batch_norm)

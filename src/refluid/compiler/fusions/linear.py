@@ -1,19 +1,18 @@
 """Fuses a matmul with its bias and its activation, and stacks such layers."""
 
 from refluid.compiler.graph import Graph, Node, Value
-from refluid.compiler.pattern import Op, Var, rewrite, rewrites
+from refluid.compiler.pattern import Op, PatternPass, Var
 from refluid.core.interpreter import bind
 from refluid.ops.math.linear import fc, fc_stack
 
 _X, _WEIGHT = Var("x"), Var("weight", rank=2)
 
 
-def fuse_linear(graph: Graph) -> None:
-    """mul or matmul, elementwise_add and relu, tanh or sigmoid become one fc."""
-    rewrite(graph, _matmul, _bias, _activation)
+# mul or matmul, elementwise_add and relu, tanh or sigmoid become one fc.
+fuse_linear = PatternPass("fuse_linear")
 
 
-@rewrites(
+@fuse_linear.rewrites(
     Op("mul", X=_X, Y=_WEIGHT, y_num_col_dims=1)
     | Op("matmul", X=_X, Y=_WEIGHT, transpose_x=False, transpose_y=False, alpha=1)
 )
@@ -21,7 +20,7 @@ def _matmul(root: Node, x: Value, weight: Value) -> Value:
     return bind(fc, x, weight, in_num_col_dims=root.attrs.get("x_num_col_dims", -1))
 
 
-@rewrites(
+@fuse_linear.rewrites(
     Op("elementwise_add", X=Op("fc", Bias=None, activation_type="").named("layer"), Y=Var("bias")),
     source="layer",
 )
@@ -31,7 +30,7 @@ def _bias(root: Node, layer: Node, bias: Value) -> Value | None:
     return layer.replace(Bias=bias) if along_columns and one_a_column else None
 
 
-@rewrites(
+@fuse_linear.rewrites(
     Op("relu", "tanh", "sigmoid", X=Op("fc", activation_type="").named("layer")), source="layer"
 )
 def _activation(root: Node, layer: Node) -> Value:
@@ -43,7 +42,9 @@ def stack_linear_layers(graph: Graph) -> None:
     # A packed weight is frozen, or has a loop's own gradient.
     packed = {node.output for node in graph.walk() if node.type == "prepack"}
 
-    @rewrites(Op("fc", Input=Op("fc", "fc_stack").named("below")), source="below")
+    stacking = PatternPass("stacking")
+
+    @stacking.rewrites(Op("fc", Input=Op("fc", "fc_stack").named("below")), source="below")
     def stacked(root: Node, below: Node) -> Value | None:
         weights, biases, activations = (a + b for a, b in zip(_layers(below), _layers(root)))
         axes = root.attrs["in_num_col_dims"]
@@ -53,7 +54,7 @@ def stack_linear_layers(graph: Graph) -> None:
             fc_stack, below["Input"], weights, biases, in_num_col_dims=axes, activations=activations
         )
 
-    rewrite(graph, stacked)
+    stacking(graph)
 
 
 def _layers(node: Node) -> tuple[list, list, list]:

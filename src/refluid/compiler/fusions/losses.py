@@ -2,24 +2,25 @@
 
 from collections import Counter
 
-from refluid.compiler.graph import Graph, Node, Value
-from refluid.compiler.pattern import Op, Var, rewrite, rewrites
+from refluid.compiler.graph import Node, Value
+from refluid.compiler.pattern import Op, PatternPass, Var
 from refluid.core.interpreter import bind
 from refluid.ops.nn.softmax import softmax_loss
 
 _SOFTMAX = Op("softmax", X=Var("logits"), axis=-1)
 
 
-def fuse_softmax_loss(graph: Graph) -> None:
-    """A softmax that only a cross entropy reads becomes part of it."""
-    rewrite(graph, _unread_softmax, _cross_entropy)
+# A softmax that only a cross entropy reads becomes part of it.
+fuse_softmax_loss = PatternPass("fuse_softmax_loss")
 
 
-@rewrites(Op("softmax_with_cross_entropy"))
+@fuse_softmax_loss.rewrites(Op("softmax_with_cross_entropy"))
 def _unread_softmax(root: Node, uses: Counter[Value]) -> tuple[None, Value] | None:
     return None if uses[root.output] else (None, bind(softmax_loss, *root.inputs, **root.attrs))
 
 
-@rewrites(Op("cross_entropy", X=_SOFTMAX, soft_label=False) | Op("cross_entropy2", X=_SOFTMAX))
+@fuse_softmax_loss.rewrites(
+    Op("cross_entropy", X=_SOFTMAX, soft_label=False) | Op("cross_entropy2", X=_SOFTMAX)
+)
 def _cross_entropy(root: Node, logits: Value) -> Value:
     return bind(softmax_loss, logits, root["Label"], ignore_index=root.attrs["ignore_index"])

@@ -1,7 +1,7 @@
 """Fuses a convolution over sequences with the max pooling after it."""
 
-from refluid.compiler.graph import Graph, Node, Value
-from refluid.compiler.pattern import Op, Var, rewrite, rewrites
+from refluid.compiler.graph import Node, Value
+from refluid.compiler.pattern import Op, PatternPass, Var
 from refluid.core.interpreter import bind
 from refluid.ops.sequence.windows import sequence_conv_max
 
@@ -10,15 +10,12 @@ _BIASED = _CONV | Op("elementwise_add", X=_CONV, Y=Var("bias", rank=1), axis=lam
 _ACTIVATED = _BIASED | Op("relu", "tanh", "sigmoid", X=_BIASED).named("activation")
 
 
-def fuse_max_pooling(graph: Graph) -> None:
-    """A bias and a rising activation keep the maximum where it is, so they can follow the pooling.
-
-    The gradient then needs only the window that won, for each sequence and filter.
-    """
-    rewrite(graph, _pooled_convolution)
+# A bias and a rising activation keep the maximum where it is, so they can follow the pooling. The
+# gradient then needs only the window that won, for each sequence and filter.
+fuse_max_pooling = PatternPass("fuse_max_pooling")
 
 
-@rewrites(Op("sequence_pool", X=_ACTIVATED, pooltype="MAX"), source="conv")
+@fuse_max_pooling.rewrites(Op("sequence_pool", X=_ACTIVATED, pooltype="MAX"), source="conv")
 def _pooled_convolution(
     root: Node, conv: Node, bias: Value | None, activation: Node | None
 ) -> Value:

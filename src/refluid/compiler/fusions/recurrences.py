@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from refluid.compiler.graph import Graph, Node, Value
-from refluid.compiler.pattern import Each, Op, Var, rewrite, rewrites
+from refluid.compiler.graph import Node, Value
+from refluid.compiler.pattern import Each, Op, PatternPass, Var
 from refluid.core.interpreter import bind
 from refluid.ops.rnn.recurrent import gru, gru_layer, lstm_layer
 
@@ -21,12 +21,11 @@ _SETTINGS = {
 _PROJECTION = Op("fc", Input=Var("x"), in_num_col_dims=1, activation_type="").named("fc")
 
 
-def fuse_recurrences(graph: Graph) -> None:
-    """A recurrence absorbs the fc before it, and concatenated ones over one input run at once."""
-    rewrite(graph, _with_projection, _side_by_side)
+# A recurrence absorbs the fc before it, and concatenated ones over one input run at once.
+fuse_recurrences = PatternPass("fuse_recurrences")
 
 
-@rewrites(Op("gru", "lstm", Input=_PROJECTION | Var("x")))
+@fuse_recurrences.rewrites(Op("gru", "lstm", Input=_PROJECTION | Var("x")))
 def _with_projection(root: Node, x: Value, fc: Node | None) -> Any:
     states = [root["H0"]] if root.op is gru else [root["H0"], root["C0"]]
     tensors = root["Weight"], root["Bias"], *states, fc and fc["W"], fc and fc["Bias"]
@@ -38,7 +37,7 @@ def _with_projection(root: Node, x: Value, fc: Node | None) -> Any:
 _LAYERS = Each(Op("gru_layer", "lstm_layer").named("layers"))
 
 
-@rewrites(
+@fuse_recurrences.rewrites(
     Op("concat", X=_LAYERS, AxisTensor=None, axis=lambda axis: axis in (1, -1)), source="layers"
 )
 def _side_by_side(layers: list[Node]) -> Any:
