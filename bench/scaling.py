@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 import numpy as np
@@ -190,6 +191,22 @@ def in_own_process(build, size):
     )
 
 
+def eager_call_ratio():
+    """A relu of four numbers through `bind` and the eager interpreter, over torch's own call."""
+    import torch
+
+    from refluid.core.interpreter import bind, interpreting
+    from refluid.core.values import Ragged
+    from refluid.eager import EagerInterpreter
+    from refluid.ops import lookup
+
+    relu, x = lookup("relu"), Ragged(torch.randn(4))
+    with interpreting(EagerInterpreter()):
+        calls = (lambda: bind(relu, x), lambda rows=x.rows: torch.relu(rows))
+        ours, theirs = (min(timeit.repeat(call, number=20_000, repeat=15)) for call in calls)
+    return ours / theirs
+
+
 def import_seconds(module):
     code = f"import time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
     # Both are timed with their bytecode cached, as pip leaves it.
@@ -206,6 +223,7 @@ def main():
         ratios = " | ".join(f"{large[unit] / small[unit]:.1f}x" for unit in ("ms", "mb"))
         print(f"| {build.__name__.replace('_', ' ')} | {size:,} | {ratios} |", flush=True)
     print(f"\none operator: {1000 * in_own_process(one_operator, 0)['ms']:.1f} µs a run")
+    print(f"an eager relu: {eager_call_ratio():.2f} times torch's")
     print(f"import: {import_seconds('paddle.fluid') / import_seconds('torch'):.2f} times torch's")
 
     step, marks = recurrent_trainer(), []

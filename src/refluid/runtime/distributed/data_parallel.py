@@ -75,6 +75,8 @@ class DataParallel:
             Replica(scope, each, each == devices[0], shares_state) for each in devices[1:]
         ]
 
+    @default_modes
+    @training_step
     def run(
         self,
         program: ProgramDesc,
@@ -87,22 +89,6 @@ class DataParallel:
 
         The places' gradients are averaged, or else summed, and so are those of a job's workers.
         """
-        if worker or self._replicas:
-            return self._run_partitioned(program, feeds, fetches, average, worker)
-        self._check_feeds(feeds, training=False)
-        executable = prepare(program, tuple(feeds[0]), tuple(fetches), self.devices[0])
-        return [[value] for value in executable.run(self.scope, feeds[0].values())]
-
-    @default_modes
-    @training_step
-    def _run_partitioned(
-        self,
-        program: ProgramDesc,
-        feeds: Sequence[Mapping[str, Any]],
-        fetches: Sequence[str],
-        average: bool,
-        worker: Worker | None,
-    ) -> list[list[Ragged]]:
         parts = program.cached(partition_program)
         self._check_feeds(feeds, training=bool(parts.losses))
         places = [
@@ -140,7 +126,7 @@ class DataParallel:
                 f"there is data for {len(feeds)} places, but the program runs on {count}. "
                 "In training, every place needs some: drop the last batch, or use fewer places."
             )
-        if feeds[1:] and any(feed.keys() != feeds[0].keys() for feed in feeds):
+        if any(feed.keys() != feeds[0].keys() for feed in feeds):
             raise FeedError("every place must be fed the same variables")
 
     @staticmethod

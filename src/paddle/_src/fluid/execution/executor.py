@@ -15,7 +15,7 @@ from paddle._src.fluid.execution.pruning import pruned
 from paddle._src.fluid.framework import Operator, Program, as_list, default_main_program, name_of
 from paddle._src.fluid.framework.spellings import accepts_earlier
 from refluid.ir import ProgramDesc
-from refluid.runtime import Scope, as_fetched, fetched_array, fetched_tensor
+from refluid.runtime import Scope, as_fetched, fetched_array, fetched_tensor, prepare
 from refluid.runtime.distributed import Job, Worker, serve, worker_of
 from refluid.runtime.distributed.data_parallel import DataParallel
 from refluid.runtime.distributed.partition import partition_program
@@ -103,20 +103,27 @@ class Executor:
             for step in program._earlier_steps():
                 self.run(step, feed, prune_to, scope=scope, return_numpy=False, use_prune=use_prune)
             ir, program, average = program._description(), program._program, program._averages
+            scope, devices = places.scope, places.devices
         elif isinstance(program, Program):
-            places = DataParallel(scope, [self.place.device])
+            places, devices = None, [self.place.device]
             ir, average, return_merged = program.ir, True, True
         else:
             raise TypeError(f"Executor.run takes a Program, not {type(program).__name__}")
         job = program._job
         if job and job.is_server:
-            serve(job, ir, places.scope)
+            serve(job, ir, scope)
             return []
         worker = job and self._worker_for(job, ir)
-        ir, feeds = _sharded(program, ir, len(places.devices), feed, prune_to)
-        shards = places.run(ir, feeds, fetches, average, worker)
+        ir, feeds = _sharded(program, ir, len(devices), feed, prune_to)
+        if worker or devices[1:]:
+            shards = (places or DataParallel(scope, devices)).run(
+                ir, feeds, fetches, average, worker
+            )
+        else:
+            executable = prepare(ir, tuple(feeds[0]), tuple(fetches), devices[0])
+            shards = [[value] for value in executable.run(scope, feeds[0].values())]
         if job and program._starts_job:
-            worker_of(job).after_startup(places.scope, state_names(ir))
+            worker_of(job).after_startup(scope, state_names(ir))
         if return_merged:
             return [convert(*merge_fetches(name, each)) for name, each in zip(fetches, shards)]
         return [[convert(*value) for value in each] for each in shards]
