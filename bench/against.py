@@ -15,7 +15,12 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 RUNS, LIMIT = 5, 1.05
-IMPORT = "import time; t = time.time(); import paddle.fluid; print('{\"ms\": %f}' % (1e3 * (time.time() - t)))"
+IMPORT = """
+import json, time
+start = time.perf_counter()
+import paddle.fluid
+print(json.dumps({"ms": 1000 * (time.perf_counter() - start)}))
+"""
 
 
 def milliseconds(checkout, folder, arguments, bytecode):
