@@ -196,11 +196,10 @@ def eager_call_ratio():
     import torch
 
     from refluid.core.interpreter import bind, interpreting
-    from refluid.core.values import Ragged
-    from refluid.eager import EagerInterpreter
+    from refluid.eager import EagerInterpreter, EagerTensor
     from refluid.ops import lookup
 
-    relu, x = lookup("relu"), Ragged(torch.randn(4))
+    relu, x = lookup("relu"), EagerTensor.wrap(torch.randn(4))
     with interpreting(EagerInterpreter()):
         calls = (lambda: bind(relu, x), lambda rows=x.rows: torch.relu(rows))
         ours, theirs = (min(timeit.repeat(call, number=20_000, repeat=15)) for call in calls)

@@ -3,6 +3,12 @@
 from paddle import _src
 from paddle._src.fluid.data.data_feeder import DataFeeder
 from paddle._src.fluid.data.lod_tensor import create_lod_tensor, create_random_int_lodtensor
+from paddle._src.fluid.dygraph.base import (
+    disable_dygraph,
+    disable_imperative,
+    enable_dygraph,
+    enable_imperative,
+)
 from paddle._src.fluid.execution.compiler import BuildStrategy, CompiledProgram, ExecutionStrategy
 from paddle._src.fluid.execution.executor import Executor, global_scope, scope_guard
 from paddle._src.fluid.execution.executor import _switch_scope as switch_scope
@@ -47,6 +53,7 @@ from paddle.fluid import (
     data_feeder,
     dataloader,
     dataset,
+    dygraph,
     evaluator,
     executor,
     framework,

@@ -1,6 +1,7 @@
 """The interpreter of `bind` that runs each operator at once, on torch's tape."""
 
-import refluid.backends  # noqa: F401  Its kernels register with the operators.
+from refluid import backends
 from refluid.eager.interpreter import EagerInterpreter
+from refluid.eager.tensor import EagerTensor
 
-__all__ = ["EagerInterpreter"]
+__all__ = ["EagerInterpreter", "EagerTensor", "backends"]

@@ -1,8 +1,7 @@
-"""Runs an operator on run-time values, by the same declarations that the compiler reads."""
+"""Runs an operator on eager tensors, by the same declarations that the compiler reads."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache, partial
-from operator import call as call_with
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -11,26 +10,22 @@ from torch import Tensor
 from refluid.core.primitive import Primitive, Slot
 from refluid.core.sparse import SparseRows
 from refluid.core.values import Ragged
-from refluid.errors import Unsupported
-from refluid.ir import NO_LOD, LoD
+from refluid.eager.tensor import EagerTensor
+from refluid.ir import NO_LOD
 
+Call = Callable[..., Any]
 _MOST_CACHED_CALLS = 4096
 _LONGEST_CACHED_LIST = 16
 
 
 class EagerInterpreter:
-    """Its values have `rows` and `lod`, and `wrap` makes one of such a pair.
-
-    A value is never changed, except one that `out` gives for an output that is written in place.
-    """
+    """Its results are of the class `kind`. A value changes only where `out` offers it."""
 
     def __init__(
-        self,
-        device: torch.device | str = "cpu",
-        wrap: Callable[[tuple[Any, LoD]], Any] = partial(tuple.__new__, Ragged),  # noqa: B008
+        self, device: torch.device | str = "cpu", kind: type[EagerTensor] = EagerTensor
     ) -> None:
-        self.device, self._wrap = torch.device(device), wrap
-        self._cached_call = lru_cache(_MOST_CACHED_CALLS)(self._call)
+        self.device, self._wrap = torch.device(device), kind.wrap
+        self._calls: dict[Any, Call] = {}
 
     def __call__(
         self,
@@ -40,91 +35,144 @@ class EagerInterpreter:
         out: Mapping[str, Any] | None,
         name: str | None,
     ) -> Any:
-        if op.in_place or out:
-            values = self._writable(op, values, out or {})
-        if not attrs:
-            return self._cached_call(op)(values)
-        try:
-            call = self._cached_call(op, tuple(attrs), *map(_frozen, attrs.values()))
-        except TypeError:  # An attribute cannot be a key, or is wrong, which this then says.
-            call = self._call(op, tuple(attrs), *attrs.values())
-        return call(values)
+        call = self.call_for(op, attrs)
+        return self._write(op, call, values, out or {}) if out or op.in_place else call(*values)
 
-    def _writable(self, op: Primitive, values: Sequence[Any], out: Mapping[str, Any]) -> list[Any]:
-        """The inputs, with a copy of each that the operator overwrites and `out` does not offer."""
-        values = [*values, *[None] * (len(op.inputs) - len(values))]
-        for slot in out.keys() - op.in_place.keys():
-            raise Unsupported(f"{op.name} does not write {slot} in place")
+    def call_for(self, op: Primitive, attrs: dict[str, Any]) -> Call:
+        """The operator with these attributes, as a function of its inputs."""
+        key: Any = (op, *attrs, *map(_frozen, attrs.values())) if attrs else op
+        try:
+            return self._calls[key]
+        except KeyError:
+            if len(self._calls) >= _MOST_CACHED_CALLS:
+                self._calls.clear()
+            call = self._calls[key] = self._specialize(op, attrs)
+            return call
+        except TypeError:  # An array or a long list is no key.
+            return self._specialize(op, attrs)
+
+    def _specialize(self, op: Primitive, given: dict[str, Any]) -> Call:
+        attrs = {name: value for name, value in given.items() if value is not None}
+        attrs = op.defaults | attrs if op.internal else op.decode_attrs(attrs)
+        attrs = {k: v for k, v in attrs.items() if k not in op.defaults or v != op.defaults[k]}
+        if op.takes_device:
+            attrs["device"] = self.device
+        function = op.__call__ if op.kernels else op.reference
+        return _adapter(op)(partial(function, **attrs) if attrs else function, self._wrap)
+
+    def _write(
+        self, op: Primitive, call: Call, given: Sequence[Any], out: Mapping[str, Any]
+    ) -> Any:
+        values = [*given, *[None] * (len(op.inputs) - len(given))]
         for output, slot in op.in_place.items():
             value = values[index := op.input_index(slot)]
             if value is not None and out.get(output) is not value:
-                values[index] = self._wrap((value.rows.detach().clone(), value.lod))
-        return values
+                values[index] = self._wrap(value.rows.detach().clone(), value.lod)
+        found = call(*values)
+        results = dict(
+            zip((slot.name for slot in op.outputs), found if op.outputs[1:] else [found])
+        )
+        for slot, targets in out.items():
+            if targets is None:
+                continue
+            if slot in op.in_place and targets is values[op.input_index(op.in_place[slot])]:
+                results[slot] = targets
+                continue
+            if slot in op.on_demand:
+                results[slot] = self.call_for(op.on_demand[slot], {})(*values)
+            if results.get(slot) is not None:
+                for target, result in zip(_listed(targets), _listed(results[slot]), strict=True):
+                    self.assign(target, result)
+                results[slot] = targets
+        ordered = tuple(results[slot.name] for slot in op.outputs)
+        return ordered[0] if len(ordered) == 1 else ordered
 
-    def _call(self, op: Primitive, names: Sequence[str] = (), *given: Any) -> Callable[..., Any]:
-        """The operator with these attributes, as a function of a sequence of values."""
-        attrs = {name: value for name, value in zip(names, given) if value is not None}
-        attrs = op.defaults | attrs if op.internal else op.decode_attrs(attrs)
-        if op.takes_device:
-            attrs["device"] = self.device
-        function = op if op.kernels else op.reference
-        function = partial(function, **attrs) if attrs else function
-        readers = [_reader(slot, slot.name in op.no_grad) for slot in op.inputs]
-        writers = [_writer(op, slot, self._wrap) for slot in op.outputs]
-        count, write = len(readers), writers[0] if len(writers) == 1 else partial(_each, writers)
-
-        def call(values: Sequence[Any]) -> Any:
-            if len(values) < count:
-                values = [*values, *[None] * (count - len(values))]
-            return write(function(*map(call_with, readers, values)), values)
-
-        return call
+    def assign(self, target: Any, result: EagerTensor) -> None:
+        """State keeps its memory and takes only the numbers. Other values take the history too."""
+        old, new = target.rows, result.rows
+        if not (target.mutable and isinstance(old, Tensor) and isinstance(new, Tensor)):
+            target.rebind(new, result.lod)
+        elif (old.shape, old.dtype) == (new.shape, new.dtype):
+            old.data.copy_(new.detach())
+        else:
+            own = new.detach().clone(memory_format=torch.contiguous_format)
+            target.rebind(own.requires_grad_(old.requires_grad and own.is_floating_point()))
 
 
 def _frozen(value: Any) -> Any:
     return tuple(value) if type(value) is list and len(value) <= _LONGEST_CACHED_LIST else value
 
 
-def _each(writers: Sequence[Callable[..., Any]], results: Any, values: Sequence[Any]) -> Any:
-    """An operator without outputs, such as a loop's, gives its verdict as it is."""
-    return (
-        tuple(write(each, values) for write, each in zip(writers, results)) if writers else results
-    )
+def _listed(values: Any) -> Sequence[Any]:
+    return values if isinstance(values, list | tuple) else [values]
 
 
-def _reader(slot: Slot, detach: bool) -> Callable[[Any], Any]:
-    """What turns a slot's value into the reference's argument."""
-    densify, ragged = not slot.sparse, slot.ragged
-
-    def read(value: Any) -> Any:
-        if value is None:
-            return None
-        rows = value.rows
-        if densify and type(rows) is SparseRows:
-            rows = rows.dense()
-        if detach and isinstance(rows, Tensor) and rows.requires_grad:
-            rows = rows.detach()
-        return Ragged(rows, value.lod) if ragged else rows
-
-    return (lambda values: values and list(map(read, values))) if slot.many else read
+def _unshared(result: Any, source: Any) -> Any:
+    """A result is a tensor of its own on the tape, and views no memory that may be overwritten."""
+    rows = source.rows
+    if not (isinstance(result, Tensor) and isinstance(rows, Tensor)):
+        return result
+    if not source.mutable:
+        return result.view_as(result) if result is rows else result
+    shares = result.untyped_storage().data_ptr() == rows.untyped_storage().data_ptr()
+    return result.clone() if shares else result
 
 
-def _writer(op: Primitive, slot: Slot, wrap: Callable[..., Any]) -> Callable[..., Any]:
-    """What turns the reference's result for a slot into a value, given the inputs."""
-    source = op.input_index(op.lod_from[slot.name]) if slot.name in op.lod_from else None
+def _argument(slot: Slot, value: str, detach: bool) -> str:
+    rows = f"{value}.rows"
+    if not slot.sparse:
+        rows = f"(x.dense() if type(x := {rows}) is SparseRows else x)"
+    if detach:
+        rows = f"(x.detach() if getattr(x := {rows}, 'requires_grad', False) else x)"
+    return f"new(Ragged, ({rows}, {value}.lod))" if slot.ragged else rows
 
-    def write_all(results: Any, values: Sequence[Any]) -> list[Any]:
-        if not slot.ragged:
-            sources = op.lod_sources(slot, values, len(results))
-            results = zip(results, (NO_LOD if each is None else each.lod for each in sources))
-        return list(map(wrap, results))
 
-    if slot.many:
-        return write_all
-    if slot.ragged:
-        return lambda result, _: wrap(result)
-    if source is None:
-        return lambda result, _: wrap((result, NO_LOD))
-    if op.inputs[source].many or op.inputs[source].optional:
-        return lambda result, values: write_all([result], values)[0]
-    return lambda result, values: wrap((result, values[source].lod))
+def _result(op: Primitive, slot: Slot, result: str, source: str) -> str:
+    """`source` is the input whose LoD it takes."""
+    rows, lod = (f"{result}[0]", f"{result}[1]") if slot.ragged else (result, "NO_LOD")
+    if slot.name in op.lod_from:
+        lod = f"(NO_LOD if {source} is None else {source}.lod)"
+    if op.inputs and slot.name not in op.in_place:
+        # An operator returns a view of no other input than its first.
+        first, given = ("v0[0]", "v0") if op.inputs[0].many else ("v0", "v0 is not None")
+        may_share = f"{given} and ({first}.mutable or {rows} is {first}.rows)"
+        rows = f"(unshared({rows}, {first}) if {may_share} else {rows})"
+    return f"wrap({rows}, {lod})"
+
+
+@cache
+def _adapter(op: Primitive) -> Callable[[Call, Call], Call]:
+    """Writes the code between an operator's values and its function. Every call runs that."""
+    names = [f"v{index}" for index in range(len(op.inputs))]
+    arguments, results, lines = [], [], []
+    for name, slot in zip(names, op.inputs):
+        detach = slot.name in op.no_grad
+        if slot.many:
+            lines += [
+                f"def read_{name}(v): return None if v is None else {_argument(slot, 'v', detach)}"
+            ]
+        text = f"list(map(read_{name}, {name}))" if slot.many else _argument(slot, name, detach)
+        empty = f"not {name}" if slot.many else f"{name} is None"
+        arguments.append(f"None if {empty} else {text}" if slot.optional else text)
+    for index, slot in enumerate(op.outputs):
+        at = op.input_index(op.lod_from[slot.name]) if slot.name in op.lod_from else None
+        if slot.many:
+            sources = f"op.lod_sources(op.outputs[{index}], [{', '.join(names)}], len(r{index}))"
+            pairs = f"r in r{index}" if at is None else f"r, s in zip(r{index}, {sources})"
+            results.append(f"[{_result(op, slot, 'r', 's')} for {pairs}]")
+        else:
+            source = f"v{at}[0]" if at is not None and op.inputs[at].many else f"v{at}"
+            results.append(_result(op, slot, f"r{index}", source))
+    # An operator without outputs, such as a loop's, gives its verdict as it is.
+    targets = ", ".join(f"r{index}" for index in range(len(op.outputs))) or "r0"
+    lines += [
+        "def adapter(function, wrap):",
+        f" def call({', '.join(f'{name}=None' for name in names)}):",
+        f"  {targets} = function({', '.join(arguments)})",
+        f"  return {', '.join(results) or 'r0'}",
+        " return call",
+    ]
+    namespace = {"op": op, "new": tuple.__new__, "unshared": _unshared, "NO_LOD": NO_LOD}
+    namespace |= {"Ragged": Ragged, "SparseRows": SparseRows}
+    exec(compile("\n".join(lines), f"<refluid {op.name}>", "exec"), namespace)
+    return namespace["adapter"]  # type: ignore[return-value]

@@ -10,6 +10,7 @@ from paddle._src.fluid.execution.predictor import (
 from paddle._src.fluid.execution.predictor_config import AnalysisConfig, NativeConfig
 from paddle._src.fluid.framework.descriptions import BlockDesc, ProgramDesc, VarDesc
 from paddle._src.fluid.framework.op_description import OpDesc
+from paddle._src.fluid.framework.var_base import VarBase
 from paddle._src.fluid.legacy.recordio_writer import RecordIOWriter
 from paddle.fluid.core import op_proto_and_checker_maker
 from refluid.errors import EnforceNotMet, EOFException

@@ -7,15 +7,16 @@ from paddle._src.fluid.framework.defaults import (
     default_main_program,
     default_startup_program,
     device_guard,
-    in_dygraph_mode,
     name_scope,
     program_guard,
     switch_main_program,
     switch_startup_program,
 )
 from paddle._src.fluid.framework.flags import get_flags, set_flags
+from paddle._src.fluid.framework.mode import _dygraph_tracer, in_dygraph_mode
 from paddle._src.fluid.framework.operator import Operator
 from paddle._src.fluid.framework.program import Program
+from paddle._src.fluid.framework.var_base import ParamBase, VarBase
 from paddle._src.fluid.framework.variable import Parameter, Variable, as_list, name_of
 from paddle._src.fluid.framework.versions import require_version
 from refluid.ir import VarType

@@ -7,7 +7,10 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from paddle._src.fluid.framework import descriptions
+from paddle._src.fluid.framework.emit import run_op
+from paddle._src.fluid.framework.mode import in_dygraph_mode
 from paddle._src.fluid.framework.operator import Operator
+from paddle._src.fluid.framework.var_base import ParamBase, VarBase
 from paddle._src.fluid.framework.variable import Parameter, Variable
 from refluid.errors import near_match
 from refluid.formats.program import program_text
@@ -72,13 +75,22 @@ class Block:
 
     def create_var(self, *args: Any, **kwargs: Any) -> Variable:
         """Declare a variable. An `initializer` adds its operator to this block."""
-        var = Variable(self, *args, **kwargs)
+        var = (
+            VarBase.declared(*args, **kwargs)
+            if in_dygraph_mode()
+            else Variable(self, *args, **kwargs)
+        )
         if initializer := kwargs.get("initializer"):
             initializer(var, self)
         return var
 
     def create_parameter(self, *args: Any, **kwargs: Any) -> Parameter:
         """Declare a parameter in the outermost block. One that layers share is initialised once."""
+        if in_dygraph_mode():
+            eager = ParamBase(*args, **kwargs)
+            if initializer := kwargs.get("initializer"):
+                initializer(eager, self)
+            return eager
         outermost = self.program.global_block()
         earlier = outermost.vars.get(kwargs.get("name", ""))
         kwargs["stop_gradient"] = False
@@ -134,7 +146,9 @@ class Block:
         attrs: Mapping[str, Any] | None = None,
         stop_gradient: bool = False,
     ) -> Operator:
-        # `stop_gradient` has a meaning only in dygraph.
+        if in_dygraph_mode():
+            run_op(type or "", inputs or {}, outputs or {}, attrs or {}, stop_gradient)
+            return None  # type: ignore[return-value]
         return self._place(index, Operator(self, None, type, inputs, outputs, attrs))
 
     def _place(self, index: int, op: Operator) -> Operator:

@@ -33,4 +33,5 @@ def program_builder(
     return results[0] if len(results) == 1 else tuple(results)
 
 
+vars(program_builder)["builds_only"] = True
 set_default_interpreter(program_builder)

@@ -60,9 +60,5 @@ def device_guard(device: str | None = None) -> Iterator[None]:
     yield
 
 
-def in_dygraph_mode() -> bool:
-    return False
-
-
 def _get_var(name: str, program: Program | None = None) -> Variable:
     return (program or _main).global_block().var(name)

@@ -1,12 +1,13 @@
 """`bind`, spelled with the names of an operator's slots. Every interpreter shares this path."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from refluid.core.interpreter import bind
 from refluid.ops import lookup
+from refluid.ops.compatibility import has_attribute
 
 if TYPE_CHECKING:
     from paddle._src.fluid.framework.block import Block
@@ -45,6 +46,32 @@ def emit_named(
                 if var is not None:
                     var.stop_gradient = True
     return result
+
+
+def run_op(
+    op_type: str,
+    inputs: Mapping[str, Any],
+    outputs: Mapping[str, Any],
+    attrs: Mapping[str, Any],
+    stop_gradient: bool | None,
+) -> None:
+    """`emit_named`, from the arguments of `append_op`, in which any slot may hold a list."""
+    op = lookup(op_type)
+    many = {slot.name for slot in (*op.inputs, *op.outputs) if slot.many}
+    slots = {}
+    for slot, given in (*inputs.items(), *outputs.items()):
+        group = list(given) if isinstance(given, list | tuple) else [given]
+        if group and group[0] is not None and slot not in op.unread:
+            slots[slot] = group if slot in many else group[0]
+    op.check_input_slots([slot for slot in inputs if slot in slots])
+    results = {slot: slots.pop(slot) for slot in outputs if slot in slots}
+    known = {name: value for name, value in attrs.items() if has_attribute(op, name)}
+    values = (slots.get(slot.name) for slot in op.inputs)
+    bind(op, *values, out=results, **known)
+    for group in results.values() if stop_gradient else ():
+        for var in group if isinstance(group, list) else [group]:
+            if not var.persistable:
+                var.stop_gradient = True
 
 
 def emit_in(block: "Block", op_type: str, prefix: str, /, **arguments: Any) -> Any:

@@ -10,9 +10,8 @@ import refluid
 from refluid.errors import EnforceNotMet
 from refluid.ir import OpDesc
 
-_OUR_FOLDERS = tuple(
-    str(folder / "_")[:-1] for folder in (Path(__file__).parents[3], Path(refluid.__file__).parent)
-)
+_PACKAGES = Path(__file__).parents[3], Path(refluid.__file__).parent
+_OUR_FOLDERS = ("<refluid ", *(str(folder / "_")[:-1] for folder in _PACKAGES))
 
 
 def call_site() -> str:
@@ -30,6 +29,11 @@ def call_site_level() -> int:
     ):
         frame, level = frame.f_back, level + 1
     return level
+
+
+def at_call_site(error: Exception) -> Exception:
+    """The same error, with the line of the user's that led to it."""
+    return type(error)(f"{error}\n  called at {call_site()}")
 
 
 @contextmanager

@@ -50,7 +50,7 @@ def _fill(var: Variable, block: Block, op_type: str, **attrs: Any) -> Operator:
 def _write(var: Variable, block: Block, op_type: str, **attrs: Any) -> Operator:
     with inserting_in(block, at_front=True):
         emit_named(op_type, "", Out=var, **attrs)
-    return block.ops[0]
+    return var.op  # type: ignore[return-value]
 
 
 def _draw(var: Variable, block: Block, op_type: str, seed: int, **attrs: Any) -> Operator:

@@ -12,14 +12,13 @@ from paddle._src.fluid.framework import (
     as_list,
     default_main_program,
     default_startup_program,
+    in_dygraph_mode,
     unique_name,
 )
-from paddle._src.fluid.framework.builder import program_builder
 from paddle._src.fluid.framework.emit import emit_named
 from paddle._src.fluid.framework.initializer import Constant, Initializer, Xavier
 from paddle._src.fluid.framework.param_attr import ParamAttr, WeightNormParamAttr
 from paddle._src.fluid.framework.weight_norm import normalized_weight
-from refluid.core.interpreter import current_interpreter
 from refluid.ir import VarType
 
 
@@ -31,7 +30,7 @@ class LayerHelper:
         self._layer_type = layer_type
         self._name: str | None = kwargs.get("name")
         # In a program the order of the calls decides the names. Elsewhere most are never needed.
-        if self._name is None and current_interpreter() is program_builder:
+        if self._name is None and not in_dygraph_mode():
             self._name = unique_name.generate(layer_type)
 
     @property
@@ -112,6 +111,7 @@ class LayerHelper:
         attr = copy.copy(ParamAttr._to_attr(attr))
         if not attr:
             return None
+        named = attr.name is not None
         attr.name = attr.name or unique_name.generate(f"{self.name}.{'b' if is_bias else 'w'}")
         attr.initializer = attr.initializer or default_initializer
         if attr.initializer is None:
@@ -121,6 +121,15 @@ class LayerHelper:
         if isinstance(attr, WeightNormParamAttr):
             return normalized_weight(attr, shape, dtype)
         declared = {"shape": shape, "dtype": dtype, "type": type}
+        if in_dygraph_mode():
+            if named and not unique_name.claim_parameter_name(attr.name):
+                raise ValueError(
+                    f"the parameter name {attr.name!r} is taken: tie weights by assigning"
+                )
+            block = self.main_program.global_block()
+            return block.create_parameter(
+                **declared, stop_gradient=stop_gradient, **attr._to_kwargs(True)
+            )
         self.startup_program.global_block().create_parameter(**declared, **attr._to_kwargs(True))
         return self.main_program.global_block().create_parameter(**declared, **attr._to_kwargs())
 
@@ -137,7 +146,7 @@ class LayerHelper:
         self, dtype: Any, stop_gradient: bool = False
     ) -> Variable:
         """The layer's next temporary variable, for an operator to write."""
-        name = unique_name.generate(f"{self.name}.tmp")
+        name = None if in_dygraph_mode() else unique_name.generate(f"{self.name}.tmp")
         return self.create_variable(name=name, dtype=dtype, stop_gradient=stop_gradient)
 
     create_tmp_variable = create_variable_for_type_inference
@@ -157,6 +166,9 @@ class LayerHelper:
 
     def set_variable_initializer(self, var: Variable, initializer: Initializer) -> None:
         """Have the startup program give a variable its first value."""
+        if in_dygraph_mode():
+            initializer(var, self.main_program.global_block())
+            return
         block = self.startup_program.global_block()
         initializer(block._clone_variable(var), block)
 
@@ -165,7 +177,8 @@ class LayerHelper:
     ) -> Variable:
         """Add a new bias over the given axes, unless `bias_attr` is False."""
         shape = input_var.shape[dim_start:dim_end]
-        if bias := self.create_parameter(self.bias_attr, shape, input_var.dtype, is_bias=True):
+        bias = self.create_parameter(self.bias_attr, shape, input_var.dtype, is_bias=True)
+        if bias is not None:
             return self.emit("elementwise_add", X=input_var, Y=bias, axis=dim_start)
         return input_var
 

@@ -9,6 +9,7 @@ from paddle._src.fluid.framework import descriptions, unique_name
 from paddle._src.fluid.framework.error_context import call_site, error_context
 from paddle._src.fluid.framework.op_description import set_attrs
 from paddle._src.fluid.framework.shape_inference import Slots, declare_outputs, infer_outputs
+from paddle._src.fluid.framework.var_base import VarBase
 from paddle._src.fluid.framework.variable import Variable, as_list
 from refluid.core.primitive import Primitive
 from refluid.formats.program import program_text
@@ -175,6 +176,8 @@ def _variables(block: Block, slots: Mapping[str, Any]) -> _Variables:
     def resolve(slot: str, item: Any) -> Variable:
         if not isinstance(item, Variable | str):
             raise TypeError(f"{slot} must be a Variable, not {type(item).__name__}")
+        if isinstance(item, VarBase):
+            raise TypeError(f"{slot} holds a value, and belongs inside `fluid.dygraph.guard()`")
         return block._var_recursive(item) if isinstance(item, str) else item
 
     groups = {slot: [resolve(slot, item) for item in as_list(g)] for slot, g in slots.items()}

@@ -11,6 +11,7 @@ class UniqueNameGenerator:
     def __init__(self, prefix: str | None = None) -> None:
         self.ids: dict[str, int] = defaultdict(int)
         self.prefix = prefix or ""
+        self.parameter_names: set[str] = set()
 
     def __call__(self, key: str) -> str:
         number = self.ids[key]
@@ -27,6 +28,13 @@ def generate(key: str) -> str:
 
 
 generate_with_ignorable_key = generate
+
+
+def claim_parameter_name(name: str) -> bool:
+    """False if a parameter of dygraph mode has had the name since counting began."""
+    taken = name in generator.parameter_names
+    generator.parameter_names.add(name)
+    return not taken
 
 
 def switch(

@@ -6,7 +6,7 @@ import operator
 from collections import deque
 from collections.abc import Iterator, Sequence, Set, ValuesView
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from paddle._src.fluid.framework import descriptions, unique_name
 from paddle._src.fluid.framework.arithmetic import Arithmetic
@@ -131,6 +131,27 @@ class Variable(Arithmetic):
     def __getitem__(self, item: Any) -> Variable:
         return indexed(self, item)
 
+    def _needs_a_value(self, method: str) -> NoReturn:
+        raise AssertionError(f"{method}() is for dygraph mode: a program's variable holds no value")
+
+    def numpy(self) -> Any:
+        self._needs_a_value("numpy")
+
+    def set_value(self, value: Any) -> None:
+        self._needs_a_value("set_value")
+
+    def detach(self) -> Variable:
+        self._needs_a_value("detach")
+
+    def backward(self, backward_strategy: Any = None) -> None:
+        self._needs_a_value("backward")
+
+    def gradient(self) -> Any:
+        self._needs_a_value("gradient")
+
+    def clear_gradient(self) -> None:
+        self._needs_a_value("clear_gradient")
+
     def _details(self) -> dict[str, Any]:
         return {"error_clip": self.error_clip, "stop_gradient": self.stop_gradient}
 
@@ -156,13 +177,16 @@ class Parameter(Variable):
         type: VarType = VarType.LOD_TENSOR,
         **kwargs: Any,
     ) -> None:
+        self._configure(shape, dtype, kwargs)
+        kwargs["persistable"] = True
+        super().__init__(block, type, shape=shape, dtype=dtype, **kwargs)
+
+    def _configure(self, shape: Sequence[int], dtype: Any, kwargs: dict[str, Any]) -> None:
         if shape is None or dtype is None or not len(shape) or min(shape) < 0:
             raise ValueError(
                 f"the parameter {kwargs.get('name')!r} needs a dtype and a shape that is fully "
                 f"known, not {shape}: check the shape of the layer's input"
             )
-        kwargs["persistable"] = True
-        super().__init__(block, type, shape=shape, dtype=dtype, **kwargs)
         self.trainable: bool = kwargs.get("trainable", True)
         self.optimize_attr: dict[str, Any] = kwargs.get("optimize_attr", {"learning_rate": 1.0})
         self.regularizer: Any = kwargs.get("regularizer")

@@ -1,0 +1,1 @@
+"""The imperative half of Fluid, in which each layer runs at once."""
