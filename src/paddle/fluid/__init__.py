@@ -9,6 +9,11 @@ from paddle._src.fluid.dygraph.base import (
     enable_dygraph,
     enable_imperative,
 )
+from paddle._src.fluid.dygraph.layers import Layer
+from paddle._src.fluid.dygraph.nn.convolution import *
+from paddle._src.fluid.dygraph.nn.linear import *
+from paddle._src.fluid.dygraph.nn.normalization import *
+from paddle._src.fluid.dygraph.nn.pointwise import *
 from paddle._src.fluid.execution.compiler import BuildStrategy, CompiledProgram, ExecutionStrategy
 from paddle._src.fluid.execution.executor import Executor, global_scope, scope_guard
 from paddle._src.fluid.execution.executor import _switch_scope as switch_scope

@@ -58,6 +58,13 @@ class LayerObjectHelper(LayerHelper):
         """Apply the operator that `act` names, if any."""
         return input_var if act is None else self._call(act=act).append_activation(input_var)
 
+    def bias_and_activation(
+        self, x: Variable, bias: Variable | None, axis: int, act: str | None
+    ) -> Variable:
+        if bias is not None:
+            x = self.emit("elementwise_add", X=x, Y=bias, axis=axis)
+        return self.append_activation(x, act)
+
     def is_instance(self, param: Any, cls: type) -> None:
         if not isinstance(param, cls):
             raise TypeError(f"{self.name}: expected a {cls.__name__}, not {type(param).__name__}")

@@ -9,6 +9,7 @@ from paddle._src.fluid.framework import Variable, default_main_program, unique_n
 from paddle._src.fluid.framework.emit import emit
 from paddle._src.fluid.framework.initializer import NumpyArrayInitializer
 from paddle._src.fluid.framework.layer_helper import LayerHelper
+from paddle._src.fluid.framework.mode import in_dygraph_mode, tape_switch
 from paddle._src.fluid.layers.arguments import FLOATS, WIDE_FLOATS, check_type, checked
 from paddle._src.fluid.layers.spellings import accepts_2018
 from paddle._src.fluid.layers.tensor.creation import Integers, integer_arguments
@@ -40,19 +41,28 @@ def dropout(
     "downgrade_in_infer" scales the values down in testing, and "upscale_in_train" scales them up
     in training. With `seed`, or the program's `random_seed`, every step drops the same places.
     """
-    seed = seed or default_main_program().random_seed or seed
     layer = LayerHelper("dropout", name=name)
+    out = mask = None
+    if in_dygraph_mode():
+        is_test = not tape_switch.on
+    else:
+        out = layer.create_variable_for_type_inference(x.dtype)
+        mask = layer.create_variable_for_type_inference("uint8", stop_gradient=True)
     return layer.emit(
         "dropout",
         X=x,
-        Out=layer.create_variable_for_type_inference(x.dtype),
-        Mask=layer.create_variable_for_type_inference("uint8", stop_gradient=True),
+        Out=out,
+        Mask=mask,
         dropout_prob=dropout_prob,
         is_test=is_test,
-        fix_seed=seed is not None,
-        seed=seed or 0,
         dropout_implementation=dropout_implementation,
+        **dropout_seed(seed),
     )
+
+
+def dropout_seed(seed: int | None) -> dict[str, Any]:
+    seed = seed or default_main_program().random_seed or seed
+    return {"fix_seed": seed is not None, "seed": seed or 0}
 
 
 @accepts_2018()

@@ -94,12 +94,18 @@ def embedding_lookup(
     param_attr: Any,
     dtype: Any,
 ) -> Variable:
+    attrs = lookup_attrs(size, is_sparse, is_distributed, padding_idx, dtype)
+    layer = LayerHelper("embedding")
+    return layer.emit(op_type, W=layer.create_parameter(param_attr, size, dtype), Ids=ids, **attrs)
+
+
+def lookup_attrs(
+    size: Sequence[int], is_sparse: bool, is_distributed: bool, padding_idx: int | None, dtype: Any
+) -> dict[str, Any]:
     if is_distributed:
         raise Unsupported("is_distributed=True: refluid does not shard a table over servers")
     if not VarType.of(dtype).is_floating:
         raise TypeError(f"embedding: dtype must be a floating-point type, not {dtype!r}")
-    layer = LayerHelper("embedding")
-    table = layer.create_parameter(param_attr, size, dtype)
     if padding_idx is not None and padding_idx < 0:
         padding_idx += size[0]
-    return layer.emit(op_type, W=table, Ids=ids, is_sparse=is_sparse, padding_idx=padding_idx)
+    return {"is_sparse": is_sparse, "padding_idx": padding_idx}

@@ -1,7 +1,6 @@
 """Layers that slide filters over images and volumes."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 from paddle._src.fluid.framework import Variable
@@ -13,6 +12,8 @@ from paddle._src.fluid.layers.vision.windows import PerAxis, channel_axis, paddi
 from refluid.ops.vision.windows import padding_pairs
 
 __all__ = ["conv2d", "conv2d_transpose", "conv3d", "conv3d_transpose"]
+
+_AXES = {"conv2d": 2, "conv2d_transpose": 2, "conv3d": 3, "conv3d_transpose": 3}
 
 
 @accepts_2018(
@@ -46,8 +47,8 @@ def conv2d(
     >>> conv2d(fluid.data("x", [None, 3, 8, 8]), 16, 3, stride=2, padding=1).shape
     (-1, 16, 4, 4)
     """
-    conv = _Convolution(2, input, num_filters, groups, use_cudnn, data_format)
-    layer = conv.layer("conv2d", param_attr, bias_attr, act, name)
+    conv = _Convolution("conv2d", input, num_filters, groups, use_cudnn, data_format)
+    layer = conv.layer(param_attr, bias_attr, act, name)
     return conv.forward(layer, filter_size, conv.placement(stride, padding, dilation))
 
 
@@ -68,8 +69,8 @@ def conv3d(
     data_format: str = "NCDHW",
 ) -> Variable:
     """`conv2d` for volumes."""
-    conv = _Convolution(3, input, num_filters, groups, use_cudnn, data_format)
-    layer = conv.layer("conv3d", param_attr, bias_attr, act, name)
+    conv = _Convolution("conv3d", input, num_filters, groups, use_cudnn, data_format)
+    layer = conv.layer(param_attr, bias_attr, act, name)
     return conv.forward(layer, filter_size, conv.placement(stride, padding, dilation))
 
 
@@ -103,8 +104,8 @@ def conv2d_transpose(
     >>> conv2d_transpose(fluid.data("x", [None, 3, 4, 4]), 8, filter_size=2, stride=2).shape
     (-1, 8, 8, 8)
     """
-    conv = _Convolution(2, input, num_filters, groups, use_cudnn, data_format)
-    layer = conv.layer("conv2d_transpose", param_attr, bias_attr, act, name)
+    conv = _Convolution("conv2d_transpose", input, num_filters, groups, use_cudnn, data_format)
+    layer = conv.layer(param_attr, bias_attr, act, name)
     placement = conv.placement(stride, padding, dilation)
     return conv.transposed(layer, output_size, filter_size, placement)
 
@@ -126,51 +127,72 @@ def conv3d_transpose(
     data_format: str = "NCDHW",
 ) -> Variable:
     """`conv2d_transpose` for volumes."""
-    conv = _Convolution(3, input, num_filters, groups, use_cudnn, data_format)
-    layer = conv.layer("conv3d_transpose", param_attr, bias_attr, act, name)
+    conv = _Convolution("conv3d_transpose", input, num_filters, groups, use_cudnn, data_format)
+    layer = conv.layer(param_attr, bias_attr, act, name)
     placement = conv.placement(stride, padding, dilation)
     return conv.transposed(layer, output_size, filter_size, placement)
 
 
-@dataclass
-class _Convolution:
-    """What the four layers share."""
+class Filters:
+    """The filters of a convolution of some kind, such as "conv2d_transpose"."""
 
-    axes: int
-    x: Variable
-    filters: int
-    groups: int | None
-    use_cudnn: bool
-    data_format: str
+    def __init__(
+        self, kind: str, channels: int, count: int, groups: int | None, use_cudnn: bool
+    ) -> None:
+        self.kind, self.channels, self.count = kind, channels, count
+        self.groups, self.use_cudnn = groups, use_cudnn
+        self.axes, self.group_count = _AXES[kind], 1 if groups is None else groups
+        if not isinstance(use_cudnn, bool):
+            raise ValueError(f"{kind}: use_cudnn must be True or False, not {use_cudnn!r}")
+        if self.group_count < 1 or channels % self.group_count:
+            raise ValueError(f"{kind}: {channels} channels make no {groups} equal groups")
+        # The depthwise operators compute the same, but parameters are named after them.
+        depthwise = {"conv2d": count % channels == 0, "conv2d_transpose": count == channels}
+        is_depthwise = depthwise.get(kind) and groups == channels and not use_cudnn
+        self.op_type = f"depthwise_{kind}" if is_depthwise else kind
 
-    def __post_init__(self) -> None:
-        kind = f"conv{self.axes}d"
-        check_dtype(kind, "input", self.x, FLOATS)
-        if not isinstance(self.use_cudnn, bool):
-            raise ValueError(f"{kind}: use_cudnn must be True or False, not {self.use_cudnn!r}")
-        self.channel_axis = channel_axis(self.data_format, self.axes)
-        if len(self.x.shape) != self.axes + 2 or self.x.shape[self.channel_axis] < 0:
+    def create_weight(
+        self, layer: LayerHelper, attr: Any, filter_size: PerAxis, dtype: Any
+    ) -> Variable:
+        assert attr is not False, f"{self.kind} needs its filters: param_attr cannot be False"
+        window = per_axis("filter_size", filter_size, self.axes)
+        if self.kind.endswith("transpose"):
+            shape = [self.channels, self.count // self.group_count, *window]
+            return layer.create_parameter(attr, shape, dtype)
+        if min(window) < 1:
+            raise ValueError(f"{self.op_type}: filter_size must be positive, not {filter_size}")
+        shape = [self.count, self.channels // self.group_count, *window]
+        initializer = Normal(0.0, math.sqrt(2 / (self.channels * math.prod(window))))
+        return layer.create_parameter(attr, shape, dtype, False, initializer)
+
+
+class _Convolution(Filters):
+    """Filters and the input that they slide over: what the four layers share."""
+
+    def __init__(
+        self,
+        kind: str,
+        x: Variable,
+        count: int,
+        groups: int | None,
+        use_cudnn: bool,
+        data_format: str,
+    ) -> None:
+        check_dtype(kind, "input", x, FLOATS)
+        self.x, self.data_format = x, data_format
+        self.channel_axis = channel_axis(data_format, _AXES[kind])
+        if len(x.shape) != _AXES[kind] + 2 or x.shape[self.channel_axis] < 0:
             raise ValueError(
-                f"{kind}: the input must be {self.data_format} with a known number of channels, "
-                f"not {list(self.x.shape)}"
+                f"{kind}: the input must be {data_format} with a known number of channels, "
+                f"not {list(x.shape)}"
             )
-        self.channels = self.x.shape[self.channel_axis]
-        self.group_count = 1 if self.groups is None else self.groups
-        if self.group_count < 1 or self.channels % self.group_count:
-            raise ValueError(f"{kind}: {self.channels} channels make no {self.groups} equal groups")
+        super().__init__(kind, x.shape[self.channel_axis], count, groups, use_cudnn)
 
     def layer(
-        self, op_type: str, param_attr: Any, bias_attr: Any, act: str | None, name: str | None
+        self, param_attr: Any, bias_attr: Any, act: str | None, name: str | None
     ) -> LayerHelper:
-        assert param_attr is not False, f"{op_type} needs its filters: param_attr cannot be False"
-        # The depthwise operators compute the same, but parameters are named after them.
-        depthwise = {
-            "conv2d": self.filters % self.channels == 0,
-            "conv2d_transpose": self.filters == self.channels,
-        }
-        if depthwise.get(op_type) and self.groups == self.channels and not self.use_cudnn:
-            op_type = f"depthwise_{op_type}"
-        return LayerHelper(op_type, param_attr=param_attr, bias_attr=bias_attr, act=act, name=name)
+        attrs = {"param_attr": param_attr, "bias_attr": bias_attr}
+        return LayerHelper(self.op_type, **attrs, act=act, name=name)
 
     def placement(self, stride: PerAxis, padding: Any, dilation: PerAxis) -> dict[str, Any]:
         return {
@@ -180,12 +202,7 @@ class _Convolution:
         }
 
     def forward(self, layer: LayerHelper, filter_size: PerAxis, attrs: dict[str, Any]) -> Variable:
-        window = per_axis("filter_size", filter_size, self.axes)
-        if min(window) < 1:
-            raise ValueError(f"{layer.layer_type}: filter_size must be positive, not {filter_size}")
-        shape = [self.filters, self.channels // self.group_count, *window]
-        initializer = Normal(0.0, math.sqrt(2 / (self.channels * math.prod(window))))
-        weight = layer.create_parameter(layer.param_attr, shape, self.x.dtype, False, initializer)
+        weight = self.create_weight(layer, layer.param_attr, filter_size, self.x.dtype)
         return self._finish(layer, Filter=weight, data_format=self.data_format, **attrs)
 
     def transposed(
@@ -198,9 +215,7 @@ class _Convolution:
         sizes = [] if output_size is None else per_axis("output_size", output_size, self.axes)
         if filter_size is None:
             filter_size = self._window_reaching(sizes, attrs)
-        window = per_axis("filter_size", filter_size, self.axes)
-        shape = [self.channels, self.filters // self.group_count, *window]
-        weight = layer.create_parameter(layer.param_attr, shape, self.x.dtype)
+        weight = self.create_weight(layer, layer.param_attr, filter_size, self.x.dtype)
         layout = self.data_format.replace("D", "")
         return self._finish(layer, Filter=weight, output_size=sizes, data_format=layout, **attrs)
 

@@ -1,5 +1,6 @@
 """Layers that normalise channels: over the batch, within an image, or by their neighbours."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from paddle._src.fluid.framework import Variable
@@ -22,12 +23,44 @@ def _channel_shape(x: Variable, data_layout: str) -> list[int]:
     return [x.shape[axis]]
 
 
+def scale_and_bias(
+    layer: LayerHelper, param_attr: Any, bias_attr: Any, shape: list[int], dtype: Any
+) -> tuple[Variable, Variable]:
+    assert bias_attr is not False, f"{layer.layer_type}: bias_attr cannot be False"
+    scale = layer.create_parameter(param_attr, shape, dtype, False, Constant(1.0))
+    return scale, layer.create_parameter(bias_attr, shape, dtype, is_bias=True)
+
+
+def running_statistics(
+    layer: LayerHelper, names: Sequence[str | None], averaged: bool, shape: list[int], dtype: Any
+) -> list[Variable]:
+    """The mean and the variance that a batch norm keeps."""
+    statistics = []
+    for name, first in zip(names, (0.0, 1.0)):
+        attr = ParamAttr(name, Constant(first), trainable=False, do_model_average=averaged)
+        statistics.append(layer.create_parameter(attr, shape, dtype))
+        statistics[-1].stop_gradient = True
+    return statistics
+
+
+def singular_vectors(
+    layer: LayerHelper, shape: Sequence[int], dim: int, dtype: Any
+) -> tuple[Variable, Variable]:
+    """Where a spectral norm's power iteration starts."""
+    u, v = (
+        layer.create_parameter(None, [size], dtype, False, Normal(0.0, 1.0))
+        for size in (shape[dim], product(shape) // shape[dim])
+    )
+    u.stop_gradient = v.stop_gradient = True
+    return u, v
+
+
 def _standardizing(layer: LayerHelper, shape: list[int], dtype: VarType) -> dict[str, Variable]:
     """The scale and the bias, and the saved statistics, which are numbered before the result."""
-    assert layer.bias_attr is not False, f"{layer.layer_type}: bias_attr cannot be False"
+    scale, bias = scale_and_bias(layer, layer.param_attr, layer.bias_attr, shape, dtype)
     return {
-        "Scale": layer.create_parameter(layer.param_attr, shape, dtype, False, Constant(1.0)),
-        "Bias": layer.create_parameter(layer.bias_attr, shape, dtype, is_bias=True),
+        "Scale": scale,
+        "Bias": bias,
         "SavedMean": layer.create_variable_for_type_inference(dtype, stop_gradient=True),
         "SavedVariance": layer.create_variable_for_type_inference(dtype, stop_gradient=True),
     }
@@ -67,12 +100,10 @@ def batch_norm(
     dtype = VarType.FP32 if input.dtype == VarType.FP16 else input.dtype
     shape = _channel_shape(input, data_layout)
     arguments: dict[str, Any] = _standardizing(layer, shape, dtype)
-    averaged = do_model_average_for_mean_and_var
-    running = ("Mean", moving_mean_name, 0.0), ("Variance", moving_variance_name, 1.0)
-    for slot, given, first in running:
-        attr = ParamAttr(given, Constant(first), trainable=False, do_model_average=averaged)
-        arguments[slot] = arguments[f"{slot}Out"] = layer.create_parameter(attr, shape, dtype)
-        arguments[slot].stop_gradient = True
+    names = moving_mean_name, moving_variance_name
+    running = running_statistics(layer, names, do_model_average_for_mean_and_var, shape, dtype)
+    for slot, statistic in zip(("Mean", "Variance"), running):
+        arguments[slot] = arguments[f"{slot}Out"] = statistic
     arguments["MomentumTensor" if isinstance(momentum, Variable) else "momentum"] = momentum
     out, _, _ = layer.emit(
         "batch_norm",
@@ -146,12 +177,7 @@ def spectral_norm(
     check_type("spectral_norm", "power_iters", power_iters, int)
     check_type("spectral_norm", "eps", eps, float)
     layer = LayerHelper("spectral_norm", name=name)
-    rows = weight.shape[dim]
-    u, v = (
-        layer.create_parameter(None, [size], weight.dtype, False, Normal(0.0, 1.0))
-        for size in (rows, product(weight.shape) // rows)
-    )
-    u.stop_gradient = v.stop_gradient = True
+    u, v = singular_vectors(layer, weight.shape, dim, weight.dtype)
     out = layer.create_variable(dtype=weight.dtype)
     return layer.emit(
         "spectral_norm", Weight=weight, U=u, V=v, Out=out, dim=dim, power_iters=power_iters, eps=eps

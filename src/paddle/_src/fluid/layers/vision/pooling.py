@@ -81,7 +81,7 @@ def adaptive_pool3d(
     return _adaptive_pool(3, input, pool_size, pool_type, require_index, name)
 
 
-def _check_pool_type(pool_type: str) -> None:
+def check_pool_type(pool_type: str) -> None:
     if pool_type not in ("max", "avg"):
         raise ValueError(f"pool_type must be 'max' or 'avg', not {pool_type!r}")
 
@@ -101,7 +101,7 @@ def _pool(
     name: str | None,
 ) -> Variable:
     op_type = f"pool{axes}d"
-    _check_pool_type(pool_type)
+    check_pool_type(pool_type)
     check_type(op_type, "use_cudnn", use_cudnn, bool)
     ksize, paddings = per_axis("pool_size", size, axes), padding_attrs(padding, data_format, axes)
     if not global_pooling and ksize == [-1] * axes:
@@ -131,7 +131,7 @@ def _adaptive_pool(
     check_type(layer, "pool_type", pool_type, str)
     check_type(layer, "pool_size", size, int, list, tuple)
     check_type(layer, "require_index", require_index, bool)
-    _check_pool_type(pool_type)
+    check_pool_type(pool_type)
     ksize = per_axis("pool_size", size, axes)
     if pool_type == "max":
         out, places = emit(f"max_pool{axes}d_with_index", name, X=x, ksize=ksize, adaptive=True)

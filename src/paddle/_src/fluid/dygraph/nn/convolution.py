@@ -1,0 +1,214 @@
+"""Layers that slide a window over images and volumes."""
+
+from typing import Any
+
+from paddle._src.fluid.dygraph.layers import Layer
+from paddle._src.fluid.framework import Variable
+from paddle._src.fluid.layers.utils import convert_to_list
+from paddle._src.fluid.layers.vision.convolution import Filters
+from paddle._src.fluid.layers.vision.pooling import check_pool_type
+from paddle._src.fluid.layers.vision.windows import PerAxis
+
+__all__ = ["Conv2D", "Conv2DTranspose", "Conv3D", "Conv3DTranspose", "Pool2D"]
+
+
+class _Conv(Layer):
+    """What the four convolutions share."""
+
+    def __init__(
+        self,
+        filters: Filters,
+        filter_size: PerAxis,
+        stride: PerAxis,
+        padding: PerAxis,
+        dilation: PerAxis,
+        param_attr: Any,
+        bias_attr: Any,
+        act: str | None,
+        dtype: Any,
+    ) -> None:
+        super().__init__(dtype=dtype)
+        self._num_channels, self._num_filters = filters.channels, filters.count
+        self._groups, self._use_cudnn = filters.groups, filters.use_cudnn
+        self._l_type = self._op_type = filters.op_type
+        self._filter_size, self._act = filter_size, act
+        self._stride = convert_to_list(stride, filters.axes, "stride")
+        self._padding = convert_to_list(padding, filters.axes, "padding")
+        self._dilation = convert_to_list(dilation, filters.axes, "dilation")
+        self._param_attr, self._bias_attr = param_attr, bias_attr
+        self._attrs: dict[str, Any] = {
+            "strides": self._stride,
+            "paddings": self._padding,
+            "dilations": self._dilation,
+            "groups": filters.group_count,
+            "use_cudnn": filters.use_cudnn,
+        }
+        self.weight = filters.create_weight(self._helper, param_attr, filter_size, dtype)
+        self.bias = self.create_parameter([filters.count], bias_attr, dtype, is_bias=True)
+
+    def forward(self, input: Variable) -> Variable:
+        out = self._helper.emit(self._l_type, Input=input, Filter=self.weight, **self._attrs)
+        return self._helper.bias_and_activation(out, self.bias, 1, self._act)
+
+
+class Conv2D(_Conv):
+    """Slide filters over NCHW images, then add a bias and apply `act`.
+
+    Args:
+        filter_size: One number, or one for each axis, as are `stride`, `padding` and `dilation`.
+        groups: Into how many parts channels and filters are split. A filter reads its own part.
+        param_attr: The ParamAttr of `weight`, which is [num_filters, num_channels / groups,
+            height, width], and starts normal with variance 2 / (num_channels * height * width).
+        bias_attr: The ParamAttr of `bias`, or False for none.
+    """
+
+    def __init__(
+        self,
+        num_channels: int,
+        num_filters: int,
+        filter_size: PerAxis,
+        stride: PerAxis = 1,
+        padding: PerAxis = 0,
+        dilation: PerAxis = 1,
+        groups: int | None = None,
+        param_attr: Any = None,
+        bias_attr: Any = None,
+        use_cudnn: bool = True,
+        act: str | None = None,
+        dtype: Any = "float32",
+    ) -> None:
+        filters = Filters("conv2d", num_channels, num_filters, groups, use_cudnn)
+        window = filter_size, stride, padding, dilation
+        super().__init__(filters, *window, param_attr, bias_attr, act, dtype)
+
+
+class Conv3D(_Conv):
+    """`Conv2D` for NCDHW volumes."""
+
+    def __init__(
+        self,
+        num_channels: int,
+        num_filters: int,
+        filter_size: PerAxis,
+        stride: PerAxis = 1,
+        padding: PerAxis = 0,
+        dilation: PerAxis = 1,
+        groups: int | None = None,
+        param_attr: Any = None,
+        bias_attr: Any = None,
+        use_cudnn: bool = True,
+        act: str | None = None,
+        dtype: Any = "float32",
+    ) -> None:
+        filters = Filters("conv3d", num_channels, num_filters, groups, use_cudnn)
+        window = filter_size, stride, padding, dilation
+        super().__init__(filters, *window, param_attr, bias_attr, act, dtype)
+
+
+class Conv2DTranspose(_Conv):
+    """Spread each pixel over a window, which enlarges NCHW images by `stride`.
+
+    Args:
+        output_size: The size of the result, which adds up to `stride - 1` rows and columns.
+        param_attr: The ParamAttr of `weight`, which is [num_channels, num_filters / groups,
+            height, width].
+        bias_attr: The ParamAttr of `bias`, or False for none.
+    """
+
+    def __init__(
+        self,
+        num_channels: int,
+        num_filters: int,
+        filter_size: PerAxis,
+        output_size: PerAxis | None = None,
+        padding: PerAxis = 0,
+        stride: PerAxis = 1,
+        dilation: PerAxis = 1,
+        groups: int | None = None,
+        param_attr: Any = None,
+        bias_attr: Any = None,
+        use_cudnn: bool = True,
+        act: str | None = None,
+        dtype: Any = "float32",
+    ) -> None:
+        filters = Filters("conv2d_transpose", num_channels, num_filters, groups, use_cudnn)
+        window = convert_to_list(filter_size, 2, "filter_size"), stride, padding, dilation
+        super().__init__(filters, *window, param_attr, bias_attr, act, dtype)
+        sizes = [] if output_size is None else convert_to_list(output_size, 2, "output_size")
+        self._output_size = self._attrs["output_size"] = sizes
+
+
+class Conv3DTranspose(_Conv):
+    """`Conv2DTranspose` for NCDHW volumes. It adds its `bias` only if `bias_attr` is given."""
+
+    def __init__(
+        self,
+        num_channels: int,
+        num_filters: int,
+        filter_size: PerAxis,
+        padding: PerAxis = 0,
+        stride: PerAxis = 1,
+        dilation: PerAxis = 1,
+        groups: int | None = None,
+        param_attr: Any = None,
+        bias_attr: Any = None,
+        use_cudnn: bool = True,
+        act: str | None = None,
+        dtype: Any = "float32",
+    ) -> None:
+        filters = Filters("conv3d_transpose", num_channels, num_filters, groups, use_cudnn)
+        window = convert_to_list(filter_size, 3, "filter_size"), stride, padding, dilation
+        super().__init__(filters, *window, param_attr, bias_attr, act, dtype)
+
+    def forward(self, input: Variable) -> Variable:
+        out = self._helper.emit(self._l_type, Input=input, Filter=self.weight, **self._attrs)
+        bias = self.bias if self._bias_attr else None
+        return self._helper.bias_and_activation(out, bias, 1, self._act)
+
+
+class Pool2D(Layer):
+    """The "max" or "avg" of each window of NCHW images.
+
+    Args:
+        global_pooling: Whether the window is the whole image. Otherwise `pool_size` is needed.
+        ceil_mode: Whether a last window that is not full counts.
+        exclusive: Whether an average leaves the padding out of its count.
+    """
+
+    def __init__(
+        self,
+        pool_size: PerAxis = -1,
+        pool_type: str = "max",
+        pool_stride: PerAxis = 1,
+        pool_padding: PerAxis = 0,
+        global_pooling: bool = False,
+        use_cudnn: bool = True,
+        ceil_mode: bool = False,
+        exclusive: bool = True,
+    ) -> None:
+        check_pool_type(pool_type)
+        if not global_pooling and pool_size == -1:
+            raise ValueError("Pool2D needs a pool_size, or global_pooling=True")
+        if not isinstance(use_cudnn, bool):
+            raise ValueError(f"Pool2D: use_cudnn must be True or False, not {use_cudnn!r}")
+        super().__init__()
+        self._pool_size = convert_to_list(pool_size, 2, "pool_size")
+        self._pool_stride = convert_to_list(pool_stride, 2, "pool_stride")
+        self._pool_padding = convert_to_list(pool_padding, 2, "pool_padding")
+        self._pool_type, self._global_pooling = pool_type, global_pooling
+        self._use_cudnn, self._ceil_mode, self._exclusive = use_cudnn, ceil_mode, exclusive
+        self._l_type = "pool2d"
+
+    def forward(self, input: Variable) -> Variable:
+        return self._helper.emit(
+            "pool2d",
+            X=input,
+            pooling_type=self._pool_type,
+            ksize=self._pool_size,
+            strides=self._pool_stride,
+            paddings=self._pool_padding,
+            global_pooling=self._global_pooling,
+            use_cudnn=self._use_cudnn,
+            ceil_mode=self._ceil_mode,
+            exclusive=self._exclusive,
+        )
