@@ -12,7 +12,7 @@ import zlib
 from collections import OrderedDict
 from pathlib import Path
 
-from formats import samples
+import format_samples as samples
 from refluid.errors import FormatError
 from refluid.formats import (
     folder,

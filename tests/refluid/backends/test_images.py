@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from backends.oracle import Draw, assert_matches_reference, assert_reference_gradients
+from kernel_oracle import Draw, assert_matches_reference, assert_reference_gradients
 from refluid.backends.cpu import convolution, normalization
 from refluid.core.dispatch import reference_mode
 from refluid.ops.state.storage import prepack

@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 import pytest
 
-from formats.samples import exact, random_tensor, v2_chunk, written
+from format_samples import exact, random_tensor, v2_chunk, written
 from refluid.errors import FormatError
 from refluid.formats import limits, recordio_v2
 from refluid.formats.recordio import (

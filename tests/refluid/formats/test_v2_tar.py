@@ -6,7 +6,7 @@ import tarfile
 import numpy as np
 import pytest
 
-from formats.samples import PARAMETERS, WEIGHT, exact, written
+from format_samples import PARAMETERS, WEIGHT, exact, written
 from refluid.errors import FormatError
 from refluid.formats.v2_tar import Parameter, decode_config, encode_config, read_tar, write_tar
 

@@ -18,7 +18,7 @@ from refluid.export.onnx.translation import BUILT_IN
 from refluid.runtime.checkpoint.variables import stored_tensors
 from refluid.runtime.inference_model import InferenceModel
 
-TABLES = sorted(path.stem for path in (Path(__file__).parents[1] / "tables").glob("*.py"))
+TABLES = sorted(path.stem for path in (Path(__file__).parents[2] / "tables").glob("*.py"))
 TESTED_IN_NETWORKS = {
     *("crf_decoding", "is_empty"),
     # What the compiler makes of a StaticRNN.

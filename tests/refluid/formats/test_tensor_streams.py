@@ -6,7 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from formats.samples import SPARSE, WEIGHT, WORDS, exact, random_tensor, written
+from format_samples import SPARSE, WEIGHT, WORDS, exact, random_tensor, written
 from refluid.errors import FormatError
 from refluid.formats import tensors
 from refluid.ir import NO_LOD, VarSpec, VarType

@@ -3,7 +3,7 @@ from itertools import pairwise
 import pytest
 import torch
 
-from backends.oracle import Draw, assert_matches_reference
+from kernel_oracle import Draw, assert_matches_reference
 from refluid.errors import EnforceNotMet
 from refluid.ops.math.linear import fc_stack
 from refluid.ops.math.named_activations import ACTIVATIONS

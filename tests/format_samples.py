@@ -1,4 +1,4 @@
-"""Sample values of each format, fixed and random. `stored/` holds the fixed ones as files."""
+"""Sample values of each format. `refluid/formats/stored/` holds the fixed ones as files."""
 
 import io
 import struct
@@ -80,7 +80,7 @@ def v2_chunk(payload, compressor, count=1):
 
 
 def files():
-    """What today's writers make of the samples, by name in `stored/`."""
+    """What today's writers make of the samples, by name in `refluid/formats/stored/`."""
     return {
         "program.pdmodel": encode_program(program()),
         "words.tensor": written(tensors.write_tensor, *WORDS),

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from backends.oracle import Draw, assert_matches_reference
+from kernel_oracle import Draw, assert_matches_reference
 from refluid.backends.cpu import softmax
 from refluid.errors import EnforceNotMet
 from refluid.ops.nn.softmax import sparse_softmax_loss

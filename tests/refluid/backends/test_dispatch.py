@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 import refluid
-from backends.oracle import Draw
+from kernel_oracle import Draw
 from refluid.core import primitive
 from refluid.core.sparse import SparseRows
 from refluid.core.values import Ragged

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from backends.calls import Gru, gru_layer, momentum
-from backends.oracle import Draw
+from kernel_calls import Gru, gru_layer, momentum
+from kernel_oracle import Draw
 from refluid.backends.cpu.jit import launch
 from refluid.ir import Level
 from refluid.ops.sequence.segments import segment_pool

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from backends.oracle import (
+from kernel_oracle import (
     RECORDED,
     Draw,
     assert_matches_reference,

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import torch
 
+import format_samples as samples
 import refluid
-from formats import samples
 from refluid.formats import pickles, recordio, recordio_v2, tensors, v2_tar
 from refluid.formats.folder import open_saved, save_files, saved_folder
 from refluid.formats.program import decode_program

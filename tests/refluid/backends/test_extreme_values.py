@@ -6,8 +6,8 @@ from itertools import product
 import pytest
 import torch
 
-from backends.calls import Gru, Lstm, adagrad, adam, gru_layer, lstm_layer, momentum, sgd
-from backends.oracle import Draw
+from kernel_calls import Gru, Lstm, adagrad, adam, gru_layer, lstm_layer, momentum, sgd
+from kernel_oracle import Draw
 from refluid.backends.cpu import convolution, normalization, pointwise, softmax
 from refluid.core.dispatch import reference_mode
 from refluid.errors import Unsupported

@@ -3,8 +3,8 @@ import math
 import pytest
 import torch
 
-from backends.calls import Gru, Lstm, gru, gru_layer, lstm, lstm_layer
-from backends.oracle import (
+from kernel_calls import Gru, Lstm, gru, gru_layer, lstm, lstm_layer
+from kernel_oracle import (
     RECORDED,
     Draw,
     assert_matches_reference,

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from backends.oracle import Draw, assert_matches_reference
+from kernel_oracle import Draw, assert_matches_reference
 from refluid.core.dispatch import reference_mode
 from refluid.errors import EnforceNotMet
 from refluid.ops.math.linear import linear

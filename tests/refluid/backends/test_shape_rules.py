@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from backends.oracle import wave
+from kernel_oracle import wave
 from refluid.core.shapes import shapes_fit
 from refluid.core.values import spec_of
 from refluid.ir import Level, VarSpec

@@ -32,8 +32,8 @@ print(segment_softmax(torch.ones(2, 1), level=Level([0, 2])).tolist(), numba.con
 
 OTHER_PROCESSOR = """
 import sys, torch
-from backends.oracle import Draw, assert_matches_reference
-from backends.calls import Gru, gru_layer
+from kernel_oracle import Draw, assert_matches_reference
+from kernel_calls import Gru, gru_layer
 from refluid.backends.cpu.jit.vectors import LANES
 assert LANES == int(sys.argv[1]), LANES
 draw = Draw(0)

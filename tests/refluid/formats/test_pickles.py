@@ -9,8 +9,8 @@ from collections import OrderedDict
 import numpy as np
 import pytest
 
-from formats import samples
-from formats.samples import STATE, WEIGHT, exact, written
+import format_samples as samples
+from format_samples import STATE, WEIGHT, exact, written
 from refluid.errors import FormatError
 from refluid.formats.pickles import decode_pickled_model, is_pickle, read_state, write_state
 from refluid.formats.program import encode_program

@@ -5,7 +5,7 @@ from dataclasses import asdict
 import numpy as np
 import pytest
 
-from formats import samples
+import format_samples as samples
 from refluid.errors import FormatError
 from refluid.formats import limits
 from refluid.formats.program import decode_program, encode_program, program_text

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from backends.calls import adagrad, adam, momentum, sgd
-from backends.oracle import Draw
+from kernel_calls import adagrad, adam, momentum, sgd
+from kernel_oracle import Draw
 from refluid.core.sparse import SparseRows
 from refluid.errors import EnforceNotMet
 

@@ -74,7 +74,7 @@ def test_sound_code_passes(code):
 
 
 def test_the_examples_pass():
-    assert found(Path(__file__).parents[2] / "examples") == []
+    assert found(Path(__file__).parents[3] / "examples") == []
 
 
 def test_nothing_is_run(capsys):
