@@ -59,6 +59,7 @@ from paddle.fluid import (
     dataloader,
     dataset,
     dygraph,
+    dygraph_grad_clip,
     evaluator,
     executor,
     framework,

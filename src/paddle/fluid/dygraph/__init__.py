@@ -8,12 +8,14 @@ from paddle._src.fluid.dygraph.nn.convolution import *
 from paddle._src.fluid.dygraph.nn.linear import *
 from paddle._src.fluid.dygraph.nn.normalization import *
 from paddle._src.fluid.dygraph.nn.pointwise import *
+from paddle._src.fluid.layers.decays import *
 from paddle.fluid.dygraph import (
     backward_strategy,
     base,
     container,
     layer_object_helper,
     layers,
+    learning_rate_scheduler,
     nn,
     tracer,
 )

@@ -100,21 +100,9 @@ def enabled() -> bool:
     return in_dygraph_mode()
 
 
-@contextmanager
-def _tape_off() -> Iterator[None]:
-    own = vars(mode.tape_switch)
-    before = dict(own)
-    own["on"] = False
-    try:
-        yield
-    finally:
-        own.clear()
-        own.update(before)
-
-
 def no_grad(func: Callable[..., Any] | None = None) -> Any:
     """Put nothing on the tape in this thread: `with no_grad():`, `@no_grad` or `@no_grad()`."""
-    return _tape_off() if func is None else _tape_off()(func)
+    return mode.tape_off() if func is None else mode.tape_off()(func)
 
 
 def to_variable(value: Any, name: str | None = None, zero_copy: bool | None = None) -> Any:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from paddle._src.fluid.framework import descriptions
 from paddle._src.fluid.framework.emit import run_op
-from paddle._src.fluid.framework.mode import in_dygraph_mode
+from paddle._src.fluid.framework.mode import _dygraph_tracer, in_dygraph_mode
 from paddle._src.fluid.framework.operator import Operator
 from paddle._src.fluid.framework.var_base import ParamBase, VarBase
 from paddle._src.fluid.framework.variable import Parameter, Variable
@@ -88,6 +88,7 @@ class Block:
         """Declare a parameter in the outermost block. One that layers share is initialised once."""
         if in_dygraph_mode():
             eager = ParamBase(*args, **kwargs)
+            _dygraph_tracer().parameters[id(eager)] = eager
             if initializer := kwargs.get("initializer"):
                 initializer(eager, self)
             return eager

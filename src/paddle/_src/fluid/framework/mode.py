@@ -1,6 +1,8 @@
 """Whether layers build a program or run at once, and whether what runs is put on the tape."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from refluid.core.interpreter import current_interpreter
@@ -21,6 +23,19 @@ class _TapeSwitch(threading.local):
 tape_switch = _TapeSwitch()
 # The tracer of the innermost guard, or else the one that last had a guard.
 tracer: Any = None
+
+
+@contextmanager
+def tape_off() -> Iterator[None]:
+    """Put nothing on the tape in this thread."""
+    own = vars(tape_switch)
+    before = dict(own)
+    own["on"] = False
+    try:
+        yield
+    finally:
+        own.clear()
+        own.update(before)
 
 
 def in_dygraph_mode() -> bool:

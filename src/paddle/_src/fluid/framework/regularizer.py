@@ -3,8 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
-from paddle._src.fluid.framework import Block, Variable
+import torch
+
+from paddle._src.fluid.framework import Block, VarBase, Variable, in_dygraph_mode
 from paddle._src.fluid.framework.emit import emit_in
+from refluid.core.sparse import SparseRows
 from refluid.ir import VarType
 
 __all__ = ["L1Decay", "L1DecayRegularizer", "L2Decay", "L2DecayRegularizer"]
@@ -48,6 +51,8 @@ def append_regularization_ops(
     parameters_and_grads: Iterable[Any], regularization: WeightDecayRegularizer | None = None
 ) -> list[Any]:
     """Add to each gradient its parameter's own regularizer, or else `regularization`."""
+    if in_dygraph_mode():
+        return _regularized(list(parameters_and_grads), regularization)
     pairs = []
     for param, grad in parameters_and_grads:
         regularizer = param.regularizer or regularization
@@ -60,4 +65,28 @@ def append_regularization_ops(
                     grad = block.create_var(name=f"{grad.name}@NEWGRAD@")
                 emit_in(block, "sum", "", X=terms, Out=grad)
         pairs.append((param, grad))
+    return pairs
+
+
+def _regularized(pairs: list[Any], default: WeightDecayRegularizer | None) -> list[Any]:
+    """One call adds each built-in kind of decay. The gradients that were given do not change."""
+    members: dict[tuple[type, float], list[int]] = {}
+    for index, (param, grad) in enumerate(pairs):
+        regularizer: Any = param.regularizer or default
+        if regularizer is None or grad is None:
+            continue
+        if (kind := type(regularizer)) is L2Decay or kind is L1Decay:
+            members.setdefault((kind, regularizer._regularization_coeff), []).append(index)
+        else:
+            terms = [grad, regularizer(param, grad, grad.block)]
+            pairs[index] = param, emit_in(grad.block, "sum", "_generated_var", X=terms)
+    for (kind, coeff), indices in members.items():
+        weights: Any = [pairs[index][0].rows for index in indices]
+        grads = [pairs[index][1].rows for index in indices]
+        grads = [grad.dense() if type(grad) is SparseRows else grad for grad in grads]
+        with torch.no_grad():
+            weights = torch._foreach_sign(weights) if kind is L1Decay else weights
+            sums = torch._foreach_add(grads, weights, alpha=coeff)
+        for index, total in zip(indices, sums):
+            pairs[index] = pairs[index][0], VarBase.wrap(total)
     return pairs

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 import torch
 
@@ -28,6 +29,11 @@ class Tracer(EagerInterpreter):
     def __init__(self, place: Any, program: Program) -> None:
         super().__init__(place.device, VarBase)
         self.place, self.program = place, program
+        self.parameters: WeakValueDictionary[int, VarBase] = WeakValueDictionary()
+
+    def all_parameters(self) -> list[Any]:
+        """The live parameters that were made in its guard."""
+        return list(self.parameters.values())
 
     def interpret(
         self,

@@ -1,6 +1,7 @@
 """Learning rates that change with the step. Give one to an optimizer as its `learning_rate`.
 
 A program's schedules share one counter, which is saved with its other persistable variables.
+In dygraph mode each function gives an object that keeps its own count.
 """
 
 import math
@@ -8,11 +9,13 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
-from paddle._src.fluid.framework import Variable, default_main_program
+from paddle._src.fluid.framework import Variable, default_main_program, in_dygraph_mode
 from paddle._src.fluid.framework.emit import emit, inserting_in
 from paddle._src.fluid.framework.initializer import Constant
 from paddle._src.fluid.framework.layer_helper import LayerHelper
+from paddle._src.fluid.layers import decays
 from paddle._src.fluid.layers.control_flow import Switch
 from paddle._src.fluid.layers.tensor.creation import assign, cast, create_global_var, fill_constant
 
@@ -72,24 +75,30 @@ def _periods(step: Variable, length: float, whole: bool) -> Variable:
 
 def exponential_decay(
     learning_rate: Rate, decay_steps: int, decay_rate: float, staircase: bool = False
-) -> Variable:
+) -> Any:
     """`learning_rate * decay_rate ** (step / decay_steps)`. `staircase` floors the quotient."""
+    if in_dygraph_mode():
+        return decays.ExponentialDecay(learning_rate, decay_steps, decay_rate, staircase)
     with _schedule() as step:
         return learning_rate * decay_rate ** _periods(step, decay_steps, staircase)
 
 
 def natural_exp_decay(
     learning_rate: Rate, decay_steps: int, decay_rate: float, staircase: bool = False
-) -> Variable:
+) -> Any:
     """`learning_rate * exp(-decay_rate * step / decay_steps)`."""
+    if in_dygraph_mode():
+        return decays.NaturalExpDecay(learning_rate, decay_steps, decay_rate, staircase)
     with _schedule() as step:
         return learning_rate * emit("exp", X=-decay_rate * _periods(step, decay_steps, staircase))
 
 
 def inverse_time_decay(
     learning_rate: Rate, decay_steps: int, decay_rate: float, staircase: bool = False
-) -> Variable:
+) -> Any:
     """`learning_rate / (1 + decay_rate * step / decay_steps)`."""
+    if in_dygraph_mode():
+        return decays.InverseTimeDecay(learning_rate, decay_steps, decay_rate, staircase)
     with _schedule() as step:
         return learning_rate / (1 + decay_rate * _periods(step, decay_steps, staircase))
 
@@ -100,8 +109,10 @@ def polynomial_decay(
     end_learning_rate: float = 0.0001,
     power: float = 1.0,
     cycle: bool = False,
-) -> Variable:
+) -> Any:
     """Fall to `end_learning_rate` at `decay_steps`, or with `cycle` at each multiple of it."""
+    if in_dygraph_mode():
+        return decays.PolynomialDecay(learning_rate, decay_steps, end_learning_rate, power, cycle)
     with _schedule() as step:
         if cycle:
             cycles = emit("elementwise_max", X=emit("ceil", X=step / decay_steps), Y=_number(1))
@@ -112,12 +123,14 @@ def polynomial_decay(
         return (learning_rate - end_learning_rate) * (1 - done) ** power + end_learning_rate
 
 
-def piecewise_decay(boundaries: Sequence[int], values: Sequence[float]) -> Variable:
+def piecewise_decay(boundaries: Sequence[int], values: Sequence[float]) -> Any:
     """The value for the first boundary that the step has not reached, or else the last value."""
     if len(values) != len(boundaries) + 1:
         raise ValueError(
             f"{len(boundaries)} boundaries need {len(boundaries) + 1} values, not {len(values)}"
         )
+    if in_dygraph_mode():
+        return decays.PiecewiseDecay(boundaries, values, 0)
     with _schedule() as step:
         rate = create_global_var([1], 0.0, "float32", persistable=True, name="learning_rate")
         with Switch() as switch:
@@ -127,17 +140,21 @@ def piecewise_decay(boundaries: Sequence[int], values: Sequence[float]) -> Varia
         return rate
 
 
-def noam_decay(d_model: float, warmup_steps: int, learning_rate: Rate = 1.0) -> Variable:
+def noam_decay(d_model: float, warmup_steps: int, learning_rate: Rate = 1.0) -> Any:
     """The Transformer's: rise in a line for `warmup_steps`, then fall as one over the root."""
+    if in_dygraph_mode():
+        return decays.NoamDecay(d_model, warmup_steps, learning_rate=learning_rate)
     with _schedule(begin=1) as step:
         shape = emit("elementwise_min", X=step**-0.5, Y=warmup_steps**-1.5 * step)
         return learning_rate * d_model**-0.5 * shape
 
 
-def cosine_decay(learning_rate: Rate, step_each_epoch: int, epochs: int) -> Variable:
+def cosine_decay(learning_rate: Rate, step_each_epoch: int, epochs: int) -> Any:
     """Fall along half a cosine, an epoch at a time, to zero after `epochs`."""
     if not isinstance(learning_rate, int | float | Variable):
         raise TypeError(f"learning_rate must be a float or a Variable, not {learning_rate!r}")
+    if in_dygraph_mode():
+        return decays.CosineDecay(learning_rate, step_each_epoch, epochs)
     with _schedule() as step:
         angle = _periods(step, step_each_epoch, whole=True) * math.pi / epochs
         return learning_rate * 0.5 * (emit("cos", X=angle) + 1)
@@ -145,8 +162,10 @@ def cosine_decay(learning_rate: Rate, step_each_epoch: int, epochs: int) -> Vari
 
 def linear_lr_warmup(
     learning_rate: Rate, warmup_steps: int, start_lr: float, end_lr: float
-) -> Variable:
+) -> Any:
     """Go in a line from `start_lr` towards `end_lr` for `warmup_steps`, then be `learning_rate`."""
+    if in_dygraph_mode():
+        return decays.LinearLrWarmup(learning_rate, warmup_steps, start_lr, end_lr)
     with _schedule() as step:
         later = learning_rate if isinstance(learning_rate, Variable) else _number(learning_rate)
         rate = create_global_var([1], 0, later.dtype, persistable=True, name="learning_rate_warmup")

@@ -14,6 +14,7 @@ from paddle._src.fluid.framework import (
     unique_name,
 )
 from paddle._src.fluid.framework.layer_helper import LayerHelper
+from paddle._src.fluid.framework.mode import require_static
 from paddle._src.fluid.framework.spellings import accepts_earlier
 from paddle._src.fluid.optimizer.base import Optimizer, Regularizer
 
@@ -76,6 +77,7 @@ class ModelAverage(_ParameterSwap, Optimizer):
         regularization: Regularizer = None,
         name: str | None = None,
     ) -> None:
+        require_static("ModelAverage")
         super().__init__(0.0, regularization=regularization, name=name)
         self.average_window = average_window_rate
         self.min_average_window = min_average_window
@@ -118,6 +120,7 @@ class ExponentialMovingAverage(_ParameterSwap):
     def __init__(
         self, decay: float = 0.999, thres_steps: Variable | None = None, name: str | None = None
     ) -> None:
+        require_static("ExponentialMovingAverage")
         self._name = name or ""
         self._decay_var = _scheduled_decay(decay, thres_steps)
         self._params = _averaged_parameters()

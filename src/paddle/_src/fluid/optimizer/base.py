@@ -1,9 +1,11 @@
 """What all optimizers share: gradients, learning rates, accumulators and the order of the work."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any, ClassVar
+
+import numpy as np
 
 from paddle._src.fluid import layers
 from paddle._src.fluid.framework import (
@@ -11,32 +13,51 @@ from paddle._src.fluid.framework import (
     Operator,
     Parameter,
     Program,
+    VarBase,
     Variable,
     as_list,
     default_main_program,
+    in_dygraph_mode,
+    mode,
     program_guard,
     unique_name,
 )
 from paddle._src.fluid.framework.backward import append_backward, error_clip_callback
 from paddle._src.fluid.framework.emit import emit_in
+from paddle._src.fluid.framework.error_context import at_call_site
 from paddle._src.fluid.framework.initializer import Constant
 from paddle._src.fluid.framework.layer_helper import LayerHelper
 from paddle._src.fluid.framework.regularizer import (
     WeightDecayRegularizer,
     append_regularization_ops,
 )
+from paddle._src.fluid.framework.spellings import Function, accepts_earlier
+from paddle._src.fluid.layers.decays import LearningRateDecay, _LearningRateEpochDecay
 from paddle._src.fluid.optimizer.clip import GradientClipBase, append_gradient_clip_ops
+from refluid.core.primitive import apply_rule
+from refluid.errors import EnforceNotMet
 from refluid.ir import VarType
 from refluid.ops import lookup
+from refluid.ops.optimizers.foreach import UpdateRule, checked_state, update_all
+from refluid.runtime.locking import training_step
 
-Rate = float | Variable
+Rate = float | Variable | LearningRateDecay
 Variables = Collection[Variable | str] | None
 Regularizer = WeightDecayRegularizer | None
 Clip = GradientClipBase | None
 
 
+def _clipping(minimize: Function, clip: Any, self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Until 1.7 the clip was an argument of `minimize`."""
+    own, self._grad_clip = self._grad_clip, clip
+    try:
+        return minimize(self, *args, **kwargs)
+    finally:
+        self._grad_clip = own
+
+
 class Optimizer:
-    """Adds to a program the operators that train it.
+    """Adds to a program the operators that train it, or in dygraph mode takes a step at once.
 
     A subclass names its operator in `type`, its accumulators in `_state` and its attributes in
     `_arguments`. It may instead override `_create_accumulators` and `_append_optimize_op`.
@@ -54,22 +75,31 @@ class Optimizer:
         grad_clip: Clip = None,
         name: str | None = None,
     ) -> None:
-        if not isinstance(learning_rate, Real | Variable):
+        if isinstance(learning_rate, LearningRateDecay):
+            if not in_dygraph_mode():
+                raise TypeError(f"{type(learning_rate).__name__} works only in dygraph mode")
+        elif not isinstance(learning_rate, Real | Variable):
             raise TypeError(f"learning_rate must be a float or a Variable, not {learning_rate!r}")
         if not isinstance(grad_clip, GradientClipBase | None):
             raise TypeError(f"grad_clip must be one of fluid.clip's classes, not {grad_clip!r}")
         self.regularization = regularization
         self._learning_rate = learning_rate
-        self._parameter_list = parameter_list
+        once = isinstance(parameter_list, Iterator)
+        self._parameter_list = list(parameter_list or ()) if once else parameter_list
         self._grad_clip = grad_clip
         self._name = name
         self._dtype: VarType | None = None
         self._accumulators: dict[str, dict[str, Variable]] = defaultdict(dict)
         self._opti_name_list: list[str] = []
+        # What `set_dict` gave for the accumulators that are yet to be made.
+        self._accumulators_holder: dict[str, Any] | None = None
+        # The ids of the last step's parameters, those, and their state as `update_all` takes it.
+        self._last_step: tuple[list[int], list[Any], list[Any]] = [], [], []
         self._learning_rate_map: dict[Program, Variable] = {}
         if isinstance(learning_rate, Variable):
             self._learning_rate_map[default_main_program()] = learning_rate
 
+    @accepts_earlier(handled={"grad_clip": _clipping})
     def minimize(
         self,
         loss: Variable,
@@ -77,14 +107,21 @@ class Optimizer:
         parameter_list: Variables = None,
         no_grad_set: Variables = None,
     ) -> tuple[list[Operator], list[Any]]:
-        """`backward`, then `apply_optimize`. Returns the updates and the (parameter, gradient)s."""
+        """`backward`, then `apply_optimize`. Returns the updates and the (parameter, gradient)s.
+
+        In dygraph mode it uses the gradients that `loss.backward()` left, and clears none.
+        """
         pairs = self.backward(
             loss,
             startup_program=startup_program,
             parameter_list=parameter_list,
             no_grad_set=no_grad_set,
         )
-        return self.apply_optimize(loss, startup_program=startup_program, params_grads=pairs), pairs
+        arguments: dict[str, Any] = {"startup_program": startup_program, "params_grads": pairs}
+        if not in_dygraph_mode():
+            return self.apply_optimize(loss, **arguments), pairs
+        with mode.tape_off(), training_step:
+            return self.apply_optimize(loss, **arguments), pairs
 
     def backward(
         self,
@@ -97,6 +134,9 @@ class Optimizer:
         """Add the gradients of a loss of shape [1]. Returns (parameter, gradient) pairs."""
         if not isinstance(loss, Variable):
             raise AssertionError(f"the loss must be a Variable, not {type(loss).__name__}")
+        if in_dygraph_mode():
+            self._dtype = loss.dtype
+            return self._stored_gradients(parameter_list)
         if loss.shape != (1,):
             raise AssertionError(
                 f"the loss must have shape [1], not {list(loss.shape)}: use fluid.layers.mean"
@@ -112,10 +152,26 @@ class Optimizer:
                 [error_clip_callback] if callbacks is None else callbacks,
             )
 
+    def _stored_gradients(self, given: Variables) -> list[Any]:
+        """The constructor's list wins. Until 1.6 there was none, and the default was all."""
+        params: Any = given if self._parameter_list is None else self._parameter_list
+        try:
+            return [
+                (param, grad)
+                for param in (mode.tracer.all_parameters() if params is None else params)
+                if param.trainable and (grad := param._grad_ivar()) is not None
+            ]
+        except AttributeError:
+            raise TypeError("parameter_list must hold parameters of dygraph mode") from None
+
     def apply_optimize(
         self, loss: Variable, startup_program: Program | None, params_grads: Iterable[Any]
     ) -> list[Operator]:
         """`apply_gradients`, in the loss's program."""
+        if in_dygraph_mode():
+            pairs = params_grads if self._grad_clip is None else self._grad_clip(params_grads)
+            pairs = append_regularization_ops(pairs, self.regularization)
+            return self._create_optimization_pass(pairs)
         with program_guard(loss.block.program, startup_program):
             return self.apply_gradients(params_grads)
 
@@ -129,7 +185,100 @@ class Optimizer:
         """The names of the accumulators made so far."""
         return self._opti_name_list
 
+    def state_dict(self) -> dict[str, Any]:
+        """The live accumulators by their names, and where the learning rate's schedule stands."""
+        mode.require_dygraph("state_dict")
+        state: dict[str, Any] = self._named_accumulators()
+        if isinstance(rate := self._learning_rate, LearningRateDecay):
+            state["LR_Scheduler"] = rate.state_dict()
+            if not isinstance(rate, _LearningRateEpochDecay):
+                state["global_step"] = VarBase(np.int32([rate.step_num]), name="global_step")
+        return state
+
+    def set_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Go on from a `state_dict`, or change nothing. Accumulators made later are filled too."""
+        mode.require_dygraph("set_dict")
+        if not isinstance(state_dict, Mapping):
+            raise TypeError(f"set_dict takes a dict, not {type(state_dict).__name__}")
+        held = {k: v.numpy() if isinstance(v, VarBase) else v for k, v in state_dict.items()}
+        values = [(var, _take(held, var)) for var in self._named_accumulators().values()]
+        if isinstance(rate := self._learning_rate, LearningRateDecay):
+            _resume(rate, held)
+        with training_step:
+            for var, value in values:
+                var.set_value(value)
+        self._accumulators_holder = held if state_dict else None
+
+    def current_step_lr(self) -> Any:
+        """The learning rate of the last step, or before any step that of the first."""
+        mode.require_dygraph("current_step_lr")
+        rate = self._global_learning_rate()
+        if rate is None:
+            rate = self._learning_rate
+            rate = rate._upcoming() if isinstance(rate, LearningRateDecay) else rate
+        return rate.numpy()[0] if isinstance(rate, VarBase) else rate
+
+    def clear_gradients(self) -> None:
+        """Make the gradient of each of its trainable parameters zeros, if it has one."""
+        mode.require_dygraph("clear_gradients")
+        params: Any = self._parameter_list
+        for param in mode.tracer.all_parameters() if params is None else params:
+            if param.trainable:
+                param.clear_gradient()
+
+    def _named_accumulators(self) -> dict[str, Any]:
+        return {var.name: var for kind in self._accumulators.values() for var in kind.values()}
+
+    def _update_now(self, parameters_and_grads: Sequence[Any]) -> None:
+        block = default_main_program().global_block()
+        pairs = [pair for pair in parameters_and_grads if pair[1] is not None and pair[0].trainable]
+        params = [param for param, _ in pairs]
+        rule = self._fused_rule(params[0]) if params else None
+        if (ids := list(map(id, params))) != self._last_step[0] or rule is None:
+            self.helper = LayerHelper(type(self).__name__)
+            self._create_accumulators(block, params)
+            names = self._state.values() if rule else ()
+            state = [self._get_accumulator(name, param) for name in names for param in params]
+            self._last_step = ids if rule else [], params, state
+        self._create_global_learning_rate()
+        weights, grads = [param.rows for param in params], [grad.rows for _, grad in pairs]
+        if rule is None:
+            checked_state(weights, grads, [], [])
+            for pair in pairs:
+                self._append_optimize_op(block, pair)
+        else:
+            state = [var.rows for var in self._last_step[2]]
+            update_all(weights, grads, self._rates(pairs), state, rule=rule)
+        self._finish_update(block, parameters_and_grads)
+
+    def _fused_rule(self, param: Parameter) -> UpdateRule | None:
+        """The rule by which one call updates all the parameters, if there is one."""
+        if self._overrides("_append_optimize_op") or not hasattr(self, "type"):
+            return None
+        rule, attrs = lookup(self.type).foreach_rule, self._arguments(param)
+        if rule is None or any(isinstance(value, Variable) for value in attrs.values()):
+            return None
+        return apply_rule(rule, [], attrs)
+
+    def _rates(self, pairs: Sequence[Any]) -> list[Any]:
+        if self._overrides("_create_param_lr"):
+            return [self._create_param_lr(pair).rows for pair in pairs]  # type: ignore[attr-defined]
+        factors = [param.optimize_attr["learning_rate"] for param, _ in pairs]
+        distinct: Any = dict(zip(factors, pairs))
+        rates: Any = {factor: self._create_param_lr(pair) for factor, pair in distinct.items()}
+        return [rates[factor].rows for factor in factors]
+
+    def _overrides(self, method: str) -> bool:
+        return getattr(getattr(self, method), "__func__", None) is not getattr(Optimizer, method)
+
     def _create_optimization_pass(self, parameters_and_grads: Sequence[Any]) -> list[Operator]:
+        if in_dygraph_mode():
+            try:
+                with training_step:
+                    self._update_now(parameters_and_grads)
+            except EnforceNotMet as error:
+                raise at_call_site(error) from None
+            return []
         program = default_main_program()
         block = program.current_block()
         start = len(block.ops)
@@ -157,7 +306,7 @@ class Optimizer:
         """The operator's attributes, and any other inputs."""
         return {}
 
-    def _append_optimize_op(self, block: Block, param_and_grad: Sequence[Any]) -> Operator:
+    def _append_optimize_op(self, block: Block, param_and_grad: Sequence[Any]) -> Any:
         if not hasattr(self, "type"):
             raise NotImplementedError(f"{type(self).__name__} must define _append_optimize_op")
         param, grad = param_and_grad
@@ -168,7 +317,7 @@ class Optimizer:
             inputs["LearningRate"] = self._create_param_lr(param_and_grad)
         outputs = {output: inputs[slot] for output, slot in definition.in_place.items()}
         emit_in(block, self.type, "", **inputs, **outputs, **self._arguments(param))
-        return block.ops[-1]
+        return None if in_dygraph_mode() else block.ops[-1]
 
     def _finish_update(self, block: Block, parameters_and_grads: Sequence[Any]) -> None:
         """Add what must follow all the updates."""
@@ -178,6 +327,9 @@ class Optimizer:
         return self._learning_rate_map.get(program or default_main_program())
 
     def _create_global_learning_rate(self) -> None:
+        if isinstance(self._learning_rate, LearningRateDecay):
+            self._learning_rate_map[default_main_program()] = self._learning_rate()
+            return
         if self._global_learning_rate() is not None:
             return
         if isinstance(self._learning_rate, Variable):
@@ -212,6 +364,8 @@ class Optimizer:
     ) -> Variable:
         name = self._prefixed(name)
         if param.name in self._accumulators[name]:
+            if in_dygraph_mode():
+                return self._accumulators[name][param.name]
             raise ValueError(
                 f"this optimizer already keeps a {name} for {param.name!r}: "
                 "make a new one for each minimize"
@@ -225,6 +379,10 @@ class Optimizer:
             belong_to_optimizer=True,
         )
         self.helper.set_variable_initializer(var, Constant(float(fill_value)))
+        if isinstance(var, VarBase):
+            var.stop_gradient = var.mutable = True
+            if self._accumulators_holder is not None:
+                var.set_value(_take(self._accumulators_holder, var))
         self._opti_name_list.append(var.name)
         self._accumulators[name][param.name] = var
         return var
@@ -240,3 +398,29 @@ class Optimizer:
 
     # Public until 2018.
     global_learning_rate = _global_learning_rate
+
+
+def _take(state: dict[str, Any], var: VarBase) -> np.ndarray:
+    """Remove an accumulator's value from a state, if it fits."""
+    if var.name not in state:
+        raise AssertionError(
+            f"the optimizer's state has no {var.name!r}: build the model and the optimizer in the "
+            "order of the script that saved it, in a new guard"
+        )
+    value = np.asarray(state[var.name])
+    if (list(value.shape), value.dtype) != (var.shape, var.dtype.numpy):
+        raise AssertionError(f"{var.name!r} is {var.spec}, not {value.dtype}{list(value.shape)}")
+    del state[var.name]
+    return value
+
+
+def _resume(rate: LearningRateDecay, state: Mapping[str, Any]) -> None:
+    """The files of early releases have only `global_step`."""
+    by_steps = not isinstance(rate, _LearningRateEpochDecay)
+    if (key := "global_step" if by_steps else "LR_Scheduler") not in state:
+        raise AssertionError(f"the optimizer's state has no {key!r}, for {type(rate).__name__}")
+    step = np.asarray(state[key]).item() if by_steps else None
+    if "LR_Scheduler" in state:
+        rate.set_dict(state["LR_Scheduler"])
+    if step is not None:
+        rate.step_num = step

@@ -2,13 +2,25 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from paddle._src.fluid import layers
-from paddle._src.fluid.framework import Parameter, Program, Variable, default_main_program
+from paddle._src.fluid.framework import (
+    Parameter,
+    Program,
+    VarBase,
+    Variable,
+    default_main_program,
+    in_dygraph_mode,
+)
 from paddle._src.fluid.framework.backward import error_clip_callback
 from paddle._src.fluid.framework.emit import emit
+from paddle._src.fluid.framework.mode import require_static
+from refluid.core.sparse import SparseRows
 from refluid.ir import Role
 
 __all__ = [
@@ -49,6 +61,8 @@ class GradientClipBase:
     def __call__(self, params_grads: Iterable[Any]) -> list[Any]:
         """The (parameter, gradient) pairs, clipped. Those with no gradient are left out."""
         pairs = list(params_grads)
+        if in_dygraph_mode():
+            return self._dygraph_clip(pairs)
         if any(param.gradient_clip_attr for param, _ in pairs):
             warnings.warn("the optimizer's grad_clip overrides set_gradient_clip", stacklevel=2)
         return self._static_clip(pairs)
@@ -58,6 +72,23 @@ class GradientClipBase:
 
     def _clipped(self, grads: list[Variable]) -> list[Variable]:
         raise NotImplementedError(f"{type(self).__name__} must define _static_clip")
+
+    def _dygraph_clip(self, params_grads: list[Any]) -> list[Any]:
+        pairs, need = [pair for pair in params_grads if pair[1] is not None], self._need_clip_func
+        chosen = [index for index, pair in enumerate(pairs) if need is None or need(pair[0])]
+        grads = [pairs[index][1].rows for index in chosen]
+        grads = [grad.merged() if type(grad) is SparseRows else grad for grad in grads]
+        given = [grad.values if type(grad) is SparseRows else grad for grad in grads]
+        with torch.no_grad():
+            clipped = self._clipped_tensors(given) if given else given
+        for index, grad, values in zip(chosen, grads, clipped) if clipped is not given else ():
+            rows = grad._replace(values=values) if type(grad) is SparseRows else values
+            pairs[index] = pairs[index][0], VarBase.wrap(rows)
+        return pairs
+
+    def _clipped_tensors(self, grads: list[Tensor]) -> Sequence[Tensor]:
+        """New tensors, or the same list if nothing changes."""
+        raise NotImplementedError(f"{type(self).__name__} must define _dygraph_clip")
 
 
 class GradientClipByValue(GradientClipBase):
@@ -76,6 +107,11 @@ class GradientClipByValue(GradientClipBase):
     def _clipped(self, grads: list[Variable]) -> list[Variable]:
         return [layers.clip(grad, self.min, self.max) for grad in grads]
 
+    def _clipped_tensors(self, grads: list[Tensor]) -> Sequence[Tensor]:
+        clipped = torch._foreach_clamp_min(grads, self.min)
+        torch._foreach_clamp_max_(clipped, self.max)
+        return clipped
+
 
 class GradientClipByNorm(GradientClipBase):
     """Shrinks each gradient on its own to a norm of at most `clip_norm`."""
@@ -89,6 +125,10 @@ class GradientClipByNorm(GradientClipBase):
 
     def _clipped(self, grads: list[Variable]) -> list[Variable]:
         return [layers.clip_by_norm(grad, self.clip_norm) for grad in grads]
+
+    def _clipped_tensors(self, grads: list[Tensor]) -> Sequence[Tensor]:
+        factors = (self.clip_norm / torch.stack(torch._foreach_norm(grads))).clamp_max_(1)
+        return torch._foreach_mul(grads, factors.unbind())
 
 
 class GradientClipByGlobalNorm(GradientClipBase):
@@ -110,6 +150,12 @@ class GradientClipByGlobalNorm(GradientClipBase):
         factor = layers.elementwise_div(limit, layers.elementwise_max(limit, norm))
         return [layers.elementwise_mul(grad, factor) for grad in grads]
 
+    def _clipped_tensors(self, grads: list[Tensor]) -> Sequence[Tensor]:
+        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(grads)))
+        if norm.is_cpu and norm.item() <= self.clip_norm:  # Looking would stall a device.
+            return grads
+        return torch._foreach_mul(grads, self.clip_norm / norm.clamp_min(self.clip_norm))
+
 
 def set_gradient_clip(
     clip: GradientClipBase,
@@ -117,6 +163,7 @@ def set_gradient_clip(
     program: Program | None = None,
 ) -> None:
     """Have a later `minimize` clip the gradients of these parameters, by default all so far."""
+    require_static("set_gradient_clip, unlike an optimizer's grad_clip,")
     if not isinstance(clip, GradientClipBase):
         raise TypeError(f"clip must be one of fluid.clip's GradientClip classes, not {clip!r}")
     block = (program or default_main_program()).global_block()

@@ -1,0 +1,31 @@
+"""The clips of 1.5 to 1.7, which scripts gave to `minimize`."""
+
+from typing import Any
+
+from paddle._src.fluid.optimizer.clip import (
+    GradientClipByGlobalNorm,
+    GradientClipByNorm,
+    GradientClipByValue,
+)
+
+__all__ = ["GradClipByGlobalNorm", "GradClipByNorm", "GradClipByValue"]
+
+
+class GradClipByValue(GradientClipByValue):
+    """Keeps each element in [min_value, max_value]. With one of them, the range is symmetric."""
+
+    def __init__(self, min_value: float | None, max_value: float | None = None) -> None:
+        super().__init__(abs(min_value or 0) if max_value is None else max_value, min_value)
+        if max_value is None:
+            self.min = -self.max
+
+
+class GradClipByNorm(GradientClipByNorm):
+    """Shrinks each gradient on its own to a norm of at most `clip_norm`."""
+
+
+class GradClipByGlobalNorm(GradientClipByGlobalNorm):
+    """Shrinks all gradients by one factor. The norm has their dtype, whatever `dtype` says."""
+
+    def __init__(self, max_global_norm: float, dtype: Any = "float32") -> None:
+        super().__init__(max_global_norm)
