@@ -9,6 +9,7 @@ from paddle._src.fluid.dygraph.base import (
     enable_dygraph,
     enable_imperative,
 )
+from paddle._src.fluid.dygraph.checkpoint import load_dygraph, save_dygraph
 from paddle._src.fluid.dygraph.layers import Layer
 from paddle._src.fluid.dygraph.nn.convolution import *
 from paddle._src.fluid.dygraph.nn.linear import *

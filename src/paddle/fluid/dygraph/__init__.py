@@ -2,21 +2,25 @@
 
 from paddle import _src
 from paddle._src.fluid.dygraph.base import *
+from paddle._src.fluid.dygraph.checkpoint import *
 from paddle._src.fluid.dygraph.container import *
 from paddle._src.fluid.dygraph.layers import *
 from paddle._src.fluid.dygraph.nn.convolution import *
 from paddle._src.fluid.dygraph.nn.linear import *
 from paddle._src.fluid.dygraph.nn.normalization import *
 from paddle._src.fluid.dygraph.nn.pointwise import *
+from paddle._src.fluid.dygraph.parallel import *
 from paddle._src.fluid.layers.decays import *
 from paddle.fluid.dygraph import (
     backward_strategy,
     base,
+    checkpoint,
     container,
     layer_object_helper,
     layers,
     learning_rate_scheduler,
     nn,
+    parallel,
     tracer,
 )
 

@@ -4,11 +4,14 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from paddle._src.distributed.environment import adopt_torchrun
+
 
 def distributed_batch_reader(
     batch_reader: Callable[[], Iterable[Any]],
 ) -> Callable[[], Iterator[Any]]:
     """This trainer's batch from each round. A last round that is too short for all is dropped."""
+    adopt_torchrun()
     trainers = int(os.environ.get("PADDLE_TRAINERS_NUM", "1"))
     trainer = int(os.environ.get("PADDLE_TRAINER_ID", "0"))
     if not 0 <= trainer < trainers:

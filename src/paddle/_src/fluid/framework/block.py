@@ -88,9 +88,9 @@ class Block:
         """Declare a parameter in the outermost block. One that layers share is initialised once."""
         if in_dygraph_mode():
             eager = ParamBase(*args, **kwargs)
-            _dygraph_tracer().parameters[id(eager)] = eager
             if initializer := kwargs.get("initializer"):
                 initializer(eager, self)
+            _dygraph_tracer().add_parameter(eager)
             return eager
         outermost = self.program.global_block()
         earlier = outermost.vars.get(kwargs.get("name", ""))

@@ -29,11 +29,18 @@ class Tracer(EagerInterpreter):
     def __init__(self, place: Any, program: Program) -> None:
         super().__init__(place.device, VarBase)
         self.place, self.program = place, program
-        self.parameters: WeakValueDictionary[int, VarBase] = WeakValueDictionary()
+        self._parameters: WeakValueDictionary[int, VarBase] = WeakValueDictionary()
+        # Called with each new parameter, once that has its first value.
+        self.parameter_hook: Any = None
+
+    def add_parameter(self, parameter: VarBase) -> None:
+        self._parameters[id(parameter)] = parameter
+        if self.parameter_hook and parameter.rows is not None:
+            self.parameter_hook(parameter)
 
     def all_parameters(self) -> list[Any]:
         """The live parameters that were made in its guard."""
-        return list(self.parameters.values())
+        return list(self._parameters.values())
 
     def interpret(
         self,

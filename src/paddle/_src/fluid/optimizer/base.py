@@ -88,6 +88,8 @@ class Optimizer:
         self._parameter_list = list(parameter_list or ()) if once else parameter_list
         self._grad_clip = grad_clip
         self._name = name
+        if in_dygraph_mode():
+            self._schedule_name = name or unique_name.generate("optimizer")
         self._dtype: VarType | None = None
         self._accumulators: dict[str, dict[str, Variable]] = defaultdict(dict)
         self._opti_name_list: list[str] = []
@@ -208,6 +210,14 @@ class Optimizer:
             for var, value in values:
                 var.set_value(value)
         self._accumulators_holder = held if state_dict else None
+
+    def load(self, stat_dict: Mapping[str, Any]) -> None:
+        """1.5's way to resume a schedule, from what `dygraph.load_persistables` gives second."""
+        mode.require_dygraph("load")
+        if isinstance(self._learning_rate, LearningRateDecay):
+            if self._schedule_name not in stat_dict:
+                raise RuntimeError(f"no learning rate was loaded for {self._schedule_name!r}")
+            self._learning_rate.set_dict(stat_dict[self._schedule_name])
 
     def current_step_lr(self) -> Any:
         """The learning rate of the last step, or before any step that of the first."""

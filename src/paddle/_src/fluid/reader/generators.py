@@ -1,14 +1,18 @@
 """Loaders that take their data from a Python generator."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
+import numpy as np
+
 from paddle._src.fluid.data.batch_source import Batch, BatchSource, batches_of_samples
-from paddle._src.fluid.framework import Variable, as_list
+from paddle._src.fluid.framework import VarBase, Variable, as_list, in_dygraph_mode, mode
 from paddle._src.fluid.framework.unique_name import UniqueNameGenerator
 from paddle._src.fluid.layers.readers import ReaderVariable, append_read
 from paddle._src.reader.batch import batch
+from paddle._src.reader.processes import multiprocess_reader
 from paddle._src.reader.types import Reader
+from refluid.core.transfers import to_device
 
 # Loaders count on their own, so that adding one renames nothing else.
 _reader_name = UniqueNameGenerator("loader_")
@@ -18,6 +22,7 @@ class GeneratorLoader:
     """Iterate over it for feeds, a list with one for each place.
 
     If it is not `iterable`, the main program reads from it instead, between `start` and `reset`.
+    In dygraph mode it needs no `feed_list` or places, and yields a list of variables.
     """
 
     def __init__(
@@ -28,14 +33,19 @@ class GeneratorLoader:
         iterable: bool = True,
         return_list: bool = False,
         drop_last: bool = True,
+        use_multiprocess: bool = False,
     ) -> None:
         if not capacity:
             raise ValueError("a loader needs a capacity: how many batches to keep ready")
-        if not feed_list:
+        self._eager = in_dygraph_mode()
+        self._forks = self._eager and use_multiprocess
+        if self._eager:
+            feed_list, iterable = None, True
+        elif not feed_list:
             raise ValueError("a loader needs a feed_list: the variables that it fills")
-        self._feed_list = list(feed_list)
+        self._feed_list = feed_list = list(feed_list or ())
         self._names = [var.name for var in feed_list]
-        self._source = BatchSource(len(feed_list), capacity)
+        self._source = BatchSource(len(feed_list) or None, capacity)
         self._iterable = iterable
         self._return_list = return_list
         self._drop_last = drop_last
@@ -62,14 +72,16 @@ class GeneratorLoader:
 
     def set_sample_list_generator(self, reader: Reader, places: Any = None) -> Self:
         """Read lists of samples."""
+        if self._eager:
+            return self.set_batch_generator(lambda: _stacked(reader), places)
         specs = [var.spec for var in self._feed_list]
         return self.set_batch_generator(batches_of_samples(reader, self._names, specs), places)
 
     def set_batch_generator(self, reader: Reader, places: Any = None) -> Self:
         """Read whole batches: an array or a LoDTensor for each variable."""
         if self._iterable:
-            self._place_count = place_count(places)
-        self._source.reader = reader
+            self._place_count = place_count(places, self._eager)
+        self._source.reader = multiprocess_reader([reader]) if self._forks else reader
         return self
 
     def start(self) -> None:
@@ -96,6 +108,8 @@ class GeneratorLoader:
         self._require_iterable(True, "iteration")
         if not self._source.running:
             self._source.start()
+        if self._eager:
+            return variables(self._source.take(1))
         names = None if self._return_list else self._names
         return step(self._source.take(self._place_count), self._place_count, self._drop_last, names)
 
@@ -128,7 +142,28 @@ class PyReader(GeneratorLoader):
     decorate_batch_generator = GeneratorLoader.set_batch_generator
 
 
-def place_count(places: Any) -> int:
+def _stacked(reader: Reader) -> Iterator[list[np.ndarray]]:
+    for samples in reader():
+        try:
+            fields = [np.array(field) for field in zip(*samples, strict=True)]
+        except ValueError as error:
+            raise ValueError(f"the samples of a batch must have equal shapes: {error}") from None
+        yield fields
+
+
+def variables(batches: list[Batch]) -> list[VarBase]:
+    """What a loader yields in dygraph mode, from one batch or none."""
+    if not batches:
+        raise StopIteration
+    values = (tensor.value for tensor in batches[0])
+    return [VarBase.wrap(to_device(rows, mode.tracer.device), lod) for rows, lod in values]
+
+
+def place_count(places: Any, eager: bool) -> int:
+    if eager:
+        if len(as_list(places)) > 1:
+            raise AssertionError("in dygraph mode a loader takes one place")
+        return 1
     if not as_list(places):
         raise AssertionError("an iterable loader needs its places, such as fluid.cpu_places()")
     return len(as_list(places))

@@ -10,8 +10,8 @@ import numpy as np
 
 from paddle._src.fluid.data.batch_source import BatchSource
 from paddle._src.fluid.data.sampling import BatchSampler, Dataset
-from paddle._src.fluid.framework import Variable
-from paddle._src.fluid.reader.generators import GeneratorLoader, place_count, step
+from paddle._src.fluid.framework import Variable, in_dygraph_mode
+from paddle._src.fluid.reader.generators import GeneratorLoader, place_count, step, variables
 from paddle._src.fluid.reader.workers import map_in_workers
 
 
@@ -22,7 +22,7 @@ def default_collate_fn(batch: Sequence[Any]) -> list[np.ndarray]:
 
 
 class DataLoader:
-    """Iterate over it for feeds, a list with one for each place.
+    """Iterate over it for feeds, a list with one for each place, or in dygraph mode for variables.
 
     With `num_workers`, forked processes load the batches, which still come in order.
     """
@@ -46,6 +46,8 @@ class DataLoader:
     ) -> None:
         if not isinstance(dataset, Dataset):
             raise AssertionError(f"dataset must be a Dataset, not {type(dataset).__name__}")
+        self._eager = in_dygraph_mode()
+        return_list = return_list or self._eager
         if feed_list is None and not return_list:
             raise AssertionError("a DataLoader needs a feed_list, or return_list=True")
         if num_workers < 0 or timeout < 0:
@@ -57,7 +59,7 @@ class DataLoader:
             batch_sampler = BatchSampler(dataset, None, shuffle, batch_size, drop_last)
         elif batch_size != 1 or shuffle or drop_last:
             raise AssertionError("give batch_size, shuffle and drop_last to the batch_sampler")
-        self._place_count = place_count(places)
+        self._place_count = place_count(places, self._eager)
         self.dataset = dataset
         self.feed_list = feed_list
         self.return_list = return_list
@@ -81,7 +83,7 @@ class DataLoader:
         source = BatchSource(
             None if names is None else len(names), 2 * self._place_count, reader, automatic=True
         )
-        return _Steps(source, self._place_count, names)
+        return _Steps(source, self._place_count, names, self._eager)
 
     __call__ = __iter__
 
@@ -98,9 +100,10 @@ class DataLoader:
         """A loader that keeps up to `capacity` batches of a Python generator ready.
 
         With `drop_last`, the last batches are dropped if there are fewer of them than places.
+        In dygraph mode, `use_multiprocess` runs the generator in a forked process.
         """
         return GeneratorLoader(
-            feed_list, capacity, use_double_buffer, iterable, return_list, drop_last
+            feed_list, capacity, use_double_buffer, iterable, return_list, drop_last, use_multiprocess
         )
 
 
@@ -109,12 +112,15 @@ def _load(dataset: Dataset, collate: Callable[[list[Any]], Any], indices: list[i
 
 
 class _Steps(Iterator[list[Any]]):
-    def __init__(self, source: BatchSource, places: int, names: list[str] | None) -> None:
+    def __init__(self, source: BatchSource, places: int, names: list[str] | None, eager: bool) -> None:
+        self._eager = eager
         self._source = source
         self._places = places
         self._names = names
 
     def __next__(self) -> list[Any]:
+        if self._eager:
+            return variables(self._source.take(1))
         return step(self._source.take(self._places), self._places, True, self._names)
 
     next = __next__
