@@ -27,7 +27,7 @@ from refluid.errors import EnforceNotMet, EOFException, FeedError
 from refluid.formats.folder import open_saved
 from refluid.formats.paths import StrPath
 from refluid.formats.recordio import read_batches
-from refluid.ir import Level, LoD, VarSpec, VarType
+from refluid.ir import LoD, VarSpec, VarType
 from refluid.runtime import LoDTensor, Scope
 from refluid.runtime.places import CPUPlace
 
@@ -157,9 +157,7 @@ def _joined(parts: Sequence[LoDTensor]) -> LoDTensor:
     arrays, lods = [np.asarray(part) for part in parts], [part.value.lod for part in parts]
     if len({(each.shape[1:], each.dtype, len(lod)) for each, lod in zip(arrays, lods)}) > 1:
         raise FeedError("batch: the items differ in dtype, in LoD level or after their first axis")
-    lengths = (np.concatenate([level.lengths for level in levels]) for levels in zip(*lods))
-    rows = torch.from_numpy(np.concatenate(arrays))
-    return LoDTensor.wrap(rows, LoD(map(Level.from_lengths, lengths)))
+    return LoDTensor.wrap(torch.from_numpy(np.concatenate(arrays)), LoD.concat(lods))
 
 
 class Preprocessor:
