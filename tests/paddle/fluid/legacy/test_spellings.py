@@ -32,6 +32,75 @@ def test_programs_and_initializers_as_keywords():
     assert not fluid.default_main_program().global_block().ops
 
 
+def _while(x, **programs):
+    total, limit = layers.assign(x, **programs), layers.ones([1], "int64", **programs)
+    count = layers.zeros([1], "int64", **programs)
+    running = layers.less_than(count, limit, **programs)
+    with layers.While(running, **programs).block():
+        layers.scale(total, 2.0, out=total, **programs)
+        layers.less_than(layers.increment(count, **programs), limit, cond=running, **programs)
+    return total
+
+
+def _conditional_block(x, **programs):
+    result = layers.assign(x, **programs)
+    with layers.ConditionalBlock([x], **programs).block():
+        layers.scale(x, 2.0, out=result, **programs)
+    return result
+
+
+def _if_else(x, **programs):
+    sums = layers.reduce_sum(x, 1, keep_dim=True, **programs)
+    same = layers.equal(sums, sums, **programs)
+    branches = layers.IfElse(layers.logical_and(same, same, **programs), **programs)
+    for block, factor in (branches.true_block, 2.0), (branches.false_block, 3.0):
+        with block():
+            branches.output(layers.scale(branches.input(x), factor, **programs))
+    return branches()[0]
+
+
+def _static_rnn(x, **programs):
+    rnn = layers.StaticRNN(**programs)
+    with rnn.step():
+        rnn.output(layers.scale(rnn.step_input(x), 2.0, **programs))
+    return rnn()
+
+
+def _dynamic_rnn(x, **programs):
+    with fluid.program_guard(programs["main_program"]):
+        sequence = layers.lod_reset(x, target_lod=[0, len(X)])
+    rnn = layers.DynamicRNN(**programs)
+    with rnn.block():
+        rnn.output(layers.scale(rnn.step_input(sequence), 2.0, **programs))
+    return layers.reshape(rnn(), [-1, 3], **programs)
+
+
+@pytest.mark.parametrize("twice", [_while, _conditional_block, _if_else, _static_rnn, _dynamic_rnn])
+def test_blocks_go_into_the_program_that_their_class_was_given(twice):
+    main = fluid.Program()
+    programs = {"main_program": main, "startup_program": fluid.Program()}
+    y = twice(layers.data("x", [3], **programs), **programs)
+    (got,) = fluid.Executor(PLACE).run(main, {"x": X}, [y], return_numpy=False)
+    np.testing.assert_allclose(np.array(got), 2 * X)
+    default = fluid.default_main_program()
+    assert default.num_blocks == 1 and not default.global_block().vars
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x, **programs: fluid.evaluator.ChunkEvaluator(x, x, "IOB", 2, **programs),
+        lambda x, **programs: fluid.evaluator.EditDistance(x, x, **programs),
+    ],
+)
+def test_an_evaluator_keeps_its_states_in_the_programs_that_it_was_given(make):
+    programs = {"main_program": fluid.Program(), "startup_program": fluid.Program()}
+    evaluator = make(layers.data("x", [1], dtype="int64", lod_level=1, **programs), **programs)
+    for program in programs.values():
+        assert {state.name for state in evaluator.states} <= program.global_block().vars.keys()
+    assert not fluid.default_main_program().global_block().vars
+
+
 def test_renamed_keywords_and_old_orders():
     x, below, ones = rows(), layers.create_tensor("bool"), layers.create_tensor("float32")
     layers.fill_constant([1], "float32", 1.0, ones)

@@ -33,6 +33,7 @@ def accuracy(
     ]
 
 
+@accepts_2018()
 @checked(input=WIDE_FLOATS, label=INTEGERS)
 def auc(
     input: Variable,

@@ -3,6 +3,7 @@
 import copy
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import partial, wraps
 from types import NoneType
 from typing import Any
@@ -71,6 +72,21 @@ def _in_startup(layer: Function, program: Program, /, *args: Any, **kwargs: Any)
         return layer(*args, **kwargs)
 
 
+class KeepsPrograms:
+    """A class whose blocks go into the `main_program` and `startup_program` it was made with."""
+
+    _main_program: Program | None = None
+    _startup_program: Program | None = None
+
+    def _in_own_programs(self) -> AbstractContextManager[None]:
+        return program_guard(self._main_program or default_main_program(), self._startup_program)
+
+
+def _keep(keyword: str, init: Function, program: Program, /, *args: Any, **kwargs: Any) -> None:
+    setattr(args[0], f"_{keyword}", program)
+    IN_PROGRAMS[keyword](init, program, *args, **kwargs)
+
+
 def _into(layer: Function, out: Variable, /, *args: Any, **kwargs: Any) -> Variable:
     return emit("assign", X=layer(*args, **kwargs), Out=out)
 
@@ -83,6 +99,7 @@ def _initialized(keyword: str, layer: Function, initializer: Any, /, **kwargs: A
 
 
 IN_PROGRAMS = {"main_program": _in_main, "startup_program": _in_startup}
+KEPT_PROGRAMS = {keyword: partial(_keep, keyword) for keyword in IN_PROGRAMS}
 INITIALIZERS = {
     "param_initializer": partial(_initialized, "param_attr"),
     "bias_initializer": partial(_initialized, "bias_attr"),

@@ -8,6 +8,8 @@ import numpy as np
 from paddle._src.fluid import layers
 from paddle._src.fluid.execution.executor import Executor
 from paddle._src.fluid.framework import Program, Variable
+from paddle._src.fluid.framework.spellings import accepts_earlier
+from paddle._src.fluid.layers.spellings import IN_PROGRAMS
 from paddle._src.fluid.metrics import accumulators as metrics
 from paddle._src.fluid.metrics.base import Evaluator
 from paddle._src.fluid.metrics.detection import DetectionMAP
@@ -19,6 +21,7 @@ __all__ = ["ChunkEvaluator", "DetectionMAP", "EditDistance"]
 class ChunkEvaluator(Evaluator):
     """Precision, recall and F1 of `layers.chunk_eval` over many batches."""
 
+    @accepts_earlier(handled=IN_PROGRAMS)
     def __init__(
         self,
         input: Variable,
@@ -44,6 +47,7 @@ class ChunkEvaluator(Evaluator):
 class EditDistance(Evaluator):
     """The mean of `layers.edit_distance`, and the share of sequences that have any error."""
 
+    @accepts_earlier(handled=IN_PROGRAMS)
     def __init__(
         self,
         input: Variable,

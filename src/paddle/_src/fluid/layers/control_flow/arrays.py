@@ -23,6 +23,7 @@ def increment(x: Variable, value: float = 1.0, in_place: bool = True) -> Variabl
     return emit("increment", X=x, Out=x if in_place else None, step=float(value))
 
 
+@accepts_2018()
 @checked(x=WIDE_NUMBERS)
 def is_empty(x: Variable, cond: Variable | None = None) -> Variable:
     """Whether a tensor has no elements. The answer goes into `cond`, if that is given."""

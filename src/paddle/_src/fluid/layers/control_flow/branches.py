@@ -7,6 +7,7 @@ from typing import Any, Self
 from paddle._src.fluid.framework import Block, Variable
 from paddle._src.fluid.framework.emit import emit
 from paddle._src.fluid.framework.layer_helper import LayerHelper
+from paddle._src.fluid.framework.spellings import accepts_earlier
 from paddle._src.fluid.layers.arguments import (
     INTEGERS,
     check_callable,
@@ -20,15 +21,17 @@ from paddle._src.fluid.layers.control_flow.blocks import (
     outer_variables,
     parent_of,
 )
+from paddle._src.fluid.layers.spellings import KEPT_PROGRAMS, KeepsPrograms
 from paddle._src.fluid.layers.tensor.creation import assign, cast, fill_constant
 from paddle._src.fluid.layers.utils import assert_same_structure, map_structure
 
 Branch = Callable[[], Any]
 
 
-class ConditionalBlock:
+class ConditionalBlock(KeepsPrograms):
     """Runs its block if a scalar condition is true, or else if no tensor that it reads is empty."""
 
+    @accepts_earlier(handled=KEPT_PROGRAMS)
     def __init__(
         self, inputs: Sequence[Variable], is_scalar_condition: bool = False, name: str | None = None
     ) -> None:
@@ -40,7 +43,7 @@ class ConditionalBlock:
 
     @contextmanager
     def block(self) -> Iterator[Block]:
-        with BlockGuard(self.helper.main_program) as block:
+        with self._in_own_programs(), BlockGuard(self.helper.main_program) as block:
             yield block
             self.complete()
 

@@ -8,15 +8,17 @@ from typing import Any
 from paddle._src.fluid.framework import Variable, unique_name
 from paddle._src.fluid.framework.emit import emit, emit_in
 from paddle._src.fluid.framework.layer_helper import LayerHelper
+from paddle._src.fluid.framework.spellings import accepts_earlier
 from paddle._src.fluid.layers.arguments import check_type
 from paddle._src.fluid.layers.control_flow.arrays import array_read, array_write, increment
 from paddle._src.fluid.layers.control_flow.loops import While
 from paddle._src.fluid.layers.control_flow.rank_tables import array_to_lod_tensor, shrink_memory
+from paddle._src.fluid.layers.spellings import KEPT_PROGRAMS, KeepsPrograms
 from paddle._src.fluid.layers.tensor.creation import fill_constant
 from refluid.ir import VarType
 
 
-class DynamicRNN:
+class DynamicRNN(KeepsPrograms):
     """Runs the layers inside `with rnn.block():` once for each time step of a batch of sequences.
 
     A step sees the sequences longest first, and only those that are still running. Calling the
@@ -25,6 +27,7 @@ class DynamicRNN:
 
     BEFORE_RNN, IN_RNN, AFTER_RNN = range(3)
 
+    @accepts_earlier(handled=KEPT_PROGRAMS)
     def __init__(self, name: str | None = None) -> None:
         self.helper = LayerHelper("dynamic_rnn", name=name)
         self.status = self.BEFORE_RNN
@@ -40,6 +43,10 @@ class DynamicRNN:
     def block(self) -> Iterator[None]:
         if self.status != self.BEFORE_RNN:
             raise ValueError("a DynamicRNN has only one block")
+        with self._in_own_programs():
+            yield from self._loop()
+
+    def _loop(self) -> Iterator[None]:
         self._parent = self.helper.main_program.current_block()
         self.step_idx = fill_constant([1], "int64", 0, force_cpu=True)
         self.status = self.IN_RNN

@@ -6,10 +6,11 @@ from contextlib import AbstractContextManager, contextmanager
 from paddle._src.fluid.framework import Block, Variable, unique_name
 from paddle._src.fluid.framework.emit import emit, emit_in
 from paddle._src.fluid.framework.layer_helper import LayerHelper
+from paddle._src.fluid.framework.spellings import accepts_earlier
 from paddle._src.fluid.layers.arguments import check_type
 from paddle._src.fluid.layers.control_flow.blocks import parent_of
 from paddle._src.fluid.layers.control_flow.branches import ConditionalBlock
-from paddle._src.fluid.layers.spellings import accepts_2018
+from paddle._src.fluid.layers.spellings import KEPT_PROGRAMS, KeepsPrograms, accepts_2018
 from paddle._src.fluid.layers.tensor.creation import assign
 
 
@@ -28,13 +29,14 @@ def merge_lod_tensor(
     return emit("merge_lod_tensor", X=x, Mask=mask, InTrue=in_true, InFalse=in_false, level=level)
 
 
-class IfElse:
+class IfElse(KeepsPrograms):
     """Sends each row through `true_block` or `false_block`, by a column of flags.
 
     In a block, `input` gives its rows of a variable and `output` takes its results. Calling the
     object then gives the results of both, merged in the order of the rows.
     """
 
+    @accepts_earlier(handled=KEPT_PROGRAMS)
     def __init__(self, cond: Variable, name: str | None = None) -> None:
         check_type("IfElse", "cond", cond, Variable)
         check_type("IfElse", "name", name, str, type(None))
@@ -55,7 +57,7 @@ class IfElse:
     def _block(self, side: bool) -> Iterator[None]:
         if self._open:
             raise ValueError("one block of an IfElse cannot be opened inside the other")
-        with self._blocks[side].block() as block:
+        with self._in_own_programs(), self._blocks[side].block() as block:
             self._open = side, parent_of(block)
             try:
                 yield
@@ -92,4 +94,5 @@ class IfElse:
             return if_true or if_false
         if len(if_true) != len(if_false):
             raise ValueError(f"IfElse has {len(if_true)} outputs if true, {len(if_false)} if false")
-        return [merge_lod_tensor(a, b, self.cond, self.cond) for a, b in zip(if_true, if_false)]
+        with self._in_own_programs():
+            return [merge_lod_tensor(a, b, self.cond, self.cond) for a, b in zip(if_true, if_false)]

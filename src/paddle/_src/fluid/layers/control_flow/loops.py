@@ -9,18 +9,19 @@ from paddle._src.fluid.framework.layer_helper import LayerHelper
 from paddle._src.fluid.framework.spellings import accepts_earlier
 from paddle._src.fluid.layers.arguments import check_callable, check_dtype, check_type
 from paddle._src.fluid.layers.control_flow.blocks import BlockGuard, append_owner, outer_variables
+from paddle._src.fluid.layers.spellings import KEPT_PROGRAMS, KeepsPrograms
 from paddle._src.fluid.layers.tensor.creation import assign
 from paddle._src.fluid.layers.utils import assert_same_structure, flatten, map_structure
 from refluid.core.shapes import product
 
 
-class While:
+class While(KeepsPrograms):
     """Repeats the layers inside `with loop.block():` for as long as `cond` is true.
 
     The block must write `cond`, and whatever else is to outlast an iteration, into outer variables.
     """
 
-    @accepts_earlier(["cond name"])
+    @accepts_earlier(["cond name"], handled=KEPT_PROGRAMS)
     def __init__(self, cond: Variable, is_test: bool = False, name: str | None = None) -> None:
         self.helper = LayerHelper("while", name=name)
         check_dtype("While", "cond", cond, ["bool"])
@@ -32,7 +33,7 @@ class While:
 
     @contextmanager
     def block(self) -> Iterator[None]:
-        with BlockGuard(self.helper.main_program) as block:
+        with self._in_own_programs(), BlockGuard(self.helper.main_program) as block:
             yield
         read, written = outer_variables(block)
         inputs = {"X": [x for x in read if x is not self.cond_var], "Condition": [self.cond_var]}

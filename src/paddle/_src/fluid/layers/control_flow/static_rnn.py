@@ -8,6 +8,7 @@ from typing import Any
 from paddle._src.fluid.framework import Block, Variable, unique_name
 from paddle._src.fluid.framework.emit import emit_in
 from paddle._src.fluid.framework.layer_helper import LayerHelper
+from paddle._src.fluid.framework.spellings import accepts_earlier
 from paddle._src.fluid.layers.arguments import check_type
 from paddle._src.fluid.layers.control_flow.blocks import (
     BlockGuard,
@@ -15,6 +16,7 @@ from paddle._src.fluid.layers.control_flow.blocks import (
     outer_variables,
     parent_of,
 )
+from paddle._src.fluid.layers.spellings import KEPT_PROGRAMS, KeepsPrograms
 from refluid.core.shapes import sizes_fit
 
 
@@ -24,12 +26,13 @@ class _Memory:
     updated: Variable | None = None
 
 
-class StaticRNN:
+class StaticRNN(KeepsPrograms):
     """Runs the layers inside `with rnn.step():` once for each slice of its inputs along axis 0.
 
     Calling the object afterwards gives each output with its steps stacked.
     """
 
+    @accepts_earlier(handled=KEPT_PROGRAMS)
     def __init__(self, name: str | None = None) -> None:
         check_type("StaticRNN", "name", name, str, type(None))
         self.helper = LayerHelper("static_rnn", name=name)
@@ -42,7 +45,7 @@ class StaticRNN:
 
     @contextmanager
     def step(self) -> Iterator[None]:
-        with BlockGuard(self.helper.main_program) as self._block:
+        with self._in_own_programs(), BlockGuard(self.helper.main_program) as self._block:
             try:
                 yield
                 self._append_operator(self._block)

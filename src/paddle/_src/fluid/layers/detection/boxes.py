@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from paddle._src.fluid.framework import Variable, as_list
 from paddle._src.fluid.framework.emit import emit
 from paddle._src.fluid.layers.arguments import WIDE_FLOATS, check_type, checked
+from paddle._src.fluid.layers.spellings import accepts_2018
 
 Sizes = float | Sequence[float]
 
@@ -54,6 +55,7 @@ def prior_box(
     )
 
 
+@accepts_2018()
 def iou_similarity(
     x: Variable, y: Variable, box_normalized: bool = True, name: str | None = None
 ) -> Variable:

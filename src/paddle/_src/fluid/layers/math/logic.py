@@ -46,13 +46,14 @@ def _comparison(op_type: str, sign: str) -> Callable[..., Variable]:
     return layer
 
 
-equal = _comparison("equal", "==")
+equal = accepts_2018()(_comparison("equal", "=="))
 not_equal = _comparison("not_equal", "!=")
 less_equal = _comparison("less_equal", "<=")
 greater_than = _comparison("greater_than", ">")
 greater_equal = _comparison("greater_equal", ">=")
 
 
+@accepts_2018()
 def logical_and(
     x: Variable, y: Variable, out: Variable | None = None, name: str | None = None
 ) -> Variable:
@@ -60,6 +61,7 @@ def logical_and(
     return emit("logical_and", name, X=x, Y=y, Out=out)
 
 
+@accepts_2018()
 def logical_or(
     x: Variable, y: Variable, out: Variable | None = None, name: str | None = None
 ) -> Variable:
@@ -67,6 +69,7 @@ def logical_or(
     return emit("logical_or", name, X=x, Y=y, Out=out)
 
 
+@accepts_2018()
 def logical_xor(
     x: Variable, y: Variable, out: Variable | None = None, name: str | None = None
 ) -> Variable:
@@ -74,6 +77,7 @@ def logical_xor(
     return emit("logical_xor", name, X=x, Y=y, Out=out)
 
 
+@accepts_2018()
 def logical_not(x: Variable, out: Variable | None = None, name: str | None = None) -> Variable:
     """Whether it is false."""
     return emit("logical_not", name, X=x, Out=out)

@@ -14,6 +14,7 @@ from refluid.errors import Unsupported
 __all__ = ["ctc_greedy_decoder", "edit_distance", "warpctc"]
 
 
+@accepts_2018()
 @checked(input=WIDE_FLOATS, label=("int32",), input_length=("int64",), label_length=("int64",))
 def warpctc(
     input: Variable,
