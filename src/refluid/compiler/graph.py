@@ -14,7 +14,6 @@ from typing import Any
 from refluid.core.interpreter import bind
 from refluid.core.primitive import Primitive, Slot
 from refluid.ir import OpDesc, VarSpec, VarType
-from refluid.ops import REGISTRY
 
 
 @dataclass(eq=False, slots=True)
@@ -184,14 +183,13 @@ class Graph:
 
 
 def make_node(
-    op_type: str,
+    op: Primitive,
     inputs: Sequence[Argument],
     outputs: Sequence[Argument],
     source: OpDesc | None = None,
     **attrs: Any,
 ) -> Node:
     """A node for a pass to add. Inputs left off the end are None, and attributes have defaults."""
-    op = REGISTRY[op_type]
     padding = [None] * (len(op.inputs) - len(inputs))
     return Node(op, [*inputs, *padding], list(outputs), op.defaults | attrs, source)
 

@@ -14,6 +14,7 @@ from refluid.core.shapes import join, same_size
 from refluid.core.values import Ragged, spec_of
 from refluid.errors import EnforceNotMet
 from refluid.ir import SymInt, VarSpec, VarType
+from refluid.ops.autodiff.tape import backward
 
 _SHAPED = (VarType.LOD_TENSOR, VarType.SELECTED_ROWS, VarType.LOD_TENSOR_ARRAY)
 
@@ -85,7 +86,7 @@ def _widen(carry: Carry) -> bool:
 
 def infer_node(node: Node) -> bool:
     """Type a node's outputs by its shape rule. False if the rule refuses the inputs."""
-    if node.type == "backward":
+    if node.op is backward:
         for grad, source in zip(node.outputs[0], node["Sources"]):
             grad.spec = replace(source.spec, kind=grad.spec.kind)
         return True
@@ -142,7 +143,7 @@ def _check(node: Node) -> Node:
         infer=None,
         no_grad=frozenset(slot.name for slot in node.op.inputs),
         in_place={},
-        tags=frozenset({Tag.EFFECT}),
+        tags=frozenset({Tag.EFFECT, Tag.SHAPE_CHECK}),
         kernels=[],
         internal=True,
     )

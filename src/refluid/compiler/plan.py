@@ -16,6 +16,7 @@ from refluid.core.dispatch import reference_mode
 from refluid.core.primitive import Tag
 from refluid.core.values import TORCH_DTYPES, Ragged, spec_of
 from refluid.ir import ProgramDesc, VarSpec
+from refluid.ops.autodiff.tape import run_tape
 
 # After so many plans, state of an undeclared shape is taken to go on changing.
 _MOST_EXACT_PLANS = 4
@@ -148,7 +149,7 @@ def _formulas(
 
 
 def _contexts(graph: Graph) -> list[Callable[[], Any]]:
-    tapes = [node for node in graph.walk() if node.type == "run_tape"]
+    tapes = [node for node in graph.walk() if node.op is run_tape]
     contexts: list[Callable[[], Any]] = [torch.enable_grad] if tapes else []
     # The tuned kernels have no second derivatives.
     if any(node.attrs["differentiated"] for node in tapes):

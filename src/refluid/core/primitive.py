@@ -58,6 +58,8 @@ class Tag(Enum):
     CONVOLUTION = auto()
     # It steps through each sequence.
     RECURRENT = auto()
+    # It checks real inputs by a shape rule that has refused their types.
+    SHAPE_CHECK = auto()
 
 
 @dataclass(frozen=True)

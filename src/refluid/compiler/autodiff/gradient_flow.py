@@ -8,6 +8,7 @@ from itertools import filterfalse
 from refluid.compiler.graph import Carry, Graph, Node, Value, values_in, without_gc
 from refluid.compiler.lowering.operators import lower_so_far
 from refluid.ir import ProgramDesc
+from refluid.ops.math.basic import cast
 
 # What passes a gradient from its outputs to its inputs.
 Link = Node | Carry
@@ -28,7 +29,7 @@ class GradientFlow:
         links = list(_links(graph))
         for link, inputs, outputs in links:
             self._add(link, filter(_is_floating, inputs), filter(_is_floating, outputs))
-        casts = [link for link, _, _ in links if isinstance(link, Node) and link.type == "cast"]
+        casts = [link for link, _, _ in links if isinstance(link, Node) and link.op is cast]
         narrowed = [cast.output for cast in casts if self.inputs[cast] and not self.outputs[cast]]
         widened = [cast["X"] for cast in casts if self.outputs[cast] and not self.inputs[cast]]
         if through_integers and narrowed and widened:
@@ -74,7 +75,7 @@ def _links(graph: Graph) -> Iterator[Ends]:
 
 def _integer_ends(link: Link, inputs: list[Value], outputs: list[Value]) -> Ends:
     """Integers pass a gradient where they are the data, and not where they are indices or sizes."""
-    if isinstance(link, Node) and link.type != "cast":
+    if isinstance(link, Node) and link.op is not cast:
         outputs = list(values_in(link.outputs[:1]))
         if not link.op.pure or len({value.spec.dtype for value in inputs + outputs}) > 1:
             return link, [], []

@@ -9,7 +9,9 @@ from dataclasses import replace
 
 from refluid.compiler.graph import Carry, Graph, Node, Value, make_node, mapped, values_in
 from refluid.ir import VarType
-from refluid.ops import REGISTRY
+from refluid.ops.autodiff.integer_gradients import read_shadow, shadow_div, straight_through
+from refluid.ops.math.basic import cast
+from refluid.ops.math.elementwise import elementwise_div
 
 # Operators on integers cut these attributes to integers.
 _FACTORS = ("scale", "factor")
@@ -28,7 +30,7 @@ def shadow_integers(graph: Graph, integers: Collection[Value]) -> None:
                 Carry(*map(carried, (c.initial, c.inside, c.final, c.result)))
                 for c in _shadowed_carries(node, shadows)
             ]
-        elif node.type == "cast" and (node["X"] in shadows or node.output in shadows):
+        elif node.op is cast and (node["X"] in shadows or node.output in shadows):
             added = _shadow_cast(node, shadows)
             additions[node.output] += added
         elif shadowed := [value for value in values_in(node.outputs) if value in shadows]:
@@ -53,7 +55,7 @@ def _read(value: Value, shadows: dict[Value, Value], nodes: list[Node]) -> Value
     if value.spec.dtype.is_floating or value.spec.kind is VarType.LOD_TENSOR_ARRAY:
         return shadows.get(value, value)
     source, dtype = shadows.get(value, value), value.spec.dtype
-    nodes.append(make_node("read_shadow", [source], [_as_float64(value)], dtype=dtype))
+    nodes.append(make_node(read_shadow, [source], [_as_float64(value)], dtype=dtype))
     return nodes[-1].output
 
 
@@ -66,7 +68,7 @@ def _shadow_cast(node: Node, shadows: dict[Value, Value]) -> list[Node]:
     if result is node.output:
         node.outputs = [result.again()]
     dtype = result.spec.dtype
-    return [*nodes, make_node("straight_through", [surrogate, node.output], [result], dtype=dtype)]
+    return [*nodes, make_node(straight_through, [surrogate, node.output], [result], dtype=dtype)]
 
 
 def _shadow_node(node: Node, shadows: dict[Value, Value]) -> list[Node]:
@@ -80,7 +82,7 @@ def _shadow_node(node: Node, shadows: dict[Value, Value]) -> list[Node]:
     attrs = node.attrs | {name: int(node.attrs[name]) for name in _FACTORS if name in node.attrs}
     if "out_dtype" in attrs:
         attrs["out_dtype"] = None
-    op = REGISTRY["shadow_div"] if node.type == "elementwise_div" else node.op
+    op = shadow_div if node.op is elementwise_div else node.op
     corrections = []
 
     def written(value: Value) -> Value:
@@ -89,7 +91,7 @@ def _shadow_node(node: Node, shadows: dict[Value, Value]) -> list[Node]:
         if value.spec.kind is VarType.LOD_TENSOR_ARRAY:
             return shadows[value]
         surrogate = _as_float64(value)
-        corrections.append(make_node("straight_through", [surrogate, value], [shadows[value]]))
+        corrections.append(make_node(straight_through, [surrogate, value], [shadows[value]]))
         return surrogate
 
     outputs = [mapped(argument, written) for argument in node.outputs]

@@ -8,8 +8,18 @@ from typing import Any
 from refluid.compiler.autodiff.gradient_flow import GradientFlow, Link
 from refluid.compiler.autodiff.integer_gradients import shadow_integers
 from refluid.compiler.graph import Graph, Node, Value, make_node, mapped, opaque
+from refluid.core.primitive import Primitive
 from refluid.ir import VarType
-from refluid.ops import REGISTRY
+from refluid.ops.autodiff.tape import (
+    backward,
+    clip_gradient,
+    detach,
+    gate_gradient,
+    new_gate,
+    run_tape,
+    tie_gradients,
+    track,
+)
 
 
 @dataclass
@@ -31,7 +41,7 @@ def record_tape(
     With `fetches_differentiable`, the caller will differentiate the fetches for any input,
     though not through the variables `fetches_stopped`.
     """
-    backwards = [node for node in graph.walk() if node.type == "backward"]
+    backwards = [node for node in graph.walk() if node.op is backward]
     if not backwards and not fetches_differentiable:
         return
     _drop_needless_ties(graph, backwards)
@@ -62,18 +72,18 @@ def record_tape(
         if request.node:
             tape.convert(request.node, later=requests[position + 1 :])
     graph.insert_after(tape.additions)
-    graph.nodes[:0] = [make_node("new_gate", [], [gate]) for gate in tape.gates.values()]
+    graph.nodes[:0] = [make_node(new_gate, [], [gate]) for gate in tape.gates.values()]
 
 
 def _drop_needless_ties(graph: Graph, backwards: list[Node]) -> None:
     """Keep those whose new value passes no gradient of its own to the old one."""
-    candidates = [node for node in graph.walk() if node.type == "tie_gradients"]
+    candidates = [node for node in graph.walk() if node.op is tie_gradients]
     if not candidates:
         return
     flow, needed = GradientFlow(graph), set()
-    for backward in backwards:
-        stopped = frozenset(backward.attrs["stopped"])
-        reached = flow.upstream(backward["Targets"], stopped)
+    for request in backwards:
+        stopped = frozenset(request.attrs["stopped"])
+        reached = flow.upstream(request["Targets"], stopped)
         for node in candidates:
             old, new = node.inputs
             if node.output in reached and old not in flow.upstream([new], stopped):
@@ -115,7 +125,7 @@ class _Tape:
     def _mark(self, requests: list[_Request]) -> None:
         backwards = [(request.node, request) for request in requests if request.node]
         for source in dict.fromkeys(value for node, _ in backwards for value in node["Sources"]):
-            self._tracked[source] = self._wrap(source, "track")
+            self._tracked[source] = self._wrap(source, track)
         bounds = {
             name: (low, high)
             for node, _ in backwards
@@ -126,13 +136,13 @@ class _Tape:
                 continue
             if value.name in bounds:
                 low, high = bounds[value.name]
-                self._wrap(value, "clip_gradient", low=low, high=high)
+                self._wrap(value, clip_gradient, low=low, high=high)
             if stoppers := [node for node, request in backwards if value.name in request.stopped]:
                 gates = [self.gates.setdefault(node, opaque("gate")) for node in stoppers]
-                self._wrap(value, "gate_gradient", gates)
+                self._wrap(value, gate_gradient, gates)
 
-    def _wrap(self, value: Value, op_type: str, *more: Any, **attrs: Any) -> Value:
-        node = make_node(op_type, [self._on_tape(value), *more], [value.again()], **attrs)
+    def _wrap(self, value: Value, op: Primitive, *more: Any, **attrs: Any) -> Value:
+        node = make_node(op, [self._on_tape(value), *more], [value.again()], **attrs)
         self.additions[value].append(node)
         self._marked[value] = node.output
         return node.output
@@ -145,7 +155,7 @@ class _Tape:
             return value
         if value not in self._detached:
             self._detached[value] = value.again()
-            self.additions[value].append(make_node("detach", [value], [self._detached[value]]))
+            self.additions[value].append(make_node(detach, [value], [self._detached[value]]))
         return self._detached[value]
 
     def _as_read_by(self, link: Link, value: Value) -> Value:
@@ -153,7 +163,7 @@ class _Tape:
         return self._on_tape(value) if taped else self._off_tape(value)
 
     def rewire(self, node: Node) -> None:
-        if node.type == "backward":
+        if node.op is backward:
             return
         for carry in node.carries:
             carry.initial = self._as_read_by(carry, carry.initial)
@@ -171,7 +181,7 @@ class _Tape:
         """Turn a backward operator into the call that runs the tape."""
         targets, seeds, sources = node.inputs
         grads = node.outputs[0]
-        node.op = REGISTRY["run_tape"]
+        node.op = run_tape
         node.inputs = [
             mapped(targets, self._on_tape),
             mapped(seeds, lambda seed: self._as_read_by(node, seed)),

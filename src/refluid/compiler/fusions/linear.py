@@ -4,6 +4,7 @@ from refluid.compiler.graph import Graph, Node, Value
 from refluid.compiler.pattern import Op, PatternPass, Var
 from refluid.core.interpreter import bind
 from refluid.ops.math.linear import fc, fc_stack
+from refluid.ops.state.storage import prepack
 
 _X, _WEIGHT = Var("x"), Var("weight", rank=2)
 
@@ -40,7 +41,7 @@ def _activation(root: Node, layer: Node) -> Value:
 def stack_linear_layers(graph: Graph) -> None:
     """Layers that follow one another become one call, which saves work on the tape."""
     # A packed weight is frozen, or has a loop's own gradient.
-    packed = {node.output for node in graph.walk() if node.type == "prepack"}
+    packed = {node.output for node in graph.walk() if node.op is prepack}
 
     stacking = PatternPass("stacking")
 

@@ -7,6 +7,16 @@ from typing import TYPE_CHECKING
 
 from refluid.compiler.graph import make_node
 from refluid.ir import OpDesc, VarDesc, VarSpec, VarType
+from refluid.ops.control_flow.arrays import (
+    lod_array_length,
+    read_from_array,
+    split_steps,
+    stack_steps,
+    write_to_array,
+)
+from refluid.ops.control_flow.blocks import increment, while_
+from refluid.ops.math.elementwise import less_than
+from refluid.ops.tensor.creation import fill_constant
 
 if TYPE_CHECKING:
     from refluid.compiler.lowering.operators import Lowering
@@ -14,7 +24,7 @@ if TYPE_CHECKING:
 
 def lower_while(lowering: Lowering, op: OpDesc) -> None:
     with lowering.body(_written_outside(lowering, op), repeats=True) as body:
-        # The condition is read inside, so that each turn sees the one before.
+        # The condition is read inside, so that each iteration sees the one before.
         node = lowering.node_without_outputs(op)
         lowering.lower_block(op.attrs["sub_block"])
     node.body = body
@@ -58,25 +68,25 @@ def lower_recurrent(lowering: Lowering, op: OpDesc) -> None:
     counter = VarDesc("step", VarSpec((1,), VarType.INT64))
     running = VarDesc("running", VarSpec((1,), VarType.BOOL))
 
-    lowering.nodes.append(make_node("split_steps", [inputs], [sources], op, reverse=reverse))
-    count = lowering.add("lod_array_length", [sources[0]], replace(counter))
-    first = lowering.add("fill_constant", [], counter, shape=(1,), dtype=VarType.INT64)
-    lowering.add("less_than", [first, count], running)
+    lowering.nodes.append(make_node(split_steps, [inputs], [sources], op, reverse=reverse))
+    count = lowering.add(lod_array_length, [sources[0]], replace(counter))
+    first = lowering.add(fill_constant, [], counter, shape=(1,), dtype=VarType.INT64)
+    lowering.add(less_than, [first, count], running)
     lowering.current.update(zip(ex_states, initial_states))
     with lowering.body([counter, running, *ex_states, *gathered, *written], repeats=True) as body:
-        loop, step = make_node("while", [lowering.read(running)], [], op), lowering.read(counter)
+        loop, step = make_node(while_, [lowering.read(running)], [], op), lowering.read(counter)
         for var, source in zip(slices, sources):
-            lowering.add("read_from_array", [source, step], var, source=op)
+            lowering.add(read_from_array, [source, step], var, source=op)
         lowering.lower_block(block)
         for var, array in zip(results, gathered):
             arguments = [lowering.read(var), step, lowering.read(array)]
-            lowering.add("write_to_array", arguments, array, source=op)
+            lowering.add(write_to_array, arguments, array, source=op)
         lowering.current.update(zip(ex_states, [lowering.read(var) for var in states]))
-        lowering.add("less_than", [lowering.add("increment", [step], counter), count], running)
+        lowering.add(less_than, [lowering.add(increment, [step], counter), count], running)
     loop.body = body
     lowering.nodes.append(loop)
     for array, var in zip(gathered, outputs):
-        lowering.add("stack_steps", [lowering.read(array)], var, source=op, reverse=reverse)
+        lowering.add(stack_steps, [lowering.read(array)], var, source=op, reverse=reverse)
 
 
 def _array_for(var: VarDesc) -> VarDesc:

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from refluid.compiler.graph import make_node
 from refluid.errors import Unsupported
 from refluid.ir import OpDesc
-from refluid.ops.control_flow.callbacks import printers
+from refluid.ops.control_flow.callbacks import (
+    call_python,
+    call_python_with_gradient,
+    printers,
+    show,
+)
+from refluid.ops.state.transaction import load_state, store_state
 
 if TYPE_CHECKING:
     from refluid.compiler.lowering.operators import Lowering
@@ -18,7 +24,7 @@ def lower_print(lowering: Lowering, op: OpDesc) -> None:
     # Older programs have no output.
     (name,) = op.outputs.get("Out") or op.inputs["In"]
     attrs = printers(node["In"].name, name, node.attrs)
-    lowering.add("show", node.inputs, lowering.var(name), source=op, **attrs)
+    lowering.add(show, node.inputs, lowering.var(name), source=op, **attrs)
 
 
 def lower_py_func(lowering: Lowering, op: OpDesc) -> None:
@@ -34,21 +40,18 @@ def lower_py_func(lowering: Lowering, op: OpDesc) -> None:
     if lowering.in_scope:
         names = [var.name for var in stored]
         lowering.nodes.append(
-            make_node("store_state", [transaction, list(stored.values())], [], op, names=names)
+            make_node(store_state, [transaction, list(stored.values())], [], op, names=names)
         )
     outputs = [lowering.write(lowering.var(name)) for name in written]
-    op_type, attrs = (
-        "call_python",
-        {"forward": op.callbacks[0], "declared": [each.spec for each in outputs]},
-    )
+    attrs: dict[str, Any] = {"forward": op.callbacks[0], "declared": [v.spec for v in outputs]}
     if op.callbacks[1:]:
         passed = [each.name not in node.attrs["backward_skip_vars"] for each in inputs + outputs]
-        op_type = "call_python_with_gradient"
         attrs |= {"backward": op.callbacks[1], "passed": passed}
-    lowering.nodes.append(make_node(op_type, [inputs], [outputs], op, **attrs))
+    call = call_python_with_gradient if op.callbacks[1:] else call_python
+    lowering.nodes.append(make_node(call, [inputs], [outputs], op, **attrs))
     if lowering.in_scope:
         stored = {var: value for var, value in stored.items() if var.name not in written}
         given, loaded = [transaction, list(stored.values())], list(map(lowering.write, stored))
         names = [var.name for var in stored]
-        lowering.nodes.append(make_node("load_state", given, [loaded], names=names))
+        lowering.nodes.append(make_node(load_state, given, [loaded], names=names))
         lowering.keep_gradients(stored)

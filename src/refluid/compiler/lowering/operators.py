@@ -8,10 +8,12 @@ from typing import Any
 from refluid.compiler.graph import Argument, Body, Carry, Graph, Node, Value, make_node
 from refluid.compiler.lowering.blocks import lower_conditional, lower_recurrent, lower_while
 from refluid.compiler.lowering.callbacks import lower_print, lower_py_func
-from refluid.core.primitive import Slot
+from refluid.core.primitive import Primitive, Slot
 from refluid.errors import EnforceNotMet, FeedError, Unsupported, near_match
 from refluid.ir import OpDesc, ProgramDesc, VarDesc, VarType, grad_name
 from refluid.ops import lookup
+from refluid.ops.autodiff.tape import tie_gradients
+from refluid.ops.state.storage import empty_array, private_copy
 
 
 def lower_so_far(program: ProgramDesc, block_idx: int, fetches: Sequence[str]) -> Graph:
@@ -109,14 +111,14 @@ class Lowering:
         for var, old in replaced.items():
             used = var in self._first_used and self.current[var] is not old
             if used and self._awaited[var.name] and var.spec.kind is VarType.LOD_TENSOR:
-                self.add("tie_gradients", [old, self.current[var]], var)
+                self.add(tie_gradients, [old, self.current[var]], var)
 
     def _unwritten(self, var: VarDesc) -> Value:
         value = Value(var.name, var.spec)
         if var.persistable:
             return self.graph.state.setdefault(var.name, value)
         if var.spec.kind is VarType.LOD_TENSOR_ARRAY:
-            self.nodes.append(make_node("empty_array", [], [value], items=var.spec))
+            self.nodes.append(make_node(empty_array, [], [value], items=var.spec))
         else:
             self.graph.unset.add(value)
         return value
@@ -150,7 +152,7 @@ class Lowering:
         self.nodes.append(node)
         for output, other in node.op.on_demand.items():
             for name in op.outputs.get(output, []):
-                self.add(other.name, node.inputs, self.var(name), source=op)
+                self.add(other, node.inputs, self.var(name), source=op)
         self.keep_gradients(replaced)
 
     def node_without_outputs(self, op: OpDesc) -> Node:
@@ -173,12 +175,12 @@ class Lowering:
             node.updates += (value,)
             return True
         node.inputs[index] = value.again()
-        self.nodes.append(make_node("private_copy", [value], [node.inputs[index]]))
+        self.nodes.append(make_node(private_copy, [value], [node.inputs[index]]))
         return False
 
-    def add(self, op_type: str, inputs: list[Argument], var: VarDesc, **attrs: Any) -> Value:
+    def add(self, op: Primitive, inputs: list[Argument], var: VarDesc, **attrs: Any) -> Value:
         """Append a node that the program does not spell out, and that writes one variable."""
-        self.nodes.append(make_node(op_type, inputs, [self.write(var)], **attrs))
+        self.nodes.append(make_node(op, inputs, [self.write(var)], **attrs))
         return self.current[var]
 
     @contextmanager

@@ -8,7 +8,7 @@ from refluid.compiler.graph import Graph, Node, Value, make_node, mapped, specs_
 from refluid.core.interpreter import bind
 from refluid.core.primitive import apply_rule
 from refluid.ir import VarType
-from refluid.ops.control_flow.blocks import from_host
+from refluid.ops.control_flow.blocks import from_host, on_host
 
 
 def keep_counters_on_host(graph: Graph) -> None:
@@ -32,7 +32,7 @@ def keep_counters_on_host(graph: Graph) -> None:
             if node in functions and node.output in numbers:
                 inputs, function = [list(node.reads())], functions[node]
                 region[position] = make_node(
-                    "on_host",
+                    on_host,
                     inputs,
                     node.outputs,
                     node.source,

@@ -2,6 +2,7 @@
 
 from refluid.compiler.graph import Carry, Graph, Node, Value, values_in
 from refluid.core.primitive import Tag
+from refluid.ops.autodiff.tape import backward
 
 
 def remove_dead_code(graph: Graph) -> None:
@@ -18,7 +19,7 @@ def remove_dead_code(graph: Graph) -> None:
             writer[carry.inside] = writer[carry.result] = carry
         if node.body:
             owner.update(dict.fromkeys([*node.body.nodes, *node.carries], node))
-        if node.type == "backward":
+        if node.op is backward:
             source_of.update(zip(node.outputs[0], node["Sources"]))
 
     live: set[Value | Node | Carry] = set()
@@ -34,7 +35,7 @@ def remove_dead_code(graph: Graph) -> None:
         elif isinstance(item, Carry):
             pending += (owner[item], item.initial, item.final)
         else:
-            needed = [item["Targets"], item["Seeds"]] if item.type == "backward" else item.inputs
+            needed = [item["Targets"], item["Seeds"]] if item.op is backward else item.inputs
             pending += (owner.get(item), *values_in(needed))
 
     for region in graph.regions():
@@ -42,7 +43,7 @@ def remove_dead_code(graph: Graph) -> None:
         for node in region:
             if node.body:
                 node.body.carries = [carry for carry in node.carries if carry in live]
-            if node.type == "backward":
+            if node.op is backward:
                 node.outputs[0] = [grad for grad in node.outputs[0] if grad in live]
                 node["Sources"] = [source_of[grad] for grad in node.outputs[0]]
     graph.state = {name: value for name, value in graph.state.items() if value in live}

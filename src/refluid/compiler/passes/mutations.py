@@ -4,20 +4,22 @@ from refluid.compiler.graph import Graph, Node, Value, last_uses, make_node, val
 from refluid.compiler.passes.updates import update_rule
 from refluid.core.primitive import Tag
 from refluid.ir import VarType
+from refluid.ops.autodiff.tape import backward, run_tape
+from refluid.ops.state.transaction import load_state, save_for_rollback
 
 
 def expose_state_to_callbacks(graph: Graph) -> None:
     """A `py_func` may set any variable, so it counts as an update of all that are read after it."""
-    if not any(node.type == "load_state" for node in graph.walk()):
+    if not any(node.op is load_state for node in graph.walk()):
         return
     last_use = last_uses(graph.nodes) | dict.fromkeys(graph.results(), len(graph.nodes))
     for position, outer in enumerate(graph.nodes):
-        if loads := [node for node in walk([outer]) if node.type == "load_state"]:
+        if loads := [node for node in walk([outer]) if node.op is load_state]:
             state = tuple(v for v in graph.state.values() if last_use.get(v, -1) >= position)
             for node in loads:
                 node.attrs["refreshed"] = [value.name for value in state]
             for node in walk([outer]):
-                if any(inner.type == "load_state" for inner in walk([node])):
+                if any(inner.op is load_state for inner in walk([node])):
                     node.updates = state
 
 
@@ -31,7 +33,7 @@ def sink_updates(graph: Graph) -> None:
         # A backward operator reads the weights through the tape.
         follows = bool(late) and any(
             Tag.EFFECT in node.op.tags
-            or node.type == "backward"
+            or node.op is backward
             or not pending.isdisjoint(node.reads())
             for node in inner
         )
@@ -54,14 +56,14 @@ def guard_updates(graph: Graph, all_may_fail: bool) -> None:
             # Of a sparse gradient, such a step changes only the rows that it has.
             grad = node["Grad"] if rule and not rule.every_row else None
             inputs = [graph.transaction, list(node.updates), grad]
-            guarded.append(make_node("save_for_rollback", inputs, [], node.source))
+            guarded.append(make_node(save_for_rollback, inputs, [], node.source))
         fails_later = fails_later or _may_fail(node)
     graph.nodes[:] = reversed(guarded)
 
 
 def _may_fail(node: Node) -> bool:
     """The shape rules have seen all that can go wrong with floats of known shapes."""
-    if node.body or Tag.EFFECT in node.op.tags or node.op.regroups or node.type == "run_tape":
+    if node.body or Tag.EFFECT in node.op.tags or node.op.regroups or node.op is run_tape:
         return True
     given = [value.spec for value in values_in(node.inputs)]
     known = all(spec.shape and -1 not in spec.shape for spec in given)

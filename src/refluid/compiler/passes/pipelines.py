@@ -15,7 +15,7 @@ def make_pipelines(graph: Graph) -> None:
 
     So large batches, other devices and every error take the usual path.
     """
-    if any(node.updates or node.type == "check_shapes" for node in graph.walk()):
+    if any(node.updates or Tag.SHAPE_CHECK in node.op.tags for node in graph.walk()):
         return
     uses, frozen = graph.use_counts(), graph.constant_state()
     frozen.update(n.output for n in graph.nodes if n.op is prepack and n["Weight"] in frozen)

@@ -3,6 +3,7 @@
 from refluid.compiler.graph import Graph, Node, Value, last_uses, make_node, opaque, walk
 from refluid.core.primitive import Tag
 from refluid.ops.autodiff.tape import run_tape
+from refluid.ops.state.storage import addresses, unshare
 
 
 def state_aliases(graph: Graph) -> dict[Value, Value]:
@@ -25,7 +26,7 @@ def protect_snapshots(graph: Graph) -> None:
         return
     last_use = last_uses(graph.nodes) | dict.fromkeys(graph.results(), len(graph.nodes))
     state = [value for position in updates for value in graph.nodes[position].updates]
-    aliases, suspects, addresses = state_aliases(graph), set(state), opaque("addresses")
+    aliases, suspects, exposed_at = state_aliases(graph), set(state), opaque("addresses")
     checks: dict[Value, list[Node]] = {}
     viewed: set[Value] = set()
     for outer in graph.nodes[: updates[-1] + 1]:
@@ -39,12 +40,12 @@ def protect_snapshots(graph: Graph) -> None:
             suspects.update(node.results())
             for value in node.results():
                 if value not in aliases and last_use.get(value, -1) >= updates[0]:
-                    checks[value] = [make_node("unshare", [value, addresses], [value.again()])]
+                    checks[value] = [make_node(unshare, [value, exposed_at], [value.again()])]
     if checks:
         graph.substitute({value: check.output for value, (check,) in checks.items()})
         graph.insert_after(checks)
         exposed = [value for value in dict.fromkeys(state) if value in viewed]
-        graph.nodes.insert(0, make_node("addresses", [exposed], [addresses]))
+        graph.nodes.insert(0, make_node(addresses, [exposed], [exposed_at]))
 
 
 def _all_reads(node: Node) -> list[Value]:

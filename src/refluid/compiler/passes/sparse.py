@@ -2,6 +2,8 @@
 
 from refluid.compiler.graph import Graph, Node, Value, make_node, mapped, values_in
 from refluid.ir import VarType
+from refluid.ops.autodiff.tape import run_tape
+from refluid.ops.state.storage import to_dense
 
 
 def densify_where_needed(graph: Graph) -> None:
@@ -14,13 +16,13 @@ def densify_where_needed(graph: Graph) -> None:
         if value not in sparse:
             return value
         if value not in conversions:
-            conversions[value] = [make_node("to_dense", [value], [value.again()])]
+            conversions[value] = [make_node(to_dense, [value], [value.again()])]
         return conversions[value][0].output
 
     for node in graph.walk():
         slots = zip(node.op.inputs, node.inputs)
         node.inputs = [each if slot.sparse else mapped(each, dense) for slot, each in slots]
-        if node.type == "run_tape":
+        if node.op is run_tape:
             sparse.update(grad for grad, rows in zip(node.outputs[0], node.attrs["sparse"]) if rows)
         elif sparse.intersection(values_in(node.inputs)):
             outputs = zip(node.op.outputs, node.outputs)

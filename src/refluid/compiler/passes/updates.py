@@ -7,6 +7,7 @@ from refluid.core.interpreter import bind
 from refluid.core.primitive import apply_rule
 from refluid.ir import Role
 from refluid.ops.optimizers.foreach import UpdateRule, update_all
+from refluid.ops.state.transaction import save_for_rollback
 
 
 def merge_updates(graph: Graph) -> None:
@@ -33,7 +34,7 @@ def merge_updates(graph: Graph) -> None:
             overwritten.update(node.updates)
             continue
         of_optimizer = node.source and Role.Optimize in node.source.role
-        movable = (of_optimizer and node.op.pure) or node.type == "save_for_rollback"
+        movable = (of_optimizer and node.op.pure) or node.op is save_for_rollback
         if not movable or node.body or reads_overwritten(node):
             flush()
         merged.append(node)

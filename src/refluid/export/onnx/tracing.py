@@ -48,11 +48,11 @@ class Tracer:
         values += (value for node in graph.walk() for value in node.results())
         values += (carry.inside for node in graph.walk() for carry in node.carries)
         graph.insert_after(
-            {v: [make_node("observe", [v], [], note=partial(self._note, v))] for v in values}
+            {v: [make_node(observe, [v], [], note=partial(self._note, v))] for v in values}
         )
         self._code = generate(given, graph.nodes, graph.fetches, CPU)
         for nodes in graph.regions():
-            nodes[:] = [node for node in nodes if node.type != "observe"]
+            nodes[:] = [node for node in nodes if node.op is not observe]
 
     def run(self, feeds: Sequence[Ragged]) -> None:
         self._current.clear()

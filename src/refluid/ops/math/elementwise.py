@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from refluid.core.dtypes import booleans
-from refluid.core.primitive import operator
+from refluid.core.primitive import Primitive, operator
 from refluid.core.shapes import same_size, shapes_fit, sizes_fit
 from refluid.core.sparse import SparseRows
 from refluid.errors import EnforceNotMet, require
@@ -135,12 +135,13 @@ def elementwise_mod(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
 
 def _comparison(
     name: str, compare: Callable[[Tensor, Tensor], Tensor], scalars: Callable[..., bool]
-) -> None:
+) -> Primitive:
     @operator("X, Y -> Out", name=name, infer=_compare_shape, lod_from="X", no_grad=True)
     def comparison(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
         return compare(*aligned(x, y, axis))
 
     comparison.on_scalars(lambda: scalars)
+    return comparison
 
 
 def _equal(x: Tensor, y: Tensor) -> Tensor:
@@ -150,7 +151,7 @@ def _equal(x: Tensor, y: Tensor) -> Tensor:
 
 _comparison("equal", _equal, eq)
 _comparison("not_equal", lambda x, y: ~_equal(x, y), ne)
-_comparison("less_than", torch.lt, lt)
+less_than = _comparison("less_than", torch.lt, lt)
 _comparison("less_equal", torch.le, le)
 _comparison("greater_than", torch.gt, gt)
 _comparison("greater_equal", torch.ge, ge)

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import torch
 
 from refluid.compiler.graph import Node
+from refluid.ops.autodiff.tape import run_tape
 from refluid.runtime.debug.hooks import new_grad_fns
 
 SORT_KEYS = ("calls", "total", "min", "max", "ave")
@@ -84,7 +85,7 @@ class Profile:
         return time.perf_counter_ns()
 
     def _record(self, node: Node, suffix: str, start: int, end: int) -> None:
-        name = ("backward" if node.type == "run_tape" else node.type) + suffix
+        name = ("backward" if node.op is run_tape else node.type) + suffix
         origin = (node.source and node.source.origin) or ""
         with self._lock:
             self.timings[name].add((end - start) / 1e6)
