@@ -149,7 +149,7 @@ def reader_creator(
             ids: list[int | None] = [word_dict.get(word, UNK_IDX) for word in padded]
             yield (
                 ids[2:-2],
-                *([neighbour] * length for neighbour in ids[verb : verb + 5]),
+                *([neighbor] * length for neighbor in ids[verb : verb + 5]),
                 [predicate_dict.get(predicate)] * length,
                 [int(abs(position - verb) <= 2) for position in range(length)],
                 [label_dict.get(label) for label in labels],

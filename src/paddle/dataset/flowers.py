@@ -87,8 +87,8 @@ def reader_creator(
     """Yield `mapper((JPEG bytes, class))`: with `use_xmap`, from threads and in any order."""
     labels = dict(enumerate(_matlab_row(label_file, "labels"), start=1))
     numbers = _matlab_row(setid_file, dataset_name)
-    if unlabelled := set(numbers) - set(labels):
-        raise FormatError(f"{label_file} has no label for picture {min(unlabelled)}")
+    if unlabeled := set(numbers) - set(labels):
+        raise FormatError(f"{label_file} has no label for picture {min(unlabeled)}")
     classes = {f"jpg/image_{number:05d}.jpg": labels[number] - 1 for number in numbers}
 
     def pictures() -> Iterator[tuple[bytes, int]]:

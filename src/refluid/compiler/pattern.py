@@ -111,15 +111,17 @@ class Op(Pattern):
     def matches_root(self, node: Node, matcher: Matcher, found: Match) -> Iterator[Match]:
         if not self._takes(node):
             return iter(())
-        ways = list(_bound(found, self._name, node))
+        fitting = list(_bound(found, self._name, node))
         for key, wanted in self._parts.items():
             if key.removesuffix("_") in node.op.attributes:
                 fits = wanted(node.attrs[key]) if callable(wanted) else wanted == node.attrs[key]
-                ways = ways if fits else []
+                fitting = fitting if fits else []
             else:
                 pattern = _as_pattern(wanted)
-                ways = [new for way in ways for new in pattern.matches(node[key], matcher, way)]
-        return iter(ways)
+                fitting = [
+                    new for old in fitting for new in pattern.matches(node[key], matcher, old)
+                ]
+        return iter(fitting)
 
 
 @dataclass

@@ -21,9 +21,9 @@ def resize_cubic(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
 def _resample_rows(pixels: np.ndarray, count: int, quantise: bool) -> np.ndarray:
     """Each new row is a weighted sum of the four nearest old ones."""
     pixels = np.ascontiguousarray(pixels)
-    centres = ((np.arange(count) + 0.5) * (len(pixels) / count) - 0.5).astype(np.float32)
-    taps = np.floor(centres) + np.arange(-1, 3, dtype=np.float32)[:, None]
-    weights = _cubic(np.abs(taps - centres))
+    centers = ((np.arange(count) + 0.5) * (len(pixels) / count) - 0.5).astype(np.float32)
+    taps = np.floor(centers) + np.arange(-1, 3, dtype=np.float32)[:, None]
+    weights = _cubic(np.abs(taps - centers))
     if quantise:
         weights = (weights * _WEIGHT_STEPS).round() / _WEIGHT_STEPS
     weights = weights.reshape(4, count, *[1] * (pixels.ndim - 1))

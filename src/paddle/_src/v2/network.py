@@ -94,7 +94,7 @@ class Network:
         results = prepare(self.program.ir, tuple(feed), tuple(names), device).run(
             scope, feed.values()
         )
-        return {name: Ragged(*held) for name, held in zip(names, results)}
+        return {name: Ragged(*parts) for name, parts in zip(names, results)}
 
     def write(self, file: IO[bytes]) -> None:
         record = {

@@ -79,9 +79,9 @@ class _Softmax(torch.autograd.Function):
     @staticmethod
     @first_order
     def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
-        (shares,) = ctx.saved_tensors
-        out = torch.empty_like(shares)
-        _launch(_D_SOFTMAX, ctx.level, 1, shares, grad.contiguous(), out)
+        (probs,) = ctx.saved_tensors
+        out = torch.empty_like(probs)
+        _launch(_D_SOFTMAX, ctx.level, 1, probs, grad.contiguous(), out)
         return None, out
 
 

@@ -37,7 +37,7 @@ def _crf_loss(emission: Tensor, transition: Tensor, labels: Tensor, *, level: Le
     if not high - low <= _WIDEST_SPREAD:
         return NotImplemented
     if needs_grad(emission, transition):
-        return _Loss.apply(emission, transition, labels, level, high)
+        return _CrfLoss.apply(emission, transition, labels, level, high)
     return _costs(emission, transition, labels, level, high)[0]
 
 
@@ -79,7 +79,7 @@ def _costs(
     return costs, odds, alphas, chances
 
 
-class _Loss(torch.autograd.Function):
+class _CrfLoss(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any, emission: Tensor, transition: Tensor, labels: Tensor, level: Level, shift: float
@@ -97,14 +97,14 @@ class _Loss(torch.autograd.Function):
         rows, tags = alphas.shape
         ranges = share_sequences(ctx.level, threads_for(4 * rows * tags * tags))
         d_emission, onward = torch.empty_like(alphas), torch.empty_like(alphas)
-        shares = odds.new_zeros(len(ranges), tags + 2, tags)
+        partials = odds.new_zeros(len(ranges), tags + 2, tags)
         given = labels, odds, pack_matrices([odds[2:].t()]), alphas, chances, d_costs.contiguous()
         offsets = ctx.level.address
         chains = [
-            _GRADIENT.call(offsets, *span, tags, *map(address, (*given, d_emission, share, onward)))
-            for span, share in zip(ranges, shares)
+            _GRADIENT.call(offsets, *span, tags, *map(address, (*given, d_emission, part, onward)))
+            for span, part in zip(ranges, partials)
         ]
         launch(chains, tags)
-        d_transition = shares.sum(0)
+        d_transition = partials.sum(0)
         d_transition[2:].addcmul_(odds[2:], multiply(alphas.t(), onward))
         return d_emission, d_transition, None, None, None

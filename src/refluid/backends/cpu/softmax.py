@@ -24,7 +24,7 @@ def _sparse_softmax_loss(logits: Tensor, labels: Tensor, *, ignore_index: int) -
     check_label_count(logits, labels)
     check_indices("label", labels, logits.shape[1], ignore_index)
     labels = labels.to("cpu", torch.int64).contiguous()
-    return _Loss.apply(logits.contiguous(), labels, ignore_index)
+    return _SoftmaxLoss.apply(logits.contiguous(), labels, ignore_index)
 
 
 def _launch(routine: NativeRoutine, logits: Tensor, labels: Tensor, *rest: float) -> None:
@@ -33,7 +33,7 @@ def _launch(routine: NativeRoutine, logits: Tensor, labels: Tensor, *rest: float
     launch([routine.call(*span, width, address(logits), address(labels), *rest) for span in spans])
 
 
-class _Loss(torch.autograd.Function):
+class _SoftmaxLoss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, logits: Tensor, labels: Tensor, ignored: int) -> Tensor:
         out, moments = logits.new_empty(len(logits)), logits.new_empty(len(logits), 2)

@@ -14,7 +14,7 @@ _MOST_INPUTS_SHOWN = 8
 _LONGEST_REASON = 600
 
 
-def culprit(node: Node) -> str:
+def operator_label(node: Node) -> str:
     return f"operator {node.source.type if node.source else node.type}"
 
 
@@ -39,14 +39,14 @@ def explained(error: Exception, generated: GeneratedCode) -> Exception:
     inputs = []
     for slot, value in list(node.slot_inputs())[:_MOST_INPUTS_SHOWN]:
         data, lod = generated.locals.get(value, ("", ""))
-        held = frame.f_locals.get(data)
-        if held is None and not slot.many:
+        actual = frame.f_locals.get(data)
+        if actual is None and not slot.many:
             reason = f"{value.name!r} has no value: the branch or loop that writes it did not run"
         inputs.append(
-            f"\n  {slot.name} = {value.name}: {describe(held, frame.f_locals.get(lod, NO_LOD))}"
+            f"\n  {slot.name} = {value.name}: {describe(actual, frame.f_locals.get(lod, NO_LOD))}"
         )
     kind = type(error) if isinstance(error, EnforceNotMet) else EnforceNotMet
-    return kind(f"{culprit(node)}: {reason}{''.join(inputs)}{built_at(node)}")
+    return kind(f"{operator_label(node)}: {reason}{''.join(inputs)}{built_at(node)}")
 
 
 def refuse_unset_reads(graph: Graph, program: ProgramDesc) -> None:
@@ -58,7 +58,9 @@ def refuse_unset_reads(graph: Graph, program: ProgramDesc) -> None:
         for slot, value in node.slot_inputs():
             if value in graph.unset and not slot.previous:
                 why = _why_unset(value, graph, program)
-                raise FeedError(f"{culprit(node)} needs {value.name!r}: {why}{built_at(node)}")
+                raise FeedError(
+                    f"{operator_label(node)} needs {value.name!r}: {why}{built_at(node)}"
+                )
 
 
 def _why_unset(value: Value, graph: Graph, program: ProgramDesc) -> str:

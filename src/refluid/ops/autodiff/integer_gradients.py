@@ -6,7 +6,7 @@ from refluid.core.primitive import operator
 from refluid.core.values import TORCH_DTYPES
 from refluid.ir import VarType
 from refluid.ops.autodiff.surrogates import with_gradient_of
-from refluid.ops.math.elementwise import aligned, broadcast
+from refluid.ops.math.elementwise import aligned, broadcast_shape
 
 
 @operator("X -> Out", infer=lambda x: x.with_dtype(VarType.FP64), lod_from="X", internal=True)
@@ -34,7 +34,7 @@ def straight_through(surrogate: Tensor, x: Tensor, *, dtype: VarType = VarType.F
     return with_gradient_of(surrogate.to(TORCH_DTYPES[dtype]), x)
 
 
-@operator("X, Y -> Out", infer=broadcast, lod_from="X", internal=True)
+@operator("X, Y -> Out", infer=broadcast_shape, lod_from="X", internal=True)
 def shadow_div(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
     """Has the gradient of an integer division, in which Y's share uses the rounded quotient."""
     x, y = aligned(x, y, axis)

@@ -22,7 +22,7 @@ def item_of(array: VarSpec) -> VarSpec:
     return replace(array, kind=VarType.LOD_TENSOR)
 
 
-def a_length() -> VarSpec:
+def length_shape() -> VarSpec:
     return VarSpec((1,), VarType.INT64)
 
 
@@ -30,33 +30,38 @@ def _check_index(index: VarSpec) -> None:
     require(product(index.shape) in (1, -1), "I must hold one number")
 
 
-def _written(x: VarSpec, index: VarSpec) -> VarSpec:
+def _write_to_array_declared_shape(x: VarSpec, index: VarSpec) -> VarSpec:
     _check_index(index)
     return array_of(x)
 
 
-def _grown(x: VarSpec, index: VarSpec, array: VarSpec) -> VarSpec:
-    return join(array, _written(x, index))
+def _write_to_array_shape(x: VarSpec, index: VarSpec, array: VarSpec) -> VarSpec:
+    return join(array, _write_to_array_declared_shape(x, index))
 
 
-def _read(array: VarSpec, index: VarSpec) -> VarSpec:
+def _read_from_array_shape(array: VarSpec, index: VarSpec) -> VarSpec:
     _check_index(index)
     return item_of(array)
 
 
-@operator("X, I, @Out -> Out", infer=_grown, declares=_written, no_grad=["I"])
+@operator(
+    "X, I, @Out -> Out",
+    infer=_write_to_array_shape,
+    declares=_write_to_array_declared_shape,
+    no_grad=["I"],
+)
 def write_to_array(x: Ragged, index: Number, array: TensorArray) -> TensorArray:
     """Put X at an index. The array grows as far as it must."""
     require(x.rows is not None, "X has no value")
     return array.written(int(index), x)
 
 
-@operator("X, I -> Out", infer=_read, no_grad=["I"])
+@operator("X, I -> Out", infer=_read_from_array_shape, no_grad=["I"])
 def read_from_array(array: TensorArray, index: Number) -> Ragged:
     return array[int(index)]
 
 
-@operator("X -> Out", infer=a_length, no_grad=True)
+@operator("X -> Out", infer=length_shape, no_grad=True)
 def lod_array_length(array: TensorArray, *, device: torch.device) -> Tensor:
     return torch.full((1,), len(array), device=device)
 
@@ -64,7 +69,9 @@ def lod_array_length(array: TensorArray, *, device: torch.device) -> Tensor:
 lod_array_length.on_scalars(lambda: len)
 
 
-def _joined(x: VarSpec, *, axis: int, use_stack: bool) -> tuple[VarSpec, VarSpec]:
+def _tensor_array_to_tensor_shape(
+    x: VarSpec, *, axis: int, use_stack: bool
+) -> tuple[VarSpec, VarSpec]:
     shape = list(x.shape)
     if shape:
         at = axis_of(axis, x.rank + use_stack)
@@ -72,7 +79,7 @@ def _joined(x: VarSpec, *, axis: int, use_stack: bool) -> tuple[VarSpec, VarSpec
     return VarSpec(tuple(shape), x.dtype), VarSpec((-1,), VarType.INT32)
 
 
-@operator("X -> Out, OutIndex", infer=_joined)
+@operator("X -> Out, OutIndex", infer=_tensor_array_to_tensor_shape)
 def tensor_array_to_tensor(
     array: TensorArray, *, axis: int = 0, use_stack: bool = False
 ) -> tuple[Tensor, Tensor]:
@@ -84,11 +91,11 @@ def tensor_array_to_tensor(
     return joined, to_device(torch.tensor(sizes, dtype=torch.int32), joined.device)
 
 
-def _slices(inputs: list[VarSpec]) -> list[VarSpec]:
+def _split_steps_shape(inputs: list[VarSpec]) -> list[VarSpec]:
     return [array_of(x.with_shape(*x.shape[1:] or (1,)) if x.shape else x) for x in inputs]
 
 
-@operator("X -> Out", infer=_slices, internal=True)
+@operator("X -> Out", infer=_split_steps_shape, internal=True)
 def split_steps(inputs: list[Tensor], *, reverse: bool) -> list[TensorArray]:
     """Each input as an array of its slices along axis 0."""
     counts = [len(x) for x in inputs]
@@ -99,11 +106,11 @@ def split_steps(inputs: list[Tensor], *, reverse: bool) -> list[TensorArray]:
     return [TensorArray(map(Ragged, each[::-1] if reverse else each)) for each in slices]
 
 
-def _stacked(array: VarSpec) -> VarSpec:
+def _stack_steps_shape(array: VarSpec) -> VarSpec:
     return item_of(array.with_shape(-1, *array.shape) if array.shape else array)
 
 
-@operator("X -> Out", infer=_stacked, internal=True)
+@operator("X -> Out", infer=_stack_steps_shape, internal=True)
 def stack_steps(array: TensorArray, *, reverse: bool, device: torch.device) -> Tensor:
     if not array:
         return array.blank(device).rows

@@ -59,12 +59,12 @@ def rnn_memory_helper(x: Tensor) -> Tensor:
     return x
 
 
-def _a_counter(x: VarSpec) -> VarSpec:
+def _increment_shape(x: VarSpec) -> VarSpec:
     require(product(x.shape) in (1, -1), "X must hold one number")
     return x
 
 
-@operator("X -> Out", infer=_a_counter, lod_from="X")
+@operator("X -> Out", infer=_increment_shape, lod_from="X")
 def increment(x: Tensor, *, step: float = 1.0) -> Tensor:
     """Add `step` to one number. For an integer, the step is first cut to an integer."""
     require(x.numel() == 1, "X must hold one number")

@@ -65,16 +65,18 @@ class Printer:
         if attrs["print_tensor_name"]:
             text += f"Tensor[{self.name}]\n"
         if attrs["print_tensor_shape"]:
-            text += f"\tshape: [{_listed(x.shape)}]\n"
+            text += f"\tshape: [{_format_numbers(x.shape)}]\n"
         if attrs["print_tensor_type"]:
             text += f"\tdtype: {_TYPE_LETTERS.get(x.dtype, x.dtype)}\n"
         if attrs["print_tensor_lod"] and lod:
-            text += f"\tLoD: [{''.join(f'[ {_listed(level)} ]' for level in lod.offsets())}]\n"
+            text += (
+                f"\tLoD: [{''.join(f'[ {_format_numbers(level)} ]' for level in lod.offsets())}]\n"
+            )
         shown = x.detach().reshape(-1)[: attrs["summarize"] if attrs["summarize"] >= 0 else None]
-        sys.stdout.write(f"{text}\tdata: {_listed(shown.tolist())}\n")
+        sys.stdout.write(f"{text}\tdata: {_format_numbers(shown.tolist())}\n")
 
 
-def _listed(numbers: Sequence[float]) -> str:
+def _format_numbers(numbers: Sequence[float]) -> str:
     return "".join(f"{n:g}," if isinstance(n, float) else f"{n:d}," for n in numbers)
 
 

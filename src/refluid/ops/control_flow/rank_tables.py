@@ -14,7 +14,7 @@ from refluid.core.values import Ragged, TensorArray
 from refluid.errors import EnforceNotMet
 from refluid.ir import NO_LOD, Level, LoD, VarSpec, VarType
 from refluid.ir.lod import Indices
-from refluid.ops.control_flow.arrays import a_length, array_of, item_of
+from refluid.ops.control_flow.arrays import array_of, item_of, length_shape
 from refluid.ops.control_flow.blocks import Number
 from refluid.ops.control_flow.selection import (
     concat_batches,
@@ -75,7 +75,7 @@ def lod_rank_table(x: Ragged, *, level: int = 0) -> RankTable:
     return RankTable(LoD(x.lod[: level + 1]))
 
 
-@operator("RankTable -> Out", infer=a_length, no_grad=True)
+@operator("RankTable -> Out", infer=length_shape, no_grad=True)
 def max_sequence_len(table: RankTable, *, device: torch.device) -> Tensor:
     return torch.full((1,), len(table.step_sizes), device=device)
 
@@ -101,11 +101,11 @@ def trim_to_table(x: Ragged, table: RankTable) -> Ragged:
     return Ragged(rows, LoD((*table.lod, *inner)))
 
 
-def _steps(x: VarSpec) -> VarSpec:
+def _lod_tensor_to_array_shape(x: VarSpec) -> VarSpec:
     return array_of(replace(x, lod_level=max(x.lod_level - 1, 0)))
 
 
-@operator("X, RankTable -> Out", infer=_steps, no_grad=["RankTable"])
+@operator("X, RankTable -> Out", infer=_lod_tensor_to_array_shape, no_grad=["RankTable"])
 def lod_tensor_to_array(x: Ragged, table: RankTable) -> TensorArray:
     """Item t holds the t-th element of each sequence that has one, in the table's order.
 
@@ -123,11 +123,11 @@ def lod_tensor_to_array(x: Ragged, table: RankTable) -> TensorArray:
     return TensorArray(map(Ragged, rows.split_with_sizes([each[-1].total for each in lods]), lods))
 
 
-def _sequences(array: VarSpec) -> VarSpec:
+def _array_to_lod_tensor_shape(array: VarSpec) -> VarSpec:
     return item_of(replace(array, lod_level=array.lod_level + 1))
 
 
-@operator("X, RankTable -> Out", infer=_sequences, no_grad=["RankTable"])
+@operator("X, RankTable -> Out", infer=_array_to_lod_tensor_shape, no_grad=["RankTable"])
 def array_to_lod_tensor(array: TensorArray, table: RankTable, *, device: torch.device) -> Ragged:
     """The inverse of lod_tensor_to_array."""
     steps = [array[step] for step in range(len(table.step_sizes))]

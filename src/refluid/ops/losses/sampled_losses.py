@@ -203,8 +203,8 @@ def _sample_logits_shape(
     require_shape("Logits", floats(logits).shape, (-1, -1))
     require_shape("Labels", labels.shape, (logits.shape[0], -1))
     width = -1 if labels.shape[1] < 0 else labels.shape[1] + num_samples
-    picked = logits.with_shape(logits.shape[0], width)
-    return picked.with_dtype(VarType.INT64), picked, picked, labels
+    sampled = logits.with_shape(logits.shape[0], width)
+    return sampled.with_dtype(VarType.INT64), sampled, sampled, labels
 
 
 @operator(
@@ -239,8 +239,8 @@ def sample_logits(
     require_shape("the samples", samples.shape, (rows, true + num_samples))
     require_shape("their probabilities", probs.shape, samples.shape)
     check_indices("label", samples, classes)
-    picked = logits.gather(1, samples) - probs.log().clamp_min(-_HIT_PENALTY)
+    sampled = logits.gather(1, samples) - probs.log().clamp_min(-_HIT_PENALTY)
     if remove_accidental_hits:
         hits = (samples[:, true:, None] == samples[:, None, :true]).any(2)
-        picked = picked - F.pad(hits, (true, 0)) * _HIT_PENALTY
-    return samples, probs, picked, torch.arange(true, device=labels.device).repeat(rows, 1)
+        sampled = sampled - F.pad(hits, (true, 0)) * _HIT_PENALTY
+    return samples, probs, sampled, torch.arange(true, device=labels.device).repeat(rows, 1)

@@ -21,31 +21,31 @@ _pointwise = operator("X -> Out", infer=floats, lod_from="X", tags={Tag.POINTWIS
 _also_of_integers = operator("X -> Out", infer=numbers, lod_from="X", tags={Tag.POINTWISE})
 
 
-def _as_in_torch(name: str, function: Callable[[Tensor], Tensor]) -> None:
+def _define_from_torch(name: str, function: Callable[[Tensor], Tensor]) -> None:
     @operator("X -> Out", name=name, infer=floats, lod_from="X", tags={Tag.POINTWISE})
     def pointwise(x: Tensor) -> Tensor:
         return function(x)
 
 
-_as_in_torch("acos", torch.acos)
-_as_in_torch("asin", torch.asin)
-_as_in_torch("atan", torch.atan)
-_as_in_torch("ceil", torch.ceil)
-_as_in_torch("cos", torch.cos)
-_as_in_torch("erf", torch.erf)
-_as_in_torch("floor", torch.floor)
-_as_in_torch("log", torch.log)
-_as_in_torch("logsigmoid", F.logsigmoid)
-_as_in_torch("reciprocal", torch.reciprocal)
-_as_in_torch("relu", torch.relu)
-_as_in_torch("rsqrt", torch.rsqrt)
-_as_in_torch("sigmoid", torch.sigmoid)
-_as_in_torch("sign", torch.sign)
-_as_in_torch("sin", torch.sin)
-_as_in_torch("softplus", F.softplus)
-_as_in_torch("softsign", F.softsign)
-_as_in_torch("sqrt", torch.sqrt)
-_as_in_torch("tanh_shrink", F.tanhshrink)
+_define_from_torch("acos", torch.acos)
+_define_from_torch("asin", torch.asin)
+_define_from_torch("atan", torch.atan)
+_define_from_torch("ceil", torch.ceil)
+_define_from_torch("cos", torch.cos)
+_define_from_torch("erf", torch.erf)
+_define_from_torch("floor", torch.floor)
+_define_from_torch("log", torch.log)
+_define_from_torch("logsigmoid", F.logsigmoid)
+_define_from_torch("reciprocal", torch.reciprocal)
+_define_from_torch("relu", torch.relu)
+_define_from_torch("rsqrt", torch.rsqrt)
+_define_from_torch("sigmoid", torch.sigmoid)
+_define_from_torch("sign", torch.sign)
+_define_from_torch("sin", torch.sin)
+_define_from_torch("softplus", F.softplus)
+_define_from_torch("softsign", F.softsign)
+_define_from_torch("sqrt", torch.sqrt)
+_define_from_torch("tanh_shrink", F.tanhshrink)
 
 
 @_pointwise
@@ -173,13 +173,13 @@ def hard_swish(
     return with_gradient_of(torch.where(x + offset < threshold, out, x), out)
 
 
-def _slopes_fit(x: VarSpec, alpha: VarSpec, *, mode: PreluMode) -> VarSpec:
+def _prelu_shape(x: VarSpec, alpha: VarSpec, *, mode: PreluMode) -> VarSpec:
     needed = 1 if mode == "all" else x.shape[1] if mode == "channel" else product(x.shape[1:])
     require(sizes_fit(product(alpha.shape), needed), f"mode {mode!r} needs {needed} slopes")
     return floats(x)
 
 
-@operator("X, Alpha -> Out", infer=_slopes_fit, lod_from="X")
+@operator("X, Alpha -> Out", infer=_prelu_shape, lod_from="X")
 def prelu(x: Tensor, alpha: Tensor, *, mode: PreluMode = "all") -> Tensor:
     """Scale negative values by one slope, by one a channel, or by one for each place in a row."""
     slopes = alpha.reshape(-1).to(x.dtype)

@@ -27,11 +27,11 @@ def assign(x: Assignable) -> Assignable:
 assign.on_scalars(lambda x: None if x.kind is VarType.LOD_TENSOR_ARRAY else lambda number: number)
 
 
-def _converted(x: VarSpec, *, out_dtype: VarType) -> VarSpec:
+def _cast_shape(x: VarSpec, *, out_dtype: VarType) -> VarSpec:
     return x.with_dtype(out_dtype)
 
 
-@operator("X -> Out", infer=_converted, lod_from="X")
+@operator("X -> Out", infer=_cast_shape, lod_from="X")
 def cast(x: Tensor, *, out_dtype: VarType) -> Tensor:
     return x.to(TORCH_DTYPES[out_dtype])
 
@@ -65,20 +65,20 @@ def scale(
     return x._replace(values=values) if isinstance(x, SparseRows) else values
 
 
-def _summed(terms: list[VarSpec]) -> VarSpec:
+def _sum_shape(terms: list[VarSpec]) -> VarSpec:
     shaped = [term for term in terms if term.rank] or terms
     require(all(shapes_fit(term.shape, shaped[0].shape) for term in shaped), "the shapes differ")
     dense = next((term for term in shaped if term.kind is not VarType.SELECTED_ROWS), shaped[0])
     return replace(shaped[0], kind=dense.kind)
 
 
-@operator("X -> Out", infer=_summed, lod_from="X")
+@operator("X -> Out", infer=_sum_shape, lod_from="X")
 def sum_(terms: list[Assignable]) -> Assignable:
     """Add tensors of one shape, or arrays item by item. The sum is sparse if every term is."""
     arrays = [term for term in terms if isinstance(term, TensorArray)]
     if arrays:
         require(len(arrays) == len(terms), "arrays can be added only to arrays")
-        return TensorArray(map(_added, zip_longest(*arrays)))
+        return TensorArray(map(_sum_items, zip_longest(*arrays)))
     sparse = [term for term in terms if isinstance(term, SparseRows)]
     dense = [term for term in terms if isinstance(term, Tensor)]
     require(len(sparse) + len(dense) == len(terms), "a term has no value")
@@ -101,7 +101,7 @@ def _dense_sum(terms: list[Tensor]) -> Tensor:
     return functools.reduce(torch.add, terms)
 
 
-def _added(items: Iterable[Ragged | None]) -> Ragged | None:
+def _sum_items(items: Iterable[Ragged | None]) -> Ragged | None:
     written = [item for item in items if item]
     if not written:
         return None

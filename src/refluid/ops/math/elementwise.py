@@ -14,7 +14,7 @@ from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec, VarType
 
 
-def _placed(shape: Sequence[int], rank: int, axis: int) -> tuple[int, ...]:
+def _align_shape(shape: Sequence[int], rank: int, axis: int) -> tuple[int, ...]:
     """An operand's shape, padded with ones so that it starts at `axis`."""
     start = rank - len(shape) if axis == -1 else axis
     padded = (1,) * start + tuple(shape)
@@ -34,18 +34,18 @@ def aligned(x: Tensor, y: Tensor, axis: int) -> tuple[Tensor, Tensor]:
         if sizes != x.shape[axis : axis + len(sizes)]:
             raise EnforceNotMet(f"shape {list(y.shape)} is not in {list(x.shape)} at axis {axis}")
     if x.ndim >= y.ndim:
-        return x, y.reshape(_placed(y.shape, x.ndim, axis))
-    return x.reshape(_placed(x.shape, y.ndim, axis)), y
+        return x, y.reshape(_align_shape(y.shape, x.ndim, axis))
+    return x.reshape(_align_shape(x.shape, y.ndim, axis)), y
 
 
-def broadcast(x: VarSpec, y: VarSpec, *, axis: int) -> VarSpec:
+def broadcast_shape(x: VarSpec, y: VarSpec, *, axis: int) -> VarSpec:
     if not (x.rank and y.rank):
         return x
     left, right = x.shape, y.shape
     if x.rank < y.rank:
-        left = _placed(left, y.rank, axis)
+        left = _align_shape(left, y.rank, axis)
     elif y.rank < x.rank or not (shapes_fit(left, right) or -1 in right[y.rank - axis :]):
-        right = _placed(right, x.rank, axis)
+        right = _align_shape(right, x.rank, axis)
     pairs = list(zip(left, right))
     fit = all(1 in pair or sizes_fit(*pair) for pair in pairs)
     require(fit, f"shapes {list(x.shape)} and {list(y.shape)} do not broadcast at axis {axis}")
@@ -61,10 +61,10 @@ def _broadcast_size(first: int, second: int) -> int:
 
 
 def _compare_shape(x: VarSpec, y: VarSpec, *, axis: int) -> VarSpec:
-    return broadcast(x, y, axis=axis).with_dtype(VarType.BOOL)
+    return broadcast_shape(x, y, axis=axis).with_dtype(VarType.BOOL)
 
 
-_arithmetic = operator("X, Y -> Out", infer=broadcast, lod_from="X")
+_arithmetic = operator("X, Y -> Out", infer=broadcast_shape, lod_from="X")
 
 
 @_arithmetic
@@ -121,19 +121,19 @@ def elementwise_min(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
     return torch.where(x < y, x, y)
 
 
-@operator("X, Y -> Out", infer=broadcast, lod_from="X", no_grad=True)
+@operator("X, Y -> Out", infer=broadcast_shape, lod_from="X", no_grad=True)
 def elementwise_floordiv(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
     """Divide, rounding towards zero whatever the name says."""
     return torch.div(*aligned(x, y, axis), rounding_mode="trunc")
 
 
-@operator("X, Y -> Out", infer=broadcast, lod_from="X", no_grad=True)
+@operator("X, Y -> Out", infer=broadcast_shape, lod_from="X", no_grad=True)
 def elementwise_mod(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
     """The remainder: with the sign of `y` for floats, and of `x` for integers."""
     return (torch.remainder if x.is_floating_point() else torch.fmod)(*aligned(x, y, axis))
 
 
-def _comparison(
+def _define_comparison(
     name: str, compare: Callable[[Tensor, Tensor], Tensor], scalars: Callable[..., bool]
 ) -> Primitive:
     @operator("X, Y -> Out", name=name, infer=_compare_shape, lod_from="X", no_grad=True)
@@ -149,31 +149,31 @@ def _equal(x: Tensor, y: Tensor) -> Tensor:
     return (x == y) | ((x - y).abs() < 1e-8) if x.is_floating_point() else x == y
 
 
-_comparison("equal", _equal, eq)
-_comparison("not_equal", lambda x, y: ~_equal(x, y), ne)
-less_than = _comparison("less_than", torch.lt, lt)
-_comparison("less_equal", torch.le, le)
-_comparison("greater_than", torch.gt, gt)
-_comparison("greater_equal", torch.ge, ge)
+_define_comparison("equal", _equal, eq)
+_define_comparison("not_equal", lambda x, y: ~_equal(x, y), ne)
+less_than = _define_comparison("less_than", torch.lt, lt)
+_define_comparison("less_equal", torch.le, le)
+_define_comparison("greater_than", torch.gt, gt)
+_define_comparison("greater_equal", torch.ge, ge)
 
 
-def _combined(x: VarSpec, y: VarSpec) -> VarSpec:
-    return broadcast(booleans(x), booleans(y), axis=-1)
+def _logical_shape(x: VarSpec, y: VarSpec) -> VarSpec:
+    return broadcast_shape(booleans(x), booleans(y), axis=-1)
 
 
-def _logic(
+def _define_logical(
     name: str, combine: Callable[[Tensor, Tensor], Tensor], scalars: Callable[..., bool]
 ) -> None:
-    @operator("X, Y -> Out", name=name, infer=_combined, lod_from="X", no_grad=True)
+    @operator("X, Y -> Out", name=name, infer=_logical_shape, lod_from="X", no_grad=True)
     def logic(x: Tensor, y: Tensor) -> Tensor:
         return combine(x, y)
 
     logic.on_scalars(lambda: scalars)
 
 
-_logic("logical_and", torch.logical_and, and_)
-_logic("logical_or", torch.logical_or, or_)
-_logic("logical_xor", torch.logical_xor, xor)
+_define_logical("logical_and", torch.logical_and, and_)
+_define_logical("logical_or", torch.logical_or, or_)
+_define_logical("logical_xor", torch.logical_xor, xor)
 
 
 @operator("X -> Out", infer=booleans, lod_from="X", no_grad=True)

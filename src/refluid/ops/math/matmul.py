@@ -35,13 +35,13 @@ def _product_shape(
     return tuple(shape) or (1,)
 
 
-def _multiplied(x: VarSpec, y: VarSpec, *, transpose_x: bool, transpose_y: bool) -> VarSpec:
+def _matmul_shape(x: VarSpec, y: VarSpec, *, transpose_x: bool, transpose_y: bool) -> VarSpec:
     return x.with_shape(*_product_shape(floats(x).shape, floats(y).shape, transpose_x, transpose_y))
 
 
 @operator(
     "X, Y -> Out",
-    infer=_multiplied,
+    infer=_matmul_shape,
     lod_from="X",
     refuses={"head_number": 1, "fused_reshape_Out": [], "fused_transpose_Out": []},
 )
@@ -66,7 +66,7 @@ def matmul(
     return (out if alpha == 1 else out * alpha).reshape(shape)
 
 
-def _a_cosine_a_row(x: VarSpec, y: VarSpec) -> VarSpec:
+def _cos_sim_shape(x: VarSpec, y: VarSpec) -> VarSpec:
     require(floats(x).rank > 1, "X needs at least two axes")
     require_shape("Y", floats(y).shape, (1 if y.shape[0] == 1 else x.shape[0], *x.shape[1:]))
     return x.with_shape(x.shape[0], 1)
@@ -77,7 +77,7 @@ def _row_lengths(x: Tensor) -> Tensor:
     return with_gradient_of(squares, squares.clamp_min(1e-8)).sqrt()
 
 
-@operator("X, Y -> Out", infer=_a_cosine_a_row, lod_from="X", scratch=["XNorm", "YNorm"])
+@operator("X, Y -> Out", infer=_cos_sim_shape, lod_from="X", scratch=["XNorm", "YNorm"])
 def cos_sim(x: Tensor, y: Tensor) -> Tensor:
     """The cosine between each row of `x` and the same row, or the only row, of `y`.
 
@@ -88,7 +88,9 @@ def cos_sim(x: Tensor, y: Tensor) -> Tensor:
     return (x * y).sum(1, keepdim=True) / (_row_lengths(x) * _row_lengths(y))
 
 
-def _bilinear(x: VarSpec, y: VarSpec, weight: VarSpec, bias: VarSpec | None) -> VarSpec:
+def _bilinear_tensor_product_shape(
+    x: VarSpec, y: VarSpec, weight: VarSpec, bias: VarSpec | None
+) -> VarSpec:
     size, x_width, y_width = weight.shape
     require_shape("X", floats(x).shape, (-1, x_width))
     require_shape("Y", y.shape, (x.shape[0], y_width))
@@ -97,7 +99,7 @@ def _bilinear(x: VarSpec, y: VarSpec, weight: VarSpec, bias: VarSpec | None) -> 
     return x.with_shape(x.shape[0], size)
 
 
-@operator("X, Y, Weight, Bias -> Out", infer=_bilinear, lod_from="X")
+@operator("X, Y, Weight, Bias -> Out", infer=_bilinear_tensor_product_shape, lod_from="X")
 def bilinear_tensor_product(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """Column k of a row is x @ weight[k] @ y."""
     require_shape("Y", y.shape, (len(x), weight.shape[2]))
@@ -105,7 +107,7 @@ def bilinear_tensor_product(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor |
     return out if bias is None else out + bias
 
 
-def _shifted(x: VarSpec, y: VarSpec) -> VarSpec:
+def _conv_shift_shape(x: VarSpec, y: VarSpec) -> VarSpec:
     rows, width = floats(x).shape
     require_shape("Y", y.shape, (rows, -1))
     require(y.shape[1] % 2, "Y must have an odd number of columns")
@@ -113,7 +115,7 @@ def _shifted(x: VarSpec, y: VarSpec) -> VarSpec:
     return x
 
 
-@operator("X, Y -> Out", infer=_shifted, lod_from="X")
+@operator("X, Y -> Out", infer=_conv_shift_shape, lod_from="X")
 def conv_shift(x: Tensor, y: Tensor) -> Tensor:
     """Slide each row of `y`, centred, round the same row of `x`."""
     width, taps = x.shape[1], y.shape[1]

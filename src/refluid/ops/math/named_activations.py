@@ -26,10 +26,10 @@ def activation_named(name: str) -> Callable[[Tensor], Tensor]:
 
 def gate_named(name: str) -> Callable[[Tensor], Tensor]:
     """The same, but a sigmoid levels off at 13 as in Fluid's recurrences. Only float64 shows it."""
-    return _leveled_sigmoid if name == "sigmoid" else activation_named(name)
+    return _clamped_sigmoid if name == "sigmoid" else activation_named(name)
 
 
-def _leveled_sigmoid(x: Tensor) -> Tensor:
+def _clamped_sigmoid(x: Tensor) -> Tensor:
     if x.dtype is torch.float64:
         x = x + (x.clamp(-40, 13) - x).detach()
     return x.sigmoid()

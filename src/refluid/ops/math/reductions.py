@@ -74,11 +74,11 @@ def _prod(x: Tensor, axes: list[int], keep: bool) -> Tensor:
     return x
 
 
-def _extreme(pick: Reducer) -> Reducer:
+def _extreme(extremum: Reducer) -> Reducer:
     def reduce(x: Tensor, axes: list[int], keep: bool) -> Tensor:
         if not all(x.shape[axis] for axis in axes):
             raise EnforceNotMet("an empty axis has no greatest or least value")
-        best = pick(x.detach(), axes, True)
+        best = extremum(x.detach(), axes, True)
         if x.requires_grad or (is_transformed() and x.is_floating_point()):
             # Every tied value takes the whole gradient, where torch would share it out.
             best = with_gradient_of(torch.where(x == best, x, 0).sum(axes, True), best)

@@ -29,7 +29,7 @@ def _softmax_shape(x: VarSpec, *, axis: int) -> VarSpec:
     return x
 
 
-def _floored(x: Tensor, axis: int) -> Tensor:
+def _clamped_logits(x: Tensor, axis: int) -> Tensor:
     shifted = x - x.detach().amax(axis, keepdim=True)
     return with_gradient_of(shifted, shifted.clamp_min(-WIDEST_GAP))
 
@@ -37,7 +37,7 @@ def _floored(x: Tensor, axis: int) -> Tensor:
 @operator("X -> Out", infer=_softmax_shape, lod_from="X")
 def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
     if is_transformed():  # It cannot follow a write through `.data`.
-        return torch.softmax(_floored(x, axis), axis)
+        return torch.softmax(_clamped_logits(x, axis), axis)
     out = torch.softmax(x, axis)
     if out.numel():
         values = out.data
@@ -120,8 +120,8 @@ def _cross_entropy2_shape(x: VarSpec, label: VarSpec) -> VarSpec:
 )
 def cross_entropy2(x: Tensor, label: Tensor, *, ignore_index: int = -100) -> Tensor:
     """Minus the logarithm of the probability that each label picks."""
-    picked = -_by_rows(nll_loss, x, label, ignore_index)
-    return -_finite_log(picked.masked_fill(label == ignore_index, 1))
+    label_probs = -_by_rows(nll_loss, x, label, ignore_index)
+    return -_finite_log(label_probs.masked_fill(label == ignore_index, 1))
 
 
 def _cross_entropy_shape(x: VarSpec, label: VarSpec, *, soft_label: bool) -> VarSpec:
@@ -174,7 +174,7 @@ def softmax_loss(
 def _soft_loss(logits: Tensor, label: Tensor, axis: int) -> Tensor:
     _check_soft_labels(logits, label)
     transformed = is_transformed()
-    logs = torch.log_softmax(_floored(logits, axis) if transformed else logits, axis)
+    logs = torch.log_softmax(_clamped_logits(logits, axis) if transformed else logits, axis)
     if not transformed:
         logs.data.clamp_min_(logs.data.amax(axis, keepdim=True) - WIDEST_GAP)
     loss = -(label * logs).sum(axis, keepdim=True)

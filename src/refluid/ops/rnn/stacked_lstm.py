@@ -22,7 +22,7 @@ def weight_shapes(inputs: int, hidden: int, layers: int, directions: int) -> lis
     return [*matrices, *[(4 * hidden,)] * len(matrices)]
 
 
-def _outputs(
+def _cudnn_lstm_shape(
     x: VarSpec,
     init_h: VarSpec,
     init_c: VarSpec,
@@ -41,7 +41,7 @@ def _outputs(
 
 @operator(
     "Input, InitH, InitC, W -> Out, last_h, last_c",
-    infer=_outputs,
+    infer=_cudnn_lstm_shape,
     unread=["Cache"],
     tags={Tag.RANDOM},
 )

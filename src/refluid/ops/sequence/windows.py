@@ -146,12 +146,12 @@ def row_conv(x: Ragged, weight: Tensor) -> Tensor:
     return (windows * weight).sum(1).view(x.rows.shape)
 
 
-def _enumerated(x: VarSpec, *, win_size: int) -> VarSpec:
+def _sequence_enumerate_shape(x: VarSpec, *, win_size: int) -> VarSpec:
     require(win_size > 0, f"win_size must be positive, not {win_size}")
     return ints(x).with_shape(x.shape[0], win_size)
 
 
-@operator("X -> Out", infer=_enumerated, lod_from="X", no_grad=True)
+@operator("X -> Out", infer=_sequence_enumerate_shape, lod_from="X", no_grad=True)
 def sequence_enumerate(x: Ragged, *, win_size: int, pad_value: int = 0) -> Tensor:
     """The `win_size` ids that start at each id, with `pad_value` past the sequence's end."""
     require_one_column("X", x.rows)
@@ -159,7 +159,7 @@ def sequence_enumerate(x: Ragged, *, win_size: int, pad_value: int = 0) -> Tenso
     return _windows(x.rows.reshape(-1, 1), x.sequences, 0, win_size, filler).squeeze(2)
 
 
-def _patches(
+def _im2sequence_shape(
     x: VarSpec, *, kernels: Sequence[int], strides: Sequence[int], paddings: Sequence[int]
 ) -> VarSpec:
     require(x.rank == 4, "X must be a batch of images: [batch, channels, height, width]")
@@ -169,7 +169,7 @@ def _patches(
     return replace(floats(x), shape=(-1, product([x.shape[1], *kernels])), lod_level=1)
 
 
-@operator("X, Y -> Out", infer=_patches, no_grad=["Y"])
+@operator("X, Y -> Out", infer=_im2sequence_shape, no_grad=["Y"])
 def im2sequence(
     images: Tensor,
     true_sizes: Tensor | None,

@@ -13,7 +13,7 @@ from refluid.core.primitive import Tag, operator
 from refluid.core.shapes import axis_size, like_input
 from refluid.errors import EnforceNotMet
 from refluid.ir import VarSpec
-from refluid.ops.math.elementwise import broadcast
+from refluid.ops.math.elementwise import broadcast_shape
 from refluid.ops.vision.convolution import conv_shape, padded_for
 from refluid.ops.vision.epilogue import IDENTITY, Epilogue
 from refluid.ops.vision.layouts import Layout, channels_first, in_layout, per_channel
@@ -91,7 +91,7 @@ def _residual_for(x: Tensor, residual: Tensor | None, layout: Layout) -> Tensor 
 
 
 def _with_residual(x: VarSpec, residual: VarSpec | None) -> VarSpec:
-    return broadcast(x, residual, axis=-1) if residual else x
+    return broadcast_shape(x, residual, axis=-1) if residual else x
 
 
 def _fused_conv_shape(

@@ -28,7 +28,7 @@ def _check_channels(x: VarSpec, layout: Layout, **vectors: VarSpec | None) -> No
             require_shape(slot, vector.shape, [channel_count(x.shape, layout)])
 
 
-def _with_statistics(
+def _batch_norm_shape(
     x: VarSpec,
     scale: VarSpec,
     bias: VarSpec,
@@ -78,7 +78,7 @@ def normalize_batch(
 
 @operator(
     "X, Scale, Bias, Mean, Variance, MomentumTensor -> Y, MeanOut, VarianceOut",
-    infer=_with_statistics,
+    infer=_batch_norm_shape,
     lod_from={"Y": "X"},
     scratch=["SavedMean", "SavedVariance"],
     no_grad=["Mean", "Variance", "MomentumTensor"],
@@ -111,12 +111,14 @@ def batch_norm(
     return in_layout(y, data_layout), mean, variance
 
 
-def _scaled(x: VarSpec, scale: VarSpec, bias: VarSpec, *, data_layout: Layout = "NCHW") -> VarSpec:
+def _channel_affine_shape(
+    x: VarSpec, scale: VarSpec, bias: VarSpec, *, data_layout: Layout = "NCHW"
+) -> VarSpec:
     _check_channels(x, "NCHW" if data_layout == "NCHW" else "NHWC", Scale=scale, Bias=bias)
     return x
 
 
-@operator("X, Scale, Bias -> Out", infer=_scaled, lod_from="X")
+@operator("X, Scale, Bias -> Out", infer=_channel_affine_shape, lod_from="X")
 def affine_channel(
     x: Tensor, scale: Tensor, bias: Tensor, *, data_layout: Layout = "AnyLayout"
 ) -> Tensor:
@@ -136,14 +138,17 @@ def _standardize_groups(
 
 
 @operator(
-    "X, Scale, Bias -> Y", infer=_scaled, lod_from="X", scratch=["SavedMean", "SavedVariance"]
+    "X, Scale, Bias -> Y",
+    infer=_channel_affine_shape,
+    lod_from="X",
+    scratch=["SavedMean", "SavedVariance"],
 )
 def instance_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
     """Standardise each channel of each image."""
     return _standardize_groups(x, x.shape[1], scale, bias, epsilon)
 
 
-def _grouped(
+def _group_norm_shape(
     x: VarSpec, scale: VarSpec | None, bias: VarSpec | None, *, groups: int, data_layout: Layout
 ) -> VarSpec:
     _check_channels(x, data_layout, Scale=scale, Bias=bias)
@@ -154,7 +159,9 @@ def _grouped(
     return x
 
 
-@operator("X, Scale, Bias -> Y", infer=_grouped, lod_from="X", scratch=["Mean", "Variance"])
+@operator(
+    "X, Scale, Bias -> Y", infer=_group_norm_shape, lod_from="X", scratch=["Mean", "Variance"]
+)
 def group_norm(
     x: Tensor,
     scale: Tensor | None,
@@ -177,13 +184,13 @@ def group_norm(
     return in_layout(y if bias is None else y + per_channel(bias, y.ndim), data_layout)
 
 
-def _with_divisor(x: VarSpec, *, n: int) -> tuple[VarSpec, VarSpec]:
+def _lrn_shape(x: VarSpec, *, n: int) -> tuple[VarSpec, VarSpec]:
     image_sizes(x.shape, "NCHW", 2)
     require(n > 0 and n % 2, f"n must be positive and odd, not {n}")
     return x, x
 
 
-@operator("X -> Out, MidOut", infer=_with_divisor, lod_from={"Out": "X"})
+@operator("X -> Out, MidOut", infer=_lrn_shape, lod_from={"Out": "X"})
 def lrn(
     x: Tensor,
     *,
@@ -201,7 +208,7 @@ def lrn(
     return in_layout(x * base.pow(-beta), data_format), in_layout(base.detach(), data_format)
 
 
-def _with_vectors(
+def _spectral_norm_shape(
     weight: VarSpec, u: VarSpec, v: VarSpec, *, dim: int, power_iters: int
 ) -> VarSpec:
     require(weight.rank >= 2 and dim in (0, 1), "Weight needs two axes or more, and dim is 0 or 1")
@@ -211,7 +218,7 @@ def _with_vectors(
     return weight
 
 
-@operator("Weight, U, V -> Out", infer=_with_vectors, lod_from="Weight", no_grad=["U", "V"])
+@operator("Weight, U, V -> Out", infer=_spectral_norm_shape, lod_from="Weight", no_grad=["U", "V"])
 def spectral_norm(
     weight: Tensor, u: Tensor, v: Tensor, *, dim: int = 0, power_iters: int = 1, eps: float = 1e-12
 ) -> Tensor:
@@ -229,6 +236,6 @@ def spectral_norm(
     sigma = u @ matrix @ v
     out = matrix / sigma
     if weight.requires_grad or is_transformed():
-        slope = (1 - torch.outer(u, v) * out.sum()) / sigma
-        out = out + (moved.flatten(1) - matrix) * slope
+        derivative = (1 - torch.outer(u, v) * out.sum()) / sigma
+        out = out + (moved.flatten(1) - matrix) * derivative
     return out.reshape(moved.shape).movedim(0, dim)

@@ -176,8 +176,8 @@ class BilinearInitializer(Initializer):
         if len(var.shape) != 4 or var.shape[2] != var.shape[3]:
             raise ValueError(f"Bilinear needs a shape [n, c, k, k], not {list(var.shape)}")
         factor = math.ceil(var.shape[3] / 2)
-        centre = (2 * factor - 1 - factor % 2) / (2 * factor)
-        tent = 1 - np.abs(np.arange(var.shape[3]) / factor - centre)
+        center = (2 * factor - 1 - factor % 2) / (2 * factor)
+        tent = 1 - np.abs(np.arange(var.shape[3]) / factor - center)
         return NumpyArrayInitializer(np.broadcast_to(np.outer(tent, tent), var.shape))(var, block)
 
 

@@ -110,18 +110,18 @@ class ChunkEvaluator(MetricBase):
         self, num_infer_chunks: Any, num_label_chunks: Any, num_correct_chunks: Any
     ) -> None:
         inferred = self.num_infer_chunks + numbers("num_infer_chunks", num_infer_chunks)
-        labelled = self.num_label_chunks + numbers("num_label_chunks", num_label_chunks)
+        labeled = self.num_label_chunks + numbers("num_label_chunks", num_label_chunks)
         correct = self.num_correct_chunks + numbers("num_correct_chunks", num_correct_chunks)
-        self.num_infer_chunks, self.num_label_chunks = inferred, labelled
+        self.num_infer_chunks, self.num_label_chunks = inferred, labeled
         self.num_correct_chunks = correct
 
     def eval(self) -> tuple[Any, Any, Any]:
-        inferred, labelled = self.num_infer_chunks, self.num_label_chunks
+        inferred, labeled = self.num_infer_chunks, self.num_label_chunks
         correct = self.num_correct_chunks
         return (
             correct / inferred if inferred else 0,
-            correct / labelled if labelled else 0,
-            2 * correct / (inferred + labelled) if correct else 0,
+            correct / labeled if labeled else 0,
+            2 * correct / (inferred + labeled) if correct else 0,
         )
 
 

@@ -31,11 +31,11 @@ class ChunkEvaluator(Evaluator):
         excluded_chunk_types: Sequence[int] | None = None,
     ) -> None:
         super().__init__("chunk_eval")
-        *self.metrics, inferred, labelled, correct = layers.chunk_eval(
+        *self.metrics, inferred, labeled, correct = layers.chunk_eval(
             input, label, chunk_scheme, num_chunk_types, excluded_chunk_types
         )
         self.num_infer_chunks = self._running_total("num_infer_chunks", inferred)
-        self.num_label_chunks = self._running_total("num_label_chunks", labelled)
+        self.num_label_chunks = self._running_total("num_label_chunks", labeled)
         self.num_correct_chunks = self._running_total("num_correct_chunks", correct)
 
     def eval(self, executor: Executor, eval_program: Program | None = None) -> tuple[Any, ...]:

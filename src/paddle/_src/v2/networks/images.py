@@ -109,12 +109,12 @@ def img_conv_group(
     if any(len(each) < len(conv_num_filter) for each in lists):
         raise ValueError(f"each list of settings needs {len(conv_num_filter)} items")
     x = input
-    for filters, padding, size, act, normalised, drop_rate in zip(conv_num_filter, *lists):
-        channels, first_act = num_channels if x is input else None, Linear() if normalised else act
+    for filters, padding, size, act, normalized, drop_rate in zip(conv_num_filter, *lists):
+        channels, first_act = num_channels if x is input else None, Linear() if normalized else act
         x = layer.img_conv(
             x, size, filters, None, channels, first_act, padding=padding, param_attr=param_attr
         )
-        if normalised:
+        if normalized:
             x = layer.batch_norm(x, act, layer_attr=Extra(drop_rate=drop_rate))
     return layer.img_pool(x, pool_size, pool_type=pool_type, stride=pool_stride)
 

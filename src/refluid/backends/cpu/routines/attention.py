@@ -79,16 +79,16 @@ def softmax_gradient(
     first: int,
     last: int,
     width: int,
-    shares: Floats,
+    probs: Floats,
     grad: Floats,
     out: Floats,
 ) -> None:
     for sequence in range(first, last):
         start, end, mean = offsets[sequence], offsets[sequence + 1], 0.0
         for row in range(start, end):
-            mean += shares[row] * grad[row]
+            mean += probs[row] * grad[row]
         for row in range(start, end):
-            out[row] = shares[row] * (grad[row] - mean)
+            out[row] = probs[row] * (grad[row] - mean)
 
 
 @routine

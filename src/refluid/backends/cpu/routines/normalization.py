@@ -32,12 +32,12 @@ def moments(scratch: Floats, first: int, last: int, width: int, out: Floats, x: 
             origin, total, squares = load(column, lanes), full(0.0), full(0.0)
             for row in range(rows):
                 total = total + (load(column + row * width, lanes) - origin)
-            centre = origin + total / rows
+            center = origin + total / rows
             for row in range(rows):
-                deviation = load(column + row * width, lanes) - centre
+                deviation = load(column + row * width, lanes) - center
                 squares = squares + deviation * deviation
             mean = load(out + channel, lanes)
-            shift = centre - mean
+            shift = center - mean
             squares = squares + shift * (shift * (before * share))
             store(out + channel, mean + shift * share, lanes)
             store(out + (width + channel), load(out + (width + channel), lanes) + squares, lanes)
@@ -89,8 +89,8 @@ def normalize(
         for channel in range(0, width, LANES):
             at, lanes = row * width + channel, width - channel
             factor = load(saved + (width + channel), lanes) * load(scale + channel, lanes)
-            centred = load(x + at, lanes) - load(saved + channel, lanes)
-            value = centred * factor + load(bias + channel, lanes)
+            centered = load(x + at, lanes) - load(saved + channel, lanes)
+            value = centered * factor + load(bias + channel, lanes)
             if residual:
                 value = value + load(residual + at, lanes)
             store(y + at, apply_epilogue(value, negative_slope, cap), lanes)
@@ -162,7 +162,7 @@ def input_gradient(
     for row in range(first, last):
         for channel in range(0, width, LANES):
             at, lanes = row * width + channel, width - channel
-            centred = load(x + at, lanes) - load(saved + channel, lanes)
-            common = centred * load(tilts + channel, lanes) + load(offsets + channel, lanes)
+            centered = load(x + at, lanes) - load(saved + channel, lanes)
+            common = centered * load(tilts + channel, lanes) + load(offsets + channel, lanes)
             value = (load(inner + at, lanes) - common) * load(factors + channel, lanes)
             store(x_grad + at, value, lanes)
