@@ -200,18 +200,19 @@ class _Recurrence(torch.autograd.Function):
         ctx.cell, ctx.level = cell, level
         ctx.options = [direction[TENSOR_FIELDS:] for direction in directions]
         ctx.set_materialize_grads(False)
+        ctx.mark_non_differentiable(*states[1:])
         ctx.save_for_backward(x, states[0], states[-1], gates, *tensors)
         return tuple(states)
 
     @staticmethod
     @first_order
-    def backward(ctx: Any, *d_states: Tensor | None) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, d_hidden: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
         x, hidden, memory, gates, *slots = ctx.saved_tensors
         directions = [
             Direction(*tensors, *options)
             for tensors, options in zip(_by_direction(slots), ctx.options)
         ]
-        steps = _backward(ctx.cell, directions, ctx.level, (hidden, memory), gates, d_states)
+        steps = _backward(ctx.cell, directions, ctx.level, (hidden, memory), gates, d_hidden)
         d_x, grads = None, []
         for direction, step, needed in zip(
             directions, steps, _by_direction(ctx.needs_input_grad[4:])
@@ -246,11 +247,10 @@ def _backward(
     level: Level,
     states: Sequence[Tensor],
     all_gates: Tensor,
-    d_states: Sequence[Tensor | None],
+    d_hidden: Tensor | None,
 ) -> list[_StepGradients]:
     size, width = directions[0].weight.shape
-    d_hidden = torch.zeros_like(states[0]) if d_states[0] is None else d_states[0].contiguous()
-    d_memory = contiguous(d_states[-1]) if cell.states > 1 else None
+    d_hidden = torch.zeros_like(states[0]) if d_hidden is None else d_hidden.contiguous()
     offsets, ranges = level.address, _ranges(level, len(directions), size, width)
     chains, results, alive = [], [], []
     for index, (direction, gates) in enumerate(zip(directions, all_gates)):
@@ -271,17 +271,10 @@ def _backward(
         column = index * size
         for (first, last), d_bias in zip(ranges, steps.d_biases):
             call = cell.backward.call(
-                *(
-                    offsets,
-                    first,
-                    last,
-                    size,
-                    direction.reverse,
-                    direction.variant,
-                    *map(address, given),
-                ),
+                *(offsets, first, last, size, direction.reverse, direction.variant),
+                *map(address, given),
                 *(address(states[0], column), address(states[1], column), len(directions) * size),
-                *(address(gates), address(d_hidden, column), address(d_memory, column)),
+                *(address(gates), address(d_hidden, column)),
                 *map(address, steps._replace(d_biases=d_bias)),
             )
             chains.append(call)

@@ -46,7 +46,7 @@ def _gru_layer(x: Ragged, *tensors: Tensors, settings: Settings) -> Any:
 @lstm_layer.kernel("cpu", torch.float32)
 def _lstm_layer(x: Ragged, *tensors: Tensors, settings: Settings) -> Any:
     states = recur(_LSTM, row_matrix(x), lstm_directions(tensors, settings), x.sequences)
-    return (states[0], states[1].detach()) if states else NotImplemented
+    return tuple(states) if states else NotImplemented
 
 
 @gru_layer.stage()

@@ -119,7 +119,6 @@ def backward(
     out_row: int,
     gates: Floats,
     d_hidden: Floats,
-    d_cell: Floats,
     d_gates: Floats,
     d_bias: Floats,
     d_h0: Floats,

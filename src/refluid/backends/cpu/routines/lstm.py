@@ -127,7 +127,6 @@ def backward(
     out_row: int,
     gates: Floats,
     d_hidden: Floats,
-    d_cell: Floats,
     d_gates: Floats,
     d_bias: Floats,
     d_h0: Floats,
@@ -162,8 +161,6 @@ def backward(
                     d_memory = load(d_memories + own, n) + d_state * show * (
                         1.0 - squashed * squashed
                     )
-                    if d_cell:
-                        d_memory = d_memory + load(d_cell + out, n)
                     if peepholes:
                         d_memory = d_memory + d_show * load(bias + (6 * size + j), n)
                     d_candidate = d_memory * write * (1.0 - candidate * candidate)
