@@ -45,7 +45,7 @@ def _reduction(
     return layer
 
 
-reduce_sum = _reduction("reduce_sum", "The sum", WIDE_NUMBERS)
+reduce_sum = accepts_2018()(_reduction("reduce_sum", "The sum", WIDE_NUMBERS))
 reduce_mean = _reduction("reduce_mean", "The mean", WIDE_NUMBERS)
 reduce_prod = _reduction("reduce_prod", "The product")
 reduce_max = _reduction("reduce_max", "The greatest value")

@@ -54,6 +54,7 @@ def strided_slice(
     return _take("strided_slice", input, axes, starts=starts, ends=ends, strides=strides)
 
 
+@accepts_2018()
 @checked(x=(*WIDE_NUMBERS, "uint8"), axis=(Integral, tuple, list))
 def reverse(x: Variable, axis: int | Sequence[int]) -> Variable:
     """Turn one axis, or several, back to front."""
