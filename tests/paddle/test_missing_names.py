@@ -9,11 +9,11 @@ import paddle.fluid as fluid
 @pytest.mark.parametrize(
     ("statement", "error", "name"),
     [
-        ("fluid.dygraph", AttributeError, "paddle.fluid.dygraph"),
+        ("fluid.absent", AttributeError, "paddle.fluid.absent"),
         ("paddle.dataset.mnist.nothing", AttributeError, "paddle.dataset.mnist.nothing"),
-        ("import paddle.fluid.dygraph", ModuleNotFoundError, "paddle.fluid.dygraph"),
-        ("from paddle.fluid.dygraph.nn import Linear", ModuleNotFoundError, "paddle.fluid.dygraph"),
-        ("from paddle.fluid import dygraph", ImportError, "paddle.fluid.dygraph"),
+        ("import paddle.fluid.absent", ModuleNotFoundError, "paddle.fluid.absent"),
+        ("from paddle.fluid.absent.nn import Linear", ModuleNotFoundError, "paddle.fluid.absent"),
+        ("from paddle.fluid import absent", ImportError, "paddle.fluid.absent"),
         ("from paddle.fluid.layers.nn import nothing", ImportError, "fluid.layers.nn.nothing"),
         ("from paddle.version import nothing", ImportError, "paddle.version.nothing"),
     ],
@@ -29,7 +29,7 @@ def test_a_near_match_is_suggested():
 
 
 def test_probes_get_their_usual_answers():
-    assert not hasattr(fluid, "dygraph")
-    assert importlib.util.find_spec("paddle.fluid.dygraph") is None
+    assert not hasattr(fluid, "absent")
+    assert importlib.util.find_spec("paddle.fluid.absent") is None
     with pytest.raises(ModuleNotFoundError, match="No module named 'paddle_nothing'"):
         importlib.import_module("paddle_nothing")

@@ -33,7 +33,7 @@ def found(path):
 @pytest.mark.parametrize(
     ("code", "kind", "name"),
     [
-        ("fluid.dygraph.guard()", "name", "paddle.fluid.dygraph.guard"),
+        ("fluid.absent.guard()", "name", "paddle.fluid.absent.guard"),
         ("from paddle.fluid.layers import absent", "name", "paddle.fluid.layers.absent"),
         ("L = fluid.layers; L.absent(1)", "name", "paddle.fluid.layers.absent"),
         ("getattr(fluid.layers, 'absent')", "name", "paddle.fluid.layers.absent"),
