@@ -1,11 +1,18 @@
 """Shape rules that also check the dtype. Like Fluid's layers, they raise TypeError."""
 
+from refluid.core.shapes import axis_of
 from refluid.ir import VarSpec, VarType
 
 
 def floats(x: VarSpec) -> VarSpec:
     if not x.dtype.is_floating:
         raise TypeError(f"it takes floating-point values, not {x.dtype.numpy}: cast them first")
+    return x
+
+
+def floats_along_axis(x: VarSpec, *, axis: int) -> VarSpec:
+    floats(x)
+    axis_of(axis, x.rank)
     return x
 
 

@@ -15,7 +15,7 @@ from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec, VarType
 from refluid.ir.lod import Indices
-from refluid.ops.detection.top_k import argsort_by_group, group_level, to_numpy, top_k_candidates
+from refluid.ops.detection.top_k import argsort_by_group, group_level, top_k_candidates
 from refluid.ops.sequence.segments import segment_argmax
 
 MiningType = Literal["max_negative", "hard_example"]
@@ -55,7 +55,7 @@ def bipartite_match(
         close = (best >= 0) & (maxima >= max(dist_threshold, _MIN_SIMILARITY))
         matches = (best - best.new_tensor(level.offsets[:-1, None])).int().where(close, matches)
         match_dist = maxima.where(close, match_dist)
-    row, column = _greedy_match(to_numpy(matrix), level)
+    row, column = _greedy_match(matrix.numpy(force=True), level)
     matches[level.segment_ids[row], column] = matches.new_tensor(level.positions[row])
     match_dist[level.segment_ids[row], column] = similarity.rows[row, column]
     return matches, match_dist
@@ -159,12 +159,12 @@ def mine_hard_examples(
     images, priors = matrix_shape("MatchIndices", matches)
     for slot, each in {"ClsLoss": class_loss, "LocLoss": box_loss, "MatchDist": match_dist}.items():
         check_shape(slot, each, images, priors)
-    unmatched = to_numpy(matches) == UNMATCHED
+    unmatched = matches.numpy(force=True) == UNMATCHED
     if mining_type == "max_negative":
         positives = np.count_nonzero(~unmatched, axis=1).astype(np.float32)
         quotas = np.minimum(positives * neg_pos_ratio, priors).astype(np.int64)
         chosen = _hardest(
-            class_loss, unmatched & (to_numpy(match_dist) < neg_dist_threshold), quotas
+            class_loss, unmatched & (match_dist.numpy(force=True) < neg_dist_threshold), quotas
         )
     else:
         loss = class_loss if box_loss is None else class_loss + box_loss
@@ -177,7 +177,7 @@ def mine_hard_examples(
 
 def _hardest(loss: Tensor, eligible: np.ndarray, quotas: Indices) -> np.ndarray:
     """Flags for the greatest eligible losses of each row, as many as its quota."""
-    losses = to_numpy(loss)
+    losses = loss.numpy(force=True)
     indices = top_k_candidates(losses, eligible & (quotas[:, None] > 0), int(quotas.max(initial=0)))
     rows = indices // losses.shape[1]
     chosen = np.zeros(losses.shape, bool)

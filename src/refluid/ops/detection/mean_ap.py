@@ -14,7 +14,7 @@ from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec, VarType
 from refluid.ir.lod import Indices
 from refluid.ops.detection.boxes import box_iou
-from refluid.ops.detection.top_k import argsort_by_group, group_level, to_numpy
+from refluid.ops.detection.top_k import argsort_by_group, group_level
 from refluid.ops.sequence.rows import range_indices
 from refluid.ops.sequence.segments import segment_argmax
 
@@ -64,7 +64,7 @@ def detection_map(
 
     counted = np.ones(images.total, bool)
     if truth.rows.shape[1] == 6 and not evaluate_difficult:
-        counted = np.abs(to_numpy(truth.rows[:, 1])) < 1e-6
+        counted = np.abs(truth.rows[:, 1].numpy(force=True)) < 1e-6
     counts = np.bincount(_classes(truth, class_num)[counted], minlength=class_num)
     labels, hits, misses = _true_and_false_positives(
         found, truth, counted, class_num, overlap_threshold
@@ -73,10 +73,10 @@ def detection_map(
         if old_hits is None or old_misses is None or old_hits.lod != old_misses.lod:
             raise EnforceNotMet("PosCount needs a TruePos and a FalsePos with the same sequences")
         check_size("PosCount", old_counts, class_num)
-        counts = counts + to_numpy(old_counts).ravel()
+        counts = counts + old_counts.numpy(force=True).ravel()
         labels = np.concatenate([old_hits.sequences.segment_ids, labels])
-        hits = np.concatenate([to_numpy(old_hits.rows), hits])
-        misses = np.concatenate([to_numpy(old_misses.rows), misses])
+        hits = np.concatenate([old_hits.rows.numpy(force=True), hits])
+        misses = np.concatenate([old_misses.rows.numpy(force=True), misses])
 
     order, level = labels.argsort(kind="stable"), group_level(labels, class_num)
     hits, misses = hits[order], misses[order]
@@ -94,7 +94,7 @@ def detection_map(
 def _classes(boxes: Ragged, class_num: int) -> Indices:
     classes = boxes.rows[:, 0].long()
     check_indices("class", classes, class_num)
-    return to_numpy(classes)
+    return classes.numpy(force=True)
 
 
 def _true_and_false_positives(
@@ -108,11 +108,11 @@ def _true_and_false_positives(
         each.sequences.segment_ids * class_num + _classes(each, class_num)
         for each in (truth, found)
     )
-    rows = to_numpy(found.rows)
+    rows = found.rows.numpy(force=True)
     order = argsort_by_group(found_groups, rows[:, 1])
     rows, found_groups = rows[order], found_groups[order]
     matched = _match_ground_truth(
-        rows[:, 2:].clip(0, 1), found_groups, to_numpy(truth.rows), true_groups, threshold
+        rows[:, 2:].clip(0, 1), found_groups, truth.rows.numpy(force=True), true_groups, threshold
     )
     right = np.zeros(len(rows), bool)
     right[np.unique(matched, return_index=True)[1]] = True

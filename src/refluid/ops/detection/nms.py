@@ -14,7 +14,7 @@ from refluid.errors import Unsupported, require
 from refluid.ir import Level, LoD, VarSpec, VarType
 from refluid.ir.lod import Indices
 from refluid.ops.detection.greedy_nms import nms
-from refluid.ops.detection.top_k import argsort_by_group, group_level, to_numpy, top_k_candidates
+from refluid.ops.detection.top_k import argsort_by_group, group_level, top_k_candidates
 from refluid.ops.sequence.rows import take
 
 _POLYGON_SIZES = (8, 16, 24, 32)
@@ -91,13 +91,13 @@ def multiclass_nms2(
         check_shape("BBoxes", boxes.rows, len(scores), scores.shape[2], 4)
         images = len(scores)
         found = _shared_box_candidates(
-            to_numpy(scores), score_threshold, background_label, nms_top_k
+            scores.numpy(force=True), score_threshold, background_label, nms_top_k
         )
     else:
         check_shape("BBoxes", boxes.rows, *scores.shape, 4)
         images = boxes.sequences.count
         found = _per_class_box_candidates(
-            to_numpy(scores), score_threshold, background_label, boxes.sequences
+            scores.numpy(force=True), score_threshold, background_label, boxes.sequences
         )
 
     def in_order(found: _Candidates) -> _Candidates:

@@ -12,7 +12,6 @@ from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec
 from refluid.ir.lod import Indices
-from refluid.ops.detection.top_k import to_numpy
 
 
 def _roi_pool_shape(
@@ -49,7 +48,7 @@ def roi_pool(
     check_shape("ROIs", regions.rows, level.total, 4)
     if level.count != images:
         raise EnforceNotMet(f"there are {level.count} sequences of regions for {images} images")
-    scaled = to_numpy(regions.rows * spatial_scale).astype(np.float64)
+    scaled = (regions.rows * spatial_scale).numpy(force=True).astype(np.float64)
     require(np.isfinite(scaled).all(), "ROIs must be finite")
     left, top, right, bottom = np.trunc(scaled + np.copysign(0.5, scaled)).T
     first_row, rows = _bins(top, bottom, pooled_height, height)

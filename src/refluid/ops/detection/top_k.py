@@ -2,14 +2,9 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
 from refluid.ir import Level
 from refluid.ir.lod import Indices
-
-
-def to_numpy(tensor: Tensor) -> np.ndarray:
-    return tensor.detach().cpu().numpy()
 
 
 def group_level(groups: Indices, count: int) -> Level:

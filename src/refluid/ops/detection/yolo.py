@@ -17,7 +17,6 @@ from refluid.errors import require
 from refluid.ir import Level, VarSpec
 from refluid.ops.detection.boxes import box_iou, to_corners
 from refluid.ops.detection.priors import grid_coordinates
-from refluid.ops.detection.top_k import to_numpy
 from refluid.ops.sequence.segments import segment_pool
 
 _OBJECTNESS, _CLASSES = 4, 5
@@ -164,7 +163,7 @@ def yolov3_loss(
 
 def _max_iou(predicted: Tensor, boxes: Tensor, valid: Tensor) -> Tensor:
     """[images, predictions]: each one's greatest overlap with a true box of its image."""
-    level, truth = Level.from_lengths(to_numpy(valid.sum(1))), boxes[valid].t()
+    level, truth = Level.from_lengths(valid.sum(1).numpy(force=True)), boxes[valid].t()
     planes = predicted.movedim(2, 0).flatten(2).index_select(1, valid.nonzero()[:, 0])
     shared = box_iou(planes, to_corners(truth[:2], truth[2:], 0)[:, :, None])
     return segment_pool(shared, level, "MAX")

@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from refluid.core.dtypes import floats
+from refluid.core.dtypes import floats, floats_along_axis
 from refluid.core.primitive import operator
-from refluid.core.shapes import axis_of, product, scalar_shape, sizes_fit
+from refluid.core.shapes import product, scalar_shape, sizes_fit
 from refluid.core.sparse import SparseRows
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec
@@ -64,13 +64,7 @@ def l1_norm(x: Tensor) -> Tensor:
     return x.abs().sum().view(1)
 
 
-def _norm_shape(x: VarSpec, *, axis: int) -> VarSpec:
-    floats(x)
-    axis_of(axis, x.rank)
-    return x
-
-
-@operator("X -> Out", infer=_norm_shape, scratch=["Norm"])
+@operator("X -> Out", infer=floats_along_axis, scratch=["Norm"])
 def norm(x: Tensor, *, axis: int, epsilon: float = 1e-10) -> Tensor:
     """Scale to unit length along an axis. `epsilon` is added to the squared length."""
     return x / (x.square().sum(axis, keepdim=True) + epsilon).sqrt()

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from refluid.core.checks import check_indices
-from refluid.core.dtypes import floats
+from refluid.core.dtypes import floats, floats_along_axis
 from refluid.core.modes import is_transformed
 from refluid.core.primitive import operator
 from refluid.core.shapes import axis_of, axis_size, require_shape
@@ -23,18 +23,12 @@ _LEAST_RATIO = math.exp(-WIDEST_GAP)
 _LOG_OF_ZERO = -1e20
 
 
-def _softmax_shape(x: VarSpec, *, axis: int) -> VarSpec:
-    floats(x)
-    axis_of(axis, x.rank)
-    return x
-
-
 def _clamped_logits(x: Tensor, axis: int) -> Tensor:
     shifted = x - x.detach().amax(axis, keepdim=True)
     return with_gradient_of(shifted, shifted.clamp_min(-WIDEST_GAP))
 
 
-@operator("X -> Out", infer=_softmax_shape, lod_from="X")
+@operator("X -> Out", infer=floats_along_axis, lod_from="X")
 def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
     if is_transformed():  # It cannot follow a write through `.data`.
         return torch.softmax(_clamped_logits(x, axis), axis)
@@ -45,7 +39,7 @@ def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
     return out
 
 
-def _loss_shape(x: VarSpec, label: VarSpec, soft_label: bool, axis: int = -1) -> VarSpec:
+def _loss_shape(x: VarSpec, label: VarSpec, *, soft_label: bool, axis: int = -1) -> VarSpec:
     floats(x)
     axis = axis_of(axis, x.rank)
     shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
@@ -124,11 +118,7 @@ def cross_entropy2(x: Tensor, label: Tensor, *, ignore_index: int = -100) -> Ten
     return -_finite_log(label_probs.masked_fill(label == ignore_index, 1))
 
 
-def _cross_entropy_shape(x: VarSpec, label: VarSpec, *, soft_label: bool) -> VarSpec:
-    return _loss_shape(x, label, soft_label)
-
-
-@operator("X, Label -> Y", infer=_cross_entropy_shape, lod_from="X", no_grad=["Label"])
+@operator("X, Label -> Y", infer=_loss_shape, lod_from="X", no_grad=["Label"])
 def cross_entropy(
     x: Tensor, label: Tensor, *, soft_label: bool = False, ignore_index: int = -100
 ) -> Tensor:
@@ -142,7 +132,7 @@ def cross_entropy(
 def _softmax_loss_shape(logits: VarSpec, label: VarSpec, *, soft_label: bool, axis: int) -> VarSpec:
     if not soft_label and set(label.shape[logits.rank :]) == {1}:
         label = label.with_shape(*label.shape[: logits.rank])
-    return _loss_shape(logits, label, soft_label, axis)
+    return _loss_shape(logits, label, soft_label=soft_label, axis=axis)
 
 
 @operator(
