@@ -1,5 +1,7 @@
 from functools import partial
 
+import numpy as np
+
 from cases import Case, ragged, sample
 from image_formulas import convolve, last, parameter, per_channel, spread
 from paddle.fluid import layers
@@ -43,6 +45,18 @@ def transpose(behaviour, cuts, window=(3, 2), **options):
 
 DEPTHWISE = {"groups": 4, "use_cudnn": False}
 CASES = [
+    Case(
+        "mixes the left, right and top filters by a node's place, and pads with zeros",
+        op="tree_conv",
+        inputs={
+            "NodesVector": [[[1.0], [10.0], [100.0], [7.0]]],
+            "EdgeSet": np.int32([[[1, 2], [1, 3], [0, 0]]]),
+            "Filter": np.eye(3, dtype="float32").reshape(1, 3, 3, 1),
+        },
+        outputs={
+            "Out": np.float32([[50, 30, 56], [0, 0, 10], [0, 0, 100], [0, 0, 0]])[None, :, :, None]
+        },
+    ),
     conv("keeps the LoD", [NONE, NONE], lengths=[2]),
     conv("with strides", [ONE, (2, 2)], padding=[1, 2], stride=[2, 3], bias_attr=False),
     conv("with dilation and groups", [ONE, ONE], padding=1, dilation=[2, 3], groups=2),

@@ -31,7 +31,39 @@ LEAD = X[:, :1] - Y[:, :1]
 DIVERGENCE = P * (np.log(P) - Y)
 ONE_HOT = np.eye(4, dtype="float32")[LABELS[:, 0]]
 
+CLASS_WEIGHTS = np.float32([1, 2, 3, 4])
+NLL = -picked(X, LABELS)[:, 0]
+
 CASES = [
+    Case(
+        "is the cross entropy of probabilities, for any label, and keeps the LoD",
+        op="bce_loss",
+        inputs={"X": ragged(P, [1, 2]), "Label": Y},
+        outputs={"Out": ragged(-Y * np.log(P) - (1 - Y) * np.log(1 - P), [1, 2])},
+        no_grad=["Label"],
+    ),
+    Case(
+        "divides by the weights of the labels that are not ignored",
+        op="nll_loss",
+        inputs={"X": X, "Label": LABELS[:, 0], "Weight": CLASS_WEIGHTS},
+        attrs={"ignore_index": 0},
+        outputs={"Out": np.float32([(4 * NLL[0] + 2 * NLL[2]) / 6]), "Total_weight": [6.0]},
+        no_grad=["Weight"],
+    ),
+    Case(
+        "gives a loss for each pixel",
+        op="nll_loss",
+        inputs={"X": CUBE[..., None], "Label": CUBE_LABELS[:, 0, :, None]},
+        attrs={"reduction": "none"},
+        outputs={"Out": -picked(CUBE, CUBE_LABELS, 1)[:, 0, :, None], "Total_weight": [0.0]},
+    ),
+    Case(
+        "has a mean of 0 if every label is ignored",
+        op="nll_loss",
+        inputs={"X": X, "Label": [-100] * 3},
+        outputs={"Out": [0.0], "Total_weight": [0.0]},
+        zero_grad=True,
+    ),
     Case(
         "softmax works along any axis and keeps the LoD",
         layer=lambda x: [layers.softmax(x), layers.softmax(x, axis=1)],

@@ -13,8 +13,10 @@ from paddle._src.fluid.dygraph.checkpoint import load_dygraph, save_dygraph
 from paddle._src.fluid.dygraph.layers import Layer
 from paddle._src.fluid.dygraph.nn.convolution import *
 from paddle._src.fluid.dygraph.nn.linear import *
+from paddle._src.fluid.dygraph.nn.losses import *
 from paddle._src.fluid.dygraph.nn.normalization import *
 from paddle._src.fluid.dygraph.nn.pointwise import *
+from paddle._src.fluid.dygraph.nn.structured import *
 from paddle._src.fluid.execution.compiler import BuildStrategy, CompiledProgram, ExecutionStrategy
 from paddle._src.fluid.execution.executor import Executor, global_scope, scope_guard
 from paddle._src.fluid.execution.executor import _switch_scope as switch_scope
@@ -61,6 +63,7 @@ from paddle.fluid import (
     dataset,
     dygraph,
     dygraph_grad_clip,
+    dygraph_utils,
     evaluator,
     executor,
     framework,

@@ -12,7 +12,7 @@ from paddle._src.fluid.framework.descriptions import BlockDesc, ProgramDesc, Var
 from paddle._src.fluid.framework.op_description import OpDesc
 from paddle._src.fluid.framework.var_base import VarBase
 from paddle._src.fluid.legacy.recordio_writer import RecordIOWriter
-from paddle.fluid.core import op_proto_and_checker_maker
+from paddle.fluid.core import op_proto_and_checker_maker, ops
 from refluid.errors import EnforceNotMet, EOFException
 from refluid.ir import AttrType
 from refluid.ir import VarType as DataType

@@ -7,8 +7,10 @@ from paddle._src.fluid.dygraph.container import *
 from paddle._src.fluid.dygraph.layers import *
 from paddle._src.fluid.dygraph.nn.convolution import *
 from paddle._src.fluid.dygraph.nn.linear import *
+from paddle._src.fluid.dygraph.nn.losses import *
 from paddle._src.fluid.dygraph.nn.normalization import *
 from paddle._src.fluid.dygraph.nn.pointwise import *
+from paddle._src.fluid.dygraph.nn.structured import *
 from paddle._src.fluid.dygraph.parallel import *
 from paddle._src.fluid.layers.decays import *
 from paddle.fluid.dygraph import (

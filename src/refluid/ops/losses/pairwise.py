@@ -39,6 +39,52 @@ def sigmoid_cross_entropy_with_logits(
     return loss / counted.sum().clamp_min(1) if normalize else loss
 
 
+@operator("X, Label -> Out", infer=_pointwise_loss_shape, lod_from="X", no_grad=["Label"])
+def bce_loss(x: Tensor, label: Tensor) -> Tensor:
+    """The cross entropy of each probability. No logarithm is below -100."""
+    _check_same_shape(x, Label=label)
+    require(bool(((x >= 0) & (x <= 1)).all()), "X must hold probabilities, from 0 to 1")
+    # torch refuses labels outside [0, 1], in which the loss is linear.
+    if_one = F.binary_cross_entropy(x, torch.ones_like(x), reduction="none")
+    if_zero = F.binary_cross_entropy(x, torch.zeros_like(x), reduction="none")
+    return label * if_one + (1 - label) * if_zero
+
+
+def _nll_loss_shape(
+    x: VarSpec, label: VarSpec, weight: VarSpec | None, *, reduction: str
+) -> tuple[VarSpec, VarSpec]:
+    require(floats(x).rank in (2, 4), "X needs two axes or four")
+    shape = (x.shape[0], *x.shape[2:])
+    if label.shape != (*shape, 1):
+        require_shape("Label", label.shape, shape)
+    if weight:
+        require_shape("Weight", weight.shape, x.shape[1:2])
+    return x.with_shape(*shape if reduction == "none" else [1]), x.with_shape(1)
+
+
+@operator(
+    "X, Label, Weight -> Out, Total_weight", infer=_nll_loss_shape, no_grad=["Label", "Weight"]
+)
+def nll_loss(
+    x: Tensor,
+    label: Tensor,
+    weight: Tensor | None,
+    *,
+    ignore_index: int = -100,
+    reduction: Literal["none", "mean", "sum"] = "mean",
+) -> tuple[Tensor, Tensor]:
+    """Minus what each label picks along axis 1, weighted by class, and the sum of those weights."""
+    label = (label.squeeze(-1) if label.ndim == x.ndim else label).long()
+    check_indices("label", label, x.shape[1], ignore_index)
+    losses = F.nll_loss(x, label, weight, ignore_index=ignore_index, reduction="none")
+    if reduction == "none":
+        return losses, x.new_zeros(1)
+    counted = label != ignore_index
+    weights = counted.to(x.dtype) if weight is None else weight[label * counted] * counted
+    loss, total = losses.sum().reshape(1), weights.sum().reshape(1)
+    return loss / torch.where(total == 0, 1, total) if reduction == "mean" else loss, total
+
+
 def _smooth_l1_loss_shape(
     x: VarSpec, y: VarSpec, inside: VarSpec | None, outside: VarSpec | None
 ) -> VarSpec:

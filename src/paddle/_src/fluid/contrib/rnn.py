@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from paddle._src.fluid.framework import Variable, as_list
+from paddle._src.fluid.framework.mode import require_static
 from paddle._src.fluid.framework.param_attr import ParamAttr
 from paddle._src.fluid.layers.random import dropout
 from paddle._src.fluid.layers.rnn.basic_units import (
@@ -42,6 +43,7 @@ def basic_gru(
     States have the shape `[num_layers * directions, batch, hidden_size]`. Each direction is a
     stack of its own, and the two are joined only at the top.
     """
+    require_static("basic_gru")
     options = (gate_activation, activation, dtype)
     stacks = [
         [
@@ -73,6 +75,7 @@ def basic_lstm(
     name: str = "basic_lstm",
 ) -> tuple[Variable, ...]:
     """Like `basic_gru`, with the last cell states as a third result."""
+    require_static("basic_lstm")
     options = (gate_activation, activation, forget_bias, dtype)
     # In 1.8.5 a backward bias without a name follows `param_attr`, and is saved under its name.
     borrowed = bias_attr is not False and not ParamAttr._to_attr(bias_attr).name

@@ -39,13 +39,13 @@ class LayerObjectHelper(LayerHelper):
 
     def iter_inputs_and_params(self, inputs_in: Any, param_attr_in: Any = None) -> Iterator[Any]:  # type: ignore[override]
         return self._call(
-            input=self._variables(inputs_in), param_attr=param_attr_in
+            input=self.variables(inputs_in), param_attr=param_attr_in
         ).iter_inputs_and_params()
 
     def input_dtype(self, inputs_in: Any) -> VarType:  # type: ignore[override]
-        return self._call(input=self._variables(inputs_in)).input_dtype()
+        return self._call(input=self.variables(inputs_in)).input_dtype()
 
-    def _variables(self, inputs: Any) -> list[Variable]:
+    def variables(self, inputs: Any) -> list[Variable]:
         return list(map(self.to_variable, inputs if isinstance(inputs, list | tuple) else [inputs]))
 
     def append_activation(

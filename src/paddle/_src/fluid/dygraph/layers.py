@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from paddle._src.fluid.dygraph.layer_object_helper import LayerObjectHelper
+from paddle._src.fluid.dygraph.spellings import FullName, accepts_attr_first
 from paddle._src.fluid.execution.executor import global_scope
 from paddle._src.fluid.framework import Parameter, VarBase, Variable, in_dygraph_mode, unique_name
 from paddle._src.fluid.framework.initializer import Initializer
@@ -43,11 +44,15 @@ class Layer:
     """
 
     def __init__(self, name_scope: str | None = None, dtype: Any = VarType.FP32) -> None:
+        if self._is_nested:  # `accepts_scope` has been here before the subclass's `__init__`.
+            self._dtype = dtype
+            return
+        kind = type(self).__name__
         if name_scope is None:
-            name_scope = re.sub(
-                "(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", type(self).__name__
-            ).lower()
-        name = unique_name.generate(name_scope)
+            words = re.sub("(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", kind)
+            name = unique_name.generate(words.lower())
+        else:
+            name = FullName.in_scope(name_scope, kind)
         vars(self).update(
             training=True,
             _full_name=name,
@@ -69,6 +74,29 @@ class Layer:
     _sub_layers: OrderedDict[str, Any]
     _forward_pre_hooks: OrderedDict[int, Hook]
     _forward_post_hooks: OrderedDict[int, Hook]
+    # Whether it was made as in 1.5 or 1.6, and the state that waits for its first call.
+    _is_nested = False
+    _pending_state: Mapping[str, Any] | None = None
+
+    def _init_nested(self, name_scope: str) -> None:
+        Layer.__init__(self, name_scope)
+        self._use_nested_name()
+
+    def _use_nested_name(self) -> None:
+        if isinstance(self._full_name, FullName) and not self._is_nested:
+            nested = self._full_name.nested
+            self._full_name, self._helper = FullName.of(nested, nested), LayerObjectHelper(nested)
+            self._is_nested = True
+
+    def _holds_nested(self) -> bool:
+        return any(layer._is_nested for layer in (self, *self.sublayers()))
+
+    def _nested_key(self, parameter: Any) -> str:
+        """What one of its parameters was called until 1.6."""
+        scope, dot, suffix = parameter.name.rpartition(".")
+        if scope == self._full_name:
+            scope = getattr(self._full_name, "nested", scope)
+        return scope + dot + suffix
 
     def full_name(self) -> str:
         return self._full_name
@@ -96,13 +124,24 @@ class Layer:
     def _build_once(self, *inputs: Any, **kwargs: Any) -> None:
         """Make, at the first call, the parameters whose shapes depend on the inputs."""
 
+    def _first_call(self, inputs: Any, kwargs: Any) -> None:
+        """Build it, and give what that made the values of an earlier `set_dict`."""
+        state = self._pending_state
+        loaded = () if state is None else set(map(id, self.parameters()))
+        self._build_once(*inputs, **kwargs)
+        self._built = True
+        if state is not None:
+            for layer in (self, *self.sublayers()):
+                new = (p for p in layer.parameters(False) if id(p) not in loaded)
+                _set_values({layer._nested_key(each): each for each in new}, state)
+                layer._pending_state = None if layer._built else state
+
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
         for hook in list(self._forward_pre_hooks.values()) if self._forward_pre_hooks else ():
             if (changed := hook(self, inputs)) is not None:
                 inputs = changed if isinstance(changed, tuple) else (changed,)
         if not self._built:
-            self._build_once(*inputs, **kwargs)
-            self._built = True
+            self._first_call(inputs, kwargs)
         outputs = self.forward(*inputs, **kwargs)
         for hook in list(self._forward_post_hooks.values()) if self._forward_post_hooks else ():
             if (changed := hook(self, inputs, outputs)) is not None:
@@ -117,6 +156,7 @@ class Layer:
         """Call `hook(layer, inputs, output)` after `forward`. Its result replaces the output."""
         return HookRemoveHelper(self._forward_post_hooks, hook)
 
+    @accepts_attr_first
     def create_parameter(
         self,
         shape: Sequence[int],
@@ -259,8 +299,15 @@ class Layer:
         include_sublayers: bool = True,
         structured_name_prefix: str = "",
     ) -> Any:
-        """The live parameters by their paths of attributes. A shared one stands under each."""
+        """The live parameters by their paths of attributes. A shared one stands under each.
+
+        In a model that is spelled as in 1.5 or 1.6, the keys are the parameters' nested names.
+        """
         state = OrderedDict() if destination is None else destination
+        if self._holds_nested():
+            for layer in (self, *self.sublayers()) if include_sublayers else [self]:
+                state.update((layer._nested_key(each), each) for each in layer.parameters(False))
+            return state
         for name, parameter in self._parameters.items():
             if parameter is not None:
                 state[structured_name_prefix + name] = parameter
@@ -281,24 +328,13 @@ class Layer:
 
         The keys are those of `state_dict`, or without `use_structured_name` the parameters' names.
         """
-        values = []
-        for path, parameter in self.state_dict(include_sublayers=include_sublayers).items():
-            key = path if use_structured_name else parameter.name
-            if key not in stat_dict:
-                raise RuntimeError(
-                    f"the state has no {key!r}, for the parameter {parameter.name!r}"
-                )
-            array = np.asarray(stat_dict[key])
-            if (list(array.shape), array.dtype) != (list(parameter.shape), parameter.dtype.numpy):
-                raise AssertionError(
-                    f"{key!r} is {parameter.spec}, not {array.dtype}{list(array.shape)}"
-                )
-            values.append((parameter, array))
-        for parameter, array in values:
-            if isinstance(parameter, VarBase):
-                parameter.set_value(array)
-            else:
-                global_scope().var(parameter.name).get_tensor().set(array)
+        parameters = self.state_dict(include_sublayers=include_sublayers)
+        if not use_structured_name:
+            parameters = {each.name: each for each in parameters.values()}
+        _set_values(parameters, stat_dict)
+        if self._holds_nested():
+            for layer in (self, *self.sublayers()) if include_sublayers else [self]:
+                layer._pending_state = None if layer._built else stat_dict
 
     def load_dict(
         self,
@@ -308,6 +344,24 @@ class Layer:
     ) -> None:
         """Another name for `set_dict`."""
         self.set_dict(stat_dict, include_sublayers, use_structured_name)
+
+
+def _set_values(parameters: Mapping[str, Any], state: Mapping[str, Any]) -> None:
+    values = []
+    for key, parameter in parameters.items():
+        if key not in state:
+            raise RuntimeError(f"the state has no {key!r}, for the parameter {parameter.name!r}")
+        array = np.asarray(state[key])
+        if (list(array.shape), array.dtype) != (list(parameter.shape), parameter.dtype.numpy):
+            raise AssertionError(
+                f"{key!r} is {parameter.spec}, not {array.dtype}{list(array.shape)}"
+            )
+        values.append((parameter, array))
+    for parameter, array in values:
+        if isinstance(parameter, VarBase):
+            parameter.set_value(array)
+        else:
+            global_scope().var(parameter.name).get_tensor().set(array)
 
 
 def _joined(prefix: str, name: str) -> str:

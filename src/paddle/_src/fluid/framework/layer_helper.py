@@ -17,6 +17,7 @@ from paddle._src.fluid.framework import (
 )
 from paddle._src.fluid.framework.emit import emit_named
 from paddle._src.fluid.framework.initializer import Constant, Initializer, Xavier
+from paddle._src.fluid.framework.mode import require_static
 from paddle._src.fluid.framework.param_attr import ParamAttr, WeightNormParamAttr
 from paddle._src.fluid.framework.weight_norm import normalized_weight
 from refluid.ir import VarType
@@ -134,6 +135,7 @@ class LayerHelper:
         return self.main_program.global_block().create_parameter(**declared, **attr._to_kwargs())
 
     def get_parameter(self, name: str) -> Parameter:
+        require_static(self.layer_type)
         found = self.main_program.global_block().var(name)
         if not isinstance(found, Parameter):
             raise ValueError(f"{self.layer_type}: {name!r} is not a parameter")

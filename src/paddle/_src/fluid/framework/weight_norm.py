@@ -10,11 +10,13 @@ from paddle._src.fluid.framework import (
     default_startup_program,
 )
 from paddle._src.fluid.framework.emit import emit_in
+from paddle._src.fluid.framework.mode import require_static
 from paddle._src.fluid.framework.param_attr import WeightNormParamAttr
 
 
 def normalized_weight(attr: WeightNormParamAttr, shape: Sequence[int], dtype: Any) -> Variable:
     """`g * v / |v|`. At first `g` is `|v|`, so the weight is what the initializer drew."""
+    require_static("WeightNormParamAttr")
     rank = len(shape)
     if attr.dim is not None and not -rank <= attr.dim < rank:
         raise ValueError(f"dim={attr.dim} is not an axis of {attr.name!r}, of shape {list(shape)}")

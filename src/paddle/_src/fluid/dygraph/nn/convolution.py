@@ -3,13 +3,36 @@
 from typing import Any
 
 from paddle._src.fluid.dygraph.layers import Layer
+from paddle._src.fluid.dygraph.spellings import accepts_scope
 from paddle._src.fluid.framework import Variable
 from paddle._src.fluid.layers.utils import convert_to_list
-from paddle._src.fluid.layers.vision.convolution import Filters
+from paddle._src.fluid.layers.vision.convolution import Filters, window_reaching
 from paddle._src.fluid.layers.vision.pooling import check_pool_type
 from paddle._src.fluid.layers.vision.windows import PerAxis
 
 __all__ = ["Conv2D", "Conv2DTranspose", "Conv3D", "Conv3DTranspose", "Pool2D"]
+
+_LAST = "dilation groups param_attr bias_attr use_cudnn act"
+
+
+def _for_channels(x: Variable, **given: Any) -> dict[str, Any]:
+    return {"num_channels": x.shape[1], "dtype": x.dtype} | given
+
+
+def _for_output_size(x: Variable, name: str | None = None, **given: Any) -> dict[str, Any]:
+    """A transposed convolution could leave the size of its filters to follow from its output's."""
+    axes = len(x.shape) - 2
+    if given.get("filter_size") is None:
+        attrs = {
+            f"{key}s": convert_to_list(given.get(key, default), axes, key)
+            for key, default in (("stride", 1), ("padding", 0), ("dilation", 1))
+        }
+        size = given.get("output_size")
+        output = [] if size is None else convert_to_list(size, axes, "output_size")
+        given["filter_size"] = window_reaching(x.shape[2:], output, attrs)
+    if axes == 3:  # Its operator had no such attribute.
+        given.pop("output_size", None)
+    return _for_channels(x, **given)
 
 
 class _Conv(Layer):
@@ -62,6 +85,7 @@ class Conv2D(_Conv):
         bias_attr: The ParamAttr of `bias`, or False for none.
     """
 
+    @accepts_scope(f"num_filters filter_size stride padding {_LAST} dtype", sized=_for_channels)
     def __init__(
         self,
         num_channels: int,
@@ -85,6 +109,7 @@ class Conv2D(_Conv):
 class Conv3D(_Conv):
     """`Conv2D` for NCDHW volumes."""
 
+    @accepts_scope(f"num_filters filter_size stride padding {_LAST}", sized=_for_channels)
     def __init__(
         self,
         num_channels: int,
@@ -115,6 +140,9 @@ class Conv2DTranspose(_Conv):
         bias_attr: The ParamAttr of `bias`, or False for none.
     """
 
+    @accepts_scope(
+        f"num_filters output_size filter_size padding stride {_LAST}", sized=_for_output_size
+    )
     def __init__(
         self,
         num_channels: int,
@@ -141,6 +169,9 @@ class Conv2DTranspose(_Conv):
 class Conv3DTranspose(_Conv):
     """`Conv2DTranspose` for NCDHW volumes. It adds its `bias` only if `bias_attr` is given."""
 
+    @accepts_scope(
+        f"num_filters output_size filter_size padding stride {_LAST} name", sized=_for_output_size
+    )
     def __init__(
         self,
         num_channels: int,
@@ -175,6 +206,11 @@ class Pool2D(Layer):
         exclusive: Whether an average leaves the padding out of its count.
     """
 
+    @accepts_scope(
+        "pool_size pool_type pool_stride pool_padding global_pooling use_cudnn ceil_mode "
+        "exclusive dtype",
+        converted=lambda dtype=None, **given: given,
+    )
     def __init__(
         self,
         pool_size: PerAxis = -1,

@@ -1,13 +1,15 @@
 """Layers that multiply by a matrix, or look up its rows."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from paddle._src.fluid.dygraph.layers import Layer
+from paddle._src.fluid.dygraph.spellings import accepts_scope
 from paddle._src.fluid.framework import Variable
 from paddle._src.fluid.layers.nn.linear import lookup_attrs
 
-__all__ = ["BilinearTensorProduct", "Embedding", "Linear"]
+__all__ = ["BilinearTensorProduct", "Embedding", "FC", "Linear"]
 
 
 class Linear(Layer):
@@ -37,6 +39,53 @@ class Linear(Layer):
         return self._helper.bias_and_activation(out, self.bias, len(out.shape) - 1, self._act)
 
 
+class FC(Layer):
+    """`layers.fc` as the layer of 1.5 and 1.6, which makes its parameters at the first call.
+
+    Args:
+        num_flatten_dims: How many leading axes are kept. The rest are flattened into features.
+        param_attr: The ParamAttr of `weight`, or a list with one for each of a list of inputs.
+        bias_attr: The ParamAttr of `bias`, or False for none.
+    """
+
+    def __init__(
+        self,
+        name_scope: str,
+        size: int,
+        num_flatten_dims: int = 1,
+        param_attr: Any = None,
+        bias_attr: Any = None,
+        act: str | None = None,
+        is_test: bool = False,
+        dtype: Any = "float32",
+    ) -> None:
+        self._init_nested(name_scope)
+        self._size, self._num_flatten_dims, self._dtype = size, num_flatten_dims, dtype
+        self._param_attr, self._bias_attr, self._act = param_attr, bias_attr, act
+
+    def _build_once(self, input: Any) -> None:
+        pairs = self._helper.iter_inputs_and_params(input, self._param_attr)
+        for index, (x, attr) in enumerate(pairs):
+            name = f"_w{index or ''}"
+            if name not in self._parameters:
+                shape = [math.prod(x.shape[self._num_flatten_dims :]), self._size]
+                self.add_parameter(name, self.create_parameter(shape, attr, self._dtype))
+        if "_b" not in self._parameters:
+            self._b = self.create_parameter([self._size], self._bias_attr, self._dtype, True)
+
+    def forward(self, input: Any) -> Variable:
+        emit, axis = self._helper.emit, self._num_flatten_dims
+        products = [
+            emit("mul", X=x, Y=self._parameters[f"_w{index or ''}"], x_num_col_dims=axis)
+            for index, x in enumerate(self._helper.variables(input))
+        ]
+        total = emit("sum", X=products) if products[1:] else products[0]
+        return self._helper.bias_and_activation(total, self._b, axis, self._act)
+
+    weight = property(lambda self: self._w, lambda self, value: setattr(self, "_w", value))
+    bias = property(lambda self: self._b, lambda self, value: setattr(self, "_b", value))
+
+
 class BilinearTensorProduct(Layer):
     """`act(x @ weight[i] @ y + bias[i])` for each row and each of `output_dim` matrices.
 
@@ -46,6 +95,18 @@ class BilinearTensorProduct(Layer):
         bias_attr: The ParamAttr of `bias`, whose shape is [1, output_dim], or False for none.
     """
 
+    @accepts_scope(
+        "size name act param_attr bias_attr",
+        sized=lambda x, y, size, **given: (
+            given
+            | {
+                "input1_dim": x.shape[1],
+                "input2_dim": y.shape[1],
+                "output_dim": size,
+                "dtype": x.dtype,
+            }
+        ),
+    )
     def __init__(
         self,
         input1_dim: int,
@@ -81,6 +142,7 @@ class Embedding(Layer):
         padding_idx: An id that gives zeros, and whose row is not trained.
     """
 
+    @accepts_scope("size is_sparse is_distributed padding_idx param_attr dtype")
     def __init__(
         self,
         size: Sequence[int],
@@ -98,4 +160,8 @@ class Embedding(Layer):
         self.weight = self.create_parameter(size, param_attr, dtype)
 
     def forward(self, input: Variable) -> Variable:
-        return self._helper.emit("lookup_table_v2", W=self.weight, Ids=input, **self._attrs)
+        # With a name scope, it drops the ids' last axis of 1, as it did until 1.6.
+        op_type = "lookup_table" if self._is_nested else "lookup_table_v2"
+        return self._helper.emit(op_type, W=self.weight, Ids=input, **self._attrs)
+
+    _w = property(lambda self: self.weight, lambda self, value: setattr(self, "weight", value))

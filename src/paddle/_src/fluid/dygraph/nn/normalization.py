@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any
 
 from paddle._src.fluid.dygraph.layers import Layer
+from paddle._src.fluid.dygraph.spellings import accepts_scope
 from paddle._src.fluid.framework import Variable, in_dygraph_mode
 from paddle._src.fluid.framework.initializer import Constant
 from paddle._src.fluid.framework.param_attr import ParamAttr
@@ -17,6 +18,11 @@ from paddle._src.fluid.layers.vision.normalization import (
 from refluid.ir import VarType
 
 __all__ = ["BatchNorm", "GroupNorm", "InstanceNorm", "LayerNorm", "SpectralNorm"]
+
+
+def _with_is_test_honored(fuse_with_relu: bool = False, **given: Any) -> dict[str, Any]:
+    """Until 1.6, dygraph mode read `is_test`. Only MKL-DNN read `fuse_with_relu`."""
+    return given | {"use_global_stats": True} if given.get("is_test") else given
 
 
 class BatchNorm(Layer):
@@ -31,6 +37,12 @@ class BatchNorm(Layer):
         trainable_statistics: Use the batch's statistics after `eval()` too.
     """
 
+    @accepts_scope(
+        "num_channels act is_test momentum epsilon param_attr bias_attr dtype data_layout "
+        "in_place moving_mean_name moving_variance_name do_model_average_for_mean_and_var "
+        "fuse_with_relu use_global_stats trainable_statistics",
+        converted=_with_is_test_honored,
+    )
     def __init__(
         self,
         num_channels: int,
@@ -116,6 +128,12 @@ class LayerNorm(Layer):
         shift: Whether there is a `bias`.
     """
 
+    @accepts_scope(
+        "scale shift begin_norm_axis epsilon param_attr bias_attr act",
+        sized=lambda x, begin_norm_axis=1, **given: (
+            given | {"normalized_shape": x.shape[begin_norm_axis:], "dtype": x.dtype}
+        ),
+    )
     def __init__(
         self,
         normalized_shape: Any,
@@ -161,6 +179,10 @@ class GroupNorm(Layer):
     It has a `weight` only if `param_attr` is given, and a `bias` only if `bias_attr` is.
     """
 
+    @accepts_scope(
+        "groups epsilon param_attr bias_attr act data_layout",
+        sized=lambda x, **given: given | {"channels": x.shape[1], "dtype": x.dtype},
+    )
     def __init__(
         self,
         channels: int,
@@ -203,6 +225,10 @@ class SpectralNorm(Layer):
             `weight_v`, which do not change.
     """
 
+    @accepts_scope(
+        "dim power_iters eps name",
+        sized=lambda x, name=None, **given: given | {"weight_shape": x.shape, "dtype": x.dtype},
+    )
     def __init__(
         self,
         weight_shape: Sequence[int],

@@ -5,6 +5,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from paddle._src.fluid.dygraph.layers import Layer
+from paddle._src.fluid.dygraph.spellings import accepts_scope
 from paddle._src.fluid.framework import Variable, in_dygraph_mode
 from paddle._src.fluid.framework.initializer import Constant
 from paddle._src.fluid.layers.random import dropout_seed
@@ -56,6 +57,11 @@ class PRelu(Layer):
             for each number of a row of `input_shape`.
     """
 
+    @accepts_scope(
+        "mode param_attr",
+        sized=lambda x, **given: given | {"channel": [*x.shape, 1][1], "input_shape": x.shape},
+        strings=2,
+    )
     def __init__(
         self,
         mode: str,

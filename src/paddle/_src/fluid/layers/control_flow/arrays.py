@@ -1,10 +1,13 @@
-"""Tensor arrays, and the counters that index them."""
+"""Tensor arrays, and the counters that index them. In dygraph mode an array is a list."""
 
 from typing import Any
 
-from paddle._src.fluid.framework import Variable, as_list
+import numpy as np
+
+from paddle._src.fluid.framework import VarBase, Variable, as_list
 from paddle._src.fluid.framework.emit import emit
 from paddle._src.fluid.framework.layer_helper import LayerHelper
+from paddle._src.fluid.framework.mode import in_dygraph_mode
 from paddle._src.fluid.layers.arguments import (
     WIDE_NUMBERS,
     check_dtype,
@@ -37,17 +40,32 @@ def _new_array(layer: LayerHelper, dtype: Any) -> Variable:
     return layer.create_variable(name=name, type=VarType.LOD_TENSOR_ARRAY, dtype=dtype)
 
 
+def _as_items(layer: str, array: Any) -> list[Variable]:
+    assert isinstance(array, list), f"{layer}: in dygraph mode an array is a list"
+    return array
+
+
+def _as_index(i: Any) -> int:
+    assert i.shape == [1], f"an array's index has the shape [1], not {i.shape}"
+    return int(i)
+
+
 @accepts_2018()
-def create_array(dtype: Any) -> Variable:
+def create_array(dtype: Any) -> Any:
     """An empty tensor array."""
-    return _new_array(LayerHelper("array"), dtype)
+    return [] if in_dygraph_mode() else _new_array(LayerHelper("array"), dtype)
 
 
 @accepts_2018()
 @checked(i=("int64",))
-def array_write(x: Variable, i: Variable, array: Variable | None = None) -> Variable:
+def array_write(x: Variable, i: Variable, array: Any = None) -> Any:
     """Put `x` at index `i` of an array, or of a new one, and return the array."""
     check_type("array_write", "x", x, Variable)
+    if in_dygraph_mode():
+        items, index = _as_items("array_write", [] if array is None else array), _as_index(i)
+        assert 0 <= index <= len(items), f"array_write: index {index} of {len(items)} items"
+        items[index : index + 1] = [x]
+        return items
     layer = LayerHelper("array_write")
     array = _new_array(layer, x.dtype) if array is None else array
     check_kind("array_write", "array", array, VarType.LOD_TENSOR_ARRAY)
@@ -58,13 +76,17 @@ def array_write(x: Variable, i: Variable, array: Variable | None = None) -> Vari
 @checked(i=("int64",))
 def array_read(array: Variable, i: Variable) -> Variable:
     """The item at index `i`."""
+    if in_dygraph_mode():
+        return _as_items("array_read", array)[_as_index(i)]
     check_kind("array_read", "array", array, VarType.LOD_TENSOR_ARRAY)
     return LayerHelper("array_read").emit("read_from_array", X=array, I=i)
 
 
 @accepts_2018()
-def array_length(array: Variable) -> Variable:
-    """One more than the highest index that was written."""
+def array_length(array: Variable) -> Any:
+    """One more than the highest index that was written. In dygraph mode it is an int."""
+    if in_dygraph_mode():
+        return len(_as_items("array_length", array))
     check_kind("array_length", "array", array, VarType.LOD_TENSOR_ARRAY)
     return LayerHelper("array_length").emit("lod_array_length", X=array, stop_gradient=True)
 
@@ -73,6 +95,12 @@ def tensor_array_to_tensor(
     input: Variable, axis: int = 1, name: str | None = None, use_stack: bool = False
 ) -> tuple[Variable, Variable]:
     """The items concatenated or stacked, and the size of each along the axis."""
+    if in_dygraph_mode():
+        items = _as_items("tensor_array_to_tensor", input)
+        sizes = np.array([each.shape[axis] for each in items], np.int64)
+        return emit("stack" if use_stack else "concat", X=items, axis=axis), VarBase.from_array(
+            sizes
+        )
     for array in as_list(input):
         check_kind("tensor_array_to_tensor", "input", array, VarType.LOD_TENSOR_ARRAY)
     return emit("tensor_array_to_tensor", name, X=input, axis=axis, use_stack=use_stack)

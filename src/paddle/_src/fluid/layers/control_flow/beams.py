@@ -5,6 +5,7 @@ from typing import Any
 from paddle._src.fluid.framework import Variable
 from paddle._src.fluid.framework.emit import emit
 from paddle._src.fluid.framework.layer_helper import LayerHelper
+from paddle._src.fluid.framework.mode import require_static
 from paddle._src.fluid.layers.arguments import INTEGERS, WIDE_FLOATS, checked
 from paddle._src.fluid.layers.spellings import accepts_2018, overloaded_by
 
@@ -72,6 +73,7 @@ def beam_search_decode(
     ids: Variable, scores: Variable, beam_size: int, end_id: int, name: str | None = None
 ) -> tuple[Variable, Variable]:
     """From arrays of each step's selections, the words and scores by source and by sentence."""
+    require_static("beam_search_decode")
     layer = LayerHelper("beam_search_decode", name=name)
     return layer.emit(
         "beam_search_decode",

@@ -7,6 +7,7 @@ from typing import Any, Self
 from paddle._src.fluid.framework import Block, Variable
 from paddle._src.fluid.framework.emit import emit
 from paddle._src.fluid.framework.layer_helper import LayerHelper
+from paddle._src.fluid.framework.mode import in_dygraph_mode, require_static
 from paddle._src.fluid.framework.spellings import accepts_earlier
 from paddle._src.fluid.layers.arguments import (
     INTEGERS,
@@ -35,6 +36,7 @@ class ConditionalBlock(KeepsPrograms):
     def __init__(
         self, inputs: Sequence[Variable], is_scalar_condition: bool = False, name: str | None = None
     ) -> None:
+        require_static("ConditionalBlock")
         for each in inputs:
             check_type("ConditionalBlock", "each input", each, Variable)
         self.inputs = inputs
@@ -70,6 +72,7 @@ class Switch:
     """Inside `with Switch() as switch:`, runs the first `case` that holds, or else `default`."""
 
     def __init__(self, name: str | None = None) -> None:
+        require_static("Switch")
         self.helper = LayerHelper("switch", name=name)
         self.inside_scope = False
         self._none_so_far: Variable | None = None
@@ -126,6 +129,12 @@ def cond(
     Both must return the same nest of variables, or nothing.
     """
     check_type("cond", "name", name, str, type(None))
+    if in_dygraph_mode():
+        taken = true_fn if pred else false_fn
+        if taken is None:
+            return None
+        check_callable("cond", "each branch", taken)
+        return taken()
     LayerHelper("cond", name=name)
     if_true = None if true_fn is None else _branch(pred, true_fn)
     if_false = None if false_fn is None else _branch(emit("logical_not", X=pred), false_fn)
@@ -230,11 +239,12 @@ def _with_default(
 
 def _first_that_holds(pairs: list[tuple[Variable, Branch]], otherwise: Branch) -> Any:
     """The branches stand side by side, where the original nests each in the one before."""
-    if not pairs:
-        return otherwise()
+    for pred, _ in pairs:
+        check_dtype("case", "each predicate", pred, ["bool"])
+    if not pairs or in_dygraph_mode():
+        return next((function for pred, function in pairs if pred), otherwise)()
     results, none_so_far, skipped = [], fill_constant([1], "bool", True), []
     for pred, function in pairs:
-        check_dtype("case", "each predicate", pred, ["bool"])
         results.append(_branch(emit("logical_and", X=none_so_far, Y=pred), function))
         none_so_far = emit("logical_and", X=none_so_far, Y=emit("logical_not", X=pred))
         skipped.append(cast(none_so_far, "int32"))

@@ -9,6 +9,7 @@ import torch
 
 from paddle._src.fluid.framework import Variable, as_list
 from paddle._src.fluid.framework.layer_helper import LayerHelper
+from paddle._src.fluid.framework.mode import require_static
 from paddle._src.fluid.layers.arguments import NUMBERS, check_callable, check_dtype, check_type
 from refluid.core.values import Ragged
 from refluid.ir import NO_LOD
@@ -58,6 +59,7 @@ def py_func(
     `backward_func` takes the inputs and outputs that are not skipped, then each output's gradient
     or None, and returns the inputs' gradients. The functions are not saved with the program.
     """
+    require_static("py_func")
     layer = LayerHelper("py_func")
     inputs, outputs = as_list(x), as_list(out)
     for each in (*inputs, *outputs):

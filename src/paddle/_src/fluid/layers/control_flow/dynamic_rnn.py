@@ -8,6 +8,7 @@ from typing import Any
 from paddle._src.fluid.framework import Variable, unique_name
 from paddle._src.fluid.framework.emit import emit, emit_in
 from paddle._src.fluid.framework.layer_helper import LayerHelper
+from paddle._src.fluid.framework.mode import require_static
 from paddle._src.fluid.framework.spellings import accepts_earlier
 from paddle._src.fluid.layers.arguments import check_type
 from paddle._src.fluid.layers.control_flow.arrays import array_read, array_write, increment
@@ -29,6 +30,7 @@ class DynamicRNN(KeepsPrograms):
 
     @accepts_earlier(handled=KEPT_PROGRAMS)
     def __init__(self, name: str | None = None) -> None:
+        require_static("DynamicRNN")
         self.helper = LayerHelper("dynamic_rnn", name=name)
         self.status = self.BEFORE_RNN
         self.cond = self.helper.create_variable_for_type_inference("bool", stop_gradient=True)

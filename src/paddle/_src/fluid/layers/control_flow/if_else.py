@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 from paddle._src.fluid.framework import Block, Variable, unique_name
 from paddle._src.fluid.framework.emit import emit, emit_in
 from paddle._src.fluid.framework.layer_helper import LayerHelper
+from paddle._src.fluid.framework.mode import require_static
 from paddle._src.fluid.framework.spellings import accepts_earlier
 from paddle._src.fluid.layers.arguments import check_type
 from paddle._src.fluid.layers.control_flow.blocks import parent_of
@@ -38,6 +39,7 @@ class IfElse(KeepsPrograms):
 
     @accepts_earlier(handled=KEPT_PROGRAMS)
     def __init__(self, cond: Variable, name: str | None = None) -> None:
+        require_static("IfElse")
         check_type("IfElse", "cond", cond, Variable)
         check_type("IfElse", "name", name, str, type(None))
         self.helper = LayerHelper("ifelse", name=name)

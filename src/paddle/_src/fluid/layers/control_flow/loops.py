@@ -6,6 +6,7 @@ from typing import Any
 
 from paddle._src.fluid.framework import Variable
 from paddle._src.fluid.framework.layer_helper import LayerHelper
+from paddle._src.fluid.framework.mode import in_dygraph_mode, require_static
 from paddle._src.fluid.framework.spellings import accepts_earlier
 from paddle._src.fluid.layers.arguments import check_callable, check_dtype, check_type
 from paddle._src.fluid.layers.control_flow.blocks import BlockGuard, append_owner, outer_variables
@@ -23,6 +24,7 @@ class While(KeepsPrograms):
 
     @accepts_earlier(["cond name"], handled=KEPT_PROGRAMS)
     def __init__(self, cond: Variable, is_test: bool = False, name: str | None = None) -> None:
+        require_static("While")
         self.helper = LayerHelper("while", name=name)
         check_dtype("While", "cond", cond, ["bool"])
         # A counter may be compared with a fed bound, whose size is declared as unknown.
@@ -56,6 +58,15 @@ def while_loop(
     if not loop_vars:
         raise ValueError("while_loop: loop_vars is empty")
     running = cond(*loop_vars)
+    if in_dygraph_mode():
+        check_dtype("while_loop", "the result of cond", running, ["bool"])
+        while running:
+            results = body(*loop_vars)
+            results = results if isinstance(results, list | tuple) else [results]
+            if len(results) != len(loop_vars):
+                raise ValueError(f"while_loop: body must return {len(loop_vars)} values")
+            loop_vars, running = results, cond(*results)
+        return loop_vars
     with While(running, is_test, name).block():
         # The body may edit the lists and dicts that it gets.
         results = body(*map_structure(lambda var: var, loop_vars))

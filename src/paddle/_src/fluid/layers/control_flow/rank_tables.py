@@ -3,6 +3,7 @@
 from paddle._src.fluid.framework import Variable, unique_name
 from paddle._src.fluid.framework.emit import emit
 from paddle._src.fluid.framework.layer_helper import LayerHelper
+from paddle._src.fluid.framework.mode import require_static
 from paddle._src.fluid.layers.arguments import check_kind
 from paddle._src.fluid.layers.spellings import accepts_2018
 from refluid.ir import VarType
@@ -17,6 +18,7 @@ def _named_like_a_layer(op_type: str, **arguments: object) -> Variable:
 @accepts_2018()
 def lod_rank_table(x: Variable, level: int = 0) -> Variable:
     """The sequences at one level of x's LoD, ranked from the longest to the shortest."""
+    require_static("lod_rank_table")
     return _named_like_a_layer("lod_rank_table", X=x, level=level)
 
 

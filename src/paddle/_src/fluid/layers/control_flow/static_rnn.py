@@ -8,6 +8,7 @@ from typing import Any
 from paddle._src.fluid.framework import Block, Variable, unique_name
 from paddle._src.fluid.framework.emit import emit_in
 from paddle._src.fluid.framework.layer_helper import LayerHelper
+from paddle._src.fluid.framework.mode import require_static
 from paddle._src.fluid.framework.spellings import accepts_earlier
 from paddle._src.fluid.layers.arguments import check_type
 from paddle._src.fluid.layers.control_flow.blocks import (
@@ -34,6 +35,7 @@ class StaticRNN(KeepsPrograms):
 
     @accepts_earlier(handled=KEPT_PROGRAMS)
     def __init__(self, name: str | None = None) -> None:
+        require_static("StaticRNN")
         check_type("StaticRNN", "name", name, str, type(None))
         self.helper = LayerHelper("static_rnn", name=name)
         self.memories: dict[str, _Memory] = {}

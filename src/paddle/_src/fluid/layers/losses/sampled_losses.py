@@ -35,16 +35,9 @@ def nce(
 
     The sampler is "uniform", "log_uniform" or "custom_dist", which takes a chance for each class.
     """
-    if sampler not in _SAMPLERS:
-        raise ValueError(f"nce: sampler is one of {', '.join(_SAMPLERS)}, not {sampler!r}")
     layer = LayerHelper("nce", input=input, name=name)
     weight, bias = _class_weights(layer, num_total_classes, param_attr, bias_attr)
-    tables = {}
-    if sampler == "custom_dist":
-        for slot, table in alias_tables(custom_dist, num_total_classes).items():
-            attr = ParamAttr(initializer=NumpyArrayInitializer(table), trainable=False)
-            tables[slot] = layer.create_parameter(attr, table.shape, table.dtype)
-    noise = 10 if num_neg_samples is None else int(num_neg_samples)
+    tables, attrs = nce_sampler(layer, num_total_classes, num_neg_samples, sampler, custom_dist)
     cost = layer.emit(
         "nce",
         Input=input,
@@ -53,13 +46,28 @@ def nce(
         Bias=bias,
         SampleWeight=sample_weight,
         **tables,
-        num_total_classes=num_total_classes,
-        num_neg_samples=noise,
-        sampler=_SAMPLERS.index(sampler),
+        **attrs,
         seed=seed,
         is_sparse=is_sparse,
     )
-    return cost / (noise + 1)
+    return cost / (attrs["num_neg_samples"] + 1)
+
+
+def nce_sampler(
+    layer: LayerHelper, classes: int, count: int | None, sampler: str, chances: Any
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The inputs and the attributes that say how `nce` draws its classes."""
+    if sampler not in _SAMPLERS:
+        raise ValueError(f"nce: sampler is one of {', '.join(_SAMPLERS)}, not {sampler!r}")
+    tables = {}
+    for slot, table in alias_tables(chances, classes).items() if sampler == "custom_dist" else ():
+        attr = ParamAttr(initializer=NumpyArrayInitializer(table), trainable=False)
+        tables[slot] = layer.create_parameter(attr, table.shape, table.dtype)
+    return tables, {
+        "num_total_classes": int(classes),
+        "num_neg_samples": 10 if count is None else int(count),
+        "sampler": _SAMPLERS.index(sampler),
+    }
 
 
 def _class_weights(

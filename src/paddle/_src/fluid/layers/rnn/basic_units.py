@@ -1,12 +1,13 @@
-"""One step of a GRU or an LSTM, as an object that makes its parameters when first called."""
+"""One step of a GRU or an LSTM, as a `Layer` that makes its parameters when first called."""
 
 import copy
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
-from paddle._src.fluid.framework import Parameter, Variable, unique_name
-from paddle._src.fluid.framework.layer_helper import LayerHelper
+from paddle._src.fluid.dygraph.layer_object_helper import LayerObjectHelper
+from paddle._src.fluid.dygraph.layers import Layer
+from paddle._src.fluid.framework import Variable, unique_name
 from paddle._src.fluid.framework.param_attr import ParamAttr
 from paddle._src.fluid.layers.math.activations import sigmoid, tanh
 from paddle._src.fluid.layers.math.elementwise import elementwise_add
@@ -24,54 +25,45 @@ def suffixed(attr: Any, suffix: str) -> Any:
     return attr
 
 
-class _Unit:
+class _Unit(Layer):
+    # How many gates each weight serves, by what its name ends in.
+    _GATE_COUNTS: ClassVar[dict[str, int]]
+
     def __init__(
         self, name_scope: str, hidden_size: int, param_attr: Any, bias_attr: Any, dtype: Any
     ) -> None:
-        # 1.8.5 draws a name for the scope alone too, which shifts those of later layers.
-        unique_name.generate(name_scope)
-        self._helper = LayerHelper(f"{name_scope}/{type(self).__name__}")
-        self._hidden_size, self._dtype = hidden_size, dtype
-        self._param_attr, self._bias_attr = param_attr, bias_attr
-        self._weights: list[Parameter] = []
-        self._biases: list[Parameter | None] = []
+        super().__init__(name_scope, dtype)
+        self._full_name = unique_name.generate(f"{name_scope}/{type(self).__name__}")
+        self._helper = LayerObjectHelper(self._full_name)
+        self._hidden_size, self._param_attr, self._bias_attr = hidden_size, param_attr, bias_attr
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.forward(*args, **kwargs)
-
-    forward: Callable[..., Any]
-
-    def full_name(self) -> str:
-        return self._helper.name
-
-    def parameters(self, include_sublayers: bool = True) -> list[Parameter]:
-        return [each for each in (*self._weights, *self._biases) if each]
-
-    def _build(self, input: Variable, gate_counts: dict[str, int]) -> None:
-        """Make a weight and a bias for each suffix, unless they exist."""
-        if self._weights:
-            return
+    def _build_once(self, input: Variable, *states: Variable, **named: Variable) -> None:
         if input.shape[-1] <= 0:
             raise ValueError(f"{self.full_name()} needs an input of known width, not {input.shape}")
-        create, rows = self._helper.create_parameter, input.shape[-1] + self._hidden_size
-        widths = {suffix: count * self._hidden_size for suffix, count in gate_counts.items()}
-        self._weights = [
-            create(suffixed(self._param_attr, suffix), [rows, width], self._dtype)
-            for suffix, width in widths.items()
-        ]
-        self._biases = [
-            create(suffixed(self._bias_attr, suffix), [width], self._dtype, is_bias=True)
-            for suffix, width in widths.items()
-        ]
+        rows = input.shape[-1] + self._hidden_size
+        for kind, attr, leading in (
+            ("weight", self._param_attr, [rows]),
+            ("bias", self._bias_attr, []),
+        ):
+            for suffix, count in self._GATE_COUNTS.items():
+                shape = [*leading, count * self._hidden_size]
+                made = self.create_parameter(
+                    shape, suffixed(attr, suffix), self._dtype, not leading
+                )
+                setattr(self, f"{suffix}_{kind}", made)
 
-    def _project(self, index: int, input: Variable, hidden: Variable) -> Variable:
-        product = matmul(concat([input, hidden], 1), self._weights[index])
-        bias = self._biases[index]
-        return elementwise_add(product, bias) if bias else product
+
+def _project(
+    input: Variable, hidden: Variable, weight: Variable, bias: Variable | None
+) -> Variable:
+    product = matmul(concat([input, hidden], 1), weight)
+    return product if bias is None else elementwise_add(product, bias)
 
 
 class BasicGRUUnit(_Unit):
     """Called with an input and the last hidden state, it gives the next."""
+
+    _GATE_COUNTS: ClassVar = {"_gate": 2, "_candidate": 1}
 
     def __init__(
         self,
@@ -88,9 +80,11 @@ class BasicGRUUnit(_Unit):
         self._activation = activation or tanh
 
     def forward(self, input: Variable, pre_hidden: Variable) -> Variable:
-        self._build(input, {"_gate": 2, "_candidate": 1})
-        reset, update = split(self._gate_activation(self._project(0, input, pre_hidden)), 2, 1)
-        candidate = self._activation(self._project(1, input, reset * pre_hidden))
+        gates = _project(input, pre_hidden, self._gate_weight, self._gate_bias)
+        reset, update = split(self._gate_activation(gates), 2, 1)
+        candidate = self._activation(
+            _project(input, reset * pre_hidden, self._candidate_weight, self._candidate_bias)
+        )
         return update * pre_hidden + (1 - update) * candidate
 
 
@@ -99,6 +93,8 @@ class BasicLSTMUnit(_Unit):
 
     It always uses sigmoid and tanh. So did 1.8.5, and weights trained there depend on that.
     """
+
+    _GATE_COUNTS: ClassVar = {"": 4}
 
     def __init__(
         self,
@@ -120,7 +116,7 @@ class BasicLSTMUnit(_Unit):
     def forward(
         self, input: Variable, pre_hidden: Variable, pre_cell: Variable
     ) -> tuple[Variable, Variable]:
-        self._build(input, {"": 4})
-        admit, candidate, forget, show = split(self._project(0, input, pre_hidden), 4, -1)
+        gates = _project(input, pre_hidden, self._weight, self._bias)
+        admit, candidate, forget, show = split(gates, 4, -1)
         cell = pre_cell * sigmoid(forget + self._forget_bias) + sigmoid(admit) * tanh(candidate)
         return tanh(cell) * sigmoid(show), cell

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from paddle._src.fluid.framework import Variable
+from paddle._src.fluid.framework.mode import require_static
 from paddle._src.fluid.layers.arguments import NUMBERS, check_dtype, check_type
 from paddle._src.fluid.layers.control_flow import StaticRNN
 from paddle._src.fluid.layers.math.elementwise import elementwise_mul
@@ -171,6 +172,7 @@ def rnn(
 
     Past a sequence's length its states stay as they are. `kwargs` go to the cell.
     """
+    require_static("rnn")
     for each in flatten(inputs):
         check_type("rnn", "inputs", each, Variable)
     check_type("rnn", "sequence_length", sequence_length, Variable, type(None))

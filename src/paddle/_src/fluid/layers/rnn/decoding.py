@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from paddle._src.fluid.framework import Variable, default_main_program, unique_name
+from paddle._src.fluid.framework.mode import require_static
 from paddle._src.fluid.layers.control_flow import array_write, increment, tensor_array_to_tensor
 from paddle._src.fluid.layers.control_flow.loops import While, assign_together
 from paddle._src.fluid.layers.math.logic import less_equal, logical_and, logical_not, logical_or
@@ -47,6 +48,7 @@ def dynamic_decode(
     Returns the outputs, the last states and, if asked, the lengths. With `impute_finished`, the
     states of a finished sequence stay as they are. `kwargs` go to the decoder's `step`.
     """
+    require_static("dynamic_decode")
     outer = default_main_program().current_block()
     *first, first_finished = decoder.initialize(inits)
     finished = assign(first_finished)

@@ -1,6 +1,7 @@
 """Layers that slide filters over images and volumes."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from paddle._src.fluid.framework import Variable
@@ -166,6 +167,19 @@ class Filters:
         return layer.create_parameter(attr, shape, dtype, False, initializer)
 
 
+def window_reaching(sizes: Sequence[int], output: list[int], attrs: dict[str, Any]) -> list[int]:
+    """The filter size with which a transposed convolution enlarges `sizes` to `output`."""
+    if not output or min(sizes) < 0:
+        raise ValueError("give filter_size, or output_size and an input of known size")
+    pairs = padding_pairs(attrs["paddings"], len(sizes))
+    return [
+        (wanted - (size - 1) * stride + sum(pair) - 1) // dilation + 1
+        for wanted, size, pair, stride, dilation in zip(
+            output, sizes, pairs, attrs["strides"], attrs["dilations"]
+        )
+    ]
+
+
 class _Convolution(Filters):
     """Filters and the input that they slide over: what the four layers share."""
 
@@ -214,22 +228,11 @@ class _Convolution(Filters):
     ) -> Variable:
         sizes = [] if output_size is None else per_axis("output_size", output_size, self.axes)
         if filter_size is None:
-            filter_size = self._window_reaching(sizes, attrs)
+            image = self.x.shape[2:] if self.channel_axis == 1 else self.x.shape[1:-1]
+            filter_size = window_reaching(image, sizes, attrs)
         weight = self.create_weight(layer, layer.param_attr, filter_size, self.x.dtype)
         layout = self.data_format.replace("D", "")
         return self._finish(layer, Filter=weight, output_size=sizes, data_format=layout, **attrs)
-
-    def _window_reaching(self, output: list[int], attrs: dict[str, Any]) -> list[int]:
-        sizes = self.x.shape[2:] if self.channel_axis == 1 else self.x.shape[1:-1]
-        if not output or min(sizes) < 0:
-            raise ValueError("give filter_size, or output_size and an input of known size")
-        pairs = padding_pairs(attrs["paddings"], self.axes)
-        return [
-            (wanted - (size - 1) * stride + sum(pair) - 1) // dilation + 1
-            for wanted, size, pair, stride, dilation in zip(
-                output, sizes, pairs, attrs["strides"], attrs["dilations"]
-            )
-        ]
 
     def _finish(self, layer: LayerHelper, **arguments: Any) -> Variable:
         arguments |= {"groups": self.group_count, "use_cudnn": self.use_cudnn}
