@@ -15,9 +15,12 @@ class GradClipByValue(GradientClipByValue):
     """Keeps each element in [min_value, max_value]. With one of them, the range is symmetric."""
 
     def __init__(self, min_value: float | None, max_value: float | None = None) -> None:
-        super().__init__(abs(min_value or 0) if max_value is None else max_value, min_value)
-        if max_value is None:
-            self.min = -self.max
+        if max_value is not None:
+            super().__init__(max_value, min_value)
+        elif min_value is not None:
+            super().__init__(abs(min_value))
+        else:
+            raise TypeError("GradClipByValue needs min_value or max_value")
 
 
 class GradClipByNorm(GradientClipByNorm):
