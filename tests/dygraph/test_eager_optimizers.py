@@ -1,12 +1,12 @@
 """Optimizers in dygraph mode, beside the same ones in a program and beside NumPy."""
 
 import numpy as np
-import paddle.fluid as fluid
 import pytest
+
+import paddle.fluid as fluid
 from paddle.fluid import clip, dygraph, layers, optimizer, regularizer
 from paddle.fluid.dygraph import to_variable
 from paddle.fluid.initializer import NumpyArrayInitializer
-
 from refluid.errors import EnforceNotMet
 
 RANDOM = np.random.RandomState(0)

@@ -12,8 +12,6 @@ from paddle.fluid import dygraph, layers
 from refluid.errors import EnforceNotMet
 
 IDS = np.int64([1, 3, 3])
-# The list of values on the tape holds up to 4,096 dead references between its prunings.
-MOST_BLOCKS_GAINED = 5000
 
 
 @pytest.fixture
@@ -26,13 +24,15 @@ def loss_of(net):
     return layers.mean(layers.exp(net(dygraph.to_variable(IDS))))
 
 
-def assert_flat(step):
+def assert_flat(step, spare_blocks):
     """The collector is off meanwhile, since a tensor that waits for it still holds its memory."""
 
     def after(steps):
         for _ in range(steps):
             step()
-        return sum(type(each) is torch.Tensor for each in gc.get_objects()), sys.getallocatedblocks()
+        return sum(
+            type(each) is torch.Tensor for each in gc.get_objects()
+        ), sys.getallocatedblocks()
 
     after(20)
     gc.collect()
@@ -42,7 +42,7 @@ def assert_flat(step):
     finally:
         gc.enable()
     assert later_tensors == tensors > 0
-    assert later_blocks - blocks < MOST_BLOCKS_GAINED
+    assert later_blocks - blocks < spare_blocks
 
 
 def test_memory_is_flat_in_training(net):
@@ -59,13 +59,14 @@ def test_memory_is_flat_in_training(net):
         trainer.minimize(loss)
         net.clear_gradients()
 
-    assert_flat(step)
+    assert_flat(step, spare_blocks=1000)
 
 
 @pytest.mark.parametrize("switch", ["train", "eval"])
 def test_memory_is_flat_without_backward(net, switch):
     getattr(net, switch)()
-    assert_flat(lambda: loss_of(net).numpy())
+    # Without a backward pass, up to 4,096 dead references to values on the tape wait for pruning.
+    assert_flat(lambda: loss_of(net).numpy(), spare_blocks=5000)
 
 
 def test_training_goes_on_after_failures_in_backward_and_minimize(net):

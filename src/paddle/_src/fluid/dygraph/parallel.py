@@ -27,7 +27,7 @@ class ParallelEnv:
         adopt_torchrun()
         self._nranks = int(os.getenv("PADDLE_TRAINERS_NUM", "1"))
         self._local_rank = int(os.getenv("PADDLE_TRAINER_ID", "0"))
-        self._dev_id = int(os.getenv("FLAGS_selected_gpus", "0").partition(",")[0] or 0)  # noqa: SIM112
+        self._dev_id = int(os.getenv("FLAGS_selected_gpus", "0").partition(",")[0] or 0)
         self._trainer_endpoints = os.getenv("PADDLE_TRAINER_ENDPOINTS", "").split(",")
         self._current_endpoint = os.getenv("PADDLE_CURRENT_ENDPOINT", "")
 

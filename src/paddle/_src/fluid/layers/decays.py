@@ -313,7 +313,13 @@ class ReduceLROnPlateau(_HeldRate):
         self.best_loss: float | None = None
 
     def _state_keys(self) -> None:
-        self.keys = "cooldown_counter best_loss num_bad_epochs epoch_num learning_rate".split()
+        self.keys = [
+            "cooldown_counter",
+            "best_loss",
+            "num_bad_epochs",
+            "epoch_num",
+            "learning_rate",
+        ]
 
     def step(self, loss: VarBase) -> None:  # type: ignore[override]
         """Take note of a loss of shape [1], usually once an epoch."""
@@ -345,6 +351,9 @@ class ReduceLROnPlateau(_HeldRate):
 
 class _LearningRateEpochDecay(_HeldRate):
     """A rate that moves when the script calls `epoch`. A subclass defines `get_lr`."""
+
+    base_lr: float
+    epoch_num: int
 
     def __init__(self, learning_rate: float, dtype: Any = None) -> None:
         if not isinstance(learning_rate, Real):

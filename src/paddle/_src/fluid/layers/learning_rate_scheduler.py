@@ -160,9 +160,7 @@ def cosine_decay(learning_rate: Rate, step_each_epoch: int, epochs: int) -> Any:
         return learning_rate * 0.5 * (emit("cos", X=angle) + 1)
 
 
-def linear_lr_warmup(
-    learning_rate: Rate, warmup_steps: int, start_lr: float, end_lr: float
-) -> Any:
+def linear_lr_warmup(learning_rate: Rate, warmup_steps: int, start_lr: float, end_lr: float) -> Any:
     """Go in a line from `start_lr` towards `end_lr` for `warmup_steps`, then be `learning_rate`."""
     if in_dygraph_mode():
         return decays.LinearLrWarmup(learning_rate, warmup_steps, start_lr, end_lr)

@@ -1,11 +1,8 @@
 """What all optimizers share: gradients, learning rates and the order of the work."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any, ClassVar
-
-import numpy as np
 
 from paddle._src.fluid import layers
 from paddle._src.fluid.framework import (
@@ -25,14 +22,13 @@ from paddle._src.fluid.framework import (
 from paddle._src.fluid.framework.backward import append_backward, error_clip_callback
 from paddle._src.fluid.framework.emit import emit_in
 from paddle._src.fluid.framework.error_context import at_call_site
-from paddle._src.fluid.framework.initializer import Constant
 from paddle._src.fluid.framework.layer_helper import LayerHelper
 from paddle._src.fluid.framework.regularizer import (
     WeightDecayRegularizer,
     append_regularization_ops,
 )
 from paddle._src.fluid.framework.spellings import Function, accepts_earlier
-from paddle._src.fluid.layers.decays import LearningRateDecay, _LearningRateEpochDecay
+from paddle._src.fluid.layers.decays import LearningRateDecay
 from paddle._src.fluid.optimizer.clip import GradientClipBase, append_gradient_clip_ops
 from paddle._src.fluid.optimizer.state import OptimizerState
 from refluid.core.primitive import apply_rule
@@ -212,8 +208,8 @@ class Optimizer(OptimizerState):
             for pair in pairs:
                 self._append_optimize_op(block, pair)
         else:
-            state = [var.rows for var in self._last_step[2]]
-            update_all(weights, grads, self._rates(pairs), state, rule=rule)
+            tensors = [var.rows for var in self._last_step[2]]
+            update_all(weights, grads, self._rates(pairs), tensors, rule=rule)
         self._finish_update(block, parameters_and_grads)
 
     def _fused_rule(self, param: Parameter) -> UpdateRule | None:

@@ -40,7 +40,8 @@ class OptimizerState:
         if isinstance(rate := self._learning_rate, LearningRateDecay):
             state["LR_Scheduler"] = rate.state_dict()
             if not isinstance(rate, _LearningRateEpochDecay):
-                state["global_step"] = VarBase(np.int32([rate.step_num]), name="global_step")
+                step = np.array([rate.step_num], "int32")
+                state["global_step"] = VarBase(step, name="global_step")
         return state
 
     def set_dict(self, state_dict: Mapping[str, Any]) -> None:

@@ -103,7 +103,13 @@ class DataLoader:
         In dygraph mode, `use_multiprocess` runs the generator in a forked process.
         """
         return GeneratorLoader(
-            feed_list, capacity, use_double_buffer, iterable, return_list, drop_last, use_multiprocess
+            feed_list,
+            capacity,
+            use_double_buffer,
+            iterable,
+            return_list,
+            drop_last,
+            use_multiprocess,
         )
 
 
@@ -112,7 +118,9 @@ def _load(dataset: Dataset, collate: Callable[[list[Any]], Any], indices: list[i
 
 
 class _Steps(Iterator[list[Any]]):
-    def __init__(self, source: BatchSource, places: int, names: list[str] | None, eager: bool) -> None:
+    def __init__(
+        self, source: BatchSource, places: int, names: list[str] | None, eager: bool
+    ) -> None:
         self._eager = eager
         self._source = source
         self._places = places
