@@ -139,7 +139,9 @@ def step(trainer, *params, **arguments):
 
 def test_gradients_stay_raw(eager):
     weight = parameter([3, 4])
-    trainer = optimizer.SGD(1.0, [weight], regularizer.L2Decay(0.5), clip.GradientClipByNorm(5))
+    trainer = optimizer.SGD(
+        1.0, iter([weight]), regularizer.L2Decay(0.5), clip.GradientClipByNorm(5)
+    )
     ops, [(param, grad)] = step(trainer, weight)
     assert ops == [] and param is weight
     assert grad.numpy().tolist() == weight.gradient().tolist() == [6, 8]
@@ -164,7 +166,7 @@ def test_a_subclass_may_write_parameters_in_apply_optimize(eager):
                 layers.assign(param * (1.0 - self.current_step_lr()), param)
 
     weight = parameter([8])
-    trainer = Decaying(0.25, [weight])
+    trainer = Decaying(0.25, iter([weight]))
     step(trainer, weight), step(trainer, weight)
     assert float(weight) == 8 * (0.5 * 0.75) ** 2
 

@@ -30,12 +30,11 @@ def assert_flat(step, spare_blocks):
     def after(steps):
         for _ in range(steps):
             step()
-        return sum(
-            type(each) is torch.Tensor for each in gc.get_objects()
-        ), sys.getallocatedblocks()
+        tensors = sum(type(each) is torch.Tensor for each in gc.get_objects())
+        gc.collect()  # It also empties Python's free lists, whose blocks count as allocated.
+        return tensors, sys.getallocatedblocks()
 
     after(20)
-    gc.collect()
     gc.disable()
     try:
         (tensors, blocks), (later_tensors, later_blocks) = after(20), after(2000)

@@ -1,7 +1,7 @@
 """Lets a function be called with the keywords, and in the order, that it once had."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set, ValuesView
 from dataclasses import dataclass, field
 from functools import cache, wraps
 from numbers import Integral, Real
@@ -29,7 +29,7 @@ _KINDS: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("c_0", "global_step", "h_0", "input_length"), (Variable, NoneType)),
     **dict.fromkeys(("alpha", "average_window_rate", "min_average_window"), (Real,)),
     "gradient_clip": (Callable, NoneType),
-    "parameter_list": (list, tuple, set, frozenset, NoneType),
+    "parameter_list": (list, tuple, Set, Iterator, ValuesView, NoneType),
     "ref_level": (Integral,),
 }
 
