@@ -105,7 +105,7 @@ def test_what_cannot_be_loaded_or_saved(eager, tmp_path):
 
 def test_the_folders_of_1_5(tmp_path):
     def build_nested():
-        net = dygraph.Linear(2, 3, fluid.ParamAttr("net/FC_0.w_0"))
+        net = dygraph.FC("net", 3)
         return net, optimizer.SGD(layers.exponential_decay(0.1, 1, 0.5))
 
     with dygraph.guard(fluid.CPUPlace()):
@@ -117,5 +117,5 @@ def test_the_folders_of_1_5(tmp_path):
     with dygraph.guard(fluid.CPUPlace()):
         net, trainer = build_nested()
         weights, schedules = dygraph.load_persistables(tmp_path)
-        net.load_dict(weights, use_structured_name=False), trainer.load(schedules)
+        net.load_dict(weights), trainer.load(schedules)
         assert train(net, trainer, 2) == expected

@@ -148,6 +148,13 @@ def test_gradients_stay_raw(eager):
     assert weight.numpy().tolist() == [-1.5, -2]
 
 
+def test_the_norm_of_a_large_gradient_is_exact(eager):
+    random = np.random.RandomState(1)
+    grad = np.float32(random.rand(4000, 1000) ** 4)
+    [(_, clipped)] = clip.GradientClipByGlobalNorm(1.0)([(None, to_variable(grad))])
+    assert np.linalg.norm(clipped.numpy().astype("float64")) == pytest.approx(1, abs=1e-5)
+
+
 def test_momentum_moves_a_cleared_parameter_and_skips_one_that_never_had_a_gradient(eager):
     early, late, never = parameter([1]), parameter([1]), parameter([1])
     trainer = optimizer.Momentum(0.25, 0.5, iter([early, late, never]))

@@ -33,6 +33,7 @@ __all__ = [
 ]
 
 NeedClip = Callable[[Parameter], bool] | None
+_LONGEST_SUM = 1 << 18
 
 
 class BaseErrorClipAttr:
@@ -127,7 +128,7 @@ class GradientClipByNorm(GradientClipBase):
         return [layers.clip_by_norm(grad, self.clip_norm) for grad in grads]
 
     def _clipped_tensors(self, grads: list[Tensor]) -> Sequence[Tensor]:
-        factors = (self.clip_norm / torch.stack(torch._foreach_norm(grads))).clamp_max_(1)
+        factors = (self.clip_norm / _norms(grads)).clamp_max_(1)
         return torch._foreach_mul(grads, factors.unbind())
 
 
@@ -151,10 +152,21 @@ class GradientClipByGlobalNorm(GradientClipBase):
         return [layers.elementwise_mul(grad, factor) for grad in grads]
 
     def _clipped_tensors(self, grads: list[Tensor]) -> Sequence[Tensor]:
-        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(grads)))
+        norm = torch.linalg.vector_norm(_norms(grads))
         if norm.is_cpu and norm.item() <= self.clip_norm:  # Looking would stall a device.
             return grads
         return torch._foreach_mul(grads, self.clip_norm / norm.clamp_min(self.clip_norm))
+
+
+def _norms(grads: list[Tensor]) -> Tensor:
+    """Torch's norm on the CPU loses digits in a long sum, so a large tensor goes by rows."""
+    parts = [
+        torch.linalg.vector_norm(grad, dim=tuple(range(1, grad.ndim)))
+        if grad.numel() > _LONGEST_SUM and grad.ndim > 1 and grad.is_cpu
+        else grad
+        for grad in grads
+    ]
+    return torch.stack(torch._foreach_norm(parts))
 
 
 def set_gradient_clip(
