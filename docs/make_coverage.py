@@ -13,10 +13,10 @@ from refluid.export.onnx.translation import BUILT_IN
 
 PAGE = Path(__file__).with_name("coverage.md")
 MODULES = """
-    fluid fluid.layers fluid.nets fluid.optimizer fluid.initializer fluid.regularizer fluid.clip
-    fluid.io fluid.backward fluid.metrics fluid.evaluator fluid.profiler fluid.contrib.layers
-    fluid.transpiler reader v2.layer v2.networks v2.activation v2.pooling v2.data_type v2.optimizer
-    v2.evaluator
+    fluid fluid.layers fluid.dygraph fluid.nets fluid.optimizer fluid.initializer fluid.regularizer
+    fluid.clip fluid.io fluid.backward fluid.metrics fluid.evaluator fluid.profiler
+    fluid.contrib.layers fluid.transpiler reader v2.layer v2.networks v2.activation v2.pooling
+    v2.data_type v2.optimizer v2.evaluator
 """
 INTRODUCTION = """\
 # Coverage
@@ -25,7 +25,6 @@ INTRODUCTION = """\
 
 These parts of Fluid 1.8.5 are not offered. Using one raises an error that names it.
 
-- `fluid.dygraph`, the imperative mode.
 - `fluid.contrib.mixed_precision` and `fluid.contrib.slim`.
 - The DGC, Dpsgd, Lookahead, Recompute and Pipeline optimizers.
 - Operators compiled from C++ (`load_op_library`), sharded tables and HDFS.

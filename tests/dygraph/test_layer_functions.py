@@ -160,6 +160,16 @@ def test_in_place_arguments(eager):
     assert count.numpy().tolist() == [2]
 
 
+def test_assign_passes_gradients_unless_its_output_stops_them(eager):
+    x = to_variable(np.float32([1.5]))
+    x.stop_gradient = False
+    data, constant = to_variable(np.float32([1])), layers.zeros([1], "float32")
+    for output in data, constant:
+        layers.assign(x * 2, output)
+    (data + 10 * constant).backward()
+    assert (float(data), float(constant), x.gradient()[0]) == (3, 3, 2)
+
+
 def test_a_cell_keeps_its_parameters(eager):
     cell, x = layers.GRUCell(2), to_variable(sample(1, 2))
     np.testing.assert_array_equal(cell(x, x)[0].numpy(), cell(x, x)[0].numpy())

@@ -97,6 +97,12 @@ def test_a_scope_alone_leaves_the_names_of_1_8(eager):
     assert names == {"gain": "net_0.w_0", "fc.weight": "linear_0.w_0"}
 
 
+def test_a_name_made_from_a_full_name_is_saved_as_a_plain_string(eager):
+    layer = nn.Layer("net")
+    name = layer.create_parameter([1], ATTR(name=layer.full_name() + "_w")).name
+    assert (name, type(name)) == ("net_0_w", str)
+
+
 def test_create_parameter_takes_the_attr_first(eager):
     layer = nn.Layer("net")
     layer.a = layer.create_parameter(None, [2], "float64")

@@ -93,10 +93,10 @@ class Layer:
 
     def _nested_key(self, parameter: Any) -> str:
         """What one of its parameters was called until 1.6."""
-        scope, dot, suffix = parameter.name.rpartition(".")
-        if scope == self._full_name:
-            scope = getattr(self._full_name, "nested", scope)
-        return scope + dot + suffix
+        name, scope = parameter.name, self._full_name
+        if isinstance(scope, FullName) and name.startswith(scope):
+            return scope.nested + name.removeprefix(scope)
+        return name
 
     def full_name(self) -> str:
         return self._full_name

@@ -63,6 +63,15 @@ class Tracer(EagerInterpreter):
 
     vars(interpret)["is_eager"] = True
 
+    def assign(self, target: Any, result: Any) -> None:
+        """A variable that is not state takes the history, unless it was told to stop gradients."""
+        if result.requires_grad and not target.persistable:
+            if vars(target).get("_stop_gradient"):
+                result = VarBase.wrap(result.rows.detach(), result.lod)
+            else:
+                target.mutable = False  # It leaves the array that `to_variable` shared with it.
+        super().assign(target, result)
+
     @property
     def _train_mode(self) -> bool:
         return tape_switch.on

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from paddle._src.fluid.framework import Variable
+from paddle._src.fluid.framework import Variable, in_dygraph_mode
 from paddle._src.fluid.framework.emit import emit
 from paddle._src.fluid.framework.layer_helper import LayerHelper
 from paddle._src.fluid.layers.arguments import NUMBERS, WIDE_NUMBERS, check_type, checked
@@ -24,7 +24,8 @@ def reshape(
 ) -> Variable:
     """Give the values a new shape, in which 0 keeps an axis's size and -1 takes what remains.
 
-    `actual_shape` replaces `shape` at run time. With `inplace`, the result takes the name of `x`.
+    `actual_shape` replaces `shape` at run time. In a program, `inplace` gives the result the
+    name of `x`.
 
     >>> reshape(fluid.data("x", [2, 4, 6]), [0, -1, 3]).shape
     (2, 8, 3)
@@ -34,7 +35,8 @@ def reshape(
     sizes = {"Shape": actual_shape} | integer_arguments(
         shape, "shape", "Shape", "ShapeTensor", layer
     )
-    return layer.append_activation(layer.emit("reshape2", X=x, Out=x if inplace else None, **sizes))
+    out = x if inplace and not in_dygraph_mode() else None
+    return layer.append_activation(layer.emit("reshape2", X=x, Out=out, **sizes))
 
 
 @checked(input=(*NUMBERS, "int8"))
