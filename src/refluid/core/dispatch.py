@@ -25,7 +25,7 @@ _mode = _Mode()
 def reference_mode() -> Iterator[None]:
     """Make every operator that this thread calls run its reference, in plain torch calls.
 
-    References can be differentiated twice, which most kernels cannot.
+    References can be differentiated twice, which the sequence kernels cannot.
     """
     before, _mode.reference = _mode.reference, True
     try:
@@ -81,13 +81,40 @@ def first_order(backward: Callable[..., Any]) -> Callable[..., Any]:
     def checked(ctx: Any, *grads: Tensor | None) -> Any:
         if torch.is_grad_enabled():
             raise Unsupported(
-                "the kernels have no second derivatives: for create_graph=True, "
+                "the sequence kernels have no second derivatives: for create_graph=True, "
                 "run the forward pass inside refluid.reference_mode()"
             )
         with plain_arithmetic():
             return backward(ctx, *grads)
 
     return checked
+
+
+def higher_order_by(
+    recompute: Callable[[Any], tuple[Callable[..., Tensor], Sequence[Any]]],
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Where a native backward pass would be recorded, differentiate plain torch calls instead.
+
+    `recompute(ctx)` gives a function and, in the order of `forward`, its first arguments.
+    """
+
+    def decorate(backward: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(backward)
+        def chosen(ctx: Any, grad: Tensor | None, *others: Tensor | None) -> Any:
+            if grad is None or not torch.is_grad_enabled():
+                with plain_arithmetic():
+                    return backward(ctx, grad, *others)
+            function, given = recompute(ctx)
+            # Views keep the partial derivatives apart, where one input was made from another.
+            inputs = [x.view_as(x) if needed else x for x, needed in zip(given, ctx.needs_input_grad)]
+            wanted = [x for x, needed in zip(inputs, ctx.needs_input_grad) if needed]
+            with plain_arithmetic(), reference_mode():
+                grads = iter(torch.autograd.grad(function(*inputs), wanted, grad, create_graph=True))
+            return tuple(next(grads) if needed else None for needed in ctx.needs_input_grad)
+
+        return chosen
+
+    return decorate
 
 
 def needs_grad(*tensors: Tensor | None) -> bool:

@@ -66,20 +66,6 @@ def test_an_empty_matmul_is_its_bias(shape):
     assert torch.equal(out, torch.ones(rows, width))
 
 
-def test_only_the_reference_has_a_second_derivative():
-    x = Draw(0).tensor(4, 4).requires_grad_()
-
-    def curvature():
-        out = linear(x, x.detach(), None, activation="tanh").square().sum()
-        torch.autograd.grad(out, x, create_graph=True)[0].sum().backward()
-
-    with pytest.raises(NotImplementedError, match="no second derivatives"):
-        curvature()
-    with reference_mode():
-        curvature()
-    assert x.grad.any()
-
-
 @pytest.mark.parametrize(
     ("x", "bias", "activation", "message"),
     [

@@ -1,17 +1,18 @@
 """Convolution of images, with bias, residual and activation. It prefers the channels last."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.grad import conv2d_input, conv2d_weight
 
+from functools import partial
 from refluid.backends.common.packing import is_packed, memoized
 from refluid.backends.cpu import winograd
 from refluid.backends.cpu.jit.launch import contiguous
-from refluid.core.dispatch import first_order, needs_grad
+from refluid.core.dispatch import higher_order_by, needs_grad
 from refluid.ops.vision.epilogue import Epilogue
 from refluid.ops.vision.fused import ConvParams, convolve, to_channels_last
 
@@ -104,6 +105,10 @@ def _suits_winograd(filters: Tensor, params: ConvParams, shape: Sequence[int], l
     )
 
 
+def _convolution_again(ctx: Any) -> tuple[Callable[..., Tensor], Sequence[Tensor]]:
+    return partial(torch.conv2d, padding=ctx.padding), ctx.saved_tensors
+
+
 class _Winograd(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -115,14 +120,14 @@ class _Winograd(torch.autograd.Function):
         shape: Sequence[int],
     ) -> Tensor:
         ctx.padding = padding
-        ctx.save_for_backward(x, filters)
+        ctx.save_for_backward(x, filters, bias)
         out = winograd.convolve(x, winograd.transform(filters), padding, shape, bias)
         return torch.conv2d(x, filters, bias, 1, padding) if out is None else out
 
     @staticmethod
-    @first_order
+    @higher_order_by(_convolution_again)
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, filters = ctx.saved_tensors
+        x, filters, _ = ctx.saved_tensors
         grad = grad.contiguous(memory_format=torch.channels_last)
         for_x, for_filters, for_bias = ctx.needs_input_grad[:3]
         return (

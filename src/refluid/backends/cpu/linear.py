@@ -17,7 +17,7 @@ from refluid.backends.cpu.jit.launch import (
 )
 from refluid.backends.cpu.matmul import ACTIVATION_CODES, MULTIPLY, blocks, multiply, panels_of
 from refluid.backends.cpu.pipelines import PipelineStage
-from refluid.core.dispatch import first_order, needs_grad
+from refluid.core.dispatch import higher_order_by, needs_grad
 from refluid.ir import Level, VarSpec
 from refluid.ops.math.linear import as_matrix, fc, fc_stack, linear, matmul_shape
 
@@ -121,6 +121,16 @@ def _is_large(x: Tensor, weights: Sequence[Tensor], biases: Sequence[Tensor | No
     return rows * size > _SMALLEST_ON_TAPE
 
 
+def _stack_again(ctx: Any) -> tuple[Callable[..., Tensor], list[Any]]:
+    def stack(activations: Sequence[str], x: Tensor, *tensors: Any) -> Tensor:
+        for weight, bias, activation in zip(tensors, tensors[len(activations) :], activations):
+            x = linear(x, weight, bias, activation=activation)
+        return x
+
+    _, x, *saved = ctx.saved_tensors
+    return stack, [ctx.activations, x, *saved[len(ctx.activations) - 1 :]]
+
+
 class _Stack(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, activations: Sequence[str], x: Tensor, *tensors: Any) -> Tensor:
@@ -134,7 +144,7 @@ class _Stack(torch.autograd.Function):
         return out
 
     @staticmethod
-    @first_order
+    @higher_order_by(_stack_again)
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         out, *saved = ctx.saved_tensors
         activations, needed = ctx.activations, ctx.needs_input_grad[1:]

@@ -5,9 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from collections.abc import Callable, Sequence
 from refluid.backends.cpu.convolution import channels_last
 from refluid.backends.cpu.jit.launch import NativeRoutine, address, even_spans, launch, threads_for
-from refluid.core.dispatch import first_order
+from refluid.core.dispatch import higher_order_by
 from refluid.ops.vision.epilogue import IDENTITY, Epilogue
 from refluid.ops.vision.fused import batch_norm_train
 
@@ -61,6 +62,15 @@ def _reduce(routine: NativeRoutine, x: Tensor, *arguments: float) -> Tensor:
     return partial
 
 
+def _normalize_again(ctx: Any) -> tuple[Callable[..., Tensor], Sequence[Tensor]]:
+    def normalize(x: Tensor, scale: Tensor, bias: Tensor, residual: Tensor | None) -> Tensor:
+        unused = torch.zeros_like(bias), torch.ones_like(bias)
+        attrs: dict[str, Any] = {"momentum": 0.0, "epsilon": ctx.epsilon, "epilogue": ctx.epilogue}
+        return batch_norm_train(x, residual, scale, bias, *unused, **attrs)[0]
+
+    return normalize, ctx.saved_tensors[:4]
+
+
 class _BatchNorm(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -84,23 +94,23 @@ class _BatchNorm(torch.autograd.Function):
         y = torch.empty_like(x)
         operands = [address(each) for each in (x, y, saved, scale, bias, residual)]
         launch([NORMALIZE.call(*span, *operands, *epilogue) for span in _spans(x)])
-        ctx.epilogue, ctx.has_residual = epilogue, residual is not None
-        ctx.save_for_backward(x, None if epilogue == IDENTITY else y, scale, saved)
+        ctx.epilogue, ctx.epsilon = epilogue, epsilon
+        ctx.save_for_backward(x, scale, bias, residual, None if epilogue == IDENTITY else y, saved)
         ctx.mark_non_differentiable(mean, variance)
         ctx.set_materialize_grads(False)
         return y, mean, variance
 
     @staticmethod
-    @first_order
+    @higher_order_by(_normalize_again)
     def backward(ctx: Any, grad: Tensor | None, *_statistics: None) -> tuple[Tensor | None, ...]:
         if grad is None:
             return (None,) * 9
-        x, y, scale, saved = ctx.saved_tensors
+        x, scale, _, residual, y, saved = ctx.saved_tensors
         grad, x_grad = grad.contiguous(memory_format=torch.channels_last), torch.empty_like(x)
         # The gradient before the epilogue is also the residual's.
-        inner = grad if y is None else torch.empty_like(x) if ctx.has_residual else x_grad
+        inner = grad if y is None else x_grad if residual is None else torch.empty_like(x)
         operands = map(address, (y, grad, inner, saved))
         bias_grad, scale_grad = sums = _reduce(GRADIENT_SUMS, x, *operands, *ctx.epilogue).sum(0)
         rest = *map(address, (x, inner, x_grad, saved, scale, sums)), x.numel() // x.shape[1]
         launch([INPUT_GRADIENT.call(*span, *rest) for span in _spans(x)], 3 * x.shape[1])
-        return x_grad, scale_grad, bias_grad, inner if ctx.has_residual else None, *[None] * 5
+        return x_grad, scale_grad, bias_grad, None if residual is None else inner, *[None] * 5

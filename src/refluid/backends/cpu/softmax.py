@@ -5,9 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from refluid.backends.cpu.jit.launch import NativeRoutine, address, even_spans, launch, threads_for
 from refluid.core.checks import check_indices
-from refluid.core.dispatch import first_order
+from refluid.core.dispatch import higher_order_by
 from refluid.ops.nn.softmax import WIDEST_GAP, check_label_count, sparse_softmax_loss
 
 _LOSS, _GRADIENT = NativeRoutine("softmax.loss"), NativeRoutine("softmax.gradient")
@@ -33,6 +35,10 @@ def _launch(routine: NativeRoutine, logits: Tensor, labels: Tensor, *rest: float
     launch([routine.call(*span, width, address(logits), address(labels), *rest) for span in spans])
 
 
+def _loss_again(ctx: Any) -> tuple[Callable[..., Tensor], Sequence[Tensor]]:
+    return partial(sparse_softmax_loss, ignore_index=ctx.ignored), ctx.saved_tensors[:2]
+
+
 class _SoftmaxLoss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, logits: Tensor, labels: Tensor, ignored: int) -> Tensor:
@@ -44,7 +50,7 @@ class _SoftmaxLoss(torch.autograd.Function):
         return out
 
     @staticmethod
-    @first_order
+    @higher_order_by(_loss_again)
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         logits, labels, moments = ctx.saved_tensors
         tensors = moments, grad.contiguous(), torch.empty_like(logits)
