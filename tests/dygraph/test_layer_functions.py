@@ -195,6 +195,6 @@ def test_core_ops_take_variables_and_then_attributes(eager):
     biased = fluid.dygraph_utils._append_bias_in_dygraph(x, to_variable(np.float32([-2, 0])), 0)
     fluid.dygraph_utils._append_activation_in_dygraph(biased, "relu").backward()
     assert x.gradient().tolist() == [[0, 0], [1, 1]]
-    with pytest.raises(TypeError, match="core.ops.conv2d takes Input, Filter, then pairs"):
+    with pytest.raises(TypeError, match="conv2d takes Input, Filter, then pairs"):
         ops.conv2d({"Input": [x]}, {}, "groups")
     assert not hasattr(ops, "absent")

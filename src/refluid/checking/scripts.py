@@ -112,6 +112,8 @@ def _check_arguments(call: ast.Call, callee: Known) -> Iterator[Diagnostic]:
         yield "name", name, f"refluid does not offer {name}."
         return
     keywords = {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
+    if _is_spelled_earlier(call, getattr(declared, "earlier_arguments", [])):
+        return
     takes_any = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
     unknown = [] if takes_any else [key for key in keywords if key not in signature.parameters]
     for key in unknown:
@@ -131,6 +133,19 @@ def _check_arguments(call: ast.Call, callee: Known) -> Iterator[Diagnostic]:
         value = given.arguments.get(key)
         if isinstance(value, ast.Constant) and bool(value.value) == truth:
             yield "argument", f"{name}({key}=)", f"{name} refuses {key}={value.value!r:.40}."
+
+
+def _is_spelled_earlier(call: ast.Call, names: list[str]) -> bool:
+    """Whether a call fits the arguments of an earlier release, whose first was never a number."""
+    if not names or len(call.args) > len(names):
+        return False
+    keywords = {keyword.arg for keyword in call.keywords if keyword.arg}
+    match call.args:
+        case [ast.Constant(int()), *_]:
+            return False
+        case [] if names[0] not in keywords:
+            return False
+    return keywords <= set(names[len(call.args) :])
 
 
 def _check_operator(call: ast.Call, use: Use, resolver: Resolver) -> Iterator[Diagnostic]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, wraps
-from typing import Any, Self, cast
+from typing import Any, Self
 
 from paddle._src.fluid.framework import unique_name
 from paddle._src.fluid.framework.spellings import F
@@ -71,7 +71,13 @@ class accepts_scope:
             else:
                 init(layer, **self.converted(**given))
 
-        return cast(F, call)
+        return _declared(call, names)
+
+
+def _declared(call: Any, names: list[str]) -> Any:
+    """Note the earlier arguments, for `refluid check`."""
+    call.earlier_arguments = names
+    return call
 
 
 def _init_sized(
@@ -93,4 +99,4 @@ def accepts_attr_first(create_parameter: F) -> F:
             return create_parameter(layer, args[1], args[0], *args[2:], **kwargs)
         return create_parameter(layer, attr=args[0], **kwargs)
 
-    return cast(F, call)
+    return _declared(call, ["attr", "shape", "dtype", "is_bias", "default_initializer"])

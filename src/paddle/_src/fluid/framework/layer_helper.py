@@ -113,7 +113,9 @@ class LayerHelper:
         if not attr:
             return None
         named = attr.name is not None
-        attr.name = str(attr.name or "") or unique_name.generate(f"{self.name}.{'b' if is_bias else 'w'}")
+        attr.name = str(attr.name or "") or unique_name.generate(
+            f"{self.name}.{'b' if is_bias else 'w'}"
+        )
         attr.initializer = attr.initializer or default_initializer
         if attr.initializer is None:
             if not VarType.of(dtype).is_floating:

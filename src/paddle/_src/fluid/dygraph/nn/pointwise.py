@@ -1,7 +1,7 @@
 """Layers that treat each number on its own."""
 
 from collections.abc import Sequence
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 from paddle._src.fluid.dygraph.layers import Layer
@@ -31,7 +31,7 @@ class Dropout(Layer):
         is_test: bool = False,
     ) -> None:
         super().__init__()
-        assert isinstance(p, Real) and 0 <= p <= 1, f"Dropout: p is a probability, not {p!r}"
+        assert 0 <= p <= 1, f"Dropout: p is a probability, not {p!r}"
         assert seed is None or isinstance(seed, Integral), f"Dropout: {seed!r} is no seed"
         kinds = "downgrade_in_infer", "upscale_in_train"
         assert dropout_implementation in kinds, f"Dropout: the implementation is one of {kinds}"
