@@ -44,6 +44,9 @@ CASES = [
         [0.5, 1.25],
         end=[2],
     ),
+    row("arange steps by 1 in float32", lambda: layers.arange(1, 4), np.float32([1, 2, 3])),
+    row("arange takes a dtype", lambda: layers.arange(0, 5, 2, "int64"), [0, 2, 4]),
+    row("arange has the dtype of a variable", lambda end: layers.arange(0, end), [0, 1], end=[2]),
     row("diag takes an array", lambda: layers.diag(X[0]), np.diag(X[0])),
     Case(
         "converts its values",

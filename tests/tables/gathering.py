@@ -24,6 +24,20 @@ CASES = [
         i=int32([1], [0]),
     ),
     row(
+        "index_select repeats slices of a middle axis",
+        lambda x, i: layers.index_select(x, i, dim=1),
+        CUBE[:, [2, 0, 2, 1]],
+        x=CUBE,
+        i=[2, 0, 2, 1],
+    ),
+    row(
+        "index_select takes a negative axis and a column of int32",
+        lambda x, i: layers.index_select(x, i, dim=-1),
+        X[:, [1]],
+        x=X,
+        i=int32([1]),
+    ),
+    row(
         "gather_nd takes rows at coordinates",
         lambda x, i: layers.gather_nd(x, i),
         CUBE[[1, 0, 1], [2, 1, 2]][None],

@@ -90,3 +90,9 @@ def test_a_wrapped_decorator_keeps_the_signature():
 def test_a_logger_uses_its_format(capsys):
     get_logger("old_paths", logging.INFO, "<%(message)s>").info("hello")
     assert capsys.readouterr().err == "<hello>\n"
+
+
+def test_the_extension_has_the_names_of_core():
+    from paddle.fluid.core_avx import EnforceNotMet, VarDesc
+
+    assert (EnforceNotMet, VarDesc) == (fluid.core.EnforceNotMet, fluid.core.VarDesc)

@@ -70,6 +70,7 @@ from paddle._src.fluid.layers.tensor.creation import assign, cast, fill_constant
 from paddle._src.fluid.layers.tensor.indexing import (
     gather,
     gather_nd,
+    index_select,
     multiplex,
     one_hot,
     scatter,

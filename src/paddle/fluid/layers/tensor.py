@@ -12,6 +12,7 @@ from paddle._src.fluid.layers.math.reductions import (
     isfinite,
 )
 from paddle._src.fluid.layers.tensor.creation import (
+    arange,
     assign,
     cast,
     create_global_var,

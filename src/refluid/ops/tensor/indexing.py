@@ -5,7 +5,7 @@ from torch import Tensor
 
 from refluid.core.checks import check_indices
 from refluid.core.primitive import operator
-from refluid.core.shapes import require_shape, shapes_fit, sizes_fit
+from refluid.core.shapes import axis_of, require_shape, shapes_fit, sizes_fit
 from refluid.core.values import TORCH_DTYPES, Ragged
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec, VarType
@@ -32,6 +32,19 @@ def _gather_shape(x: VarSpec, index: VarSpec) -> VarSpec:
 def gather(x: Tensor, index: Tensor) -> Tensor:
     """The row of `x` for each index."""
     return x.index_select(0, _row_indices(index, x.shape[0]))
+
+
+def _index_select_shape(x: VarSpec, index: VarSpec, *, dim: int) -> VarSpec:
+    _require_column(index.shape)
+    axis = axis_of(dim, len(x.shape))
+    return x.with_shape(*x.shape[:axis], index.shape[0], *x.shape[axis + 1 :])
+
+
+@operator("X, Index -> Out", infer=_index_select_shape, no_grad=["Index"])
+def index_select(x: Tensor, index: Tensor, *, dim: int = 0) -> Tensor:
+    """The slice of `x` along `dim` for each index."""
+    axis = axis_of(dim, x.ndim)
+    return x.index_select(axis, _row_indices(index, x.shape[axis]))
 
 
 def _scatter_shape(x: VarSpec, ids: VarSpec, updates: VarSpec) -> VarSpec:

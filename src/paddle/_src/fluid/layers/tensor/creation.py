@@ -23,6 +23,7 @@ from paddle._src.fluid.layers.spellings import accepts_2018
 from refluid.ir import VarType
 
 __all__ = [
+    "arange",
     "assign",
     "cast",
     "create_global_var",
@@ -201,6 +202,10 @@ def range(
     start: float | Variable, end: float | Variable, step: float | Variable, dtype: Any
 ) -> Variable:
     """The numbers from `start` up to, but not including, `end`."""
+    return _range(start, end, step, dtype)
+
+
+def _range(start: Any, end: Any, step: Any, dtype: Any, name: str | None = None) -> Variable:
     dtype = VarType.of(dtype)
     if dtype.numpy.name not in NUMBERS:
         raise TypeError(f"range: dtype must be {' or '.join(NUMBERS)}, not {dtype.numpy}")
@@ -212,7 +217,25 @@ def range(
         return fill_constant([1], dtype, bound)
 
     bounds = dict(zip(("Start", "End", "Step"), map(as_variable, (start, end, step))))
-    return LayerHelper("range").emit("range", stop_gradient=True, **bounds)
+    return LayerHelper("range", name=name).emit("range", stop_gradient=True, **bounds)
+
+
+def arange(
+    start: float | Variable,
+    end: float | Variable,
+    step: float | Variable = 1,
+    dtype: Any = None,
+    name: str | None = None,
+) -> Variable:
+    """`range`, by default in steps of 1.
+
+    Args:
+        dtype: By default that of the first bound that is a variable, or else float32.
+    """
+    if dtype is None:
+        variables = (bound for bound in (start, end, step) if isinstance(bound, Variable))
+        dtype = next((bound.dtype for bound in variables), "float32")
+    return _range(start, end, step, dtype, name)
 
 
 def diag(diagonal: Variable | np.ndarray) -> Variable:

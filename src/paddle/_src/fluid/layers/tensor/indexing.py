@@ -21,6 +21,7 @@ from paddle._src.fluid.layers.tensor.creation import Integers, zeros
 __all__ = [
     "gather",
     "gather_nd",
+    "index_select",
     "multiplex",
     "one_hot",
     "scatter",
@@ -38,6 +39,16 @@ def gather(input: Variable, index: Variable, overwrite: bool = True) -> Variable
 def gather_nd(input: Variable, index: Variable, name: str | None = None) -> Variable:
     """The part of `input` at each list of coordinates on the last axis of `index`."""
     return emit("gather_nd", name, X=input, Index=index)
+
+
+@checked(input=NUMBERS, index=INTEGERS)
+def index_select(input: Variable, index: Variable, dim: int = 0) -> Variable:
+    """The slice of `input` along the axis `dim` for each index.
+
+    Args:
+        index: Of shape [n] or [n, 1]. The result has the size n on that axis.
+    """
+    return emit("index_select", X=input, Index=index, dim=dim)
 
 
 @accepts_2018()
