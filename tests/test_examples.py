@@ -63,3 +63,9 @@ def test_sentiment_v2(accuracy, tmp_path):
         for verdict in ("no", "yes")
     ]
     assert accuracy("sentiment_v2.py", "--reviews", *files) > 95
+
+
+def test_syllables_dygraph(accuracy, tmp_path):
+    lines = (f"{word} {' '.join(word.upper()).replace('A', 'AH0')}" for word in words(600, 5))
+    dictionary = put(tmp_path / "dictionary", as_windows_saves(lines))
+    assert accuracy("syllables_dygraph.py", dictionary, "--epochs", 20) > 95
