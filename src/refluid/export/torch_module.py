@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,6 +15,8 @@ from refluid.core.dispatch import reference_mode
 from refluid.core.modes import is_transformed, plain_arithmetic
 from refluid.core.values import Ragged
 from refluid.errors import FeedError, Unsupported, near_match, require
+from refluid.export.autograd_modes import autograd_modes, is_recorded, uncast
+from refluid.export.layer_module import EagerLayer, LayerModule
 from refluid.export.trace_guards import TraceGuards, untraced
 from refluid.formats.folder import save_files
 from refluid.formats.paths import StrPath
@@ -45,18 +48,23 @@ def to_torch(
     *,
     model_file: str | None = None,
     params_file: str | None = None,
-) -> "FluidModule":
+) -> Any:
     """A saved model's path, or a Program with its scope, as a module with a copy of the weights.
 
     `feeds` and `fetches` list variables or names, and default to a saved model's own.
     A saved model starts in eval mode, and a program that a script built in training mode.
+    A `Layer` of dygraph mode takes no other argument, and shares its weights with the module.
     """
+    if isinstance(model, EagerLayer):
+        others = feeds, fetches, scope, model_file, params_file
+        require(all(each is None for each in others), "a Layer takes no other argument")
+        return LayerModule(model)
     if isinstance(model, str | os.PathLike):
         require(scope is None, "a saved model has its own weights, so it takes no scope")
         whole = read_model(model, model_file, params_file)
         part = _prune(whole.program, feeds or whole.feeds, fetches or whole.fetches)
         return FluidModule(whole, part, was_saved=True)
-    require(hasattr(model, "ir"), f"to_torch takes a Program or a path, not {type(model).__name__}")
+    require(hasattr(model, "ir"), f"to_torch takes a Program or a path, or a Layer, not {type(model).__name__}")
     require(not (model_file or params_file), "model_file and params_file are only for a path")
     if scope is None:
         raise FeedError("give the scope that holds the weights, such as fluid.global_scope()")
@@ -92,18 +100,6 @@ def _names(given: Any, declared: Collection[str]) -> list[str]:
     return names
 
 
-@contextmanager
-def _autograd_modes() -> Iterator[None]:
-    """Compute in the declared precision, and in calls that any tracer or transform can follow."""
-    with ExitStack() as stack:
-        stack.enter_context(plain_arithmetic())
-        if is_transformed():
-            stack.enter_context(reference_mode())
-        if torch.jit.is_tracing():
-            stack.enter_context(TraceGuards())
-        yield
-
-
 class FluidModule(nn.Module):
     """Runs a compiled program under autograd. `to_torch` makes one.
 
@@ -128,11 +124,11 @@ class FluidModule(nn.Module):
         self._stopped = frozenset(stopped)
         self._places: dict[str, tuple[nn.Module, str]] = {}
         self._lods = {name: lod for name, (_, lod) in whole.tensors.items()}
-        untrained = _untrained(whole.program).union(buffers)
+        fixed = untrained(whole.program).union(buffers)
         for name, (array, _) in sorted(whole.tensors.items()):
             value = torch.tensor(array)
             owner, attribute = self._places[name] = self._place_for(name)
-            if name in untrained or not value.is_floating_point():
+            if name in fixed or not value.is_floating_point():
                 owner.register_buffer(attribute, value)
             else:
                 owner.register_parameter(attribute, nn.Parameter(value, name not in stopped))
@@ -169,16 +165,9 @@ class FluidModule(nn.Module):
         given = dict(zip(self.feeds, inputs)) | named
         if len(inputs) + len(named) != len(self.feeds) or given.keys() != set(self.feeds):
             raise FeedError(f"the module takes each of the inputs {self.feeds} once")
-        values = [_as_feed(given[name], self._uncast) for name in self.feeds]
-        with _autograd_modes():
+        values = [_as_feed(given[name], partial(uncast, self)) for name in self.feeds]
+        with autograd_modes():
             return self._run(values)
-
-    def _uncast(self, feed: Tensor) -> Tensor:
-        """Under autocast, a feed from an earlier layer goes back to the weights' precision."""
-        kind = feed.device.type
-        if not (torch.is_autocast_enabled(kind) and feed.dtype is torch.get_autocast_dtype(kind)):
-            return feed
-        return feed.to(next((each.dtype for each in self.parameters()), torch.float32))
 
     def _run(self, values: list[Any]) -> Tensor | tuple[Tensor, ...]:
         device = self._device(values)
@@ -197,7 +186,7 @@ class FluidModule(nn.Module):
         return outputs[0] if len(outputs) == 1 else outputs
 
     def _refuse_hidden_updates(self, plan: Plan) -> None:
-        if plan.written and (_is_recorded() or torch._C._are_functorch_transforms_active()):
+        if plan.written and (is_recorded() or torch._C._are_functorch_transforms_active()):
             raise Unsupported(
                 f"the module updates {plan.written[0]!r}, which a trace or a transform would lose"
                 + (": call eval() first" if self.training else "")
@@ -211,7 +200,7 @@ class FluidModule(nn.Module):
 
     def _prepare(self, device: torch.device) -> Executable:
         is_test = not self.training if self._was_saved or not self.training else None
-        program = self._program.cached(_for_autograd, is_test)
+        program = self._program.cached(for_autograd, is_test)
         ports = tuple(self.feeds), tuple(self.fetches)
         return prepare(program, *ports, device, differentiable=True, stopped=self._stopped)
 
@@ -243,11 +232,11 @@ class FluidModule(nn.Module):
 def crf_loss(emission: Tensor, transition: Tensor, labels: Tensor, lengths: Any) -> Tensor:
     """Each sequence's cost under a linear-chain CRF: the loss that a saved tagger has lost."""
     level = Ragged(emission, _lod(lengths)).sequences
-    with _autograd_modes():
+    with autograd_modes():
         return crf_paths.crf_loss(emission.to(transition.dtype), transition, labels, level=level)
 
 
-def _untrained(program: ProgramDesc) -> set[str]:
+def untrained(program: ProgramDesc) -> set[str]:
     """The variables that operators write, or read as statistics."""
     return {
         name
@@ -265,7 +254,7 @@ def _with_attributes(program: ProgramDesc, changes: Mapping[str, bool]) -> Progr
     return copy
 
 
-def _for_autograd(program: ProgramDesc, is_test: bool | None) -> ProgramDesc:
+def for_autograd(program: ProgramDesc, is_test: bool | None) -> ProgramDesc:
     # torch's optimizers mostly refuse sparse gradients.
     mode = {} if is_test is None else {"is_test": is_test}
     program = _with_attributes(program, {"is_sparse": False, **mode})
@@ -279,12 +268,8 @@ def _for_autograd(program: ProgramDesc, is_test: bool | None) -> ProgramDesc:
     return program
 
 
-def _is_recorded() -> bool:
-    return torch.jit.is_tracing() or torch.compiler.is_exporting()
-
-
 def _refuse_recording_sequences() -> None:
-    if _is_recorded():
+    if is_recorded():
         raise Unsupported(
             "a trace or an export would fix the lengths of the sequences: use `refluid export`"
         )

@@ -4,6 +4,8 @@ from paddle import _src
 from paddle._src.fluid.dygraph.base import *
 from paddle._src.fluid.dygraph.checkpoint import *
 from paddle._src.fluid.dygraph.container import *
+from paddle._src.fluid.dygraph.jit.traced_layer import *
+from paddle._src.fluid.dygraph.jit.translator import *
 from paddle._src.fluid.dygraph.layers import *
 from paddle._src.fluid.dygraph.nn.convolution import *
 from paddle._src.fluid.dygraph.nn.linear import *
@@ -18,11 +20,13 @@ from paddle.fluid.dygraph import (
     base,
     checkpoint,
     container,
+    jit,
     layer_object_helper,
     layers,
     learning_rate_scheduler,
     nn,
     parallel,
+    static_runner,
     tracer,
 )
 

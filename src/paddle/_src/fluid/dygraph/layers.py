@@ -10,6 +10,7 @@ import numpy as np
 
 from paddle._src.fluid.dygraph.layer_object_helper import LayerObjectHelper
 from paddle._src.fluid.dygraph.spellings import FullName, accepts_attr_first
+from paddle._src.fluid.dygraph.torch_bridge import call_on_tensors
 from paddle._src.fluid.execution.executor import global_scope
 from paddle._src.fluid.framework import Parameter, VarBase, Variable, in_dygraph_mode, unique_name
 from paddle._src.fluid.framework.initializer import Initializer
@@ -147,6 +148,10 @@ class Layer:
             if (changed := hook(self, inputs, outputs)) is not None:
                 outputs = changed
         return outputs
+
+    def _call_on_tensors(self, *arguments: Any) -> Any:
+        """How the module that `refluid.to_torch` makes calls it."""
+        return call_on_tensors(self, *arguments)
 
     def register_forward_pre_hook(self, hook: Hook) -> HookRemoveHelper:
         """Call `hook(layer, inputs)` before `forward`. Its result replaces the inputs."""

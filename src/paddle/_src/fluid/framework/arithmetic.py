@@ -40,11 +40,12 @@ def _method(op_type: str, as_scale: AsScale | None = None, swapped: bool = False
                     raise ValueError(f"{self.name!r} holds integers, which {other} is not")
                 factor, bias = as_scale(float(other))
                 return _emit(self, "scale", X=self, scale=factor, bias=bias)
-            other = _filled(self, other, self.shape if swapped else (1,))
+            other = _filled(self, other, self.shape if swapped and not self.like_numpy else (1,))
         elif other.dtype != self.dtype:  # type: ignore[attr-defined]
             other = other.astype(self.dtype)
         x, y = (other, self) if swapped else (self, other)
-        return _emit(self, op_type, X=x, Y=y, axis=0 if y.shape[:1] == (-1,) else -1)
+        by_batch = y.shape[:1] == (-1,) and not self.like_numpy
+        return _emit(self, op_type, X=x, Y=y, axis=0 if by_batch else -1)
 
     return method
 
@@ -54,6 +55,8 @@ class Arithmetic:
 
     # NumPy scalars on the left then leave the operation to the variable.
     __array_ufunc__ = None
+    # Whether operands broadcast as in dygraph mode.
+    like_numpy = False
 
     __add__ = __radd__ = _method("elementwise_add", lambda number: (1.0, number))
     __sub__ = _method("elementwise_sub", lambda number: (1.0, -number))

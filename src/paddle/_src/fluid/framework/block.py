@@ -78,7 +78,7 @@ class Block:
         var = (
             VarBase.declared(*args, **kwargs)
             if in_dygraph_mode()
-            else Variable(self, *args, **kwargs)
+            else self.program._variable_class(self, *args, **kwargs)
         )
         if initializer := kwargs.get("initializer"):
             initializer(var, self)

@@ -176,7 +176,7 @@ def _variables(block: Block, slots: Mapping[str, Any]) -> _Variables:
     def resolve(slot: str, item: Any) -> Variable:
         if not isinstance(item, Variable | str):
             raise TypeError(f"{slot} must be a Variable, not {type(item).__name__}")
-        if isinstance(item, VarBase):
+        if isinstance(item := block.program._variable_for(item), VarBase):
             raise TypeError(f"{slot} holds a value, and belongs inside `fluid.dygraph.guard()`")
         return block._var_recursive(item) if isinstance(item, str) else item
 

@@ -22,6 +22,8 @@ _LOSS_GRADIENT = Role.Backward | Role.Loss
 
 
 class Program:
+    _variable_class = Variable
+
     def __init__(self) -> None:
         self.ir = ProgramDesc()
         self.blocks = [Block(self, 0)]
@@ -112,6 +114,10 @@ class Program:
 
     def _rollback(self) -> None:
         self.current_block_idx = self.current_block().parent_idx
+
+    def _variable_for(self, value: Any) -> Any:
+        """What stands here for an operator's argument. Only a translation takes a `VarBase`."""
+        return value
 
     def list_vars(self) -> Iterator[Variable]:
         for block in self.blocks:

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 _SCALE, _CAST = lookup("scale"), lookup("cast")
 _SLICE, _STRIDED_SLICE = lookup("slice"), lookup("strided_slice")
 _MOST_UNBOUND = 1024
+_TO_THE_END = 2**31 - 1
 
 
 def _method(
@@ -65,6 +66,7 @@ class VarBase(EagerTensor, Variable):
     """A variable that holds its value. `dygraph.to_variable` makes one of an array."""
 
     op = error_clip = None
+    like_numpy = True
     is_data = shape_is_hint = belong_to_optimizer = False
     _name: str | None = None
     _persistable = False
@@ -402,7 +404,11 @@ def _window(item: Any, size: int) -> tuple[int, int, int]:
     """The start, end and stride that a subscript takes from an axis."""
     if isinstance(item, slice):
         start, stop, step = item.indices(size)
-        return (start, stop, step) if range(start, stop, step) else (0, 0, 1)
+        if not range(start, stop, step):
+            return 0, 0, 1
+        if step < 0:  # An end of -1 means past the front.
+            return _kept(item.start, start, -1), _kept(item.stop, stop, -1), step
+        return _kept(item.start, start, 0), _kept(item.stop, stop, _TO_THE_END), step
     try:
         index = operator.index(item)
     except TypeError:
@@ -410,4 +416,11 @@ def _window(item: Any, size: int) -> tuple[int, int, int]:
         raise TypeError(f"a subscript holds integers and slices, not {kind}") from None
     if not -size <= index < size:
         raise IndexError(f"index {index} is out of range for an axis of size {size}")
-    return index % size, index % size + 1, 1
+    return index, index + 1 or _TO_THE_END, 1
+
+
+def _kept(given: Any, clamped: int, default: int) -> int:
+    """A bound as it was written, so that a trace of it fits other sizes."""
+    if given is None:
+        return default
+    return int(given) if abs(int(given)) < _TO_THE_END else clamped

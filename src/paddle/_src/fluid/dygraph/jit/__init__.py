@@ -1,0 +1,1 @@
+"""From layers to programs: by tracing, or by rewriting their source."""

@@ -1,0 +1,166 @@
+"""`_jit`, as rewritten code sees it: calls and attributes are here, and the rest is imported."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from functools import partial
+from types import CellType, FunctionType, MethodType, ModuleType
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from paddle._src.fluid.dygraph import base
+from paddle._src.fluid.dygraph.container import Sequential
+from paddle._src.fluid.dygraph.jit import values
+from paddle._src.fluid.dygraph.jit.control_flow import (
+    and_,
+    before_raise,
+    branch,
+    for_loop,
+    not_,
+    or_,
+    range_,
+    truth,
+    while_loop,
+)
+from paddle._src.fluid.dygraph.jit.guards import watch
+from paddle._src.fluid.dygraph.jit.joining import UNSET, grows
+from paddle._src.fluid.dygraph.jit.live_program import LiveProgram
+from paddle._src.fluid.dygraph.jit.python_state import codes_in, contents, is_library
+from paddle._src.fluid.dygraph.jit.rewriting import FACTORY, RUNTIME, rewritten_code
+from paddle._src.fluid.dygraph.jit.symbolic import Number, refuse
+from paddle._src.fluid.dygraph.jit.values import Indexed
+from paddle._src.fluid.dygraph.layers import Layer
+from paddle._src.fluid.framework import Variable, default_main_program
+from paddle._src.fluid.layers.tensor import joining
+
+__all__ = [
+    "Indexed",
+    "and_",
+    "attribute",
+    "before_raise",
+    "branch",
+    "callee",
+    "for_loop",
+    "not_",
+    "or_",
+    "truth",
+    "while_loop",
+]
+
+# The functions behind our decorators.
+undecorated: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+# These look at the caller's frame.
+_FROM_THE_CALLER = super, locals, vars, globals, eval, exec, dir
+_ON_VARIABLES: dict[Any, Callable[..., Any]] = {
+    len: values.length,
+    bool: truth,
+    int: partial(values.as_number, dtype="int64"),
+    float: partial(values.as_number, dtype="float64"),
+}
+_ON_GROWING_LISTS: dict[Any, Callable[..., Any]] = {
+    len: values.length,
+    bool: truth,
+    list: list,
+    isinstance: isinstance,
+    joining.concat: values.concat,
+    joining.stack: values.stack,
+}
+
+
+def attribute(owner: Any, name: str) -> Any:
+    if isinstance(owner, Variable):
+        return _of_variable(owner, name)
+    if grows(owner) and name not in ("append", "extend"):
+        refuse(f"{name}() on a list that grows under a condition on a variable")
+    declared = inspect.getattr_static(type(owner), name, None)
+    if isinstance(declared, property) and declared.fget:
+        return callee(declared.fget)(owner)
+    value = getattr(owner, name)
+    if isinstance(value, MethodType) and name == "_build_once":
+        return partial(_build_once, value)
+    is_fixed = isinstance(owner, ModuleType) and is_library(owner.__name__)
+    if not (is_fixed or hasattr(declared, "__get__") or inspect.isroutine(value)):
+        if name != "_built":
+            watch(owner, name, lambda: getattr(owner, name, UNSET))
+    return value
+
+
+def _of_variable(var: Variable, name: str) -> Any:
+    if name == "shape":
+        return values.shape(var)
+    if name == "numpy" or (name == "item" and isinstance(var, Number)):
+        return partial(values.as_number, var)
+    if name in ("set_value", "backward", "gradient", "clear_gradient"):
+        refuse(f"{name}()")
+    return partial(values.detached, var) if name == "detach" else getattr(var, name)
+
+
+def _build_once(method: MethodType, *inputs: Any, **named: Any) -> Any:
+    """It makes parameters from the shapes of the inputs, and those must hold values."""
+    program = default_main_program()
+    if not isinstance(program, LiveProgram) or not program.is_live:
+        return method(*inputs, **named)
+    with program.paused():
+        return method(*inputs, **named)
+
+
+def callee(function: Any) -> Any:
+    """What to call in place of a function."""
+    if isinstance(function, MethodType):
+        if isinstance(layer := function.__self__, Layer):
+            _watch_members(layer)
+        return MethodType(callee(function.__func__), function.__self__)
+    if isinstance(function, partial):
+        return partial(callee(function.func), *function.args, **function.keywords)
+    if isinstance(function, FunctionType):
+        if function in undecorated:
+            return callee(undecorated[function])
+        if function is base.to_variable:
+            return values.to_variable
+        calls_layers = function in (Layer.__call__, Sequential.forward)
+        if calls_layers or not is_library(function.__globals__.get("__name__")):
+            return _translated(function)
+    elif isinstance(call := type(function).__call__, FunctionType):
+        return callee(MethodType(call, function))
+    if function is range:
+        return range_
+    if any(function is each for each in _FROM_THE_CALLER):
+        return function
+    return partial(_call_library, function)
+
+
+def _watch_members(layer: Layer) -> None:
+    """A built-in layer is not rewritten, so it reads its attributes unseen."""
+    built_in = is_library(type(layer).forward.__module__)
+    for name in list(vars(layer)) if built_in else ("_parameters", "_sub_layers", "training"):
+        if name != "_built":
+            watch(layer, name, partial(getattr, layer, name, UNSET))
+
+
+def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if any(map(grows, (*args, *kwargs.values()))):
+        if function not in _ON_GROWING_LISTS:
+            name = getattr(function, "__name__", function)
+            refuse(f"{name}() of a list that grows under a condition on a variable")
+        return _ON_GROWING_LISTS[function](*args, **kwargs)
+    if args and isinstance(args[0], Variable):
+        function = next((new for old, new in _ON_VARIABLES.items() if old is function), function)
+    return function(*args, **kwargs)
+
+
+def _translated(function: FunctionType) -> Callable[..., Any]:
+    """A function without source stays as it is: its variables refuse to decide anything."""
+    old, names = function.__code__, function.__globals__
+    cells = dict(zip(old.co_freevars, function.__closure__ or ()))
+    for name in (name for code in codes_in(old) for name in code.co_names if name in names):
+        if not isinstance(names[name], ModuleType):
+            watch(names, name, partial(names.get, name))
+    for name, cell in cells.items() if FACTORY not in old.co_qualname else ():
+        watch(cell, name, partial(contents, cell))
+    if (code := rewritten_code(old, old.co_filename)) is None:
+        return function
+    cells[RUNTIME] = CellType(sys.modules[__name__])
+    closure = tuple(cells.get(name) or CellType() for name in code.co_freevars)
+    new = FunctionType(code, names, function.__name__, function.__defaults__, closure)
+    new.__kwdefaults__ = function.__kwdefaults__
+    return new
