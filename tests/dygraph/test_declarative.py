@@ -1,15 +1,18 @@
 """A translated function must give what Python gives when it runs the same source."""
 
+import random
 import traceback
 
 import numpy as np
 import pytest
 
 import paddle.fluid as fluid
+from paddle._src.fluid.dygraph.jit.translator import MOST_PROGRAMS
 from paddle.fluid import dygraph, layers
 from paddle.fluid.dygraph import ProgramTranslator, declarative, to_variable
-from paddle._src.fluid.dygraph.jit.translator import MOST_PROGRAMS
+from paddle.fluid.dygraph.static_runner import StaticModelRunner
 from refluid.errors import Unsupported
+from refluid.runtime.inference_model import InferenceModel
 
 total = layers.reduce_sum
 INPUTS = [np.float32(x) for x in ([[3, 20], [1, 2]], [[0.5, -2], [-1, 0.2]], [[-9, 1], [2, 0.5]])]
@@ -38,14 +41,12 @@ def logic(x):
 def early_returns(x):
     if total(x) > 10:
         return x * x, {"k": x + 1}
-    else:
-        y = x * 5
+    y = x * 5
     if total(y) < -20:
         if x[0, 1] > 0:
             return y, {"k": x}
         return -y, {"k": x}
-    else:
-        return y * x, {"k": y}
+    return y * x, {"k": y}
 
 
 def halving(x):
@@ -72,7 +73,7 @@ def jumps(x):
 
 
 def long_range(x):
-    for i in range(1000):
+    for i in range(1000):  # noqa: B007
         x = x + 1
         if total(x) > 30:
             break
@@ -95,6 +96,17 @@ def growing_list(x):
     for i in range(counted(x)):
         found.append(x * i + x[i % 2])
     return layers.concat(found, 1), layers.stack(found), found[-1] * len(found)
+
+
+def filtering(x):
+    kept = []
+    for row in x:
+        if total(row) < 0:
+            kept.append(row * 2)
+    for i in range(counted(x)):
+        if i % 2 == 0:
+            kept.append(x[0] * i)
+    return layers.stack(kept, 1)
 
 
 def growing_tensor(x):
@@ -140,13 +152,15 @@ def floors(x):
 
 FUNCTIONS = [
     *(branches, logic, early_returns, halving, jumps, long_range, return_from_loop),
-    *(growing_list, growing_tensor, swapping, helpers, without_gradient, floors),
+    *(growing_list, filtering, growing_tensor, swapping, helpers, without_gradient, floors),
 ]
 
 
 def flat(nest):
     if isinstance(nest, dict | tuple | list):
-        return [x for each in (nest.values() if isinstance(nest, dict) else nest) for x in flat(each)]
+        return [
+            x for each in (nest.values() if isinstance(nest, dict) else nest) for x in flat(each)
+        ]
     return [nest]
 
 
@@ -238,6 +252,44 @@ def test_python_values_are_never_stale(eager):
     assert_same([scaled(INPUTS[0], 2).numpy()], [(base + 2) * 6])
 
 
+class Counting(dygraph.Layer):
+    calls = 0
+
+    @declarative
+    def forward(self, x):
+        self.calls += 1
+        return x * self.calls
+
+
+def test_counters_and_random_numbers_of_python_move_on(eager):
+    net, one = Counting(), np.float32([1])
+    assert [float(net(one)) for _ in range(3)] == [1, 2, 3]
+    for draw in np.random.rand, np.random.default_rng(0).random, random.random:
+        noisy = declarative(lambda x, draw: x + draw())
+        assert len({float(noisy(one, draw)) for _ in range(3)}) == 3
+
+
+def test_a_model_that_needs_its_batch_size_checks_it(eager, tmp_path):
+    declarative(lambda x: sum(row * i for i, row in enumerate(x)))(INPUTS[0])
+    ProgramTranslator().save_inference_model(tmp_path)
+    runner = StaticModelRunner(tmp_path)
+    assert_same([runner(INPUTS[1]).numpy()], [INPUTS[1][1]])
+    with pytest.raises(ValueError, match="declared with shape"):
+        runner(np.concatenate(INPUTS))
+
+
+def test_a_saved_loop_exports_to_onnx(tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    from refluid.export.onnx.model import to_onnx
+
+    with dygraph.guard(fluid.CPUPlace()):
+        declarative(halving)(INPUTS[0])
+    ProgramTranslator().save_inference_model(tmp_path)
+    exported = to_onnx(InferenceModel.read(tmp_path), [{"feed_0": INPUTS[0]}])
+    found = onnxruntime.InferenceSession(exported.data).run(None, {"feed_0": INPUTS[2]})
+    assert_same(found, [INPUTS[2] / 2 * 1.5])
+
+
 def test_the_cache_is_bounded(eager):
     shifted = declarative(lambda x, shift: x + shift)
     for shift in range(MOST_PROGRAMS + 2):
@@ -246,8 +298,7 @@ def test_the_cache_is_bounded(eager):
 
 
 def two_types(x):
-    y = x if total(x) > 0 else None
-    return y
+    return x if total(x) > 0 else None
 
 
 def two_strings(x):
@@ -296,7 +347,7 @@ def test_a_traceback_has_the_users_line(eager):
             x = layers.matmul(x, layers.ones([3, 3], "float32"))
         return x
 
-    with pytest.raises(fluid.core.EnforceNotMet, match="test_declarative.py") as caught:
+    with pytest.raises(fluid.core.EnforceNotMet, match="test_declarative") as caught:
         wrong(INPUTS[0])
     lines = [each.line for each in traceback.extract_tb(caught.tb) if each.filename == __file__]
     assert lines[-1].startswith("x = layers.matmul")

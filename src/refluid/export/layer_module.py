@@ -68,7 +68,9 @@ def _mirror(layer: EagerLayer, module: nn.Module, made: dict[int, Any]) -> None:
     module.training = layer.training
     for name, parameter in layer._parameters.items():
         if parameter is not None:
-            require(isinstance(getattr(parameter, "rows", None), Tensor), "make the layer in a guard")
+            require(
+                isinstance(getattr(parameter, "rows", None), Tensor), "make the layer in a guard"
+            )
             value, (owner, last) = parameter.rows.detach(), _place(module, name)
             if not value.is_floating_point() or (name in _STATISTICS and parameter.stop_gradient):
                 owner.register_buffer(last, made.setdefault(id(parameter), value))

@@ -1,8 +1,7 @@
 """A program as a trainable `torch.nn.Module`."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,13 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from refluid.compiler import CPU, Plan
-from refluid.core.dispatch import reference_mode
-from refluid.core.modes import is_transformed, plain_arithmetic
 from refluid.core.values import Ragged
 from refluid.errors import FeedError, Unsupported, near_match, require
 from refluid.export.autograd_modes import autograd_modes, is_recorded, uncast
 from refluid.export.layer_module import EagerLayer, LayerModule
-from refluid.export.trace_guards import TraceGuards, untraced
+from refluid.export.trace_guards import untraced
 from refluid.formats.folder import save_files
 from refluid.formats.paths import StrPath
 from refluid.formats.program import encode_program
@@ -64,7 +61,10 @@ def to_torch(
         whole = read_model(model, model_file, params_file)
         part = _prune(whole.program, feeds or whole.feeds, fetches or whole.fetches)
         return FluidModule(whole, part, was_saved=True)
-    require(hasattr(model, "ir"), f"to_torch takes a Program or a path, or a Layer, not {type(model).__name__}")
+    require(
+        hasattr(model, "ir"),
+        f"to_torch takes a Program or a path, or a Layer, not {type(model).__name__}",
+    )
     require(not (model_file or params_file), "model_file and params_file are only for a path")
     if scope is None:
         raise FeedError("give the scope that holds the weights, such as fluid.global_scope()")

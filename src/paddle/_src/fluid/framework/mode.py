@@ -43,6 +43,11 @@ def in_dygraph_mode() -> bool:
     return getattr(current_interpreter(), "is_eager", False)
 
 
+def follows_training() -> bool:
+    """Whether `train()` and `eval()` decide, and not `is_test`: in a translation they do too."""
+    return in_dygraph_mode() or getattr(current_interpreter(), "translates", False)
+
+
 def _dygraph_tracer() -> Any:
     return tracer if in_dygraph_mode() else None
 

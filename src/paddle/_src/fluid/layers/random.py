@@ -9,7 +9,7 @@ from paddle._src.fluid.framework import Variable, default_main_program, unique_n
 from paddle._src.fluid.framework.emit import emit
 from paddle._src.fluid.framework.initializer import NumpyArrayInitializer
 from paddle._src.fluid.framework.layer_helper import LayerHelper
-from paddle._src.fluid.framework.mode import in_dygraph_mode, tape_switch
+from paddle._src.fluid.framework.mode import follows_training, in_dygraph_mode, tape_switch
 from paddle._src.fluid.layers.arguments import FLOATS, WIDE_FLOATS, check_type, checked
 from paddle._src.fluid.layers.spellings import accepts_2018
 from paddle._src.fluid.layers.tensor.creation import Integers, integer_arguments
@@ -43,9 +43,9 @@ def dropout(
     """
     layer = LayerHelper("dropout", name=name)
     out = mask = None
-    if in_dygraph_mode():
+    if follows_training():
         is_test = not tape_switch.on
-    else:
+    if not in_dygraph_mode():
         out = layer.create_variable_for_type_inference(x.dtype)
         mask = layer.create_variable_for_type_inference("uint8", stop_gradient=True)
     return layer.emit(

@@ -22,7 +22,7 @@ from paddle._src.fluid.dygraph.jit.control_flow import (
     truth,
     while_loop,
 )
-from paddle._src.fluid.dygraph.jit.guards import watch
+from paddle._src.fluid.dygraph.jit.guards import never_reuse, watch
 from paddle._src.fluid.dygraph.jit.joining import UNSET, grows
 from paddle._src.fluid.dygraph.jit.live_program import LiveProgram
 from paddle._src.fluid.dygraph.jit.python_state import codes_in, contents, is_library
@@ -76,12 +76,12 @@ def attribute(owner: Any, name: str) -> Any:
     if isinstance(declared, property) and declared.fget:
         return callee(declared.fget)(owner)
     value = getattr(owner, name)
-    if isinstance(value, MethodType) and name == "_build_once":
-        return partial(_build_once, value)
+    if isinstance(value, MethodType) and name == "_first_call":
+        return partial(_first_call, value)
     is_fixed = isinstance(owner, ModuleType) and is_library(owner.__name__)
-    if not (is_fixed or hasattr(declared, "__get__") or inspect.isroutine(value)):
-        if name != "_built":
-            watch(owner, name, lambda: getattr(owner, name, UNSET))
+    is_method = hasattr(declared, "__get__") or inspect.isbuiltin(value) or inspect.ismethod(value)
+    if not (is_fixed or is_method or name == "_built"):
+        watch(owner, name, lambda: getattr(owner, name, UNSET))
     return value
 
 
@@ -95,7 +95,7 @@ def _of_variable(var: Variable, name: str) -> Any:
     return partial(values.detached, var) if name == "detach" else getattr(var, name)
 
 
-def _build_once(method: MethodType, *inputs: Any, **named: Any) -> Any:
+def _first_call(method: MethodType, *inputs: Any, **named: Any) -> Any:
     """It makes parameters from the shapes of the inputs, and those must hold values."""
     program = default_main_program()
     if not isinstance(program, LiveProgram) or not program.is_live:
@@ -106,9 +106,14 @@ def _build_once(method: MethodType, *inputs: Any, **named: Any) -> Any:
 
 def callee(function: Any) -> Any:
     """What to call in place of a function."""
+    if _draws(function):
+        if default_main_program().current_block_idx:
+            refuse("Python's random numbers under a condition on a variable: use fluid.layers")
+        never_reuse()
+        return function
     if isinstance(function, MethodType):
-        if isinstance(layer := function.__self__, Layer):
-            _watch_members(layer)
+        if isinstance(layer := function.__self__, Layer) and function.__func__ is Layer.__call__:
+            watch_layer(layer)
         return MethodType(callee(function.__func__), function.__self__)
     if isinstance(function, partial):
         return partial(callee(function.func), *function.args, **function.keywords)
@@ -129,12 +134,21 @@ def callee(function: Any) -> Any:
     return partial(_call_library, function)
 
 
-def _watch_members(layer: Layer) -> None:
-    """A built-in layer is not rewritten, so it reads its attributes unseen."""
-    built_in = is_library(type(layer).forward.__module__)
-    for name in list(vars(layer)) if built_in else ("_parameters", "_sub_layers", "training"):
-        if name != "_built":
-            watch(layer, name, partial(getattr, layer, name, UNSET))
+def watch_layer(layer: Layer) -> None:
+    """Code that is not rewritten, such as a built-in layer's, reads attributes unseen."""
+    for each in layer, *layer.sublayers():
+        forward = inspect.unwrap(type(each).forward)
+        code = forward.__code__
+        unseen = is_library(forward.__module__) or not rewritten_code(code, code.co_filename)
+        for name in list(vars(each)) if unseen else ("_parameters", "_sub_layers", "training"):
+            if name != "_built":
+                watch(each, name, partial(getattr, each, name, UNSET))
+
+
+def _draws(function: Any) -> bool:
+    owner = getattr(function, "__self__", None)
+    modules = getattr(function, "__module__", None), type(owner).__module__
+    return any(name == "random" or str(name).startswith("numpy.random") for name in modules)
 
 
 def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from paddle._src.fluid.dygraph.jit.joining import UNSET, Kind, Slot, grows
+from paddle._src.fluid.dygraph.jit.joining import UNSET, Slot, grows
 from paddle._src.fluid.dygraph.jit.nests import items_of, rebuilt
 from paddle._src.fluid.dygraph.jit.python_state import PythonState
 from paddle._src.fluid.dygraph.jit.symbolic import Number, as_dtype, filled, number, refuse
@@ -118,11 +118,11 @@ def branch(condition: Any, if_true: Thunk, if_false: Thunk) -> Any:
         ends.append(state.snapshot())
         state.restore(before)
     after = state.join(*ends)
-    results = {slot: [slot.kind.declare(outer) for _ in blocks] for slot in _slots(after)}
+    results: dict[Slot, list[Variable]] = {slot: [] for slot in _slots(after)}
     for index, block in enumerate(blocks):
         with _inside(block):
             for slot, targets in results.items():
-                emit("assign", X=slot.kind.holding(slot.values[index]), Out=targets[index])
+                targets.append(slot.kind.holding(slot.values[index], outer))
             ConditionalBlock([conditions[index]], is_scalar_condition=True).complete()
     state.restore(_replaced(after, lambda s: s.kind.seen(select_input(results[s][::-1], mask))))
     return _result_
@@ -147,7 +147,7 @@ def while_loop(stops: Thunk, test: Thunk, body: Thunk) -> None:
     # Each attempt shows more of what the body changes, and so of what the loop must carry.
     for _ in range(_MOST_ATTEMPTS):
         slots = _slots(plan)
-        carried = {slot: _copied(slot.kind, slot.values[0], outer) for slot in slots}
+        carried = {slot: slot.kind.holding(slot.values[0], outer) for slot in slots}
         seen = {slot: slot.kind.seen(var) for slot, var in carried.items()}
         state.restore(start := _replaced(plan, seen.__getitem__))
         with While(flag := emit("assign", X=running)).block():
@@ -157,10 +157,10 @@ def while_loop(stops: Thunk, test: Thunk, body: Thunk) -> None:
             if (updates := _updates(plan, start, changes)) is not None:
                 block = program.current_block()
                 # Copies come first, because the body may have swapped its variables.
-                new = {slot: _copied(slot.kind, value, block) for slot, value in updates}
+                new = {slot: slot.kind.holding(value, block) for slot, value in updates}
                 emit("assign", X=again, Out=flag)
                 for slot, value in new.items():
-                    emit("assign", X=value, Out=carried[slot])
+                    slot.kind.copy(value, carried[slot])
         if updates is not None:
             for slot, var in carried.items():
                 slot.kind.seen(var)
@@ -171,10 +171,6 @@ def while_loop(stops: Thunk, test: Thunk, body: Thunk) -> None:
             outer._remove_op(len(outer.ops) - 1)
         del program.blocks[block_count:], program.ir.blocks[block_count:]
     refuse("a loop whose variables keep changing their types")
-
-
-def _copied(kind: Kind, value: Any, block: Block) -> Variable:
-    return emit("assign", X=kind.holding(value), Out=kind.declare(block))
 
 
 def _are_alike(first: Any, second: Any) -> bool:
@@ -248,7 +244,7 @@ def for_loop(stops: Thunk, items: Any, body: Callable[[Any], None]) -> None:
                 return _count(stops, Range(found[0], items.stop, items.step), body)
             if guarded > _MOST_FROM_AN_ITERATOR and not isinstance(items, Sized):
                 refuse("a loop over an endless iterator that a variable ends: use `while`")
-        _unless(stops(), lambda: body(found[0]), None)  # noqa: B023
+        _unless(stops(), lambda: body(found[0]), None)
     return None
 
 

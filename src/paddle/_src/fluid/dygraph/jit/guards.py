@@ -26,9 +26,14 @@ current_guards: ContextVar[Guards | None] = ContextVar("current_guards", default
 
 def watch(owner: Any, name: str, read: Callable[[], Any]) -> None:
     """Note a value when it is first read."""
-    if guards := current_guards.get():
-        if (key := (id(owner), name)) not in guards._reads:
-            guards._reads[key] = read, _noted(read())
+    guards, key = current_guards.get(), (id(owner), name)
+    if guards and key not in guards._reads:
+        guards._reads[key] = read, _noted(read())
+
+
+def never_reuse() -> None:
+    """The translation read something that is new each time."""
+    watch(None, "", object)
 
 
 def _noted(value: Any, depth: int = 0) -> tuple[Any, Any]:

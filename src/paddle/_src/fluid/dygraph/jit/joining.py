@@ -14,10 +14,11 @@ from paddle._src.fluid.dygraph.jit.symbolic import (
     filled,
     number,
     promoted,
+    refuse,
 )
 from paddle._src.fluid.framework import Block, Variable
 from paddle._src.fluid.framework.emit import emit
-from paddle._src.fluid.layers.control_flow.arrays import array_length, array_write, create_array
+from paddle._src.fluid.layers.control_flow.arrays import array_length, array_write
 from refluid.ir import VarType
 
 UNSET: Any = type("Unset", (), {})()
@@ -59,26 +60,33 @@ class Kind:
             return [Items(var, self.shape)]
         return number(var) if self.is_number else var
 
-    def holding(self, value: Any) -> Variable:
+    def holding(self, value: Any, block: Block) -> Variable:
+        """A new variable of that block, to which the current one writes the value."""
+        target = self.declare(block)
         if self.is_list:
-            return self._array([] if value is UNSET else value)
-        if value is UNSET:
-            return filled(np.nan if self.dtype.is_floating else 0, self.dtype, self.shape)
-        if isinstance(value, Variable):
-            return as_dtype(value, self.dtype)
-        return filled(value, self.dtype, self.shape)
+            self._fill(target, [] if value is UNSET else value)
+        elif isinstance(value, Variable):
+            emit("assign", X=as_dtype(value, self.dtype), Out=target)
+        else:
+            placeholder = np.nan if self.dtype.is_floating else 0
+            constant = filled(placeholder if value is UNSET else value, self.dtype, self.shape)
+            emit("assign", X=constant, Out=target)
+        return target
 
-    def _array(self, items: list[Any]) -> Variable:
-        if any(isinstance(each, Items) for each in items[1:]):
-            raise Mismatch("a list that grows can only be appended to")
-        array = create_array(self.dtype)
-        array.redeclare(shape=self.shape)
+    def copy(self, source: Variable, target: Variable) -> None:
+        if self.is_list:  # The original's `assign` refuses an empty array.
+            emit("select_input", X=[source, source], Mask=filled(0, VarType.INT32), Out=target)
+        else:
+            emit("assign", X=source, Out=target)
+
+    def _fill(self, array: Variable, items: list[Any]) -> None:
+        if grows(items[1:]):
+            refuse("a list that grows at its front")
         if grows(items):
-            emit("assign", X=items[0].array, Out=array)
+            self.copy(items[0].array, array)
         for each in items[grows(items) :]:
             array_write(each, array_length(array), array)
         array.redeclare(shape=self.shape)
-        return array
 
 
 @dataclass(eq=False)
@@ -100,9 +108,13 @@ def joined(first: Any, second: Any, may_be_unset: bool = False) -> Any:
             if len(first) == len(second) and all(a is b for a, b in zip(first, second)):
                 return first
             return Slot(list_kind([*first, *second]), (first, second))
-        if len(first) == len(second) and (not isinstance(first, dict) or first.keys() == second.keys()):
+        if len(first) == len(second) and (
+            not isinstance(first, dict) or first.keys() == second.keys()
+        ):
             others = [second[key] for key in first] if isinstance(first, dict) else second
-            return rebuilt(first, [joined(*pair, may_be_unset) for pair in zip(items_of(first), others)])
+            return rebuilt(
+                first, [joined(*pair, may_be_unset) for pair in zip(items_of(first), others)]
+            )
     return Slot(_kind(first, second), (first, second))
 
 

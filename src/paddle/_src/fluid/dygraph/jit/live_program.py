@@ -48,7 +48,7 @@ class LiveProgram(Program):
         self.startup, self.is_live = Program(), mode.in_dygraph_mode()
         self.state: dict[str, VarBase] = {}
         self._captured: dict[int, Variable] = {}
-        self._names = self._outer_names = unique_name.UniqueNameGenerator("t_")
+        self._names = self._outer_names = unique_name.UniqueNameGenerator()
 
     @contextmanager
     def building(self) -> Iterator[None]:
@@ -95,7 +95,9 @@ class LiveProgram(Program):
     ) -> Any:
         block = insertion_point.get()[0]
         targets = {slot: self._variable_for(given) for slot, given in (out or {}).items()}
-        with inserting_in(block if block and block.program is self else self.current_block()):
+        if block is None or (mode.tracer and block.program is mode.tracer.program):
+            block = self.current_block()
+        with inserting_in(block):
             plain = lookup("assign") if op is detach else op
             found = program_builder(plain, self._variable_for(values), attrs, targets, name)
         if op is detach or not mode.tape_switch.on:
@@ -103,6 +105,8 @@ class LiveProgram(Program):
                 for var in as_list(group) if targets.get(slot.name) is None else ():
                     var.stop_gradient = True
         return found
+
+    vars(_interpret)["translates"] = True
 
     def stopped(self) -> frozenset[str]:
         return frozenset(var.name for var in self.list_vars() if var.stop_gradient)

@@ -4,14 +4,13 @@ import dis
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
-from paddle._src.fluid.dygraph.jit.joining import UNSET, Items, Mismatch, joined
+from paddle._src.fluid.dygraph.jit.joining import UNSET, Mismatch, joined
 from paddle._src.fluid.dygraph.jit.jumps import FLAG, RESULT
 from paddle._src.fluid.dygraph.jit.symbolic import refuse
 from paddle._src.fluid.dygraph.layers import Layer
-from paddle._src.fluid.framework import Variable
 
 _LIBRARIES = sys.stdlib_module_names | {"paddle", "refluid", "numpy", "scipy", "six", "torch"}
 # Why a name has lost its value. Reading it raises a NameError, which is explained from this.
@@ -124,7 +123,6 @@ def _parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
                     refuse(f"the global {step.argval!r}, set under a condition on a variable")
                 if step.opname == "LOAD_GLOBAL" and step.argval in value.__globals__:
                     yield step.argval, value.__globals__[step.argval]
-    elif not isinstance(value, Variable | Items | ModuleType | type):
-        if isinstance(value, Layer) or not is_library(type(value).__module__):
-            with suppress(TypeError):
-                yield name, vars(value)
+    elif isinstance(value, Layer) or not is_library(type(value).__module__):
+        with suppress(TypeError):
+            yield name, vars(value)

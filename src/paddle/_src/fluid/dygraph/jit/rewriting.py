@@ -71,7 +71,7 @@ def _rewritten(code: CodeType) -> tuple[ast.FunctionDef, str] | None:
         named.args, named.body[0].value, function = function.args, function.body, named
     function.decorator_list = []
     remove_jumps(function)
-    _Rewriter(function).rewrite()
+    _Rewriter(function, matches[0][1]).rewrite()
     return ast.fix_missing_locations(function), matches[0][1]
 
 
@@ -110,8 +110,8 @@ def _binds(node: ast.AST) -> bool:
 class _Rewriter(ast.NodeTransformer):
     """Nested functions are left alone, and are rewritten if they are called."""
 
-    def __init__(self, function: ast.FunctionDef) -> None:
-        self._function, self._count = function, 0
+    def __init__(self, function: ast.FunctionDef, owner: str) -> None:
+        self._function, self._owner, self._count = function, owner.lstrip("_"), 0
         self._declared = {
             kind: {name for n in in_scope(*function.body) if type(n) is kind for name in n.names}  # type: ignore[attr-defined]
             for kind in (ast.Global, ast.Nonlocal)
@@ -180,6 +180,13 @@ class _Rewriter(ast.NodeTransformer):
             return parsed("pass", node)
         return self.visit(ast.copy_location(ast.Assign([node.target], node.value), node))
 
+    def visit_AugAssign(self, node: ast.AugAssign) -> Any:
+        """An attribute is first read on its own, so that the program is known to depend on it."""
+        target = ast.unparse(node.target)
+        is_path = "." in target and all(map(str.isidentifier, target.split(".")))
+        reads = parsed(target, node) if is_path else []
+        return [*map(self.visit, reads), self.generic_visit(node)]
+
     def visit_Raise(self, node: ast.Raise) -> Any:
         return [*parsed(f"{RUNTIME}.before_raise()", node), node]
 
@@ -213,9 +220,11 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Attribute(self, node: ast.Attribute) -> Any:
         self.generic_visit(node)
-        if not isinstance(node.ctx, ast.Load) or node.attr.startswith("__"):
+        if not isinstance(node.ctx, ast.Load) or node.attr.endswith("__"):
             return node
-        return _call("attribute", node, node.value, ast.Constant(node.attr))
+        is_private = self._owner and node.attr.startswith("__")
+        name = f"_{self._owner}{node.attr}" if is_private else node.attr
+        return _call("attribute", node, node.value, ast.Constant(name))
 
     def visit_Subscript(self, node: ast.Subscript) -> Any:
         self.generic_visit(node)

@@ -13,7 +13,6 @@ from refluid.core.interpreter import current_interpreter
 from refluid.core.values import Ragged
 from refluid.export.torch_module import for_autograd, untrained
 from refluid.formats.paths import StrPath
-
 from refluid.runtime.feeds import fed_value
 from refluid.runtime.inference_model import MODEL_FILE, InferenceModel
 

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from paddle._src.fluid.framework import Variable
+from paddle._src.fluid.framework import Variable, default_main_program
 from paddle._src.fluid.framework.emit import emit
 from paddle._src.fluid.framework.error_context import at_call_site
 from refluid.errors import Unsupported
@@ -22,16 +22,27 @@ def refuse(what: str) -> NoReturn:
     raise at_call_site(Unsupported(f"cannot translate {what}")) from None
 
 
+def _asked_by_the_framework() -> bool:
+    caller = sys._getframe(2)
+    is_ours = caller.f_globals.get("__name__", "").startswith(("paddle.", "refluid."))
+    return is_ours and caller.f_code.co_name != "_call_library"
+
+
 class Symbolic(Variable):
     """Where Python asks for its value, it refuses. A plain variable would count as true."""
 
     like_numpy = True
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        is_open = -1 in self.spec.shape and self.block.program is default_main_program()
+        if is_open and not _asked_by_the_framework():
+            refuse("a size that is known only when it runs, except in plain functions")
+        return self.spec.shape
+
     def __bool__(self) -> bool:
-        caller = sys._getframe(1)
-        is_ours = caller.f_globals.get("__name__", "").startswith(("paddle.", "refluid."))
-        if is_ours and caller.f_code.co_name != "_call_library":
-            return True  # The framework asks only whether there is a variable.
+        if _asked_by_the_framework():
+            return True  # It asks only whether there is a variable.
         refuse("the truth of a variable, except in if, while, and, or and not of plain functions")
 
     def _refuse_value(self, *_: Any, **__: Any) -> NoReturn:

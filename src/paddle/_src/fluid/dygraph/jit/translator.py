@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from paddle._src.fluid.dygraph.jit import live_program
-from paddle._src.fluid.dygraph.jit.calls import callee, undecorated
+from paddle._src.fluid.dygraph.jit.calls import callee, undecorated, watch_layer
 from paddle._src.fluid.dygraph.jit.guards import Guards, current_guards
 from paddle._src.fluid.dygraph.jit.joining import Items, grows
 from paddle._src.fluid.dygraph.jit.live_program import LiveProgram, chosen
@@ -21,6 +21,7 @@ from paddle._src.fluid.dygraph.jit.python_state import lost_names
 from paddle._src.fluid.dygraph.jit.rewriting import rewritten_source
 from paddle._src.fluid.dygraph.jit.symbolic import refuse
 from paddle._src.fluid.dygraph.jit.values import as_array
+from paddle._src.fluid.dygraph.layers import Layer
 from paddle._src.fluid.framework import VarBase, Variable, in_dygraph_mode, mode
 from refluid.core.interpreter import current_interpreter
 from refluid.core.modes import is_transformed
@@ -60,6 +61,9 @@ class ConcreteProgram:
         try:
             with self.main_program.building(), _explaining_lost_names():
                 args, kwargs = given = mapped(self._feed, arguments)
+                for each in getattr(function, "__self__", None), *leaves(given):
+                    if isinstance(each, Layer):
+                        watch_layer(each)
                 before = list(map(id, leaves(given)))
                 result = callee(function)(*args, **kwargs)
                 if list(map(id, leaves(given))) != before:

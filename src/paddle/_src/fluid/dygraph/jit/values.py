@@ -30,7 +30,10 @@ def length(value: Any) -> Any:
 
 def as_array(items: list[Any]) -> Variable:
     try:
-        return list_kind(items).holding(items)
+        kind = list_kind(items)
+        if len(items) == 1 and grows(items):
+            return items[0].array
+        return kind.holding(items, default_main_program().current_block())
     except Mismatch as reason:
         refuse(f"this list: {reason}")
 
@@ -48,7 +51,9 @@ def to_variable(value: Any, name: str | None = None, zero_copy: bool | None = No
     if isinstance(value, Variable):
         return detached(value) if isinstance(value, Number) else value
     if not isinstance(value, np.ndarray):
-        raise TypeError(f"to_variable takes a NumPy array or a Variable, not {type(value).__name__}")
+        raise TypeError(
+            f"to_variable takes a NumPy array or a Variable, not {type(value).__name__}"
+        )
     program = default_main_program()
     if isinstance(program, LiveProgram):
         return emit("assign", X=VarBase(value, name=name))

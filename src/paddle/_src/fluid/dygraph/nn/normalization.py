@@ -7,8 +7,9 @@ from typing import Any
 
 from paddle._src.fluid.dygraph.layers import Layer
 from paddle._src.fluid.dygraph.spellings import accepts_scope
-from paddle._src.fluid.framework import Variable, in_dygraph_mode
+from paddle._src.fluid.framework import Variable
 from paddle._src.fluid.framework.initializer import Constant
+from paddle._src.fluid.framework.mode import follows_training
 from paddle._src.fluid.framework.param_attr import ParamAttr
 from paddle._src.fluid.layers.vision.normalization import (
     running_statistics,
@@ -76,7 +77,7 @@ class BatchNorm(Layer):
         )
 
     def forward(self, input: Variable) -> Variable:
-        eager = in_dygraph_mode()
+        eager = follows_training()
         out, _, _ = self._helper.emit(
             "batch_norm",
             X=input,

@@ -6,8 +6,9 @@ from typing import Any
 
 from paddle._src.fluid.dygraph.layers import Layer
 from paddle._src.fluid.dygraph.spellings import accepts_scope
-from paddle._src.fluid.framework import Variable, in_dygraph_mode
+from paddle._src.fluid.framework import Variable
 from paddle._src.fluid.framework.initializer import Constant
+from paddle._src.fluid.framework.mode import follows_training
 from paddle._src.fluid.layers.random import dropout_seed
 
 __all__ = ["Dropout", "PRelu"]
@@ -43,7 +44,7 @@ class Dropout(Layer):
             "dropout",
             X=input,
             dropout_prob=self._dropout_prob,
-            is_test=not self.training if in_dygraph_mode() else self._is_test,
+            is_test=not self.training if follows_training() else self._is_test,
             dropout_implementation=self._dropout_implementation,
             **dropout_seed(self._seed),
         )
