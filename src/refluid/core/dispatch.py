@@ -106,10 +106,14 @@ def higher_order_by(
                     return backward(ctx, grad, *others)
             function, given = recompute(ctx)
             # Views keep the partial derivatives apart, where one input was made from another.
-            inputs = [x.view_as(x) if needed else x for x, needed in zip(given, ctx.needs_input_grad)]
+            inputs = [
+                x.view_as(x) if needed else x for x, needed in zip(given, ctx.needs_input_grad)
+            ]
             wanted = [x for x, needed in zip(inputs, ctx.needs_input_grad) if needed]
             with plain_arithmetic(), reference_mode():
-                grads = iter(torch.autograd.grad(function(*inputs), wanted, grad, create_graph=True))
+                grads = iter(
+                    torch.autograd.grad(function(*inputs), wanted, grad, create_graph=True)
+                )
             return tuple(next(grads) if needed else None for needed in ctx.needs_input_grad)
 
         return chosen

@@ -5,7 +5,6 @@ import pytest
 import torch
 
 from kernel_oracle import Draw, assert_matches_reference
-from refluid.core.dispatch import reference_mode
 from refluid.errors import EnforceNotMet
 from refluid.ops.math.linear import linear
 from refluid.ops.state.storage import prepack

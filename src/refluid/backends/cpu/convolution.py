@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.grad import conv2d_input, conv2d_weight
 
-from functools import partial
 from refluid.backends.common.packing import is_packed, memoized
 from refluid.backends.cpu import winograd
 from refluid.backends.cpu.jit.launch import contiguous

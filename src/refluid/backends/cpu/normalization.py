@@ -1,11 +1,11 @@
 """Batch normalization in training, with a residual and an activation."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from collections.abc import Callable, Sequence
 from refluid.backends.cpu.convolution import channels_last
 from refluid.backends.cpu.jit.launch import NativeRoutine, address, even_spans, launch, threads_for
 from refluid.core.dispatch import higher_order_by

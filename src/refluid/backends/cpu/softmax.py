@@ -1,12 +1,12 @@
 """From logits to a cross entropy and back, without storing the probabilities."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from collections.abc import Callable, Sequence
-from functools import partial
 from refluid.backends.cpu.jit.launch import NativeRoutine, address, even_spans, launch, threads_for
 from refluid.core.checks import check_indices
 from refluid.core.dispatch import higher_order_by

@@ -4,6 +4,7 @@ An array is an ONNX sequence. A rank table is any tensor that has the table's Lo
 """
 
 from dataclasses import replace
+from functools import partial
 
 from refluid.export.onnx.converters.registry import converts, refuse_if
 from refluid.export.onnx.sequences import OnnxLevel, index_select
@@ -44,8 +45,14 @@ def rnn_memory_helper(x: OnnxValue) -> OnnxValue:
 
 @converts()
 def select_input(branches: list[OnnxValue], mask: OnnxValue) -> OnnxValue:
-    refuse_if(branches[0].is_list, "on arrays")
-    return branches[0].op("SequenceConstruct", *branches[1:]).op("SequenceAt", _index(mask))
+    if not branches[0].is_list:
+        return branches[0].op("SequenceConstruct", *branches[1:]).op("SequenceAt", _index(mask))
+    chosen = branches[0]  # A sequence cannot hold sequences.
+    for position, other in enumerate(branches[1:], 1):
+        if other.name != chosen.name:
+            sides = partial(list, [other]), partial(list, [chosen])
+            (chosen,) = mask.builder.branch(mask.op("Equal", position), *sides)
+    return chosen
 
 
 @converts()
