@@ -26,7 +26,9 @@ def test_the_code_runs(name, tmp_path, monkeypatch):
     if name == "extending.md":  # It registers an operator, which other tests must not see.
         subprocess.run([sys.executable, "-c", code], check=True)
         return
-    exec(compile(code, name, "exec"), {"__name__": "manual"})
+    script = tmp_path / "manual.py"  # @declarative reads its source.
+    script.write_text(code, encoding="utf-8")
+    exec(compile(code, script, "exec"), {"__name__": "manual"})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=TEXTS)

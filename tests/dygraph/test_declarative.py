@@ -145,6 +145,12 @@ def without_gradient(x):
     return x * y * z
 
 
+def explicit_loop(x):
+    i = layers.zeros([1], "int64")
+    _, y = layers.while_loop(lambda i, y: i < 3, lambda i, y: [i + 1, branches(y) / 4], [i, x])
+    return y + x * np.float32([1, 2])
+
+
 def floors(x):
     n = int(x[0, 0])
     return x * (n // 2) + n % 4 if -10 < n < 2 else x
@@ -152,7 +158,8 @@ def floors(x):
 
 FUNCTIONS = [
     *(branches, logic, early_returns, halving, jumps, long_range, return_from_loop),
-    *(growing_list, filtering, growing_tensor, swapping, helpers, without_gradient, floors),
+    *(growing_list, filtering, growing_tensor, swapping, helpers, without_gradient),
+    *(explicit_loop, floors),
 ]
 
 
@@ -278,16 +285,19 @@ def test_a_model_that_needs_its_batch_size_checks_it(eager, tmp_path):
         runner(np.concatenate(INPUTS))
 
 
-def test_a_saved_loop_exports_to_onnx(tmp_path):
+@pytest.mark.parametrize("function", [halving, early_returns, filtering])
+def test_saved_control_flow_exports_to_onnx(function, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     from refluid.export.onnx.model import to_onnx
 
     with dygraph.guard(fluid.CPUPlace()):
-        declarative(halving)(INPUTS[0])
+        declarative(function)(INPUTS[0])
+        wanted = outcome(function, INPUTS[2] * 1.5)[:-1]
     ProgramTranslator().save_inference_model(tmp_path)
-    exported = to_onnx(InferenceModel.read(tmp_path), [{"feed_0": INPUTS[0]}])
-    found = onnxruntime.InferenceSession(exported.data).run(None, {"feed_0": INPUTS[2]})
-    assert_same(found, [INPUTS[2] / 2 * 1.5])
+    examples = [{"feed_0": x} for x in (*INPUTS, np.concatenate(INPUTS[1:]))]
+    exported = to_onnx(InferenceModel.read(tmp_path), examples)
+    found = onnxruntime.InferenceSession(exported.data).run(None, {"feed_0": INPUTS[2] * 1.5})
+    assert_same(found, wanted)
 
 
 def test_the_cache_is_bounded(eager):

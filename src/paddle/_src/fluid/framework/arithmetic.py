@@ -31,7 +31,7 @@ def _filled(like: Variable, value: float, shape: tuple[int, ...]) -> Variable:
 
 def _method(op_type: str, as_scale: AsScale | None = None, swapped: bool = False) -> Any:
     def method(self: Variable, other: Any) -> Variable:
-        if not isinstance(other, Arithmetic):
+        if not isinstance(other := self._operand(other), Arithmetic):
             if not hasattr(other, "__float__"):
                 return NotImplemented
             whole = not self.dtype.is_floating
@@ -75,6 +75,10 @@ class Arithmetic:
     __gt__ = _method("greater_than")
     __ge__ = _method("greater_equal")
     __hash__ = object.__hash__
+
+    def _operand(self, other: Any) -> Any:
+        """What stands for the other operand. A translation also takes arrays."""
+        return other
 
     def __neg__(var: Any) -> Variable:
         return _emit(var, "scale", X=var, scale=-1.0, bias=0.0)

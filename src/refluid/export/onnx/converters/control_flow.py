@@ -4,7 +4,6 @@ An array is an ONNX sequence. A rank table is any tensor that has the table's Lo
 """
 
 from dataclasses import replace
-from functools import partial
 
 from refluid.export.onnx.converters.registry import converts, refuse_if
 from refluid.export.onnx.sequences import OnnxLevel, index_select
@@ -50,8 +49,7 @@ def select_input(branches: list[OnnxValue], mask: OnnxValue) -> OnnxValue:
     chosen = branches[0]  # A sequence cannot hold sequences.
     for position, other in enumerate(branches[1:], 1):
         if other.name != chosen.name:
-            sides = partial(list, [other]), partial(list, [chosen])
-            (chosen,) = mask.builder.branch(mask.op("Equal", position), *sides)
+            (chosen,) = mask.builder.branch(mask.op("Equal", position), [other].copy, [chosen].copy)
     return chosen
 
 

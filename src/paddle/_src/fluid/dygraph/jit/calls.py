@@ -25,13 +25,18 @@ from paddle._src.fluid.dygraph.jit.control_flow import (
 from paddle._src.fluid.dygraph.jit.guards import never_reuse, watch
 from paddle._src.fluid.dygraph.jit.joining import UNSET, grows
 from paddle._src.fluid.dygraph.jit.live_program import LiveProgram
+from paddle._src.fluid.dygraph.jit.nests import mapped
 from paddle._src.fluid.dygraph.jit.python_state import codes_in, contents, is_library
 from paddle._src.fluid.dygraph.jit.rewriting import FACTORY, RUNTIME, rewritten_code
 from paddle._src.fluid.dygraph.jit.symbolic import Number, refuse
 from paddle._src.fluid.dygraph.jit.values import Indexed
 from paddle._src.fluid.dygraph.layers import Layer
 from paddle._src.fluid.framework import Variable, default_main_program
+from paddle._src.fluid.framework.emit import emit
+from paddle._src.fluid.layers.control_flow import loops
+from paddle._src.fluid.layers.control_flow.branches import cond
 from paddle._src.fluid.layers.tensor import joining
+from refluid.ir import VarType
 
 __all__ = [
     "Indexed",
@@ -122,6 +127,8 @@ def callee(function: Any) -> Any:
             return callee(undecorated[function])
         if function is base.to_variable:
             return values.to_variable
+        if function is cond or function is loops.while_loop:
+            return partial(_call_with_functions, function)
         calls_layers = function in (Layer.__call__, Sequential.forward)
         if calls_layers or not is_library(function.__globals__.get("__name__")):
             return _translated(function)
@@ -149,6 +156,20 @@ def _draws(function: Any) -> bool:
     owner = getattr(function, "__self__", None)
     modules = getattr(function, "__module__", None), type(owner).__module__
     return any(name == "random" or str(name).startswith("numpy.random") for name in modules)
+
+
+def _call_with_functions(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The loop of a program writes its variables, where that of dygraph mode makes new ones."""
+    given = inspect.signature(function).bind(*args, **kwargs).arguments
+    given = {name: callee(each) if callable(each) else each for name, each in given.items()}
+    if "loop_vars" in given:
+        given["loop_vars"] = mapped(_copy, given["loop_vars"])
+    return function(**given)
+
+
+def _copy(var: Any) -> Any:
+    is_tensor = isinstance(var, Variable) and var.type == VarType.LOD_TENSOR
+    return emit("assign", X=var) if is_tensor else var
 
 
 def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -51,10 +51,12 @@ def _flat(nest: Any) -> Any:
 
 def _matches(value: Any, noted: tuple[Any, Any]) -> bool:
     old, inside = noted
+    if value is old and inside is None:
+        return True
     if type(value) is not type(old):
         return False
     if inside is None:
-        return value is old or (isinstance(value, (*SCALARS, str)) and value == old)
+        return isinstance(value, (*SCALARS, str)) and value == old
     if isinstance(value, VarBase):
         return value is old and (value.shape, value.dtype) == inside
     if isinstance(value, np.ndarray):

@@ -108,9 +108,7 @@ def joined(first: Any, second: Any, may_be_unset: bool = False) -> Any:
             if len(first) == len(second) and all(a is b for a, b in zip(first, second)):
                 return first
             return Slot(list_kind([*first, *second]), (first, second))
-        if len(first) == len(second) and (
-            not isinstance(first, dict) or first.keys() == second.keys()
-        ):
+        if len(first) == len(second) and (not isinstance(first, dict) or set(first) == set(second)):
             others = [second[key] for key in first] if isinstance(first, dict) else second
             return rebuilt(
                 first, [joined(*pair, may_be_unset) for pair in zip(items_of(first), others)]

@@ -80,7 +80,7 @@ class LiveProgram(Program):
             while block.has_var(name):
                 name += "_"
             kind = Parameter if isinstance(value, Parameter) else Symbolic
-            declared = {"shape": value.shape, "dtype": value.dtype, "persistable": True}
+            declared: Any = {"shape": value.shape, "dtype": value.dtype, "persistable": True}
             self._captured[id(value)] = kind(block, name=name, **declared)
             self.state[name] = value
         return self._captured[id(value)]

@@ -41,7 +41,7 @@ def rewritten_code(code: CodeType, filename: str) -> CodeType | None:
 @lru_cache(8)
 def _definitions(source: str) -> list[tuple[Any, str]]:
     """A file's functions, each with the name of the class that it stands in."""
-    found, waiting = [], [(ast.parse(source), "_")]  # type: ignore[var-annotated]
+    found, waiting = [], [(ast.parse(source), "_")]
     while waiting:
         node, owner = waiting.pop()
         if isinstance(node, ast.FunctionDef | ast.Lambda):
@@ -63,6 +63,8 @@ def _rewritten(code: CodeType) -> tuple[ast.FunctionDef, str] | None:
         if getattr(node, "name", "<lambda>") == code.co_name
         and [*getattr(node, "decorator_list", ()), node][0].lineno == code.co_firstlineno
     ]
+    if len(matches) > 1:
+        matches = _innermost_lambda(matches, code)
     if len(matches) != 1 or code.co_flags & _SUSPENDS:
         return None
     function = copy.deepcopy(matches[0][0])
@@ -73,6 +75,20 @@ def _rewritten(code: CodeType) -> tuple[ast.FunctionDef, str] | None:
     remove_jumps(function)
     _Rewriter(function, matches[0][1]).rewrite()
     return ast.fix_missing_locations(function), matches[0][1]
+
+
+def _innermost_lambda(candidates: list[tuple[Any, str]], code: CodeType) -> list[tuple[Any, str]]:
+    """Of several on one line, the one whose body holds the code's instructions."""
+    starts = [(line, column) for line, _, column, end in code.co_positions() if end]
+    bodies = ((node.body, node, owner) for node, owner in candidates)
+    around = {
+        (body.lineno, body.col_offset): (node, owner)
+        for body, node, owner in bodies
+        if starts
+        and (body.lineno, body.col_offset) <= min(starts)
+        and max(starts) < (body.end_lineno, body.end_col_offset)
+    }
+    return [around[max(around)]] if around else []
 
 
 def _assigned(*nodes: ast.AST) -> set[str]:
@@ -113,7 +129,7 @@ class _Rewriter(ast.NodeTransformer):
     def __init__(self, function: ast.FunctionDef, owner: str) -> None:
         self._function, self._owner, self._count = function, owner.lstrip("_"), 0
         self._declared = {
-            kind: {name for n in in_scope(*function.body) if type(n) is kind for name in n.names}  # type: ignore[attr-defined]
+            kind: {name for n in in_scope(*function.body) if type(n) is kind for name in n.names}
             for kind in (ast.Global, ast.Nonlocal)
         }
         self._shared: set[str] = set()

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from paddle._src.fluid.framework import Variable, default_main_program
+from paddle._src.fluid.framework import VarBase, Variable, default_main_program
 from paddle._src.fluid.framework.emit import emit
 from paddle._src.fluid.framework.error_context import at_call_site
 from refluid.errors import Unsupported
@@ -39,6 +39,9 @@ class Symbolic(Variable):
         if is_open and not _asked_by_the_framework():
             refuse("a size that is known only when it runs, except in plain functions")
         return self.spec.shape
+
+    def _operand(self, other: Any) -> Any:
+        return VarBase.from_array(other.copy()) if isinstance(other, np.ndarray) else other
 
     def __bool__(self) -> bool:
         if _asked_by_the_framework():
@@ -116,7 +119,7 @@ def _operator(name: str, swapped: bool) -> Any:
         if not isinstance(other, (Variable, *SCALARS)):
             return NotImplemented
         is_tensor = isinstance(other, Variable) and not isinstance(other, Number)
-        dtype = other.dtype if is_tensor else promoted(self, other)
+        dtype = dtype_of(other) if is_tensor else promoted(self, other)
         if not is_tensor and name == "truediv" and not dtype.is_floating:
             dtype = VarType.FP64
         operands = [as_dtype(each, dtype) for each in ((other, self) if swapped else (self, other))]

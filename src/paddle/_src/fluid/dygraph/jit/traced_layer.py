@@ -89,7 +89,7 @@ class TracedLayer:
             raise AssertionError(f"trace takes a Layer, not {type(layer).__name__}")
         inputs = inputs if isinstance(inputs, list | tuple) else [inputs]
         recorder = _Recorder()
-        program, feeds = recorder.program, []
+        program, feeds = recorder.program, list[Variable]()
         for value in (each for each in leaves(inputs) if isinstance(each, VarBase)):
             if id(value) in recorder.known:
                 raise ValueError("a variable is given twice, so the trace cannot tell its inputs")
@@ -98,7 +98,7 @@ class TracedLayer:
             feeds.append(feed)
         with interpreting(recorder):
             outputs = layer(*inputs)
-        fetches = []
+        fetches: list[str] = []
         with program.building():
             for value in leaves(outputs):
                 if not isinstance(value, VarBase):
