@@ -33,6 +33,8 @@ def test_a_trace_takes_other_batch_sizes(eager):
     net = Net()
     net.eval()
     _, traced = TracedLayer.trace(net, [to_variable(X[:2]), to_variable(IDS[:2])])
+    (strided,) = (op for op in traced.program.global_block().ops if op.type == "strided_slice")
+    assert strided.attr("infer_flags") == [1]
     net.fc.bias.set_value(np.float32([1, -1]))
     wanted = net(to_variable(X), to_variable(IDS)).numpy()
     np.testing.assert_allclose(traced([X, IDS])[0], wanted, rtol=1e-5)

@@ -302,6 +302,7 @@ class VarBase(EagerTensor, Variable):
         attrs = {"axes": [*range(len(items))], "starts": starts, "ends": ends}
         if set(strides) == {1}:
             return self._bind(_SLICE, **attrs, decrease_axis=dropped)
+        attrs["infer_flags"] = [1] * len(items)  # The original crashes on a trace without them.
         return self._bind(_STRIDED_SLICE, **attrs, strides=strides, decrease_axis=dropped)
 
     def _unbound(self, index: int) -> list[VarBase]:
