@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from refluid.core.interpreter import bind
+from refluid.core.interpreter import bind, current_interpreter
+from refluid.core.primitive import Primitive
 from refluid.ops import lookup
 from refluid.ops.compatibility import has_attribute
 
@@ -20,26 +22,37 @@ insertion_point: ContextVar[tuple["Block | None", bool]] = ContextVar(
 
 def emit(op_type: str, /, name: Any = None, **arguments: Any) -> Any:
     """A whole layer that is one operator and is named after it. See `emit_named`."""
-    return emit_named(op_type, None if name is None else f"{name}.tmp", **arguments)
+    return emit_from(op_type, None if name is None else f"{name}.tmp", arguments)
 
 
-def emit_named(
-    op_type: str, prefix: str | None, /, stop_gradient: bool = False, **arguments: Any
-) -> Any:
+def emit_named(op_type: str, prefix: str | None, /, **arguments: Any) -> Any:
     """Bind an operator, given its slots and attributes by name, and return its outputs.
 
     Outputs that are not given become variables named `prefix_0`, `prefix_1` and so on, or are left
     out if the prefix is empty. The result is a variable, a list for a slot of many, or a tuple for
-    several slots.
+    several slots. With `stop_gradient=True`, gradients end at the outputs.
     """
+    return emit_from(op_type, prefix, arguments)
+
+
+@cache
+def _slots_of(op_type: str) -> tuple[Primitive, list[tuple[str, bool]], tuple[str, ...]]:
     op = lookup(op_type)
-    values = [
-        arguments.get(slot.name) if slot.previous else arguments.pop(slot.name, None)
-        for slot in op.inputs
-    ]
-    slots = (*(slot.name for slot in op.outputs), *op.scratch)
-    out = {slot: arguments.pop(slot) for slot in slots if slot in arguments}
-    result = bind(op, *values, out=out, name=prefix, **arguments)
+    inputs = [(slot.name, bool(slot.previous)) for slot in op.inputs]
+    return op, inputs, (*(slot.name for slot in op.outputs), *op.scratch)
+
+
+def emit_from(op_type: str, prefix: str | None, arguments: dict[str, Any]) -> Any:
+    """`emit_named`, from a dictionary that it may change. Each eager layer pays for this path."""
+    op, inputs, outputs = _slots_of(op_type)
+    values, out = [], {}
+    for slot, is_output in inputs:
+        values.append(arguments.get(slot) if is_output else arguments.pop(slot, None))
+    for slot in outputs:
+        if slot in arguments:
+            out[slot] = arguments.pop(slot)
+    stop_gradient = arguments.pop("stop_gradient", False)
+    result = current_interpreter()(op, values, arguments, out, prefix)
     if stop_gradient:
         for group in result if len(op.outputs) > 1 else [result]:
             for var in group if isinstance(group, list | tuple) else [group]:

@@ -15,7 +15,7 @@ from paddle._src.fluid.framework import (
     in_dygraph_mode,
     unique_name,
 )
-from paddle._src.fluid.framework.emit import emit_named
+from paddle._src.fluid.framework.emit import emit_from
 from paddle._src.fluid.framework.initializer import Constant, Initializer, Xavier
 from paddle._src.fluid.framework.mode import require_static
 from paddle._src.fluid.framework.param_attr import ParamAttr, WeightNormParamAttr
@@ -55,7 +55,7 @@ class LayerHelper:
     def emit(self, op_type: str, /, **arguments: Any) -> Any:
         """Bind an operator whose outputs are named after this layer. See `emit_named`."""
         prefix = None if self._name is None else f"{self._name}.tmp"
-        return emit_named(op_type, prefix, **arguments)
+        return emit_from(op_type, prefix, arguments)
 
     def append_op(self, *args: Any, **kwargs: Any) -> Operator:
         return self.main_program.current_block().append_op(*args, **kwargs)

@@ -48,6 +48,11 @@ def follows_training() -> bool:
     return in_dygraph_mode() or getattr(current_interpreter(), "translates", False)
 
 
+def may_fuse() -> bool:
+    """Whether operators run at once with nothing recording them, so that internal ones will do."""
+    return tracer is not None and current_interpreter() == tracer.interpret
+
+
 def _dygraph_tracer() -> Any:
     return tracer if in_dygraph_mode() else None
 

@@ -68,6 +68,8 @@ class accepts_earlier:
         def call(*args: Any, **kwargs: Any) -> Any:
             if self.orders or self.defaulted:
                 args, kwargs = _by_name(function, self, current(), args, kwargs)
+            elif not kwargs:
+                return function(*args)
             for name in [name for name in kwargs if name not in current()]:
                 if name in self.handled:
                     value = kwargs.pop(name)

@@ -59,7 +59,8 @@ class Tracer(EagerInterpreter):
         except Exception as error:
             if op.name.startswith("call_python"):
                 raise  # It is the user's own.
-            raise at_call_site(_explained(error, op, values, attrs)) from None
+            label = name if op.internal and name else op.name  # What it stands in for.
+            raise at_call_site(_explained(error, op, values, attrs, label)) from None
 
     vars(interpret)["is_eager"] = True
 
@@ -88,7 +89,7 @@ class Tracer(EagerInterpreter):
 
 
 def _explained(
-    error: Exception, op: Primitive, values: Sequence[Any], attrs: dict[str, Any]
+    error: Exception, op: Primitive, values: Sequence[Any], attrs: dict[str, Any], label: str
 ) -> Exception:
     """Inputs are checked only now, and the shape rule's words are preferred to torch's."""
     inputs = [
@@ -99,10 +100,10 @@ def _explained(
             advice = ": convert it with to_variable" if hasattr(each, "__array__") else ""
             kind = "a program's variable" if hasattr(each, "ir") else type(each).__name__
             return TypeError(
-                f"{op.name}: {slot} must be a Variable of dygraph mode, not {kind}{advice}"
+                f"{label}: {slot} must be a Variable of dygraph mode, not {kind}{advice}"
             )
         if each.rows is None:
-            return EnforceNotMet(f"{op.name}: {slot} has no value: nothing has written it")
+            return EnforceNotMet(f"{label}: {slot} has no value: nothing has written it")
     try:
         given = {name: value for name, value in attrs.items() if value is not None}
         op.check_input_slots([slot for slot, _ in inputs])
@@ -122,4 +123,4 @@ def _explained(
     listed = "".join(f"\n  {slot} = {describe(each.rows, each.lod)}" for slot, each in shown)
     reason = str(error).strip().partition("\n")[0] or type(error).__name__
     known = isinstance(error, EnforceNotMet | TypeError | ValueError)
-    return (type(error) if known else EnforceNotMet)(f"{op.name}: {reason}{listed}")
+    return (type(error) if known else EnforceNotMet)(f"{label}: {reason}{listed}")

@@ -308,7 +308,7 @@ class VarBase(EagerTensor, Variable):
     def _unbound(self, index: int) -> list[VarBase]:
         """Each slice's gradient is as large as the whole, so a loop's slices are cut at once."""
         rows = self.rows
-        if current_interpreter() != mode.tracer.interpret or not mode.tape_switch.on:
+        if not (mode.may_fuse() and mode.tape_switch.on):
             return []
         if self.mutable or not (self.requires_grad and rows.ndim > 1 and torch.is_grad_enabled()):
             return []

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection
-from functools import wraps
+from functools import cache, wraps
 from typing import Any, TypeVar, cast
 
 from paddle._src.fluid.framework import Variable, as_list
@@ -55,10 +55,16 @@ def check_type(layer: str, argument: str, value: Any, *kinds: type) -> None:
         )
 
 
+@cache
+def _dtype_name(dtype: VarType) -> str:
+    return dtype.numpy.name  # NumPy spells it anew each time, in microseconds.
+
+
 def check_dtype(layer: str, argument: str, value: Any, dtypes: Collection[str]) -> None:
     """Refuse anything but a variable with one of these dtypes."""
-    check_type(layer, argument, value, Variable)
-    if (dtype := value.dtype.numpy.name) not in dtypes:
+    if not isinstance(value, Variable):
+        check_type(layer, argument, value, Variable)
+    if (dtype := _dtype_name(value.dtype)) not in dtypes:
         raise TypeError(f"{layer}: {argument} must hold {' or '.join(dtypes)}, not {dtype}")
 
 

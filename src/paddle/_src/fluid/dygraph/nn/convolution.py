@@ -5,10 +5,14 @@ from typing import Any
 from paddle._src.fluid.dygraph.layers import Layer
 from paddle._src.fluid.dygraph.spellings import accepts_scope
 from paddle._src.fluid.framework import Variable
+from paddle._src.fluid.framework.mode import may_fuse
+from paddle._src.fluid.framework.var_base import VarBase
 from paddle._src.fluid.layers.utils import convert_to_list
 from paddle._src.fluid.layers.vision.convolution import Filters, window_reaching
 from paddle._src.fluid.layers.vision.pooling import check_pool_type
 from paddle._src.fluid.layers.vision.windows import PerAxis
+from refluid.core.interpreter import bind
+from refluid.ops.vision.fused import fused_conv2d, to_channels_last
 
 __all__ = ["Conv2D", "Conv2DTranspose", "Conv3D", "Conv3DTranspose", "Pool2D"]
 
@@ -104,6 +108,23 @@ class Conv2D(_Conv):
         filters = Filters("conv2d", num_channels, num_filters, groups, use_cudnn)
         window = filter_size, stride, padding, dilation
         super().__init__(filters, *window, param_attr, bias_attr, act, dtype)
+
+    def forward(self, input: Variable) -> Variable:
+        weight = self.weight
+        # The general route also explains what does not fit.
+        if not (may_fuse() and _convolves(input, weight, self._attrs["groups"])):
+            return super().forward(input)
+        attrs = {name: self._attrs[name] for name in ("strides", "paddings", "dilations", "groups")}
+        attrs |= {"padding_algorithm": "EXPLICIT", "data_format": "NCHW"}
+        images = bind(to_channels_last, input)
+        out = bind(fused_conv2d, images, None, input, weight, self.bias, name="conv2d", **attrs)
+        return self._helper.append_activation(out, self._act)
+
+
+def _convolves(x: Any, weight: Any, groups: int) -> bool:
+    if not (isinstance(x, VarBase) and len(shape := x.shape) == 4):
+        return False
+    return x.dtype is weight.dtype and shape[1] == weight.shape[1] * groups
 
 
 class Conv3D(_Conv):

@@ -7,9 +7,13 @@ from typing import Any
 from paddle._src.fluid.dygraph.layers import Layer
 from paddle._src.fluid.dygraph.spellings import accepts_scope
 from paddle._src.fluid.framework import Variable
+from paddle._src.fluid.framework.mode import may_fuse
 from paddle._src.fluid.layers.nn.linear import lookup_attrs
+from refluid.core.interpreter import bind
+from refluid.ops.math.linear import fc
 
 __all__ = ["BilinearTensorProduct", "Embedding", "FC", "Linear"]
+_FUSED_ACTIVATIONS = (None, "relu", "sigmoid", "tanh")
 
 
 class Linear(Layer):
@@ -35,6 +39,10 @@ class Linear(Layer):
         self.bias = self.create_parameter([output_dim], bias_attr, dtype, is_bias=True)
 
     def forward(self, input: Variable) -> Variable:
+        if self._act in _FUSED_ACTIVATIONS and may_fuse():
+            axes = 1 if getattr(getattr(input, "rows", None), "ndim", 0) == 2 else -1
+            inputs = input, self.weight, self.bias
+            return bind(fc, *inputs, in_num_col_dims=axes, activation_type=self._act)
         out = self._helper.emit("matmul", X=input, Y=self.weight)
         return self._helper.bias_and_activation(out, self.bias, len(out.shape) - 1, self._act)
 

@@ -9,14 +9,18 @@ from paddle._src.fluid.dygraph.layers import Layer
 from paddle._src.fluid.dygraph.spellings import accepts_scope
 from paddle._src.fluid.framework import Variable
 from paddle._src.fluid.framework.initializer import Constant
-from paddle._src.fluid.framework.mode import follows_training
+from paddle._src.fluid.framework.mode import follows_training, may_fuse
 from paddle._src.fluid.framework.param_attr import ParamAttr
+from paddle._src.fluid.framework.var_base import VarBase
 from paddle._src.fluid.layers.vision.normalization import (
     running_statistics,
     scale_and_bias,
     singular_vectors,
 )
+from refluid.core.interpreter import bind
 from refluid.ir import VarType
+from refluid.ops.vision.epilogue import IDENTITY, Epilogue
+from refluid.ops.vision.fused import fused_batch_norm
 
 __all__ = ["BatchNorm", "GroupNorm", "InstanceNorm", "LayerNorm", "SpectralNorm"]
 
@@ -77,6 +81,8 @@ class BatchNorm(Layer):
         )
 
     def forward(self, input: Variable) -> Variable:
+        if self.training and not self._use_global_stats and self._fuses(input):
+            return self._train_fused(input)
         eager = follows_training()
         out, _, _ = self._helper.emit(
             "batch_norm",
@@ -96,6 +102,26 @@ class BatchNorm(Layer):
             trainable_statistics=self._trainable_statistics,
         )
         return self._helper.append_activation(out, self._act)
+
+    def _fuses(self, x: Any) -> bool:
+        if not (may_fuse() and isinstance(x, VarBase) and self._data_layout == "NCHW"):
+            return False
+        shape = x.shape
+        return len(shape) == 4 and shape[1:2] == self._mean.shape and x.dtype is self._mean.dtype
+
+    def _train_fused(self, x: Variable) -> Variable:
+        relu, statistics = self._act == "relu", (self._mean, self._variance)
+        out, _, _ = bind(
+            fused_batch_norm,
+            *(x, None, x, self.weight, self.bias, *statistics),
+            out=dict(zip(("MeanOut", "VarianceOut"), statistics)),
+            name="batch_norm",
+            momentum=self._momentum,
+            epsilon=self._epsilon,
+            data_layout="NCHW",
+            epilogue=Epilogue(0.0) if relu else IDENTITY,
+        )
+        return out if relu else self._helper.append_activation(out, self._act)
 
 
 class InstanceNorm(Layer):

@@ -1,5 +1,10 @@
 """Losses."""
 
+from typing import Any
+
+from paddle._src.fluid.framework.mode import may_fuse
+from refluid.core.interpreter import bind
+from refluid.ops.nn.softmax import softmax_loss
 from paddle._src.fluid.framework import Variable
 from paddle._src.fluid.framework.emit import emit
 from paddle._src.fluid.framework.layer_helper import LayerHelper
@@ -45,7 +50,9 @@ def softmax_with_cross_entropy(
     axis: int = -1,
 ) -> Variable | tuple[Variable, Variable]:
     """The cross entropy of the softmax of `logits`, always computed in the stable way."""
-    options = {"soft_label": soft_label, "ignore_index": ignore_index, "axis": axis}
+    options: dict[str, Any] = {"soft_label": soft_label, "ignore_index": ignore_index, "axis": axis}
+    if may_fuse() and not return_softmax:
+        return bind(softmax_loss, logits, label, name="softmax_with_cross_entropy", **options)
     layer = LayerHelper("softmax_with_cross_entropy")
     softmax, loss = layer.emit(layer.layer_type, Logits=logits, Label=label, **options)
     return (loss, softmax) if return_softmax else loss
