@@ -19,6 +19,7 @@ from refluid.ir import NO_LOD, LoD
 _FEWEST_NOTED = 4096
 # Stands for a gradient of zeros, which are made only if they are read.
 _CLEARED = object()
+_new = object.__new__
 
 
 class _Noted(list[ref["EagerTensor"]]):
@@ -55,7 +56,7 @@ class EagerTensor:
 
     @classmethod
     def wrap(cls, rows: Any, lod: LoD = NO_LOD) -> Self:
-        value = object.__new__(cls)
+        value = _new(cls)
         value.rows = rows
         if lod:
             value.lod = lod

@@ -12,7 +12,7 @@ _LARGE_BATCH, _UNUSUAL_RATIO = 10_000, 8
 
 
 @cache
-def _glibc() -> ctypes.CDLL | None:
+def keep_freed_memory() -> ctypes.CDLL | None:
     """The C library with its thresholds raised, unless it is another or the user has tuned it."""
     tuned = {"MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_", "GLIBC_TUNABLES"}
     if platform.libc_ver()[0] != "glibc" or not tuned.isdisjoint(os.environ):
@@ -27,7 +27,7 @@ class MemoryKeeper:
     """Watches the sizes of a plan's batches, and gives back what only a huge one needed."""
 
     def __init__(self) -> None:
-        self._library = _glibc()
+        self._library = keep_freed_memory()
         self._largest = 0
 
     def after_batch(self, size: int) -> None:

@@ -50,7 +50,10 @@ class _LoopWeight:
 
 def _may_repay(x: Tensor, weight: Tensor, bias: Tensor | None, *, activation: str) -> bool:
     size = weight.numel()
-    return size >= _SMALLEST_IN_LOOP or x.shape[0] * size > _SMALLEST
+    if size >= _SMALLEST_IN_LOOP and is_packed(weight):
+        return True
+    work = x.shape[0] * size
+    return work > _SMALLEST and (work > _SMALLEST_ON_TAPE or not needs_grad(weight))
 
 
 @linear.kernel("cpu", torch.float32, when=_may_repay)

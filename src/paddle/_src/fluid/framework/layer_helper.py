@@ -20,6 +20,7 @@ from paddle._src.fluid.framework.initializer import Constant, Initializer, Xavie
 from paddle._src.fluid.framework.mode import require_static
 from paddle._src.fluid.framework.param_attr import ParamAttr, WeightNormParamAttr
 from paddle._src.fluid.framework.weight_norm import normalized_weight
+from refluid.core.interpreter import current_interpreter
 from refluid.ir import VarType
 
 
@@ -31,7 +32,7 @@ class LayerHelper:
         self._layer_type = layer_type
         self._name: str | None = kwargs.get("name")
         # In a program the order of the calls decides the names. Elsewhere most are never needed.
-        if self._name is None and not in_dygraph_mode():
+        if self._name is None and hasattr(current_interpreter(), "builds_only"):
             self._name = unique_name.generate(layer_type)
 
     @property

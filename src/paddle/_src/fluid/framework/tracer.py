@@ -16,6 +16,7 @@ from refluid.core.primitive import Primitive
 from refluid.core.values import describe
 from refluid.eager import EagerInterpreter
 from refluid.errors import EnforceNotMet
+from refluid.runtime.memory import keep_freed_memory
 
 if TYPE_CHECKING:
     from paddle._src.fluid.framework.program import Program
@@ -28,6 +29,7 @@ class Tracer(EagerInterpreter):
 
     def __init__(self, place: Any, program: Program) -> None:
         super().__init__(place.device, VarBase)
+        keep_freed_memory()
         self.place, self.program = place, program
         self._parameters: WeakValueDictionary[int, VarBase] = WeakValueDictionary()
         # Called with each new parameter, once that has its first value.

@@ -265,8 +265,8 @@ class VarBase(EagerTensor, Variable):
         """Make the gradient zeros, if there is one."""
         self.zero_grad()
 
-    def __len__(self) -> int:
-        return self.shape[0]
+    def __len__(var) -> int:
+        return var.shape[0]
 
     def _number(self) -> Any:
         rows = self._tensor()
@@ -323,8 +323,8 @@ class VarBase(EagerTensor, Variable):
         item, items[index] = items[index], None
         return [VarBase.wrap(item)]
 
-    def __neg__(self) -> VarBase:
-        return self._bind(_SCALE, scale=-1.0)
+    def __neg__(var) -> VarBase:
+        return var._bind(_SCALE, scale=-1.0)
 
     __add__ = __radd__ = _method("__add__", "elementwise_add", lambda number: (1.0, number))
     __sub__ = _method("__sub__", "elementwise_sub", lambda number: (1.0, -number))

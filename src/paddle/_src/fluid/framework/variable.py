@@ -206,12 +206,14 @@ def name_of(variable: Variable | str) -> str:
     return variable if isinstance(variable, str) else variable.name
 
 
+_COLLECTIONS = (list, tuple, dict, Set, ValuesView, Iterator, deque)
+
+
 def as_list(items: Any) -> list[Any]:
     """An argument that may be None, one thing, or a collection of them."""
     if items is None:
         return []
-    many = list | tuple | dict | Set | ValuesView | Iterator | deque
-    return list(items) if isinstance(items, many) else [items]
+    return list(items) if isinstance(items, _COLLECTIONS) else [items]
 
 
 def _sizes(name: str, shape: Sequence[int]) -> tuple[int, ...]:

@@ -15,6 +15,7 @@ from refluid.core.interpreter import bind
 from refluid.ops.vision.fused import fused_conv2d, to_channels_last
 
 __all__ = ["Conv2D", "Conv2DTranspose", "Conv3D", "Conv3DTranspose", "Pool2D"]
+_WINDOW_ATTRS = ("strides", "paddings", "dilations")
 
 _LAST = "dilation groups param_attr bias_attr use_cudnn act"
 
@@ -114,8 +115,8 @@ class Conv2D(_Conv):
         # The general route also explains what does not fit.
         if not (may_fuse() and _convolves(input, weight, self._attrs["groups"])):
             return super().forward(input)
-        attrs = {name: self._attrs[name] for name in ("strides", "paddings", "dilations", "groups")}
-        attrs |= {"padding_algorithm": "EXPLICIT", "data_format": "NCHW"}
+        attrs: dict[str, Any] = {name: tuple(self._attrs[name]) for name in _WINDOW_ATTRS}
+        attrs.update(groups=self._attrs["groups"], padding_algorithm="EXPLICIT", data_format="NCHW")
         images = bind(to_channels_last, input)
         out = bind(fused_conv2d, images, None, input, weight, self.bias, name="conv2d", **attrs)
         return self._helper.append_activation(out, self._act)

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from paddle._src.fluid.framework.mode import may_fuse
-from refluid.core.interpreter import bind
-from refluid.ops.nn.softmax import softmax_loss
 from paddle._src.fluid.framework import Variable
 from paddle._src.fluid.framework.emit import emit
 from paddle._src.fluid.framework.layer_helper import LayerHelper
+from paddle._src.fluid.framework.mode import may_fuse
 from paddle._src.fluid.layers.arguments import FLOATS, INTEGERS, WIDE_FLOATS, checked
 from paddle._src.fluid.layers.math.reductions import reduce_mean, reduce_sum
 from paddle._src.fluid.layers.spellings import accepts_2018
+from refluid.core.interpreter import bind
+from refluid.ops.nn.softmax import softmax_loss
 
 __all__ = [
     "bpr_loss",

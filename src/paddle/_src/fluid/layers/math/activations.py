@@ -18,6 +18,8 @@ from paddle._src.fluid.layers.arguments import (
 )
 from paddle._src.fluid.layers.spellings import accepts_2018
 from paddle._src.fluid.layers.tensor.creation import assign
+from refluid.core.interpreter import bind
+from refluid.ops import lookup
 
 __all__ = [
     "abs",
@@ -65,8 +67,10 @@ __all__ = [
 
 
 def _pointwise(op_type: str, meaning: str) -> Callable[..., Variable]:
+    op = lookup(op_type)
+
     def layer(x: Variable, name: str | None = None) -> Variable:
-        return emit(op_type, name, X=x)
+        return bind(op, x) if name is None else emit(op_type, name, X=x)
 
     layer.__name__ = layer.__qualname__ = op_type
     layer.__doc__ = f"For each value x, {meaning}."

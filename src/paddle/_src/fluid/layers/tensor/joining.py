@@ -43,7 +43,7 @@ def stack(x: Variable | Sequence[Variable], axis: int | None = 0) -> Variable:
 def _join(op_type: str, input: Any, axis: int | Variable, name: str | None = None) -> Variable:
     layer = LayerHelper(op_type, input=input, name=name)
     layer.input_dtype()
-    parts = layer.multiple_input()
+    parts = as_list(input)
     if parts[0].type is VarType.LOD_TENSOR_ARRAY:
         joined, _ = layer.emit(
             "tensor_array_to_tensor", X=layer.input(), axis=axis, use_stack=op_type == "stack"
