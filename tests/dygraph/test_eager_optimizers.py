@@ -230,3 +230,20 @@ def test_what_builds_a_program_is_refused(eager):
     ):
         with pytest.raises(AssertionError, match="does not work in dygraph mode"):
             refused()
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "as_in_1_8_5"),
+    [
+        ("Adam", {}, [-0.9999996837703002, -1.9999994601061921, -2.9999992774395343]),
+        ("Momentum", {"momentum": 0.9}, [-1.0, -2.899999976158142, -5.6099999094009405]),
+    ],
+)
+def test_coefficients_have_single_precision(eager, name, arguments, as_in_1_8_5):
+    weight = layers.create_parameter([1], "float64", is_bias=True)
+    trainer = getattr(optimizer, name)(1.0, parameter_list=[weight], **arguments)
+    for expected in as_in_1_8_5:
+        loss = weight * 1.0
+        loss.backward()
+        trainer.minimize(loss)
+        np.testing.assert_allclose(weight.numpy(), [expected], rtol=1e-12)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from numbers import Real
+from functools import lru_cache
 from typing import Any, ClassVar
 
 from paddle._src.fluid import layers
@@ -219,7 +220,7 @@ class Optimizer(OptimizerState):
         rule, attrs = lookup(self.type).foreach_rule, self._arguments(param)
         if rule is None or any(isinstance(value, Variable) for value in attrs.values()):
             return None
-        return apply_rule(rule, [], attrs)
+        return _update_rule(self.type, *attrs.items())
 
     def _rates(self, pairs: Sequence[Any]) -> list[Any]:
         if self._overrides("_create_param_lr"):
@@ -315,3 +316,11 @@ class Optimizer(OptimizerState):
 
     # Public until 2018.
     global_learning_rate = _global_learning_rate
+
+
+@lru_cache(maxsize=256)
+def _update_rule(op_type: str, *attrs: tuple[str, Any]) -> UpdateRule:
+    # Decoding rounds to float32, as Adam's stored powers of beta are. They must agree.
+    op = lookup(op_type)
+    assert op.foreach_rule is not None
+    return apply_rule(op.foreach_rule, [], op.decode_attrs(dict(attrs)))
