@@ -96,3 +96,14 @@ def test_the_extension_has_the_names_of_core():
     from paddle.fluid.core_avx import EnforceNotMet, VarDesc
 
     assert (EnforceNotMet, VarDesc) == (fluid.core.EnforceNotMet, fluid.core.VarDesc)
+
+
+def test_a_script_can_replace_what_counts_as_a_nest(monkeypatch):
+    shapes = [[2, 3], [4]]
+    with monkeypatch.context() as patch:
+        patch.setattr(layers.utils, "is_sequence", lambda nest: isinstance(nest[0], list))
+        assert layers.utils.map_structure(lambda shape: [-1, *shape], shapes) == [
+            [-1, 2, 3],
+            [-1, 4],
+        ]
+    assert layers.utils.flatten(shapes) == [2, 3, 4]
