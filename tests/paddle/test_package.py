@@ -74,3 +74,14 @@ def test_ploter_without_a_path_needs_a_notebook(monkeypatch):
     monkeypatch.setenv("DISABLE_PLOT", "True")
     Ploter("cost").plot()
     assert [picture[:4] for picture in shown] == [b"\x89PNG"]
+
+
+def test_slow_modules_wait_for_a_use_or_a_star():
+    code = """
+import sys, paddle.fluid
+assert not {"paddle.fluid.dygraph", "paddle.fluid.contrib"} & set(sys.modules)
+from paddle.fluid import *
+assert dygraph.declarative and contrib.layers and layers.fc and Executor
+assert not {"torch._dynamo", "sympy"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -17,14 +17,21 @@ from refluid.errors import near_match
 
 
 def module_getattr(
-    module_name: str, computed: Mapping[str, Callable[[], Any]] | None = None
+    module_name: str,
+    computed: Mapping[str, Callable[[], Any]] | None = None,
+    starred: Sequence[str] = (),
 ) -> Callable[[str], Any]:
-    """A public module's `__getattr__`. The `computed` names are evaluated at each use."""
+    """A public module's `__getattr__`. The `computed` names are evaluated at each use.
+
+    The `starred` submodules are slow to import, so they wait for a use or for `import *`.
+    """
     module = sys.modules[module_name]
 
     def attribute(name: str) -> Any:
         if computed and name in computed:
             return computed[name]()
+        if name == "__all__" and starred:
+            return sorted({*starred, *(each for each in vars(module) if not each.startswith("_"))})
         caller = sys._getframe(1)
         # Python's import system goes on to look for a submodule by itself.
         importing = caller.f_code.co_name == "_handle_fromlist"

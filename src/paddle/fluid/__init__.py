@@ -61,7 +61,6 @@ from paddle.fluid import (
     data_feeder,
     dataloader,
     dataset,
-    dygraph,
     dygraph_grad_clip,
     dygraph_utils,
     evaluator,
@@ -105,4 +104,4 @@ from paddle.fluid.transpiler import (
 from refluid.runtime.places import CUDAPlace as GPUPlace
 from refluid.runtime.places import cpu_places, cuda_places, is_compiled_with_cuda
 
-__getattr__ = _src.module_getattr(__name__, _GLOBALS)
+__getattr__ = _src.module_getattr(__name__, _GLOBALS, starred=["contrib", "dygraph"])

@@ -26,7 +26,6 @@ from paddle.fluid.dygraph import (
     learning_rate_scheduler,
     nn,
     parallel,
-    static_runner,
     tracer,
 )
 
