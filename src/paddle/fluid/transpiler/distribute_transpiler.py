@@ -2,6 +2,10 @@
 
 from paddle import _src
 from paddle._src.fluid.transpiler.distribute_transpiler import *
-from paddle._src.fluid.transpiler.distribute_transpiler import __all__
+from paddle._src.fluid.transpiler.distribute_transpiler import (
+    DistributedMode,
+    ServerRuntimeConfig,
+    __all__,
+)
 
 __getattr__ = _src.module_getattr(__name__)

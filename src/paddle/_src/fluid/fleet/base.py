@@ -14,7 +14,15 @@ from paddle._src.fluid.framework import (
 )
 from refluid.errors import EnforceNotMet
 
-__all__ = ["DistributedOptimizer", "Fleet"]
+__all__ = ["DistributedOptimizer", "Fleet", "Mode"]
+
+
+class Mode:
+    """The kinds of fleet."""
+
+    TRANSPILER = 1
+    PSLIB = 2
+    COLLECTIVE = 3
 
 
 class Fleet:

@@ -12,6 +12,7 @@ from refluid.errors import EnforceNotMet
 from refluid.runtime.distributed import Job, Worker, worker_of
 
 __all__ = [
+    "GeneralRoleMaker",
     "PaddleCloudRoleMaker",
     "Role",
     "RoleMakerBase",
@@ -147,16 +148,48 @@ class PaddleCloudRoleMaker(RoleMakerBase):
 
     def _read_with_servers(self) -> None:
         servers = endpoints_in(_setting("PADDLE_PSERVERS_IP_PORT_LIST"))
-        count, role = int(_setting("PADDLE_TRAINERS_NUM")), _setting("TRAINING_ROLE")
+        (count, workers), role = self._trainers(), _setting("TRAINING_ROLE")
         if role == "TRAINER":
-            self._settle(Role.WORKER, int(_setting("PADDLE_TRAINER_ID")), count, servers=servers)
+            self._settle(Role.WORKER, int(_setting("PADDLE_TRAINER_ID")), count, workers, servers)
         elif role == "PSERVER":
-            own = f"{_setting('POD_IP')}:{_setting('PADDLE_PORT')}"
-            if own not in servers:
-                raise ValueError(f"POD_IP:PADDLE_PORT is {own}, which is not among {servers}")
-            self._settle(Role.SERVER, servers.index(own), count, servers=servers)
+            self._settle(Role.SERVER, self._server_id(servers), count, workers, servers)
         else:
             raise ValueError(f"TRAINING_ROLE is TRAINER or PSERVER, not {role!r}")
+
+    def _trainers(self) -> tuple[int, list[str]]:
+        """How many there are, and the endpoints that are known."""
+        return int(_setting("PADDLE_TRAINERS_NUM")), []
+
+    def _server_id(self, servers: list[str]) -> int:
+        own = f"{_setting('POD_IP')}:{_setting('PADDLE_PORT')}"
+        if own not in servers:
+            raise ValueError(f"POD_IP:PADDLE_PORT is {own}, which is not among {servers}")
+        return servers.index(own)
+
+
+class GeneralRoleMaker(PaddleCloudRoleMaker):
+    """The same, from `PADDLE_TRAINER_ENDPOINTS` and, if it is set, `PADDLE_PSERVER_ID`.
+
+    The processes meet at the first server, so the keywords that name another meeting place
+    (`path`, `hdfs_name`, `hdfs_ugi`, `http_ip_port`) or time it have no effect.
+    """
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__()
+
+    def server_num(self) -> int:
+        return len(self.get_pserver_endpoints())
+
+    def get_local_endpoint(self) -> str:
+        own = self.get_trainer_endpoints() if self.is_worker() else self.get_pserver_endpoints()
+        return own[self._current_id]
+
+    def _trainers(self) -> tuple[int, list[str]]:
+        workers = endpoints_in(_setting("PADDLE_TRAINER_ENDPOINTS"))
+        return len(workers), workers
+
+    def _server_id(self, servers: list[str]) -> int:
+        return int(os.environ.get("PADDLE_PSERVER_ID") or super()._server_id(servers))
 
 
 class UserDefinedRoleMaker(RoleMakerBase):

@@ -1,8 +1,8 @@
 """What all optimizers share: gradients, learning rates and the order of the work."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from numbers import Real
 from functools import lru_cache
+from numbers import Real
 from typing import Any, ClassVar
 
 from paddle._src.fluid import layers

@@ -14,6 +14,21 @@ from refluid.runtime.distributed import Job
 __all__ = ["DistributeTranspiler", "DistributeTranspilerConfig"]
 
 
+class DistributedMode:
+    SYNC = 0
+    ASYNC = 1
+    HALF_ASYNC = 2
+    GEO = 3
+
+
+class ServerRuntimeConfig:
+    """These only tuned the original's transport."""
+
+    _rpc_send_thread_num = 12
+    _rpc_get_thread_num = 12
+    _rpc_prefetch_thread_num = 12
+
+
 class DistributeTranspilerConfig:
     """`mode` is "pserver", "nccl2" or "collective". The last two need no servers."""
 

@@ -2,6 +2,7 @@
 
 from paddle import _src
 from paddle._src.fluid.fleet.parameter_server import DistributedTranspiler
+from paddle._src.fluid.fleet.strategies import *
 from paddle.fluid.transpiler import DistributeTranspilerConfig
 
 fleet = DistributedTranspiler()
