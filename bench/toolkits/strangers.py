@@ -118,7 +118,9 @@ def main():
     parser.add_argument("checkout", type=lambda path: Path(path).resolve())
     parser.add_argument("--python")
     options = parser.parse_args()
-    python = [options.python] if options.python else [Path(sys.executable).parent / "refluid", "run"]
+    python = (
+        [options.python] if options.python else [Path(sys.executable).parent / "refluid", "run"]
+    )
     path = os.pathsep.join([str(options.checkout), os.environ.get("PYTHONPATH", "")])
 
     def run(script, *arguments):
