@@ -1,7 +1,7 @@
 """What happens when a script asks a public module for a name that it does not hold.
 
-A submodule of that name is imported. Anything else fails with a message that says where to look,
-as the AttributeError or ImportError that Python would have raised.
+A name that it passes on is looked up, and a submodule is imported. Anything else fails with a
+message that says where to look, as the AttributeError or ImportError that Python would have raised.
 """
 
 import importlib
@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
+from paddle._src.passed_on import passed_on_by, resolve
 from refluid.errors import near_match
 
 
@@ -26,12 +27,15 @@ def module_getattr(
     The `starred` submodules are slow to import, so they wait for a use or for `import *`.
     """
     module = sys.modules[module_name]
+    passed_on = passed_on_by(module_name)
 
     def attribute(name: str) -> Any:
         if computed and name in computed:
             return computed[name]()
         if name == "__all__" and starred:
             return sorted({*starred, *(each for each in vars(module) if not each.startswith("_"))})
+        if name in passed_on:
+            return resolve(name)
         caller = sys._getframe(1)
         # Python's import system goes on to look for a submodule by itself.
         importing = caller.f_code.co_name == "_handle_fromlist"

@@ -49,6 +49,9 @@ def refuses(argument: str, reason: str, when: bool = True) -> Callable[[F], F]:
 
 
 def is_unsupported(function: Any) -> bool:
+    """Whether every call is refused. A class says so on its `__init__`, and can be subclassed."""
+    if inspect.isclass(function):
+        function = function.__init__
     return vars(function).get("unsupported", False) if inspect.isfunction(function) else False
 
 

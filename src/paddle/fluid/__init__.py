@@ -35,9 +35,10 @@ from paddle._src.fluid.framework import (
 from paddle._src.fluid.framework.backward import gradients
 from paddle._src.fluid.framework.defaults import _get_var as get_var
 from paddle._src.fluid.framework.flags import get_flags, set_flags
+from paddle._src.fluid.framework.op_proto import load_op_library
 from paddle._src.fluid.framework.param_attr import ParamAttr, WeightNormParamAttr
 from paddle._src.fluid.io import load, load_program_state, save, set_program_state
-from paddle._src.fluid.layers.input import data, embedding, one_hot
+from paddle._src.fluid.layers.input import embedding, one_hot
 from paddle._src.fluid.legacy.inferencer import *
 from paddle._src.fluid.legacy.removed import GLOBALS as _GLOBALS
 from paddle._src.fluid.legacy.removed import (
@@ -94,6 +95,9 @@ from paddle.fluid.core import (
     Scope,
     Tensor,
 )
+
+# The function takes the place of the module of the same name, as it did in 1.8.5.
+from paddle.fluid.data import data
 from paddle.fluid.dataset import DatasetFactory, InMemoryDataset, QueueDataset
 from paddle.fluid.transpiler import (
     DistributeTranspiler,
@@ -102,6 +106,11 @@ from paddle.fluid.transpiler import (
     release_memory,
 )
 from refluid.runtime.places import CUDAPlace as GPUPlace
-from refluid.runtime.places import cpu_places, cuda_places, is_compiled_with_cuda
+from refluid.runtime.places import (
+    cpu_places,
+    cuda_pinned_places,
+    cuda_places,
+    is_compiled_with_cuda,
+)
 
 __getattr__ = _src.module_getattr(__name__, _GLOBALS, starred=["contrib", "dygraph"])

@@ -8,5 +8,8 @@ from paddle._src.fluid.optimizer.clip import (
     __all__,
     append_gradient_clip_ops,
 )
+from paddle._src.fluid.optimizer.clip import GradientClipByGlobalNorm as ClipByGlobalNorm
+from paddle._src.fluid.optimizer.clip import GradientClipByNorm as ClipByNorm
+from paddle._src.fluid.optimizer.clip import GradientClipByValue as ClipByValue
 
 __getattr__ = _src.module_getattr(__name__)

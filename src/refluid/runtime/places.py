@@ -110,3 +110,8 @@ def cuda_places(device_ids: int | Iterable[int] | None = None) -> list[CUDAPlace
         selected = os.environ.get("FLAGS_selected_gpus", "").replace(",", " ").split()
         device_ids = [*map(int, selected)] or range(max(get_cuda_device_count(), 1))
     return [CUDAPlace(i) for i in ([device_ids] if isinstance(device_ids, int) else device_ids)]
+
+
+def cuda_pinned_places(device_count: int | None = None) -> list[CUDAPinnedPlace]:
+    """That many places in the host's memory, or one for each of `cuda_places`."""
+    return [CUDAPinnedPlace()] * (len(cuda_places()) if device_count is None else device_count)

@@ -114,4 +114,7 @@ from paddle._src.fluid.layers.vision.resizing import (
     temporal_shift,
 )
 
+# The variable of a loop in 1.8.5's module.
+func = elementwise_floordiv
+
 __getattr__ = _src.module_getattr(__name__)

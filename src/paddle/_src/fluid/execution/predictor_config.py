@@ -1,8 +1,11 @@
 """Says where a predictor finds its model, and where it runs."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
+from enum import IntEnum
 from typing import Any
+
+import torch
 
 from paddle._src.refusals import unsupported
 from refluid.errors import EnforceNotMet
@@ -23,20 +26,56 @@ def _state(setting: str, default: bool = False) -> Callable[..., bool]:
     return lambda self: self._switches.get(setting, default)
 
 
+class Precision(IntEnum):
+    """The number formats that TensorRT and Lite could be asked for."""
+
+    Float32 = 0
+    Int8 = 1
+    Half = 2
+
+
+class PassStrategy:
+    """The names of the original's passes that a script has asked for. refluid runs its own."""
+
+    def __init__(self, passes: Iterable[str] = ()) -> None:
+        self.set_passes(passes)
+
+    def set_passes(self, passes: Iterable[str]) -> None:
+        self._passes = list(passes)
+
+    def all_passes(self) -> list[str]:
+        return list(self._passes)
+
+    def append_pass(self, name: str) -> None:
+        self._passes.append(name)
+
+    def insert_pass(self, index: int, name: str) -> None:
+        self._passes.insert(index, name)
+
+    def delete_pass(self, name: str) -> None:
+        self._passes = [each for each in self._passes if each != name]
+
+
 class AnalysisConfig:
     """Takes a model's folder, or its program file and its combined parameter file.
 
     The switches that tuned the original's engine are remembered and have no effect.
     """
 
+    Precision = Precision
+    Float32, Int8, Half = Precision
+
     def __init__(self, model: "StrPath | AnalysisConfig" = "", params_file: StrPath = "") -> None:
         self._model_dir = self._prog_file = self._params_file = ""
         self._buffers: tuple[bytes, bytes] | None = None
         self._gpu: int | None = None
+        self._pool_mb = 100
         self._threads: int | None = None
+        self._passes = PassStrategy()
         self._switches: dict[str, bool] = {}
         if isinstance(model, AnalysisConfig):
             vars(self).update(vars(model), _switches=dict(model._switches))
+            self._passes = PassStrategy(model._passes.all_passes())
         else:
             self.set_model(model, params_file)
 
@@ -70,6 +109,7 @@ class AnalysisConfig:
 
     def enable_use_gpu(self, memory_pool_init_size_mb: int, device_id: int = 0) -> None:
         self._gpu = CUDAPlace(device_id).get_device_id()
+        self._pool_mb = memory_pool_init_size_mb
 
     def disable_gpu(self) -> None:
         self._gpu = None
@@ -79,6 +119,15 @@ class AnalysisConfig:
 
     def gpu_device_id(self) -> int:
         return self._gpu or 0
+
+    def memory_pool_init_size_mb(self) -> int:
+        return self._pool_mb
+
+    def fraction_of_gpu_memory_for_pool(self) -> float:
+        """The share of the GPU's memory that was asked for. PyTorch takes only what it needs."""
+        if self._gpu is None:
+            return 0.0
+        return self._pool_mb * 2**20 / torch.cuda.get_device_properties(self._gpu).total_memory
 
     def set_cpu_math_library_num_threads(self, count: int) -> None:
         """Use this many threads for each call, in place of PyTorch's setting."""
@@ -97,7 +146,16 @@ class AnalysisConfig:
     switch_use_feed_fetch_ops, use_feed_fetch_ops_enabled = _switch("ops"), _state("ops", True)
 
     def delete_pass(self, name: str) -> None:
-        """The original's passes do not exist here, so there is none to delete."""
+        self._passes.delete_pass(name)
+
+    def pass_builder(self) -> PassStrategy:
+        return self._passes
+
+    def set_mkldnn_op(self, op_types: Collection[str]) -> None:
+        """PyTorch chooses its own kernels."""
+
+    def set_optim_cache_dir(self, path: StrPath) -> None:
+        """There are no TensorRT engines to keep."""
 
     def set_mkldnn_cache_capacity(self, capacity: int = 0) -> None:
         """There is no such cache here."""
@@ -106,9 +164,30 @@ class AnalysisConfig:
     def enable_tensorrt_engine(self, *args: Any, **kwargs: Any) -> None:
         """Not offered."""
 
-    @unsupported("enable_quantizer: refluid does not quantise models")
+    @unsupported("set_trt_dynamic_shape_info: give TensorRT the model from `refluid export`")
+    def set_trt_dynamic_shape_info(
+        self, disable_trt_plugin_fp16: Any = False, *args: Any, **kwargs: Any
+    ) -> None:
+        """Not offered."""
+
+    @unsupported("enable_lite_engine: refluid has no Paddle Lite engine")
+    def enable_lite_engine(self, *args: Any, **kwargs: Any) -> None:
+        """Not offered."""
+
+    tensorrt_engine_enabled, lite_engine_enabled = _state("tensorrt"), _state("lite")
+
+    @unsupported("enable_quantizer: refluid has no MKL-DNN int8 engine: use contrib.slim")
     def enable_quantizer(self) -> None:
         """Not offered."""
+
+    def to_native_config(self) -> "NativeConfig":
+        config = NativeConfig()
+        config.model_dir, config.prog_file = self._model_dir, self._prog_file
+        config.param_file, config.specify_input_name = self._params_file, self.specify_input_name()
+        config.use_gpu, config.device = self.use_gpu(), self.gpu_device_id()
+        config.fraction_of_gpu_memory = self.fraction_of_gpu_memory_for_pool()
+        config._threads = self._threads
+        return config
 
     def load(self) -> Predictor:
         place = CPUPlace() if self._gpu is None else CUDAPlace(self._gpu)
@@ -132,10 +211,15 @@ class NativeConfig:
         self.use_gpu = self.specify_input_name = False
         self.device = 0
         self.fraction_of_gpu_memory = -1.0
+        self._threads: int | None = None
+
+    set_cpu_math_library_num_threads = AnalysisConfig.set_cpu_math_library_num_threads
+    cpu_math_library_num_threads = AnalysisConfig.cpu_math_library_num_threads
 
     def as_analysis_config(self) -> AnalysisConfig:
         config = AnalysisConfig(self.model_dir or self.prog_file, self.param_file)
         config.switch_specify_input_names(self.specify_input_name)
+        config._threads = self._threads
         if self.use_gpu:
             config.enable_use_gpu(0, self.device)
         return config

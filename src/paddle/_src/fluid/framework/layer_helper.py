@@ -1,57 +1,33 @@
 """What layers, ours and users' own, build with: names, parameters and operators."""
 
-import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from paddle._src.fluid.framework import (
     Operator,
     Parameter,
-    Program,
     Variable,
     as_list,
-    default_main_program,
-    default_startup_program,
-    in_dygraph_mode,
     unique_name,
 )
 from paddle._src.fluid.framework.emit import emit_from
-from paddle._src.fluid.framework.initializer import Constant, Initializer, Xavier
+from paddle._src.fluid.framework.layer_helper_base import LayerHelperBase
 from paddle._src.fluid.framework.mode import require_static
-from paddle._src.fluid.framework.param_attr import ParamAttr, WeightNormParamAttr
-from paddle._src.fluid.framework.weight_norm import normalized_weight
+from paddle._src.fluid.framework.param_attr import ParamAttr
 from refluid.core.interpreter import current_interpreter
 from refluid.ir import VarType
 
 
-class LayerHelper:
+class LayerHelper(LayerHelperBase):
     """One call of a layer. `kwargs` holds its `name`, `input`, `param_attr`, `bias_attr`, `act`."""
 
     def __init__(self, layer_type: str, **kwargs: Any) -> None:
         self.kwargs = kwargs
         self._layer_type = layer_type
-        self._name: str | None = kwargs.get("name")
+        self._name = kwargs.get("name")
         # In a program the order of the calls decides the names. Elsewhere most are never needed.
         if self._name is None and hasattr(current_interpreter(), "builds_only"):
             self._name = unique_name.generate(layer_type)
-
-    @property
-    def name(self) -> str:
-        if self._name is None:
-            self._name = unique_name.generate(self._layer_type)
-        return self._name
-
-    @property
-    def layer_type(self) -> str:
-        return self._layer_type
-
-    @property
-    def main_program(self) -> Program:
-        return default_main_program()
-
-    @property
-    def startup_program(self) -> Program:
-        return default_startup_program()
 
     def emit(self, op_type: str, /, **arguments: Any) -> Any:
         """Bind an operator whose outputs are named after this layer. See `emit_named`."""
@@ -99,83 +75,12 @@ class LayerHelper:
         inputs = self.multiple_input(input_param_name)
         return zip(inputs, self.multiple_param_attr(len(inputs)))
 
-    def create_parameter(
-        self,
-        attr: Any,
-        shape: Sequence[int],
-        dtype: Any,
-        is_bias: bool = False,
-        default_initializer: Initializer | None = None,
-        stop_gradient: bool = False,
-        type: VarType = VarType.LOD_TENSOR,
-    ) -> Any:
-        """A parameter, with its initializer in the startup program. None if `attr` is False."""
-        attr = copy.copy(ParamAttr._to_attr(attr))
-        if not attr:
-            return None
-        named = attr.name is not None
-        attr.name = str(attr.name or "") or unique_name.generate(
-            f"{self.name}.{'b' if is_bias else 'w'}"
-        )
-        attr.initializer = attr.initializer or default_initializer
-        if attr.initializer is None:
-            if not VarType.of(dtype).is_floating:
-                raise TypeError(f"the parameter {attr.name!r} holds integers: give an initializer")
-            attr.initializer = Constant() if is_bias else Xavier()
-        if isinstance(attr, WeightNormParamAttr):
-            return normalized_weight(attr, shape, dtype)
-        declared = {"shape": shape, "dtype": dtype, "type": type}
-        if in_dygraph_mode():
-            if named and not unique_name.claim_parameter_name(attr.name):
-                raise ValueError(
-                    f"the parameter name {attr.name!r} is taken: tie weights by assigning"
-                )
-            block = self.main_program.global_block()
-            return block.create_parameter(
-                **declared, stop_gradient=stop_gradient, **attr._to_kwargs(True)
-            )
-        self.startup_program.global_block().create_parameter(**declared, **attr._to_kwargs(True))
-        return self.main_program.global_block().create_parameter(**declared, **attr._to_kwargs())
-
     def get_parameter(self, name: str) -> Parameter:
         require_static(self.layer_type)
         found = self.main_program.global_block().var(name)
         if not isinstance(found, Parameter):
             raise ValueError(f"{self.layer_type}: {name!r} is not a parameter")
         return found
-
-    def create_variable(self, *args: Any, **kwargs: Any) -> Variable:
-        return self.main_program.current_block().create_var(*args, **kwargs)
-
-    def create_variable_for_type_inference(
-        self, dtype: Any, stop_gradient: bool = False
-    ) -> Variable:
-        """The layer's next temporary variable, for an operator to write."""
-        name = None if in_dygraph_mode() else unique_name.generate(f"{self.name}.tmp")
-        return self.create_variable(name=name, dtype=dtype, stop_gradient=stop_gradient)
-
-    create_tmp_variable = create_variable_for_type_inference
-
-    def create_global_variable(
-        self, persistable: bool = False, *args: Any, **kwargs: Any
-    ) -> Variable:
-        return self.main_program.global_block().create_var(*args, persistable=persistable, **kwargs)
-
-    def create_or_get_global_variable(
-        self, name: str, *args: Any, **kwargs: Any
-    ) -> tuple[Variable, bool]:
-        """The outermost block's variable of that name, and whether it is new."""
-        if found := self.main_program.global_block().vars.get(name):
-            return found, False
-        return self.create_global_variable(*args, name=name, **kwargs), True
-
-    def set_variable_initializer(self, var: Variable, initializer: Initializer) -> None:
-        """Have the startup program give a variable its first value."""
-        if in_dygraph_mode():
-            initializer(var, self.main_program.global_block())
-            return
-        block = self.startup_program.global_block()
-        initializer(block._clone_variable(var), block)
 
     def append_bias_op(
         self, input_var: Variable, dim_start: int = 1, dim_end: int | None = None
@@ -193,3 +98,9 @@ class LayerHelper:
         if not isinstance(act, str | None):
             raise TypeError(f"{self.layer_type}: act is the name of an activation, not {act!r}")
         return input_var if act is None else self.emit(act, X=input_var)
+
+    def is_instance(self, param_name: str, cls: type) -> None:
+        """Raise TypeError unless the argument of that name is of the class."""
+        if not isinstance(value := self.kwargs.get(param_name), cls):
+            found = f"must be a {cls.__name__}, not {type(value).__name__}"
+            raise TypeError(f"{self.layer_type}: {param_name} {found}")
