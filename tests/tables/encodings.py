@@ -51,12 +51,4 @@ CASES = [
         inputs={"X": [[[0.0, 0.0], [0.0, 0.0]]]},
         outputs={"Out": [[[0.0, 1.0], [1e-4, 1.0]]]},
     ),
-    Case(
-        "maps the range back to the scale",
-        op="fake_dequantize_max_abs",
-        inputs={"X": [-127.0, 63.5], "Scale": [3.0]},
-        attrs={"max_range": 127.0},
-        outputs={"Out": [-3.0, 1.5]},
-        no_grad=True,
-    ),
 ]

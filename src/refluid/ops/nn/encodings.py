@@ -1,11 +1,11 @@
-"""Label smoothing, position encoding and dequantization."""
+"""Label smoothing and position encoding."""
 
 import torch
 from torch import Tensor
 
 from refluid.core.dtypes import floats
 from refluid.core.primitive import operator
-from refluid.core.shapes import like_input, product, sizes_fit
+from refluid.core.shapes import product, sizes_fit
 from refluid.core.transfers import to_device
 from refluid.core.values import Ragged
 from refluid.errors import require
@@ -45,9 +45,3 @@ def add_position_encoding(x: Ragged, *, alpha: float = 1.0, beta: float = 1.0) -
     if x.lod:
         signal = signal[to_device(x.sequences.positions, rows.device)]
     return signal.add(rows, alpha=alpha)
-
-
-@operator("X, Scale -> Out", infer=like_input, lod_from="X", no_grad=True)
-def fake_dequantize_max_abs(x: Tensor, scale: Tensor, *, max_range: float) -> Tensor:
-    """Map quantised values from [-max_range, max_range] back to [-scale, scale]."""
-    return x * scale.reshape(()) / max_range
