@@ -1,11 +1,18 @@
-"""Names that old scripts use and that NumPy, Pillow and Python have since removed."""
+"""What old scripts use and NumPy, Pillow, protobuf and Python have since removed."""
 
 import collections.abc
+import sys
 import time
+from collections.abc import Callable
+from functools import wraps
+from importlib.machinery import PathFinder
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 from PIL import Image
+
+from paddle._src.old_protobuf import OldProtobufFinder
 
 _REMOVED: dict[ModuleType, dict[str, object]] = {
     np: {
@@ -31,9 +38,35 @@ _REMOVED: dict[ModuleType, dict[str, object]] = {
     time: {"clock": time.process_time},
 }
 
+# Packages that are written for today's NumPy, and may count on its refusal of ragged lists.
+_CURRENT_PACKAGES = {
+    *("matplotlib", "numba", "numpy", "paddle", "pandas", "refluid", "scipy", "sklearn", "torch"),
+}
+
+
+def _taking_ragged_lists(array: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
+    """`np.array` as it was until NumPy 1.24: lists of unequal lengths make an array of objects."""
+
+    @wraps(array)
+    def call(object: Any, dtype: Any = None, **options: Any) -> np.ndarray:
+        try:
+            return array(object, dtype, **options)
+        except ValueError as error:
+            caller = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
+            is_ragged = dtype is None and "inhomogeneous shape" in str(error)
+            if not is_ragged or caller in _CURRENT_PACKAGES:
+                raise
+        return array(object, "object", **options)
+
+    return call
+
 
 def restore() -> None:
     """Put each name back, as an alias of what replaced it."""
     for module, names in _REMOVED.items():
         for name, value in names.items():
             vars(module).setdefault(name, value)
+    sys.meta_path.insert(sys.meta_path.index(PathFinder), OldProtobufFinder)
+    # Numba knows `np.array` by its identity, as it was when Numba was imported.
+    if "numba" not in sys.modules:
+        vars(np)["array"] = _taking_ragged_lists(np.array)

@@ -1,7 +1,8 @@
 """Run a script with refluid's `paddle`, even where PaddlePaddle is installed too.
 
 From its `import paddle` on, the script also has names that other libraries have removed, such as
-`np.float` and `Image.ANTIALIAS`. Set REFLUID_REMOVED_NAMES=0 to do without them.
+`np.float` and `Image.ANTIALIAS`. Ragged lists in `np.array`, and old `_pb2.py` files, work again
+too. Set REFLUID_REMOVED_NAMES=0 to do without all this.
 
 example:
   refluid run train.py --epochs 3
