@@ -2,7 +2,7 @@
 
 from paddle import _src
 from paddle._src.fluid.layers.control_flow import gather_tree, py_func, tensor_array_to_tensor
-from paddle._src.fluid.layers.detection import roi_pool
+from paddle._src.fluid.layers.detection import roi_align, roi_pool
 from paddle._src.fluid.layers.learning_rate_scheduler import autoincreased_step_counter
 from paddle._src.fluid.layers.losses.basic import dice_loss, log_loss, smooth_l1
 from paddle._src.fluid.layers.losses.crf import crf_decoding, linear_chain_crf

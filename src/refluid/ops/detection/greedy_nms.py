@@ -47,13 +47,14 @@ def nms(
         kept[leaders] = True
         if decay < 1:
             limits[running] = (limits * decay).where(limits > 0.5, limits)[running]
-        overlap = _overlaps(planes[:, leaders.repeat_interleave(counts)], planes[:, waiting], extra)
+        overlap = plane_iou(planes[:, leaders.repeat_interleave(counts)], planes[:, waiting], extra)
         worst[waiting] = torch.maximum(worst[waiting], overlap)
         waiting = waiting[~kept[waiting] & (worst[waiting] <= limits[sequences[waiting]])]
     return kept
 
 
-def _overlaps(first: Tensor, second: Tensor, extra: float) -> Tensor:
+def plane_iou(first: Tensor, second: Tensor, extra: float) -> Tensor:
+    """Intersection over union of boxes as `box_planes` gives them. The other axes broadcast."""
     sides = torch.minimum(first[2:4], second[2:4]) - torch.maximum(first[:2], second[:2]) + extra
     shared = sides.prod(0)
     apart = ((second[:2] > first[2:4]) | (second[2:4] < first[:2])).any(0)

@@ -20,14 +20,14 @@ from refluid.ops.sequence.rows import take
 _POLYGON_SIZES = (8, 16, 24, 32)
 
 
-class _Candidates(NamedTuple):
+class Candidates(NamedTuple):
     image: Indices
     label: Indices
     box: Indices  # counted through the whole batch
     score: np.ndarray
 
-    def at(self, indices: np.ndarray) -> "_Candidates":
-        return _Candidates(*(column[indices] for column in self))
+    def at(self, indices: np.ndarray) -> "Candidates":
+        return Candidates(*(column[indices] for column in self))
 
 
 def _refuse_polygons(size: int) -> None:
@@ -46,23 +46,23 @@ def _multiclass_nms2_shape(boxes: VarSpec, scores: VarSpec) -> tuple[VarSpec, Va
     return found, found.with_shape(found.shape[0], 1).with_dtype(VarType.INT32)
 
 
-def _shared_box_candidates(
+def shared_box_candidates(
     scores: np.ndarray, threshold: float, ignored: int, limit: int
-) -> _Candidates:
+) -> Candidates:
     """`scores` is [images, classes, boxes]."""
     scores = np.ascontiguousarray(scores)
     eligible = (scores > threshold) & (np.arange(scores.shape[1]) != ignored)[:, None]
     image, label, box = np.unravel_index(top_k_candidates(scores, eligible, limit), scores.shape)
-    return _Candidates(image, label, image * scores.shape[2] + box, scores[image, label, box])
+    return Candidates(image, label, image * scores.shape[2] + box, scores[image, label, box])
 
 
 def _per_class_box_candidates(
     scores: np.ndarray, threshold: float, ignored: int, images: Level
-) -> _Candidates:
+) -> Candidates:
     """`scores` is [regions, classes], and a region has a box for each class."""
     box = np.flatnonzero((scores > threshold) & (np.arange(scores.shape[1]) != ignored))
     region, label = np.divmod(box, scores.shape[1])
-    return _Candidates(images.segment_ids[region], label, box, scores[region, label])
+    return Candidates(images.segment_ids[region], label, box, scores[region, label])
 
 
 @operator(
@@ -90,7 +90,7 @@ def multiclass_nms2(
     if shared:
         check_shape("BBoxes", boxes.rows, len(scores), scores.shape[2], 4)
         images = len(scores)
-        found = _shared_box_candidates(
+        found = shared_box_candidates(
             scores.numpy(force=True), score_threshold, background_label, nms_top_k
         )
     else:
@@ -100,7 +100,7 @@ def multiclass_nms2(
             scores.numpy(force=True), score_threshold, background_label, boxes.sequences
         )
 
-    def in_order(found: _Candidates) -> _Candidates:
+    def in_order(found: Candidates) -> Candidates:
         last = -found.score if shared else found.box
         return found.at(np.lexsort((last, found.label, found.image)))
 

@@ -8,11 +8,47 @@ from paddle._src.fluid.layers.detection.boxes import (
     roi_pool,
     target_assign,
 )
-from paddle._src.fluid.layers.detection.nms import detection_map, detection_output, multiclass_nms
+from paddle._src.fluid.layers.detection.nms import (
+    detection_map,
+    detection_output,
+    matrix_nms,
+    multiclass_nms,
+    retinanet_detection_output,
+)
+from paddle._src.fluid.layers.detection.proposals import (
+    anchor_generator,
+    box_clip,
+    box_decoder_and_assign,
+    collect_fpn_proposals,
+    distribute_fpn_proposals,
+    generate_proposals,
+    roi_align,
+)
 from paddle._src.fluid.layers.detection.ssd import multi_box_head, ssd_loss
+from paddle._src.fluid.layers.detection.targets import (
+    generate_mask_labels,
+    generate_proposal_labels,
+    retinanet_target_assign,
+    rpn_target_assign,
+    sigmoid_focal_loss,
+)
 from paddle._src.fluid.layers.detection.yolo import yolo_box, yolov3_loss
 
 __all__ = [
+    "matrix_nms",
+    "retinanet_detection_output",
+    "anchor_generator",
+    "generate_proposals",
+    "collect_fpn_proposals",
+    "distribute_fpn_proposals",
+    "roi_align",
+    "box_clip",
+    "box_decoder_and_assign",
+    "rpn_target_assign",
+    "retinanet_target_assign",
+    "sigmoid_focal_loss",
+    "generate_proposal_labels",
+    "generate_mask_labels",
     "bipartite_match",
     "box_coder",
     "detection_output",

@@ -5,7 +5,7 @@ from typing import Any
 
 from paddle._src.fluid.framework import Variable
 from paddle._src.fluid.framework.layer_helper import LayerHelper
-from paddle._src.fluid.layers.arguments import check_dtype, check_type
+from paddle._src.fluid.layers.arguments import WIDE_FLOATS, check_dtype, check_type, checked
 from paddle._src.fluid.layers.detection.boxes import box_coder
 from paddle._src.fluid.layers.math.activations import softmax
 from paddle._src.fluid.layers.tensor.reshaping import transpose
@@ -83,6 +83,97 @@ def detection_output(
         BBoxes=boxes,
         Scores=chances,
         background_label=background_label,
+        stop_gradient=True,
+        **_suppression(score_threshold, nms_top_k, keep_top_k, nms_threshold, nms_eta),
+    )
+
+
+@checked(
+    bboxes=WIDE_FLOATS,
+    scores=WIDE_FLOATS,
+    score_threshold=(float,),
+    post_threshold=(float,),
+    nms_top_k=(int,),
+    keep_top_k=(int,),
+    use_gaussian=(bool,),
+    gaussian_sigma=(float,),
+    background_label=(int,),
+    normalized=(bool,),
+)
+def matrix_nms(
+    bboxes: Variable,
+    scores: Variable,
+    score_threshold: float,
+    post_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    use_gaussian: bool = False,
+    gaussian_sigma: float = 2.0,
+    background_label: int = 0,
+    normalized: bool = True,
+    return_index: bool = False,
+    name: str | None = None,
+) -> Variable | tuple[Variable, Variable]:
+    """Each image's detections, best first, with scores lowered by better boxes of their class.
+
+    A score is multiplied by the least `f(overlap) / f(worst)` over the better boxes, where `worst`
+    is that box's own greatest overlap with a better one. `f(x)` is `1 - x`, or with `use_gaussian`
+    `exp(-gaussian_sigma * x ** 2)`.
+
+    Args:
+        bboxes, scores: [images, boxes, 4] and [images, classes, boxes].
+        score_threshold, post_threshold: What a score must exceed, before and after.
+        nms_top_k, keep_top_k: How many a class keeps before, and an image after, or -1 for all.
+        normalized: False if the boxes count pixels, ends included.
+        return_index: Also give each box's place in the batch.
+    """
+    found, index = LayerHelper("matrix_nms", name=name).emit(
+        "matrix_nms",
+        BBoxes=bboxes,
+        Scores=scores,
+        background_label=background_label,
+        score_threshold=score_threshold,
+        post_threshold=post_threshold,
+        nms_top_k=nms_top_k,
+        gaussian_sigma=gaussian_sigma,
+        use_gaussian=use_gaussian,
+        keep_top_k=keep_top_k,
+        normalized=normalized,
+        stop_gradient=True,
+    )
+    return (found, index) if return_index else found
+
+
+@checked(bboxes=(list,), scores=(list,), anchors=(list,))
+@checked(bboxes=WIDE_FLOATS, scores=WIDE_FLOATS, anchors=WIDE_FLOATS, im_info=WIDE_FLOATS)
+def retinanet_detection_output(
+    bboxes: list[Variable],
+    scores: list[Variable],
+    anchors: list[Variable],
+    im_info: Variable,
+    score_threshold: float = 0.05,
+    nms_top_k: int = 1000,
+    keep_top_k: int = 100,
+    nms_threshold: float = 0.3,
+    nms_eta: float = 1.0,
+) -> Variable:
+    """RetinaNet's detections, best first, in each image's pixels before resizing.
+
+    Args:
+        bboxes, scores, anchors: For each level, deltas [N, A, 4], probabilities [N, A, classes]
+            and anchors [A, 4]. The detections count classes from 1.
+        im_info: Each image's height, width and scale.
+        score_threshold: What a score must exceed, on all levels but the last.
+        nms_top_k, keep_top_k: How many a level keeps before suppression, and an image after.
+        nms_threshold: The greatest overlap allowed within a class.
+        nms_eta: Each kept box multiplies a threshold above 0.5 by this.
+    """
+    return LayerHelper("retinanet_detection_output").emit(
+        "retinanet_detection_output",
+        BBoxes=bboxes,
+        Scores=scores,
+        Anchors=anchors,
+        ImInfo=im_info,
         stop_gradient=True,
         **_suppression(score_threshold, nms_top_k, keep_top_k, nms_threshold, nms_eta),
     )

@@ -7,14 +7,20 @@ from typing import Any
 from paddle._src.fluid.framework import Variable
 from paddle._src.fluid.framework.initializer import Normal
 from paddle._src.fluid.framework.layer_helper import LayerHelper
-from paddle._src.fluid.layers.arguments import FLOATS, check_dtype, checked
+from paddle._src.fluid.layers.arguments import FLOATS, WIDE_FLOATS, check_dtype, checked
 from paddle._src.fluid.layers.spellings import INITIALIZERS, accepts_2018
 from paddle._src.fluid.layers.vision.windows import PerAxis, channel_axis, padding_attrs, per_axis
 from refluid.ops.vision.windows import padding_pairs
 
-__all__ = ["conv2d", "conv2d_transpose", "conv3d", "conv3d_transpose"]
+__all__ = ["conv2d", "conv2d_transpose", "conv3d", "conv3d_transpose", "deformable_conv"]
 
-_AXES = {"conv2d": 2, "conv2d_transpose": 2, "conv3d": 3, "conv3d_transpose": 3}
+_AXES = {
+    "conv2d": 2,
+    "conv2d_transpose": 2,
+    "conv3d": 3,
+    "conv3d_transpose": 3,
+    "deformable_conv": 2,
+}
 
 
 @accepts_2018(
@@ -132,6 +138,53 @@ def conv3d_transpose(
     layer = conv.layer(param_attr, bias_attr, act, name)
     placement = conv.placement(stride, padding, dilation)
     return conv.transposed(layer, output_size, filter_size, placement)
+
+
+@checked(input=WIDE_FLOATS, offset=WIDE_FLOATS, mask=(Variable, type(None)))
+def deformable_conv(
+    input: Variable,
+    offset: Variable,
+    mask: Variable | None,
+    num_filters: int,
+    filter_size: PerAxis,
+    stride: PerAxis = 1,
+    padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    groups: int | None = None,
+    deformable_groups: int | None = None,
+    im2col_step: int | None = None,
+    param_attr: Any = None,
+    bias_attr: Any = None,
+    modulated: bool = True,
+    name: str | None = None,
+) -> Variable:
+    """`conv2d` with moved taps: `y(p) = sum_k w_k * x(p + p_k + offset_k(p)) * mask_k(p) + b`.
+
+    Args:
+        input: [N, C, H, W], which is read bilinearly and is 0 outside.
+        offset: [N, deformable_groups * taps * 2, H_out, W_out], down and then across.
+        mask: [N, deformable_groups * taps, H_out, W_out], used only if `modulated`.
+        deformable_groups: How many blocks of channels have offsets of their own.
+        im2col_step: The original's batching, which changes no result.
+    """
+    if modulated and mask is None:
+        raise ValueError("deformable_conv: give a mask, or modulated=False")
+    conv = _Convolution("deformable_conv", input, num_filters, groups, False, "NCHW")
+    layer = LayerHelper("deformable_conv", param_attr=param_attr, bias_attr=bias_attr, name=name)
+    out = layer.emit(
+        "deformable_conv" if modulated else "deformable_conv_v1",
+        Input=input,
+        Filter=conv.create_weight(layer, layer.param_attr, filter_size, input.dtype),
+        Offset=offset,
+        **({"Mask": mask} if modulated else {}),
+        strides=per_axis("stride", stride, 2),
+        paddings=per_axis("padding", padding, 2),
+        dilations=per_axis("dilation", dilation, 2),
+        groups=conv.group_count,
+        deformable_groups=1 if deformable_groups is None else deformable_groups,
+        im2col_step=64 if im2col_step is None else im2col_step,
+    )
+    return layer.append_bias_op(out, 1, 2)
 
 
 class Filters:
