@@ -2,6 +2,8 @@
 
 from paddle import _src
 from paddle._src.fluid.io import *
+from paddle._src.fluid.io.models import append_fetch_ops, prepend_feed_ops
+from paddle._src.fluid.io.variables import _clone_var_in_block_
 from paddle._src.fluid.legacy.checkpoints import *
 from paddle._src.fluid.legacy.removed import (
     get_inference_program,

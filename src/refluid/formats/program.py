@@ -9,7 +9,7 @@ from refluid.formats.limits import quoted
 from refluid.formats.schema import LaterAttrType, LaterVarType, new_message
 from refluid.formats.upgrades import parse_any_program, upgrade
 from refluid.ir import AttrType, BlockDesc, OpDesc, ProgramDesc, Role, VarDesc, VarSpec, VarType
-from refluid.ir.program import PADDLE_2, VERSION
+from refluid.ir.program import PADDLE_2
 
 
 def _text(value: object) -> str:
@@ -98,7 +98,8 @@ def _to_message(desc: ProgramDesc | BlockDesc | OpDesc | VarDesc) -> Any:
     match desc:
         case ProgramDesc():
             blocks = [_block_fields(block) for block in desc.blocks]
-            return new_message("ProgramDesc", blocks=blocks, version={"version": VERSION})
+            version = {"version": desc.saved_version}
+            return new_message("ProgramDesc", blocks=blocks, version=version)
         case BlockDesc():
             return new_message("BlockDesc", **_block_fields(desc))
         case OpDesc():
@@ -113,6 +114,7 @@ def _block_fields(block: BlockDesc) -> dict[str, Any]:
         "parent_idx": block.parent_idx,
         "vars": [_var_fields(var) for var in block.vars.values()],
         "ops": [_op_fields(op) for op in block.ops],
+        "forward_block_idx": None if block.forward_block_idx < 0 else block.forward_block_idx,
     }
 
 
@@ -170,7 +172,8 @@ def _converted(value: Any, field: _AttrField) -> Any:
 
 def _decode_block(message: Any) -> BlockDesc:
     variables = {var.name: var for var in map(_decode_var, message.vars)}
-    return BlockDesc(message.idx, message.parent_idx, variables, list(map(_decode_op, message.ops)))
+    ops = list(map(_decode_op, message.ops))
+    return BlockDesc(message.idx, message.parent_idx, variables, ops, message.forward_block_idx)
 
 
 def _var_type(code: int, subject: str) -> VarType:

@@ -1,7 +1,6 @@
 """The protobuf messages in Paddle's files, built on first use.
 
 They live in a private descriptor pool, so they cannot clash with those of a real PaddlePaddle.
-Fields that refluid has no use for are left out, and protobuf skips them.
 """
 
 from enum import IntEnum
@@ -19,17 +18,27 @@ LaterVarType = IntEnum(
     start=22,
 )
 
+_Compatibility = IntEnum(
+    "_Compatibility", "COMPATIBLE DEFINITELY_NOT POSSIBLE BUG_FIX PRECISION_CHANGE", start=0
+)
+_PACKAGE = "paddle.framework.proto"
+
 _ENUMS: dict[str, list[IntEnum]] = {
-    "AttrType": [*AttrType, *LaterAttrType],
-    "Type": [*VarType, *LaterVarType],
+    "AttrType": [*AttrType],
+    "VarType.Type": [*VarType],
+    "CompatibleInfo.Type": [*_Compatibility],
+}
+_LATER_ENUMS: dict[str, list[IntEnum]] = {
+    "AttrType": [*LaterAttrType],
+    "VarType.Type": [*LaterVarType],
 }
 
-# Each field is "label type name number".
+# The messages of 1.8.5. Each field is "label type name number", and perhaps a default.
 _MESSAGES = {
     "ProgramDesc": [
         "repeated BlockDesc blocks 1",
+        "optional OpCompatibleMap op_compatible_map 3",
         "optional Version version 4",
-        "optional bytes op_version_map 5",
     ],
     "Version": ["optional int64 version 1"],
     "BlockDesc": [
@@ -37,6 +46,7 @@ _MESSAGES = {
         "required int32 parent_idx 2",
         "repeated VarDesc vars 3",
         "repeated OpDesc ops 4",
+        "optional int32 forward_block_idx 5 -1",
     ],
     "VarDesc": [
         "required string name 1",
@@ -45,23 +55,29 @@ _MESSAGES = {
         "optional bool need_check_feed 4",
     ],
     "VarType": [
-        "required Type type 1",
-        "optional TensorDesc selected_rows 2",
-        "optional LoDTensorDesc lod_tensor 3",
-        "optional LoDTensorDesc tensor_array 4",
-        "optional ReaderDesc reader 5",
+        "required VarType.Type type 1",
+        "optional VarType.TensorDesc selected_rows 2",
+        "optional VarType.LoDTensorDesc lod_tensor 3",
+        "optional VarType.LoDTensorArrayDesc tensor_array 4",
+        "optional VarType.ReaderDesc reader 5",
+        "optional VarType.Tuple tuple 7",
     ],
-    "TensorDesc": ["required Type data_type 1", "repeated int64 dims 2"],
-    "LoDTensorDesc": ["required TensorDesc tensor 1", "optional int32 lod_level 2"],
-    "ReaderDesc": ["repeated LoDTensorDesc lod_tensor 1"],
+    "VarType.TensorDesc": ["required VarType.Type data_type 1", "repeated int64 dims 2"],
+    **{
+        f"VarType.{name}": ["required VarType.TensorDesc tensor 1", "optional int32 lod_level 2"]
+        for name in ("LoDTensorDesc", "LoDTensorArrayDesc")
+    },
+    "VarType.ReaderDesc": ["repeated VarType.LoDTensorDesc lod_tensor 1"],
+    "VarType.Tuple": ["repeated VarType.Type element_type 1"],
     "OpDesc": [
-        "repeated Slot inputs 1",
-        "repeated Slot outputs 2",
+        "repeated OpDesc.Var inputs 1",
+        "repeated OpDesc.Var outputs 2",
         "required string type 3",
-        "repeated Attr attrs 4",
+        "repeated OpDesc.Attr attrs 4",
+        "optional bool is_target 5",
     ],
-    "Slot": ["required string parameter 1", "repeated string arguments 2"],
-    "Attr": [
+    "OpDesc.Var": ["required string parameter 1", "repeated string arguments 2"],
+    "OpDesc.Attr": [
         "required string name 1",
         "required AttrType type 2",
         "optional int32 i 3",
@@ -76,8 +92,41 @@ _MESSAGES = {
         "optional int64 l 13",
         "repeated int32 blocks_idx 14",
         "repeated int64 longs 15",
-        "repeated double float64s 16",
     ],
+    "OpProto": [
+        "required string type 1",
+        "repeated OpProto.Var inputs 2",
+        "repeated OpProto.Var outputs 3",
+        "repeated OpProto.Attr attrs 4",
+        "required string comment 5",
+    ],
+    "OpProto.Var": [
+        "required string name 1",
+        "required string comment 2",
+        "optional bool duplicable 3",
+        "optional bool intermediate 4",
+        "optional bool dispensable 5",
+    ],
+    "OpProto.Attr": [
+        "required string name 1",
+        "required AttrType type 2",
+        "required string comment 3",
+        "optional bool generated 4",
+    ],
+    "CompatibleInfo": ["required string version 1", "required CompatibleInfo.Type type 2"],
+    "OpCompatibleMap": [
+        "repeated OpCompatibleMap.OpCompatiblePair pair 1",
+        "optional string default_required_version 2",
+    ],
+    "OpCompatibleMap.OpCompatiblePair": [
+        "required string op_name 1",
+        "required CompatibleInfo compatible_info 2",
+    ],
+}
+# What the files of other releases hold besides, as far as refluid has a use for it.
+_OTHER_RELEASES = {
+    "ProgramDesc": ["optional bytes op_version_map 5"],
+    "OpDesc.Attr": ["repeated double float64s 16"],
     # Until February 2018, programs declared their variables in one of two other ways.
     "EarlyProgram": ["repeated EarlyBlock blocks 1"],
     "EarlyBlock": [
@@ -89,18 +138,18 @@ _MESSAGES = {
     "VarDesc2017": [
         "required string name 1",
         "required int32 kind 2",
-        "optional LoDTensorDesc lod_tensor 3",
-        "optional TensorDesc selected_rows 4",
+        "optional VarType.LoDTensorDesc lod_tensor 3",
+        "optional VarType.TensorDesc selected_rows 4",
         "optional bool persistable 5",
-        "optional LoDTensorDesc tensor_array 6",
+        "optional VarType.LoDTensorArrayDesc tensor_array 6",
     ],
     "VarDesc2018": [
         "required string name 1",
         "required int32 kind 2",
         "optional bool persistable 3",
-        "optional LoDTensorDesc lod_tensor 4",
-        "optional TensorDesc selected_rows 5",
-        "optional LoDTensorDesc tensor_array 6",
+        "optional VarType.LoDTensorDesc lod_tensor 4",
+        "optional VarType.TensorDesc selected_rows 5",
+        "optional VarType.LoDTensorArrayDesc tensor_array 6",
     ],
     "ParameterConfig": [
         "required string name 1",
@@ -143,28 +192,46 @@ def parse_message(name: str, data: bytes, subject: str) -> Any:
 
 @cache
 def _message_classes() -> dict[str, Any]:
-    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+    from google.protobuf.message_factory import GetMessageClass
 
-    file: Any = descriptor_pb2.FileDescriptorProto(name="refluid.proto", syntax="proto2")
-    for name, members in _ENUMS.items():
-        values = [{"name": member.name, "number": member.value} for member in members]
-        # The names of two enumerations may clash unless each has a scope of its own.
-        file.message_type.add(name=name).enum_type.add(name="Code", value=values)
-    for name, fields in _MESSAGES.items():
-        file.message_type.add(name=name, field=[_field(*field.split()) for field in fields])
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return {
-        name: message_factory.GetMessageClass(pool.FindMessageTypeByName(name))
-        for name in _MESSAGES
+    enums = {name: members + _LATER_ENUMS.get(name, []) for name, members in _ENUMS.items()}
+    messages = _MESSAGES | {
+        name: _MESSAGES.get(name, []) + fields for name, fields in _OTHER_RELEASES.items()
     }
+    described = _describe_file(enums, messages).message_types_by_name
+    classes = {name: GetMessageClass(message) for name, message in described.items()}
+    tensor = described["VarType"].nested_types_by_name["TensorDesc"]
+    return classes | {"TensorDesc": GetMessageClass(tensor)}
 
 
-def _field(label: str, kind: str, name: str, number: str) -> dict[str, Any]:
+def framework_descriptor() -> Any:
+    """A FileDescriptor with just the messages of 1.8.5, as its `framework_pb2` has them."""
+    return _describe_file(_ENUMS, _MESSAGES)
+
+
+def _describe_file(enums: dict[str, list[IntEnum]], messages: dict[str, list[str]]) -> Any:
+    from google.protobuf import descriptor_pb2, descriptor_pool
+
+    file = descriptor_pb2.FileDescriptorProto(name="framework.proto", package=_PACKAGE)
+    scopes: dict[str, Any] = {"": file}
+    for name, fields in messages.items():
+        outer, _, own = name.rpartition(".")
+        siblings = scopes[outer].nested_type if outer else file.message_type
+        scopes[name] = siblings.add(name=own, field=[_field(*field.split()) for field in fields])
+    for name, members in enums.items():
+        outer, _, own = name.rpartition(".")
+        values = [{"name": member.name, "number": member.value} for member in members]
+        scopes[outer].enum_type.add(name=own, value=values)
+    return descriptor_pool.DescriptorPool().AddSerializedFile(file.SerializeToString())
+
+
+def _field(
+    label: str, kind: str, name: str, number: str, default: str | None = None
+) -> dict[str, Any]:
     field = {"name": name, "number": int(number), "label": f"LABEL_{label.upper()}"}
     if kind.islower():
-        return field | {"type": f"TYPE_{kind.upper()}"}
+        return field | {"type": f"TYPE_{kind.upper()}", "default_value": default}
     return field | {
         "type": "TYPE_ENUM" if kind in _ENUMS else "TYPE_MESSAGE",
-        "type_name": f".{kind}.Code" if kind in _ENUMS else f".{kind}",
+        "type_name": f".{_PACKAGE}.{kind}",
     }

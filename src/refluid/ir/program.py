@@ -136,6 +136,8 @@ class BlockDesc:
     parent_idx: int = -1
     vars: dict[str, VarDesc] = field(default_factory=dict)
     ops: list[OpDesc] = field(default_factory=list)
+    # In the original's training programs, the block whose gradient operators this one holds.
+    forward_block_idx: int = -1
 
     def copy(self) -> "BlockDesc":
         variables = {name: replace(var) for name, var in self.vars.items()}
@@ -147,6 +149,8 @@ class ProgramDesc:
     blocks: list[BlockDesc] = field(default_factory=lambda: [BlockDesc()])
     # The release whose operators these are, as a file numbers it. 0 is any before September 2018.
     version: int = VERSION
+    # The release that it is saved as. Loading brings operators up to date, so this starts anew.
+    saved_version: int = VERSION
 
     @cached_property
     def cache(self) -> dict[Hashable, Any]:
@@ -168,7 +172,7 @@ class ProgramDesc:
         return {name: value for name, value in vars(self).items() if name != "cache"}
 
     def copy(self) -> "ProgramDesc":
-        return ProgramDesc([block.copy() for block in self.blocks])
+        return ProgramDesc([each.copy() for each in self.blocks], saved_version=self.saved_version)
 
     def find_var(self, name: str, block_idx: int = 0) -> VarDesc | None:
         """The variable that a name means in a block: its own, or the nearest ancestor's."""

@@ -72,9 +72,7 @@ class InferenceModel:
         for name in (*feeds, *fetches):
             if name not in program.blocks[0].vars:
                 raise FormatError(f"{source} does not declare its input or output {name!r}")
-        for _, op in program.walk():
-            if op.type in _FILE_OPERATORS:
-                raise FormatError(f"{source} has the operator {op.type}: a model may not use files")
+        _refuse_file_operators(program, source)
         return cls(program, feeds, fetches, {})
 
     def weights(self) -> list[VarDesc]:
@@ -98,8 +96,15 @@ class InferenceModel:
 def parse_program(data: bytes) -> ProgramDesc:
     """A program that is to run, from its bytes."""
     program = decode_program(data)
+    _refuse_file_operators(program, "the program")
     check_compatible(program, "the program")
     return program
+
+
+def _refuse_file_operators(program: ProgramDesc, source: str) -> None:
+    for op in (op for block in program.blocks for op in block.ops):
+        if op.type in _FILE_OPERATORS:
+            raise FormatError(f"{source} has the operator {op.type}: a model may not use files")
 
 
 def ports(program: ProgramDesc, kind: str) -> list[str]:

@@ -8,7 +8,12 @@ from paddle._src.fluid.execution.predictor import (
     create_paddle_predictor,
 )
 from paddle._src.fluid.execution.predictor_config import AnalysisConfig, NativeConfig
-from paddle._src.fluid.framework.descriptions import BlockDesc, ProgramDesc, VarDesc
+from paddle._src.fluid.framework.descriptions import (
+    BlockDesc,
+    ProgramDesc,
+    VarDesc,
+    save_op_compatible_info,
+)
 from paddle._src.fluid.framework.op_description import OpDesc
 from paddle._src.fluid.framework.var_base import VarBase
 from paddle._src.fluid.legacy.recordio_writer import RecordIOWriter

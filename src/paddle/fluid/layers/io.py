@@ -1,6 +1,7 @@
 """The layers that 1.8.5 kept in `layers.io`."""
 
 from paddle import _src
+from paddle._src.fluid.layers.files import load
 from paddle._src.fluid.layers.readers import (
     create_py_reader_by_data,
     double_buffer,

@@ -8,6 +8,7 @@ from typing import Any
 from refluid.compiler.graph import Argument, Body, Carry, Graph, Node, Value, make_node
 from refluid.compiler.lowering.blocks import lower_conditional, lower_recurrent, lower_while
 from refluid.compiler.lowering.callbacks import lower_print, lower_py_func
+from refluid.compiler.lowering.files import lower_load
 from refluid.core.primitive import Primitive, Slot
 from refluid.errors import EnforceNotMet, FeedError, Unsupported, near_match
 from refluid.ir import OpDesc, ProgramDesc, VarDesc, VarType, grad_name
@@ -234,6 +235,8 @@ def _argument(slot: Slot, values: list[Value]) -> Argument:
 SPECIAL_FORMS: dict[str, Callable[[Lowering, OpDesc], None]] = {
     "backward": Lowering.lower_backward,
     "conditional_block": lower_conditional,
+    "load": lower_load,
+    "load_combine": lower_load,
     "print": lower_print,
     "py_func": lower_py_func,
     "recurrent": lower_recurrent,

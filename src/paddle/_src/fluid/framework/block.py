@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import textwrap
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -48,6 +49,28 @@ class Block:
     @property
     def parent_idx(self) -> int:
         return self.ir.parent_idx
+
+    @property
+    def forward_block_idx(self) -> int:
+        return self.ir.forward_block_idx
+
+    def _set_forward_block_idx(self, idx: int) -> None:
+        self.ir.forward_block_idx = idx
+
+    @property
+    def backward_block_idx(self) -> int:
+        blocks = self.program.blocks
+        return next((each.idx for each in blocks if each.forward_block_idx == self.idx), -1)
+
+    def _adopt(self, model: Variable) -> None:
+        """Give the variable of that name what a description does not hold, such as its class."""
+        clone = self.vars[model.name] = copy.copy(model)
+        clone.block, clone.ir, clone.op = self, self.ir.vars[model.name], None
+
+    def _copy_param_info_from(self, other: Block) -> None:
+        for parameter in other.iter_parameters():
+            if parameter.name in self.vars:
+                self._adopt(parameter)
 
     def has_var(self, name: str) -> bool:
         return name in self.vars

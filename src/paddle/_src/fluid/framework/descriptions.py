@@ -78,7 +78,16 @@ class ProgramDesc:
         """Nothing to do: every edit is already in the program."""
 
     def _version(self) -> int:
-        return VERSION
+        return self.ir.saved_version
+
+    def _set_version(self, version: int = VERSION) -> None:
+        self.ir.saved_version = int(version)
+
+
+def save_op_compatible_info(program: ProgramDesc) -> None:
+    """Accepted without effect: the table that it wrote only made earlier releases warn."""
+    if not isinstance(program, ProgramDesc):
+        raise TypeError(f"expected a program's desc, not {type(program).__name__}")
 
 
 @dataclass(frozen=True, repr=False)
@@ -96,6 +105,12 @@ class BlockDesc:
 
     def serialize_to_string(self) -> bytes:
         return encode_part(self.ir)
+
+    def get_forward_block_idx(self) -> int:
+        return self.ir.forward_block_idx
+
+    def _set_forward_block_idx(self, idx: int) -> None:
+        self.ir.forward_block_idx = idx
 
     def sibling(self, index: int) -> BlockDesc:
         """Another block of the same program."""

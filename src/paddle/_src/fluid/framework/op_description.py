@@ -102,7 +102,8 @@ class OpDesc:
 
     def has_attr(self, name: str) -> bool:
         definition = REGISTRY.get(self.ir.type)
-        return name in self.attr_names() or bool(definition and definition.attribute(name))
+        listed = name in self.attr_names() or name == "op_role_var"
+        return listed or bool(definition and definition.attribute(name))
 
     def attr(self, name: str) -> Any:
         """An attribute's value, or its default."""
@@ -112,6 +113,8 @@ class OpDesc:
             return self._block.sibling(self.ir.sub_block)
         if name in self.ir.attrs:
             return copy(self.ir.attrs[name])
+        if name == "op_role_var":
+            return []
         attribute = REGISTRY[self.ir.type].attribute(name) if self.has_attr(name) else None
         if attribute is None or attribute.required:
             raise EnforceNotMet(f"the operator {self.ir.type} has no attribute {name!r}")
@@ -123,12 +126,19 @@ class OpDesc:
     def _block_attr_id(self, name: str) -> int:
         return self.ir.attrs[name]
 
+    def _blocks_attr_ids(self, name: str) -> list[int]:
+        return list(self.ir.attrs[name])
+
     def _set_attr(self, name: str, value: Any) -> None:
         set_attrs(self.ir, {name: value})
         self._bump_version()
 
     def set_block_attr(self, name: str, block: BlockDesc) -> None:
         self._set_attr(name, block.id)
+
+    def set_blocks_attr(self, name: str, blocks: Iterable[BlockDesc]) -> None:
+        self._set_attr(name, [block.id for block in blocks])
+        self.ir.attr_types[name] = AttrType.BLOCKS
 
     def remove_attr(self, name: str) -> None:
         self.ir.attrs.pop(name, None)
@@ -164,6 +174,8 @@ def set_attrs(op: ir.OpDesc, attrs: Mapping[str, Any]) -> None:
         attribute = definition.attribute(name) if definition else None
         if name == "op_role":
             op.role = Role(int(value))
+        elif name == "op_role_var" and not value:
+            op.attrs.pop(name, None)
         elif name == "sub_block":
             op.attrs[name], op.attr_types[name] = getattr(value, "idx", value), AttrType.BLOCK
         elif attribute:

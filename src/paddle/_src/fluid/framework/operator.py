@@ -105,8 +105,19 @@ class Operator:
     def _block_attr_id(self, name: str) -> int:
         return self.desc._block_attr_id(name)
 
+    def _block_attr(self, name: str) -> Block:
+        return self.block.program.block(self._block_attr_id(name))
+
+    def _blocks_attr_ids(self, name: str) -> list[int]:
+        return self.desc._blocks_attr_ids(name)
+
+    def _blocks_attr(self, name: str) -> list[Block]:
+        return list(map(self.block.program.block, self._blocks_attr_ids(name)))
+
     def _set_attr(self, name: str, val: Any) -> None:
         self.desc._set_attr(name, val)
+
+    _update_desc_attr = _set_attr
 
     def _remove_attr(self, name: str) -> None:
         self.desc.remove_attr(name)
@@ -162,7 +173,7 @@ def describe_op(
             for slot, group in written.items():
                 for var in group if specs.get(slot) else ():
                     var.shape_is_hint = bool(hints)
-        set_attrs(op, attrs)
+        set_attrs(op, {"op_role_var": block.program._op_role_var, **attrs})
     op.inputs = {slot: [var.name for var in group] for slot, group in read.items()}
     op.outputs = {slot: [var.name for var in group] for slot, group in written.items()}
     return op

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -30,6 +29,7 @@ class Program:
         self.current_block_idx = 0
         self._seed = 0
         self._op_role = Role.Forward
+        self._op_role_var: list[str] = []
         # The processes that it trains with, and whether it is their startup program.
         self._job: Job | None = None
         self._starts_job = False
@@ -45,8 +45,7 @@ class Program:
             originals = {var.name: var for var in reversed(list(like.list_vars()))}
             for var in list(program.list_vars()):
                 if var.name in originals:
-                    clone = var.block.vars[var.name] = copy.copy(originals[var.name])
-                    clone.block, clone.ir, clone.op = var.block, var.ir, None
+                    var.block._adopt(originals[var.name])
         return program
 
     @staticmethod
@@ -85,6 +84,28 @@ class Program:
         if not isinstance(seed, int):
             raise ValueError(f"random_seed must be an integer, not {seed!r}")
         self._seed = seed
+
+    def global_seed(self, seed: int = 0) -> None:
+        self.random_seed = seed
+
+    def _get_desc(self) -> descriptions.ProgramDesc:
+        return self.desc
+
+    def _version(self) -> int:
+        return self.desc._version()
+
+    def _copy_param_info_from(self, other: Program) -> None:
+        """Make parameters of the variables that are the other program's parameters."""
+        self.global_block()._copy_param_info_from(other.global_block())
+
+    def _copy_data_info_from(self, other: Program) -> None:
+        """Take the other program's word on which variables are inputs, and stop gradients."""
+        for block, source in zip(self.blocks, other.blocks):
+            for name in block.vars.keys() & source.vars.keys():
+                var, model = block.vars[name], source.vars[name]
+                var.is_data |= model.is_data
+                var.stop_gradient |= model.stop_gradient
+                var.desc.set_need_check_feed(var.ir.need_check_feed or model.ir.need_check_feed)
 
     @property
     def num_blocks(self) -> int:
@@ -127,18 +148,21 @@ class Program:
         return [parameter for block in self.blocks for parameter in block.iter_parameters()]
 
     @contextmanager
-    def _role_guard(self, role: Role) -> Iterator[None]:
-        previous, self._op_role = self._op_role, role
+    def _role_guard(self, role: Role, variables: Iterable[Any] = ()) -> Iterator[None]:
+        previous = self._op_role, self._op_role_var
+        self._op_role = role
+        self._op_role_var = [each if isinstance(each, str) else each.name for each in variables]
         try:
             yield
         finally:
-            self._op_role = previous
+            self._op_role, self._op_role_var = previous
 
     def _backward_role_guard(self) -> AbstractContextManager[None]:
         return self._role_guard(Role.Backward)
 
-    def _optimized_guard(self, param_and_grads: object = ()) -> AbstractContextManager[None]:
-        return self._role_guard(Role.Optimize)
+    def _optimized_guard(self, param_and_grads: Iterable[Any] = ()) -> AbstractContextManager[None]:
+        """Operators added inside are the optimizer's, with these variables as `op_role_var`."""
+        return self._role_guard(Role.Optimize, param_and_grads)
 
     def _lr_schedule_guard(self, is_with_opt: bool = False) -> AbstractContextManager[None]:
         return self._role_guard(Role.LRSched | Role.Optimize if is_with_opt else Role.LRSched)

@@ -58,7 +58,7 @@ def append_regularization_ops(
         regularizer = param.regularizer or regularization
         if grad is not None and regularizer is not None:
             block = grad.block
-            with block.program._optimized_guard():
+            with block.program._optimized_guard((param, grad)):
                 terms = [grad, regularizer(param, grad, block)]
                 if grad.type is VarType.SELECTED_ROWS:
                     # Decay reaches every row, so the sum needs a dense variable.

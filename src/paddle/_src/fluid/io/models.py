@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from paddle._src.fluid.execution.executor import Executor, global_scope
-from paddle._src.fluid.framework import Program, Variable, as_list, name_of
+from paddle._src.fluid.framework import Program, Variable, VarType, as_list, name_of
 from paddle._src.fluid.framework.spellings import accepts_earlier
 from paddle._src.fluid.io.variables import program_of
 from paddle._src.refusals import refuses
@@ -71,6 +71,26 @@ def save_inference_model(
             raise FormatError(f"the model and its weights cannot both be saved as {model_file!r}")
         save_files(dirname, files | {model_file: encode_program(program.ir)})
     return fetches
+
+
+def prepend_feed_ops(
+    inference_program: Program, feed_target_names: Sequence[str], feed_holder_name: str = "feed"
+) -> None:
+    """Mark variables as the program's inputs, in this order."""
+    block = inference_program.global_block()
+    for column, var in enumerate([block.var(name) for name in feed_target_names]):
+        holder = block.create_var(VarType.FEED_MINIBATCH, feed_holder_name, persistable=True)
+        block._prepend_op("feed", {"X": holder}, {"Out": var}, {"col": column})
+
+
+def append_fetch_ops(
+    inference_program: Program, fetch_target_names: Sequence[str], fetch_holder_name: str = "fetch"
+) -> None:
+    """Mark variables as the program's outputs, in this order."""
+    block = inference_program.global_block()
+    holder = block.create_var(VarType.FETCH_LIST, fetch_holder_name, persistable=True)
+    for column, name in enumerate(fetch_target_names):
+        block.append_op("fetch", {"X": name}, {"Out": holder}, {"col": column})
 
 
 def _output(program: Program, index: int, target: str) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from paddle._src.fluid.execution.executor import Executor, global_scope
-from paddle._src.fluid.framework import Parameter, Program, Variable, default_main_program
+from paddle._src.fluid.framework import Block, Parameter, Program, Variable, default_main_program
 from paddle._src.fluid.framework.error_context import call_site_level
 from paddle._src.fluid.framework.spellings import accepts_earlier
 from refluid.formats.folder import save_files, saved_folder
@@ -59,6 +59,11 @@ def program_of(program: Any) -> Program:
     if not isinstance(program, Program):
         raise TypeError(f"main_program must be a Program, not {type(program).__name__}")
     return program
+
+
+def _clone_var_in_block_(block: Block, var: Variable) -> Variable:
+    """Declare a variable in another block as a persistable one, for a `save` or a `load`."""
+    return block._clone_variable(var)
 
 
 def _chosen(

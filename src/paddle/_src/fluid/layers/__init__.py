@@ -2,6 +2,7 @@
 
 from paddle._src.fluid.layers.control_flow import *
 from paddle._src.fluid.layers.detection import *
+from paddle._src.fluid.layers.files import *
 from paddle._src.fluid.layers.learning_rate_scheduler import *
 from paddle._src.fluid.layers.losses.basic import *
 from paddle._src.fluid.layers.losses.crf import *

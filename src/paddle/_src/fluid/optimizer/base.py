@@ -251,7 +251,8 @@ class Optimizer(OptimizerState):
         with program._optimized_guard():
             for param, grad in trained:
                 if grad is not None:
-                    self._append_optimize_op(block, (param, grad))
+                    with program._optimized_guard((param, grad)):
+                        self._append_optimize_op(block, (param, grad))
             self._finish_update(block, parameters_and_grads)
         return block.ops[start:]
 
