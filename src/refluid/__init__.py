@@ -7,9 +7,10 @@ from refluid.activation import activate
 if TYPE_CHECKING:
     from refluid.core.dispatch import reference_mode
     from refluid.export.torch_module import to_torch
+    from refluid.ops.custom import register_operator
 
 __version__ = "0.1.0"
-__all__ = ["__version__", "activate", "reference_mode", "to_torch"]
+__all__ = ["__version__", "activate", "reference_mode", "register_operator", "to_torch"]
 
 
 def __getattr__(name: str) -> Any:
@@ -22,4 +23,8 @@ def __getattr__(name: str) -> Any:
         from refluid.core.dispatch import reference_mode
 
         return reference_mode
+    if name == "register_operator":
+        from refluid.ops.custom import register_operator
+
+        return register_operator
     raise AttributeError(f"module 'refluid' has no attribute {name!r}")
