@@ -2,9 +2,10 @@
 
 import ast
 import inspect
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from paddle._src.fluid.framework.spellings import accepts_earlier
 from paddle._src.refusals import is_unsupported, refused_arguments
 from refluid.checking import python2
 from refluid.checking.findings import Finding, Kind
@@ -84,8 +85,14 @@ def _python2(name: str, subject: str, replacement: str | None = None) -> Diagnos
     return "python2", name, f"{subject} is Python 2. {advice}"
 
 
+def _refused_as_missing(symbol: object) -> object:
+    if isinstance(symbol, Known) and is_unsupported(symbol.value):
+        return Missing(symbol.name)
+    return symbol
+
+
 def _missing(candidates: Symbols, use: Use) -> Iterator[Diagnostic]:
-    missing = [each for each in candidates if isinstance(each, Missing)]
+    missing = [each for each in map(_refused_as_missing, candidates) if isinstance(each, Missing)]
     for each in missing if len(missing) == len(candidates) else ():
         if not each.name.startswith("numpy."):
             yield "name", each.name, f"refluid does not offer {each.name}.{each.hint}"
@@ -114,6 +121,9 @@ def _check_arguments(call: ast.Call, callee: Known) -> Iterator[Diagnostic]:
     keywords = {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
     if _is_spelled_earlier(call, getattr(declared, "earlier_arguments", [])):
         return
+    spelling = getattr(declared, "spelling", accepts_earlier())
+    is_reordered = any(_is_spelled_earlier(call, order.split()) for order in spelling.orders)
+    keywords = _as_spelled_now(keywords, spelling, signature.parameters)
     takes_any = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
     unknown = [] if takes_any else [key for key in keywords if key not in signature.parameters]
     for key in unknown:
@@ -123,16 +133,29 @@ def _check_arguments(call: ast.Call, callee: Known) -> Iterator[Diagnostic]:
         return
     spread = any(isinstance(each, ast.Starred) for each in call.args)
     positional = [None] * callee.bound + ([] if spread else [*call.args])
-    complete = not spread and len(keywords) == len(call.keywords)
+    complete = not spread and all(keyword.arg for keyword in call.keywords)
     try:
         given = (signature.bind if complete else signature.bind_partial)(*positional, **keywords)
     except TypeError as error:
-        yield "argument", name, f"this call does not fit {name}: {error}."
+        if not (is_reordered and len(call.args) > 1 and "missing" not in str(error)):
+            yield "argument", name, f"this call does not fit {name}: {error}."
         return
     for key, truth in refused_arguments(declared).items():
         value = given.arguments.get(key)
         if isinstance(value, ast.Constant) and bool(value.value) == truth:
             yield "argument", f"{name}({key}=)", f"{name} refuses {key}={value.value!r:.40}."
+
+
+def _as_spelled_now(
+    keywords: dict[str, ast.expr], spelling: accepts_earlier, current: Collection[str]
+) -> dict[str, ast.expr]:
+    """The keywords that reach a function, after what it declares of its earlier ones."""
+    now = {}
+    for key, value in keywords.items():
+        if key in current or not (key in spelling.ignored or key in spelling.handled):
+            is_renamed = key not in current and spelling.renamed.get(key) in current
+            now[spelling.renamed[key] if is_renamed else key] = value
+    return now
 
 
 def _is_spelled_earlier(call: ast.Call, names: list[str]) -> bool:

@@ -18,6 +18,7 @@ from paddle._src.fluid.framework import (
 )
 from paddle._src.fluid.framework.builder import program_builder
 from paddle._src.fluid.framework.error_context import at_call_site
+from paddle._src.fluid.framework.spellings import accepts_earlier
 from paddle._src.fluid.framework.tracer import Tracer
 from refluid.core.interpreter import set_default_interpreter
 from refluid.eager.tensor import gradients
@@ -105,6 +106,7 @@ def no_grad(func: Callable[..., Any] | None = None) -> Any:
     return mode.tape_off() if func is None else mode.tape_off()(func)
 
 
+@accepts_earlier(ignored=["block"])
 def to_variable(value: Any, name: str | None = None, zero_copy: bool | None = None) -> Any:
     """A variable that holds an array, through which no gradient passes.
 

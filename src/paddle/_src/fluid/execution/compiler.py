@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from paddle._src.fluid.execution.strategies import BuildStrategy, ExecutionStrategy
 from paddle._src.fluid.framework import Program, as_list
+from paddle._src.fluid.framework.spellings import accepts_earlier
 from refluid.errors import EnforceNotMet, Unsupported
 from refluid.ir import ProgramDesc
 from refluid.runtime import Scope
@@ -18,6 +19,7 @@ __all__ = ["BuildStrategy", "CompiledProgram", "ExecutionStrategy"]
 class CompiledProgram:
     """A program as it is now. Every program is compiled, so this matters for several places."""
 
+    @accepts_earlier(renamed={"program": "program_or_graph"})
     def __init__(
         self, program_or_graph: Program, build_strategy: BuildStrategy | None = None
     ) -> None:

@@ -26,8 +26,12 @@ _KINDS: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("act", "name"), (str, NoneType)),
     **dict.fromkeys(("dilation", "pool_padding"), _SIZES),
     **dict.fromkeys(("groups", "padding_idx", "padding_start"), (Integral, NoneType)),
-    **dict.fromkeys(("c_0", "global_step", "h_0", "input_length"), (Variable, NoneType)),
+    **dict.fromkeys(
+        ("c_0", "global_step", "gt_score", "h_0", "input_length"), (Variable, NoneType)
+    ),
     **dict.fromkeys(("alpha", "average_window_rate", "min_average_window"), (Real,)),
+    **dict.fromkeys(("box_normalized", "clip_bbox", "is_accumulated"), (Integral, np.bool_)),
+    "ignore_index": (Integral,),
     "gradient_clip": (Callable, NoneType),
     "parameter_list": (list, tuple, Set, Iterator, ValuesView, NoneType),
     "ref_level": (Integral,),

@@ -57,6 +57,7 @@ def overloaded_by(early: Function) -> Callable[[F], F]:
             )
             return (layer if shifted else early)(*args, **kwargs)
 
+        vars(call)["earlier_arguments"] = list(inspect.signature(early).parameters)
         return call
 
     return decorate

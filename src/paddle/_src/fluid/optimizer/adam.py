@@ -22,7 +22,7 @@ class AdamOptimizer(Optimizer):
     # Subclasses in real projects find the accumulators by these.
     _moment1_acc_str, _moment2_acc_str, _beta1_pow_acc_str, _beta2_pow_acc_str = _state.values()
 
-    @accepts_2018_optimizer("learning_rate beta1 beta2 epsilon")
+    @accepts_2018_optimizer("learning_rate beta1 beta2 epsilon", "name lazy_mode")
     def __init__(
         self,
         learning_rate: Rate = 0.001,
@@ -92,6 +92,9 @@ class LambOptimizer(AdamOptimizer):
 
     type = "lamb"
 
+    @accepts_2018_optimizer(
+        "learning_rate lamb_weight_decay beta1 beta2 epsilon", "exclude_from_weight_decay_fn name"
+    )
     def __init__(
         self,
         learning_rate: Rate = 0.001,

@@ -13,7 +13,7 @@ class AdagradOptimizer(Optimizer):
     type = "adagrad"
     _state: ClassVar = {"Moment": "moment"}
 
-    @accepts_2018_optimizer("learning_rate epsilon")
+    @accepts_2018_optimizer("learning_rate epsilon", "name initial_accumulator_value")
     def __init__(
         self,
         learning_rate: Rate,

@@ -45,6 +45,7 @@ class LarsMomentumOptimizer(Optimizer):
     type = "lars_momentum"
     _state: ClassVar = {"Velocity": "velocity"}
 
+    @accepts_2018_optimizer("learning_rate momentum lars_coeff lars_weight_decay")
     def __init__(
         self,
         learning_rate: Rate,

@@ -1,17 +1,26 @@
 """What the optimizers of 2017 and 2018 took, besides the arguments that 1.8.5 kept."""
 
+from types import NoneType
 from typing import Any
 
 from paddle._src.fluid import layers
 from paddle._src.fluid.framework import Block, Variable
 from paddle._src.fluid.framework.spellings import Function, accepts_earlier
+from paddle._src.fluid.optimizer.clip import GradientClipBase
 from refluid.errors import Unsupported
 
 
-def accepts_2018_optimizer(leading: str) -> accepts_earlier:
-    """After its `leading` arguments came `global_step` at first, and later `regularization`."""
+def accepts_2018_optimizer(leading: str, last: str = "name") -> accepts_earlier:
+    """After its `leading` arguments came `global_step` at first, then `regularization` and the
+    `last` ones. 1.7 put `parameter_list` before those, and had no `grad_clip` yet.
+    """
     return accepts_earlier(
-        [f"{leading} global_step", f"{leading} regularization name"],
+        [
+            f"{leading} global_step",
+            f"{leading} regularization {last}",
+            f"{leading} parameter_list regularization {last}",
+        ],
+        kinds={"grad_clip": (GradientClipBase, NoneType), "global_step": (Variable,)},
         handled={"global_step": _counting, "LARS_weight_decay": _without_lars},
     )
 

@@ -1,6 +1,7 @@
 """An optimizer that scales the loss, so that small gradients survive float16."""
 
 from collections.abc import Sequence
+from types import NoneType
 from typing import Any
 
 from paddle._src.fluid import layers
@@ -17,6 +18,7 @@ from paddle._src.fluid.framework import (
     unique_name,
 )
 from paddle._src.fluid.framework.emit import emit
+from paddle._src.fluid.framework.spellings import accepts_earlier
 from refluid.errors import Unsupported
 
 
@@ -107,6 +109,13 @@ class OptimizerWithMixedPrecision:
             return self.apply_gradients(pairs), pairs
 
 
+@accepts_earlier(
+    [
+        "optimizer init_loss_scaling incr_every_n_steps decr_every_n_nan_or_inf incr_ratio "
+        "decr_ratio use_dynamic_loss_scaling"
+    ],
+    kinds={"amp_lists": (AutoMixedPrecisionLists, NoneType), "init_loss_scaling": (int, float)},
+)
 def decorate(
     optimizer: Any,
     amp_lists: AutoMixedPrecisionLists | None = None,

@@ -6,6 +6,7 @@ from paddle._src.fluid.framework import Variable
 from paddle._src.fluid.framework.emit import emit
 from paddle._src.fluid.framework.layer_helper import LayerHelper
 from paddle._src.fluid.framework.mode import require_static
+from paddle._src.fluid.framework.spellings import accepts_earlier
 from paddle._src.fluid.layers.arguments import INTEGERS, WIDE_FLOATS, checked
 from paddle._src.fluid.layers.spellings import accepts_2018, overloaded_by
 
@@ -31,6 +32,7 @@ def _beam_search_decode_2018(ids: Variable, scores: Variable, name: str | None =
 
 @accepts_2018()
 @overloaded_by(_beam_search_2018)
+@accepts_earlier(["pre_ids pre_scores ids scores beam_size end_id level name"])
 @checked(pre_ids=("int64",), pre_scores=WIDE_FLOATS, scores=WIDE_FLOATS)
 def beam_search(
     pre_ids: Variable,

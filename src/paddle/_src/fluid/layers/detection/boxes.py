@@ -55,7 +55,7 @@ def prior_box(
     )
 
 
-@accepts_2018()
+@accepts_2018("x y name")
 def iou_similarity(
     x: Variable, y: Variable, box_normalized: bool = True, name: str | None = None
 ) -> Variable:

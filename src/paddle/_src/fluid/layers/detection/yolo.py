@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 from paddle._src.fluid.framework import Variable
 from paddle._src.fluid.framework.emit import emit
+from paddle._src.fluid.framework.spellings import accepts_earlier
 from paddle._src.fluid.layers.arguments import check_type
 
 
+@accepts_earlier(["x img_size anchors class_num conf_thresh downsample_ratio name"])
 def yolo_box(
     x: Variable,
     img_size: Variable,
@@ -36,6 +38,10 @@ def yolo_box(
     )
 
 
+@accepts_earlier(
+    ["x gt_box gt_label anchors anchor_mask class_num ignore_thresh downsample_ratio name"],
+    renamed={"gtbox": "gt_box", "gtlabel": "gt_label", "gtscore": "gt_score"},
+)
 def yolov3_loss(
     x: Variable,
     gt_box: Variable,

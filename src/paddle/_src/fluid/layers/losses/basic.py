@@ -72,7 +72,7 @@ def mse_loss(input: Variable, label: Variable) -> Variable:
     return reduce_mean(square_error_cost(input, label))
 
 
-@accepts_2018()
+@accepts_2018("x label name")
 @checked(x=FLOATS)
 def sigmoid_cross_entropy_with_logits(
     x: Variable,

@@ -186,7 +186,7 @@ def hard_shrink(x: Variable, threshold: float | None = None) -> Variable:
     return emit("hard_shrink", X=x, threshold=threshold)
 
 
-@accepts_2018()
+@accepts_2018(ignored=["name"])
 @checked(x=FLOATS)
 def softshrink(x: Variable, alpha: float | None = None) -> Variable:
     """Move each value towards zero by `alpha`, by default 0.5, stopping at zero."""

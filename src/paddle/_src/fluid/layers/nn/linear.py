@@ -17,6 +17,7 @@ __all__ = ["embedding", "fc", "mul"]
 
 @accepts_2018(
     "input size num_flatten_dims param_attr bias_attr use_mkldnn act is_test name",
+    "input size num_flatten_dims param_attr bias_attr act is_test name",
     ignored=["use_cudnn", "is_test"],
     handled=INITIALIZERS,
 )

@@ -14,7 +14,7 @@ from refluid.errors import Unsupported
 __all__ = ["ctc_greedy_decoder", "edit_distance", "warpctc"]
 
 
-@accepts_2018()
+@accepts_2018("input label blank norm_by_times use_cudnn", ignored=["use_cudnn"])
 @checked(input=WIDE_FLOATS, label=("int32",), input_length=("int64",), label_length=("int64",))
 def warpctc(
     input: Variable,

@@ -195,7 +195,7 @@ def sequence_enumerate(
 
 
 @accepts_2018(
-    "input num_filters filter_size filter_stride padding bias_attr param_attr act",
+    "input num_filters filter_size filter_stride padding bias_attr param_attr act name",
     defaulted=["padding"],
 )
 @checked(input=WIDE_FLOATS)

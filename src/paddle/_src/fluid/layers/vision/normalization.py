@@ -71,6 +71,11 @@ def _standardizing(layer: LayerHelper, shape: list[int], dtype: VarType) -> dict
     "moving_mean_name moving_variance_name",
     "input act is_test momentum epsilon param_attr bias_attr data_layout in_place use_mkldnn "
     "name moving_mean_name moving_variance_name",
+    "input act is_test momentum epsilon param_attr bias_attr data_layout in_place name "
+    "moving_mean_name moving_variance_name do_model_average_for_mean_and_var fuse_with_relu "
+    "use_global_stats",
+    # Only the MKL-DNN kernel read it.
+    ignored=["fuse_with_relu"],
 )
 @checked(input=FLOATS)
 def batch_norm(
