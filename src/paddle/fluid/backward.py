@@ -1,4 +1,4 @@
-"""Adds gradients to a program, as one backward operator."""
+"""Adds gradients to a program."""
 
 from paddle import _src
 from paddle._src.fluid.framework.backward import *

@@ -5,6 +5,7 @@ from collections import defaultdict
 from refluid.checking.findings import Finding
 from refluid.errors import EnforceNotMet, Unsupported
 from refluid.ir import OpDesc, ProgramDesc
+from refluid.ir.gradient_ops import fold_gradient_ops
 from refluid.ops import lookup
 from refluid.ops.compatibility import incompatibilities
 
@@ -25,8 +26,15 @@ def operator_error(op_type: str) -> str | None:
 def check_program(program: ProgramDesc, shown: str) -> list[Finding]:
     """A finding for each fault, however many operators have it."""
     places = defaultdict(list)
+    try:
+        running = {op for _, op in fold_gradient_ops(program).walk()}
+    except Unsupported as error:
+        return [Finding(shown, None, "operator", "backward", f"{error}.")]
+    folded = {op for _, op in program.walk()} - running
     for block in program.blocks:
         for index, op in enumerate(block.ops):
+            if op in folded:
+                continue
             misread = next((f"{each}." for each in incompatibilities(program, block, op)), None)
             if diagnostic := operator_error(op.type) or misread or _usage_error(op):
                 places[op.type, diagnostic].append(f"block {block.idx}, operator {index}")

@@ -320,11 +320,10 @@ def lookup(op_type: str) -> Primitive:
     found = REGISTRY.get(op_type)
     if found and not found.internal:
         return found
-    if op_type.endswith("_grad"):
+    if op_type.endswith(("_grad", "_grad2")):
         raise Unsupported(
-            f"{op_type!r} is one of the original's gradient operators, which refluid does not run. "
-            "Build the training program from its script and load the weights into it, "
-            "or run its clone(for_test=True)."
+            f"{op_type!r} cannot run alone: gradient operators run only as `append_backward` "
+            "added them. Build the program from its script, and load the weights into that."
         )
     offered = (name for name, definition in REGISTRY.items() if not definition.internal)
     raise Unsupported(f"refluid has no operator {op_type!r}.{near_match(op_type, offered)}")

@@ -26,6 +26,10 @@ class Role(IntFlag):
     Loss = 256
 
 
+# The role of the operator at which the gradient of a loss starts.
+LOSS_GRADIENT = Role.Backward | Role.Loss
+
+
 class SymInt(int):
     """An unknown size with an identity: two axes that hold the same one are equally long.
 
@@ -114,6 +118,11 @@ class OpDesc:
     @property
     def is_update(self) -> bool:
         return Role.Optimize in self.role and Role.LRSched not in self.role
+
+    @property
+    def is_gradient(self) -> bool:
+        """Whether it stands for the gradient of another operator. See `gradient_ops`."""
+        return self.type.endswith(("_grad", "_grad2")) and Role.Backward in self.role
 
     def attr_type(self, name: str) -> AttrType:
         if name in self.attr_types:

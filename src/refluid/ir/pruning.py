@@ -3,7 +3,8 @@
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
-from refluid.ir.program import BlockDesc, OpDesc, ProgramDesc, VarDesc
+from refluid.ir.gradient_ops import variable_of
+from refluid.ir.program import LOSS_GRADIENT, BlockDesc, OpDesc, ProgramDesc, VarDesc
 from refluid.ir.renaming import rename_in
 
 # These bring values in from outside, so a feed always takes their place.
@@ -57,6 +58,10 @@ def prune(
     dropped: set[OpDesc] = set()
     for op in reversed(block.ops):
         read, written = reads_and_writes(with_body(program, op))
+        if op.role == LOSS_GRADIENT:
+            # It computes for all of its gradient operators, from the loss.
+            read.update(filter(None, map(variable_of, written if op.type != "backward" else ())))
+            written.update(op.attrs.get("gradients", ()))
         results = (written - replaced.get(op, set())) & wanted
         if op.is_update:
             results = {name for name in results if not _is_persistable(block, name)}
@@ -70,7 +75,8 @@ def prune(
     for op, copy in zip((op for op in block.ops if op not in dropped), result.blocks[0].ops):
         # An operator that stays for another output must not overwrite what is given.
         # `backward` looks for its own outputs among the feeds.
-        for name in replaced.get(op, ()) if op.type not in (*_SOURCES, "backward") else ():
+        exempt = op.type in (*_SOURCES, "backward") or op.is_gradient
+        for name in () if exempt else replaced.get(op, ()):
             unused = f"{name}@REPLACED"
             result.blocks[0].vars[unused] = VarDesc(unused, block.vars[name].spec)
             rename_in(copy.outputs, name, unused)

@@ -11,6 +11,7 @@ from refluid.core.primitive import REGISTRY, Primitive
 from refluid.errors import Unsupported
 from refluid.formats.limits import quoted
 from refluid.ir import BlockDesc, OpDesc, ProgramDesc, VarSpec, VarType
+from refluid.ir.gradient_ops import is_original_gradient, starts_gradient
 from refluid.ir.program import PADDLE_2
 
 # From this release on, a variable declared without axes is a tensor of rank 0.
@@ -152,7 +153,11 @@ def has_attribute(definition: Primitive, name: str) -> bool:
 
 def check_compatible(program: ProgramDesc, source: str) -> None:
     """Refuse a program from a file if one of its operators would be misread."""
+    trains = any(starts_gradient(op) for _, op in program.walk())
     for block, op in program.walk():
+        # These never run, and may carry the attributes of their forward operators.
+        if trains and is_original_gradient(op):
+            continue
         for fault in incompatibilities(program, block, op):
             raise Unsupported(f"{source}: {fault}")
 

@@ -12,6 +12,7 @@ from refluid.compiler.lowering.files import lower_load
 from refluid.core.primitive import Primitive, Slot
 from refluid.errors import EnforceNotMet, FeedError, Unsupported, near_match
 from refluid.ir import OpDesc, ProgramDesc, VarDesc, VarType, grad_name
+from refluid.ir.gradient_ops import fold_gradient_ops
 from refluid.ops import lookup
 from refluid.ops.autodiff.tape import tie_gradients
 from refluid.ops.state.storage import empty_array, private_copy
@@ -62,7 +63,7 @@ class Lowering:
     """Walks the operators in order, and knows which value each variable holds."""
 
     def __init__(self, program: ProgramDesc, in_scope: bool = False) -> None:
-        self.program = program
+        self.program = program = fold_gradient_ops(program)
         self.in_scope = in_scope
         self.graph = Graph()
         self.nodes = self.graph.nodes

@@ -36,8 +36,10 @@ def _grads_shape(
 def backward(
     targets: list[Tensor],
     seeds: list[Tensor] | None,
-    sources: list[Tensor],
+    sources: list[Tensor] | None,
     *,
+    variables: Sequence[str] = (),
+    gradients: Sequence[str] = (),
     seeded: Sequence[int] = (),
     stopped: Sequence[str] = (),
     clipped: Sequence[str] = (),
@@ -48,6 +50,7 @@ def backward(
 
     The targets at the positions `seeded` are weighted by the seeds, and the others by ones. No
     gradient passes a `stopped` variable, and that of a `clipped` one is clipped as it passes.
+    One that `_grad` operators follow has no sources, and pairs `variables` with their `gradients`.
     """
     raise AssertionError("the compiler turns this into run_tape")
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from refluid.errors import Unsupported
 from refluid.ir import OpDesc, ProgramDesc, Role
+from refluid.ir.gradient_ops import fold_gradient_ops
 from refluid.ir.pruning import reads_and_writes, with_body
 from refluid.runtime.distributed.state import state_names
 
@@ -34,6 +35,7 @@ class PartitionedProgram:
 
 def partition_program(program: ProgramDesc) -> PartitionedProgram:
     """An operator is in the first partition unless it is, or follows, a use of the gradients."""
+    program = fold_gradient_ops(program)
     early: list[OpDesc] = []
     late: list[OpDesc] = []
     losses: list[str] = []

@@ -47,7 +47,7 @@ class CompiledProgram:
         """Give each place a share of every batch. By default, all places of the executor's kind."""
         if self._is_data_parallel:
             raise AssertionError("with_data_parallel was already called on this program")
-        if loss_name is None and any(op.type == "backward" for op in self._ops):
+        if loss_name is None and self._trains:
             raise AssertionError("with_data_parallel needs the loss_name of a program that trains")
         if places is not None and not as_list(places):
             raise AssertionError("with_data_parallel needs at least one place")
@@ -58,6 +58,10 @@ class CompiledProgram:
         self._share_vars_from = share_vars_from
         self._places = as_list(places) or None
         return self
+
+    @property
+    def _trains(self) -> bool:
+        return any(op.type == "backward" or op.is_gradient for op in self._ops)
 
     @property
     def _averages(self) -> bool:
@@ -105,8 +109,7 @@ class CompiledProgram:
         options = self._build_strategy
         job = self._program._job
         workers = job.workers if job else 1
-        trains = any(op.type == "backward" for op in self._ops)
-        if trains and options.num_trainers not in (1, workers):
+        if self._trains and options.num_trainers not in (1, workers):
             raise EnforceNotMet(
                 f"num_trainers is {options.num_trainers}, but the program is transpiled for "
                 f"{workers}: give it to DistributeTranspiler.transpile first"

@@ -1,14 +1,16 @@
-"""Adds gradients to a program, as one backward operator."""
+"""Adds gradients to a program. One backward operator computes all those of a call."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
 
 from paddle._src.fluid.framework import Block, Parameter, Variable, as_list, name_of, unique_name
 from paddle._src.fluid.framework.emit import emit_in
+from paddle._src.fluid.framework.gradient_ops import spread_backward
 from paddle._src.refusals import unsupported
 from refluid.compiler import reached_variables
 from refluid.errors import Unsupported
 from refluid.ir import Role, VarType, grad_name
+from refluid.ir.program import LOSS_GRADIENT
 
 
 def append_backward(
@@ -27,14 +29,13 @@ def append_backward(
         raise TypeError(f"the loss must be a Variable, not {type(loss).__name__}")
     for callback in callbacks or ():
         if callback is not error_clip_callback:
-            raise Unsupported("callbacks: there are no gradient operators to call them with")
+            raise Unsupported("callbacks: the gradient operators run as one, with nothing between")
     block = loss.block.program.global_block()
     if parameter_list is None:
         chosen: list[Any] = [each for each in block.iter_parameters() if each.trainable]
     else:
         chosen = [block.var(name_of(each)) for each in parameter_list]
-    role = Role.Backward | Role.Loss
-    grads = _append([loss], [None], None, no_grad_set, role, clip_errors=bool(callbacks))
+    grads = _append([loss], [None], None, no_grad_set, LOSS_GRADIENT, clip_errors=bool(callbacks))
     return [(parameter, grads[parameter.name]) for parameter in chosen if parameter.name in grads]
 
 
@@ -97,7 +98,7 @@ def _append(
     if not grads:
         return grads
     clipped = [var for var in variables if clip_errors and var.error_clip]
-    block.append_op(
+    backward = block.append_op(
         type="backward",
         inputs={"Targets": targets, "Seeds": list(filter(None, seeds)), "Sources": list(grads)},
         outputs={"Grads": list(grads.values())},
@@ -110,6 +111,8 @@ def _append(
             "clip_max": [var.error_clip.max for var in clipped],
         },
     )
+    if role == LOSS_GRADIENT:
+        spread_backward(backward)
     _cast_as_reductions_ask(block, grads)
     return grads
 

@@ -11,9 +11,12 @@ from paddle._src.fluid.framework.error_context import call_site, error_context
 from paddle._src.fluid.framework.shape_inference import Slots, declare_outputs, infer_outputs
 from refluid import ir
 from refluid.core.attributes import plain
+from refluid.core.primitive import Primitive
 from refluid.errors import EnforceNotMet
 from refluid.formats.program import encode_part
 from refluid.ir import AttrType, Role
+from refluid.ir.gradient_ops import variable_of
+from refluid.ir.program import LOSS_GRADIENT
 from refluid.ir.renaming import rename_in
 from refluid.ops import REGISTRY, lookup
 
@@ -101,7 +104,7 @@ class OpDesc:
         return [*self.ir.attrs, "op_role"]
 
     def has_attr(self, name: str) -> bool:
-        definition = REGISTRY.get(self.ir.type)
+        definition = _definition(self.ir)
         listed = name in self.attr_names() or name == "op_role_var"
         return listed or bool(definition and definition.attribute(name))
 
@@ -115,7 +118,8 @@ class OpDesc:
             return copy(self.ir.attrs[name])
         if name == "op_role_var":
             return []
-        attribute = REGISTRY[self.ir.type].attribute(name) if self.has_attr(name) else None
+        definition = _definition(self.ir)
+        attribute = definition.attribute(name) if definition else None
         if attribute is None or attribute.required:
             raise EnforceNotMet(f"the operator {self.ir.type} has no attribute {name!r}")
         return plain(attribute.default)
@@ -146,7 +150,7 @@ class OpDesc:
         self._bump_version()
 
     def check_attrs(self) -> None:
-        lookup(self.ir.type).decode_attrs(self.ir.attrs)
+        (_definition(self.ir) or lookup(self.ir.type)).decode_attrs(self.ir.attrs)
 
     def infer_shape(self, block: BlockDesc) -> None:
         """Declare the outputs' shapes and types again, from those of the inputs."""
@@ -155,6 +159,9 @@ class OpDesc:
             found = {slot: list(map(block.declared, names)) for slot, names in slots.items()}
             return {slot: group for slot, group in found.items() if group}
 
+        if self.ir.is_gradient or self.ir.role == LOSS_GRADIENT:
+            _declare_gradients(self.ir, block)
+            return
         op, read, written = self.ir, declared(self.ir.inputs), declared(self.ir.outputs)
         if op.type in ("feed", "fetch", "read"):
             return
@@ -167,9 +174,22 @@ class OpDesc:
     infer_var_type = infer_shape
 
 
+def _definition(op: ir.OpDesc) -> Primitive | None:
+    """A gradient operator has the attributes of its forward one."""
+    return REGISTRY.get(op.type) or REGISTRY.get(op.type.removesuffix("_grad"))
+
+
+def _declare_gradients(op: ir.OpDesc, block: BlockDesc) -> None:
+    """Give each gradient the shape of its variable."""
+    for name in op.output_names:
+        grad, var = map(block.find_var_recursive, (name, variable_of(name) or ""))
+        if grad and var:
+            grad.set_shape(var.shape())
+
+
 def set_attrs(op: ir.OpDesc, attrs: Mapping[str, Any]) -> None:
     """Store attributes as plain data, with the types that the original expects in a file."""
-    definition = REGISTRY.get(op.type)
+    definition = _definition(op)
     for name, value in attrs.items():
         attribute = definition.attribute(name) if definition else None
         if name == "op_role":

@@ -161,7 +161,9 @@ def describe_op(
     with error_context(op, read):
         read.update(_variables(block, inputs))
         written = _variables(block, outputs)
-        if op_type not in ("feed", "fetch", "read"):
+        # A copy of a gradient operator, which has no definition of its own.
+        copied = op_type.endswith("_grad") and attrs.get("op_role") == Role.Backward
+        if op_type not in ("feed", "fetch", "read") and not copied:
             primitive = lookup(op_type)
             # As in the original, an attribute that the operator lacks is dropped.
             attrs = {name: attrs[name] for name in attrs if has_attribute(primitive, name)}

@@ -13,11 +13,10 @@ from paddle._src.fluid.framework.variable import Parameter, Variable, as_list, n
 from refluid.formats.limits import MAX_BLOCK_NESTING
 from refluid.formats.program import program_text
 from refluid.ir import BlockDesc, OpDesc, ProgramDesc, Role
+from refluid.ir.program import LOSS_GRADIENT
 from refluid.ir.pruning import filter_ops, prune
 from refluid.runtime.distributed import Job
 from refluid.runtime.inference_model import parse_program
-
-_LOSS_GRADIENT = Role.Backward | Role.Loss
 
 
 class Program:
@@ -169,7 +168,7 @@ class Program:
 
     def clone(self, for_test: bool = False) -> Program:
         """A copy. One `for_test` does not train, and has dropout and batch norm in test mode."""
-        if for_test and any(op.role == _LOSS_GRADIENT for _, op in self.ir.walk()):
+        if for_test and any(op.role == LOSS_GRADIENT for _, op in self.ir.walk()):
             return Program.wrapping(filter_ops(self.ir, _is_forward), self)._in_test_mode()
         clone = Program.wrapping(self.ir.copy(), self)
         clone.current_block_idx = self.current_block_idx
@@ -220,5 +219,5 @@ class Program:
 def _is_forward(op: OpDesc) -> bool:
     # What `gradients` adds may be part of the model, as in a gradient penalty.
     if op.type == "backward":
-        return op.role != _LOSS_GRADIENT
+        return op.role != LOSS_GRADIENT
     return not op.role & (Role.Backward | Role.Optimize | Role.LRSched)
