@@ -30,10 +30,9 @@ def check_program(program: ProgramDesc, shown: str) -> list[Finding]:
         running = {op for _, op in fold_gradient_ops(program).walk()}
     except Unsupported as error:
         return [Finding(shown, None, "operator", "backward", f"{error}.")]
-    folded = {op for _, op in program.walk()} - running
     for block in program.blocks:
         for index, op in enumerate(block.ops):
-            if op in folded:
+            if op not in running:
                 continue
             misread = next((f"{each}." for each in incompatibilities(program, block, op)), None)
             if diagnostic := operator_error(op.type) or misread or _usage_error(op):

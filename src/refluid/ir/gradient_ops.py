@@ -114,8 +114,7 @@ def is_original_gradient(op: OpDesc) -> bool:
         return False
     if op.is_gradient:
         # What `gradients` added may start from any variable.
-        given = (n for slot, names in op.inputs.items() if slot.endswith("@GRAD") for n in names)
-        return all("@" in name for name in given)
+        return any("@" in name for name in op.input_names)
     if op.type.startswith("fill_zeros_like"):
         return True
     written = [name for name in op.output_names if name != "@EMPTY@"]
