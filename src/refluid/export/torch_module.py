@@ -261,7 +261,7 @@ def for_autograd(program: ProgramDesc, is_test: bool | None) -> ProgramDesc:
     # A frozen batch norm writes its statistics back as they were, which is no update.
     for _, op in program.walk():
         flags = map(op.attrs.get, ("is_test", "use_global_stats", "trainable_statistics"))
-        if op.type == "batch_norm" and uses_running_statistics(*map(bool, flags)):
+        if op.type in ("batch_norm", "inplace_abn") and uses_running_statistics(*map(bool, flags)):
             for slot in "Mean", "Variance":
                 if op.outputs.get(f"{slot}Out") == op.inputs[slot]:
                     del op.outputs[f"{slot}Out"]

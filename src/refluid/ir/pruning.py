@@ -110,7 +110,7 @@ def _creators(
 
 def _finishes_layer(op: OpDesc) -> bool:
     """Whether it is a batch norm or an activation that a layer ran in place on its own result."""
-    if op.type == "batch_norm":
+    if op.type in ("batch_norm", "inplace_abn"):
         return op.inputs.get("X") == op.outputs.get("Y")
     return op.type in _ACTIVATIONS and op.input_names == op.output_names
 

@@ -177,7 +177,3 @@ def test_bad_input_is_named(layer, inputs, message):
         run(layer, **inputs)
 
 
-def test_polygons_are_refused():
-    boxes, scores = fluid.data("boxes", [None, 3, 8]), fluid.data("scores", [None, 2, 3])
-    with pytest.raises(Unsupported, match="polygons"):
-        layers.multiclass_nms(boxes, scores, 0.1, 5, 5)

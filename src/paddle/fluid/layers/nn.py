@@ -51,6 +51,11 @@ from paddle._src.fluid.layers.math.reductions import (
     reduce_sum,
     topk,
 )
+from paddle._src.fluid.layers.detection.region_means import deformable_roi_pooling, prroi_pool, psroi_pool
+from paddle._src.fluid.layers.metrics import mean_iou
+from paddle._src.fluid.layers.vision.normalization import inplace_abn
+from paddle._src.fluid.layers.vision.resizing import interpolate
+from paddle._src.fluid.layers.vision.rearranging import affine_grid, fsp_matrix, grid_sampler, shuffle_channel, similarity_focus, space_to_depth, unfold
 from paddle._src.fluid.layers.metrics import chunk_eval
 from paddle._src.fluid.layers.nn.encodings import add_position_encoding, label_smooth
 from paddle._src.fluid.layers.nn.linear import embedding, fc, mul

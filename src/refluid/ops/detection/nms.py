@@ -10,14 +10,13 @@ from refluid.core.checks import check_shape
 from refluid.core.dtypes import floats
 from refluid.core.primitive import operator
 from refluid.core.values import Ragged
-from refluid.errors import Unsupported, require
+from refluid.errors import require
 from refluid.ir import Level, LoD, VarSpec, VarType
 from refluid.ir.lod import Indices
 from refluid.ops.detection.greedy_nms import nms
+from refluid.ops.detection.polygons import POLYGON_SIZES, polygon_nms
 from refluid.ops.detection.top_k import argsort_by_group, group_level, top_k_candidates
 from refluid.ops.sequence.rows import take
-
-_POLYGON_SIZES = (8, 16, 24, 32)
 
 
 class Candidates(NamedTuple):
@@ -30,13 +29,7 @@ class Candidates(NamedTuple):
         return Candidates(*(column[indices] for column in self))
 
 
-def _refuse_polygons(size: int) -> None:
-    if size in _POLYGON_SIZES:
-        raise Unsupported(f"BBoxes holds polygons of {size // 2} points. Only boxes are supported")
-
-
 def _multiclass_nms_shape(boxes: VarSpec, scores: VarSpec) -> VarSpec:
-    _refuse_polygons(boxes.shape[2])
     rows = boxes.shape[1] if scores.rank == 3 else -1
     return VarSpec((rows, boxes.shape[2] + 2), floats(boxes).dtype, max(boxes.lod_level, 1))
 
@@ -82,19 +75,19 @@ def multiclass_nms2(
 ) -> tuple[Ragged, Ragged]:
     """Each image's best boxes that overlap no better one of their class, and their indices.
 
-    A row is a class, a score and four corners.
+    A row is a class, a score and four corners, or the vertices of a polygon.
     """
     require(scores.ndim in (2, 3), "Scores must have two or three axes")
-    _refuse_polygons(boxes.rows.shape[-1])
+    size = boxes.rows.shape[-1] if boxes.rows.shape[-1] in POLYGON_SIZES else 4
     shared, classes = scores.ndim == 3, scores.shape[1]
     if shared:
-        check_shape("BBoxes", boxes.rows, len(scores), scores.shape[2], 4)
+        check_shape("BBoxes", boxes.rows, len(scores), scores.shape[2], size)
         images = len(scores)
         found = shared_box_candidates(
             scores.numpy(force=True), score_threshold, background_label, nms_top_k
         )
     else:
-        check_shape("BBoxes", boxes.rows, *scores.shape, 4)
+        check_shape("BBoxes", boxes.rows, *scores.shape, size)
         images = boxes.sequences.count
         found = _per_class_box_candidates(
             scores.numpy(force=True), score_threshold, background_label, boxes.sequences
@@ -108,10 +101,13 @@ def multiclass_nms2(
     found = found.at(argsort_by_group(found.image * classes + found.label, found.score, nms_top_k))
     groups = group_level(found.image * classes + found.label, 0)
     candidate_boxes = take(corners, found.box).cpu()
-    kept = nms(
+    if size == 4:
+        kept = nms(
         candidate_boxes, level=groups, threshold=nms_threshold, decay=nms_eta, normalized=normalized
-    )
-    found = found.at(kept.numpy())
+        ).numpy()
+    else:
+        kept = polygon_nms(candidate_boxes.numpy(force=True), groups, nms_threshold, nms_eta)
+    found = found.at(kept)
     found = found if shared else in_order(found)
     found = in_order(found.at(argsort_by_group(found.image, found.score, keep_top_k)))
 

@@ -63,3 +63,38 @@ def temporal_shift(x: Tensor, *, seg_num: int, shift_ratio: float = 0.25) -> Ten
     within_frame = [0] * 6
     parts = F.pad(delayed, [*within_frame, 1, -1]), F.pad(advanced, [*within_frame, -1, 1]), still
     return torch.cat(parts, 2).flatten(0, 1)
+
+
+def _shuffle_channel_shape(x: VarSpec, *, group: int) -> VarSpec:
+    image_sizes(x.shape, "NCHW", 2)
+    _exact_div(x.shape[1], "channels", group)
+    return x
+
+
+def _declared_shuffle_channel_shape(x: VarSpec) -> VarSpec:
+    image_sizes(x.shape, "NCHW", 2)
+    return x
+
+
+@operator("X -> Out", infer=_shuffle_channel_shape, declares=_declared_shuffle_channel_shape)
+def shuffle_channel(x: Tensor, *, group: int = 1) -> Tensor:
+    """Cut the channels into `group` runs, and take one from each run in turn."""
+    runs = x.unflatten(1, (group, _exact_div(x.shape[1], "channels", group)))
+    return runs.transpose(1, 2).flatten(1, 2)
+
+
+def _space_to_depth_shape(x: VarSpec, *, blocksize: int) -> VarSpec:
+    require(blocksize > 1, f"blocksize must be above 1, not {blocksize}")
+    sizes = [_exact_div(size, "pixels", blocksize) for size in image_sizes(x.shape, "NCHW", 2)]
+    _exact_div(x.shape[1], "channels", blocksize**2)
+    return x.with_shape(x.shape[0], product([x.shape[1], blocksize**2]), *sizes)
+
+
+@operator("X -> Out", infer=_space_to_depth_shape, lod_from="X")
+def space_to_depth(x: Tensor, *, blocksize: int = 2) -> Tensor:
+    """Darknet's reorg: move channels into blocks of pixels, and read that memory as deeper images."""
+    images, channels, height, width = x.shape
+    depth = _exact_div(channels, "channels", blocksize**2)
+    blocks = x.unflatten(1, (blocksize, blocksize, depth)).permute(0, 3, 4, 1, 5, 2)
+    sizes = (_exact_div(size, "pixels", blocksize) for size in (height, width))
+    return blocks.reshape(images, channels * blocksize**2, *sizes)

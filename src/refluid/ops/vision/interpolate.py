@@ -1,4 +1,4 @@
-"""Resizes images and volumes, by the nearest pixel or linearly along each axis."""
+"""Resizes images and volumes, by the nearest pixel, or linearly or cubically along each axis."""
 
 import itertools
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ from refluid.ops.vision.layouts import (
     in_layout,
 )
 
-Method = Literal["bilinear", "nearest", "trilinear"]
+Method = Literal["bicubic", "bilinear", "nearest", "trilinear"]
 # Where a result's pixel centres fall: corner on corner, edge on edge, or first on first.
 Alignment = Literal["corners", "edges", "origin"]
 
@@ -76,6 +76,25 @@ def _linear(x: Tensor, sizes: list[int], alignment: Alignment, method: Method) -
         x = torch.lerp(
             _select(x, axis, coordinates), _select(x, axis, coordinates.floor() + 1), weight
         )
+    return x
+
+
+def _cubic(x: Tensor, sizes: list[int], align_corners: bool) -> Tensor:
+    """Keys's kernel with a = -0.75, over pixels that repeat at the borders."""
+    for axis, new_size in enumerate(sizes, 2):
+        size, places = x.shape[axis], torch.arange(new_size, device=x.device)
+        step = (size - align_corners) / (new_size - align_corners) if new_size > 1 else 0.0
+        if align_corners:
+            places = (places.float() * step).to(x.dtype)
+        else:
+            places = ((places.double() + 0.5) * float(np.float32(step)) - 0.5).to(x.dtype)
+        total = x.new_zeros(())
+        for tap in (-1, 0, 1, 2):
+            pixels = places.floor() + tap
+            d = (places - pixels).abs().reshape(-1, *[1] * (x.ndim - 1 - axis))
+            near, far = (1.25 * d - 2.25) * d * d + 1, -0.75 * (d - 1) * (d - 2) ** 2
+            total = total + _select(x, axis, pixels.clamp(min=0)) * (near if tap in (0, 1) else far)
+        x = total
     return x
 
 
@@ -152,6 +171,9 @@ def resize(
     alignment: Alignment = "corners" if align_corners else "origin" if align_mode else "edges"
     if interp_method == "nearest":
         out = _nearest(x, sizes, alignment)
+    elif interp_method == "bicubic":
+        require(x.is_floating_point(), "bicubic resizing takes floating-point images")
+        out = _cubic(x, sizes, align_corners)
     elif x.is_floating_point():
         out = _linear(x, sizes, alignment, interp_method)
     else:
@@ -159,7 +181,7 @@ def resize(
     return Ragged(in_layout(out, data_layout), NO_LOD if out_size is None else images.lod)
 
 
-for _method in ("bilinear", "nearest", "trilinear"):
+for _method in ("bicubic", "bilinear", "nearest", "trilinear"):
     operator(
         "X, OutSize, SizeTensor, Scale -> Out",
         name=f"{_method}_interp",

@@ -1,6 +1,7 @@
 """Normalisation over the batch, groups of channels, neighbouring channels, or a weight's norm."""
 
 import math
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -11,6 +12,7 @@ from refluid.core.primitive import operator
 from refluid.core.shapes import product, require_shape
 from refluid.errors import require
 from refluid.ir import VarSpec
+from refluid.ops.math.activations import elu, leaky_relu
 from refluid.ops.vision.layouts import (
     Layout,
     channel_count,
@@ -109,6 +111,46 @@ def batch_norm(
     momentum = momentum if momentum_tensor is None else momentum_tensor.item()
     y, mean, variance = normalize_batch(image, scale, bias, mean, variance, momentum, epsilon)
     return in_layout(y, data_layout), mean, variance
+
+
+@operator(
+    "X, Scale, Bias, Mean, Variance, MomentumTensor -> Y, MeanOut, VarianceOut",
+    infer=_batch_norm_shape,
+    lod_from={"Y": "X"},
+    scratch=["SavedMean", "SavedVariance"],
+    no_grad=["Mean", "Variance", "MomentumTensor"],
+    refuses={"use_sync_bn": False},
+)
+def inplace_abn(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    momentum_tensor: Tensor | None,
+    *,
+    momentum: float = 0.9,
+    epsilon: float = 1e-5,
+    is_test: bool = False,
+    use_global_stats: bool = False,
+    trainable_statistics: bool = False,
+    data_layout: Layout = "NCHW",
+    activation: Literal["", "identity", "leaky_relu", "elu"] = "",
+    alpha: float = 0.1,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`batch_norm`, and then an activation."""
+    y, mean, variance = batch_norm(
+        x, scale, bias, mean, variance, momentum_tensor,
+        momentum=momentum,
+        epsilon=epsilon,
+        is_test=is_test,
+        use_global_stats=use_global_stats,
+        trainable_statistics=trainable_statistics,
+        data_layout=data_layout,
+    )
+    if activation in ("leaky_relu", "elu"):
+        y = {"leaky_relu": leaky_relu, "elu": elu}[activation](y, alpha=alpha)
+    return y, mean, variance
 
 
 def _channel_affine_shape(

@@ -3,6 +3,7 @@
 from paddle._src.fluid.layers.control_flow import *
 from paddle._src.fluid.layers.detection import *
 from paddle._src.fluid.layers.files import *
+from paddle._src.fluid.layers.detection.region_means import *
 from paddle._src.fluid.layers.learning_rate_scheduler import *
 from paddle._src.fluid.layers.losses.basic import *
 from paddle._src.fluid.layers.losses.crf import *
@@ -41,6 +42,7 @@ from paddle._src.fluid.layers.tensor.slicing import *
 from paddle._src.fluid.layers.vision.convolution import *
 from paddle._src.fluid.layers.vision.normalization import *
 from paddle._src.fluid.layers.vision.pooling import *
+from paddle._src.fluid.layers.vision.rearranging import *
 from paddle._src.fluid.layers.vision.resizing import *
 
 # Without this list, `import *` would also bring modules with names such as `io`.

@@ -11,7 +11,7 @@ from paddle._src.fluid.layers.math.reductions import topk
 from paddle._src.fluid.layers.spellings import accepts_2018
 from refluid.ir import VarType
 
-__all__ = ["accuracy", "auc", "chunk_eval"]
+__all__ = ["accuracy", "auc", "chunk_eval", "mean_iou"]
 
 
 @accepts_2018()
@@ -99,3 +99,19 @@ def chunk_eval(
         chunk_scheme=chunk_scheme,
         excluded_chunk_types=excluded_chunk_types or [],
     )
+
+
+@checked(input=INTEGERS, label=INTEGERS)
+def mean_iou(
+    input: Variable, label: Variable, num_classes: int
+) -> tuple[Variable, Variable, Variable]:
+    """The mean intersection over union of the classes that occur, with the counts behind it.
+
+    Args:
+        input, label: The predicted and the true class of each pixel.
+
+    Returns:
+        The mean of `correct / (correct + wrong)`, then `wrong` and `correct` for each class.
+        A mistake counts against both its classes.
+    """
+    return emit("mean_iou", Predictions=input, Labels=label, num_classes=num_classes)

@@ -24,6 +24,8 @@ from paddle._src.fluid.layers.detection.proposals import (
     generate_proposals,
     roi_align,
 )
+from paddle._src.fluid.layers.detection.density_priors import density_prior_box
+from paddle._src.fluid.layers.detection.scene_text import locality_aware_nms, polygon_box_transform, roi_perspective_transform
 from paddle._src.fluid.layers.detection.ssd import multi_box_head, ssd_loss
 from paddle._src.fluid.layers.detection.targets import (
     generate_mask_labels,
@@ -51,11 +53,15 @@ __all__ = [
     "generate_mask_labels",
     "bipartite_match",
     "box_coder",
+    "density_prior_box",
     "detection_output",
     "iou_similarity",
+    "locality_aware_nms",
     "multi_box_head",
     "multiclass_nms",
+    "polygon_box_transform",
     "prior_box",
+    "roi_perspective_transform",
     "roi_pool",
     "ssd_loss",
     "target_assign",

@@ -13,7 +13,7 @@ from paddle._src.fluid.layers.vision.windows import channel_axis
 from refluid.core.shapes import product
 from refluid.ir import VarType
 
-__all__ = ["affine_channel", "batch_norm", "group_norm", "instance_norm", "lrn", "spectral_norm"]
+__all__ = ["affine_channel", "batch_norm", "group_norm", "inplace_abn", "instance_norm", "lrn", "spectral_norm"]
 
 
 def _channel_shape(x: Variable, data_layout: str) -> list[int]:
@@ -102,14 +102,8 @@ def batch_norm(
     layer = LayerHelper(
         "batch_norm", param_attr=param_attr, bias_attr=bias_attr, act=act, name=name
     )
-    dtype = VarType.FP32 if input.dtype == VarType.FP16 else input.dtype
-    shape = _channel_shape(input, data_layout)
-    arguments: dict[str, Any] = _standardizing(layer, shape, dtype)
-    names = moving_mean_name, moving_variance_name
-    running = running_statistics(layer, names, do_model_average_for_mean_and_var, shape, dtype)
-    for slot, statistic in zip(("Mean", "Variance"), running):
-        arguments[slot] = arguments[f"{slot}Out"] = statistic
-    arguments["MomentumTensor" if isinstance(momentum, Variable) else "momentum"] = momentum
+    statistics = (moving_mean_name, moving_variance_name), do_model_average_for_mean_and_var
+    arguments = _batch_norm_state(layer, input, data_layout, momentum, *statistics)
     out, _, _ = layer.emit(
         "batch_norm",
         X=input,
@@ -121,6 +115,64 @@ def batch_norm(
         **arguments,
     )
     return layer.append_activation(out)
+
+
+def _batch_norm_state(
+    layer: LayerHelper,
+    x: Variable,
+    data_layout: str,
+    momentum: float | Variable,
+    names: Sequence[str | None],
+    averaged: bool,
+) -> dict[str, Any]:
+    dtype = VarType.FP32 if x.dtype == VarType.FP16 else x.dtype
+    shape = _channel_shape(x, data_layout)
+    arguments: dict[str, Any] = _standardizing(layer, shape, dtype)
+    running = running_statistics(layer, names, averaged, shape, dtype)
+    for slot, statistic in zip(("Mean", "Variance"), running):
+        arguments[slot] = arguments[f"{slot}Out"] = statistic
+    arguments["MomentumTensor" if isinstance(momentum, Variable) else "momentum"] = momentum
+    return arguments
+
+
+@checked(input=WIDE_FLOATS)
+def inplace_abn(
+    input: Variable,
+    act: str | None = None,
+    is_test: bool = False,
+    momentum: float | Variable = 0.9,
+    epsilon: float = 1e-05,
+    param_attr: Any = None,
+    bias_attr: Any = None,
+    data_layout: str = "NCHW",
+    name: str | None = None,
+    moving_mean_name: str | None = None,
+    moving_variance_name: str | None = None,
+    do_model_average_for_mean_and_var: bool = True,
+    use_global_stats: bool = False,
+    act_alpha: float = 1.0,
+) -> Variable:
+    """`batch_norm` and an activation as one operator, whose result replaces the value of `input`.
+
+    Args:
+        act: None, 'identity', 'leaky_relu' or 'elu'.
+        act_alpha: The activation's alpha.
+    """
+    assert act in (None, "identity", "leaky_relu", "elu"), f"inplace_abn has no activation {act!r}"
+    layer = LayerHelper("inplace_abn", param_attr=param_attr, bias_attr=bias_attr, name=name)
+    statistics = (moving_mean_name, moving_variance_name), do_model_average_for_mean_and_var
+    return layer.emit(
+        "inplace_abn",
+        X=input,
+        Y=input,
+        epsilon=epsilon,
+        is_test=is_test,
+        use_global_stats=use_global_stats,
+        data_layout=data_layout,
+        activation=act or "",
+        alpha=act_alpha,
+        **_batch_norm_state(layer, input, data_layout, momentum, *statistics),
+    )[0]
 
 
 @checked(input=WIDE_FLOATS)

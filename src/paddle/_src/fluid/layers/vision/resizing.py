@@ -15,6 +15,7 @@ from paddle._src.fluid.layers.vision.windows import channel_axis
 __all__ = [
     "image_resize",
     "image_resize_short",
+    "interpolate",
     "maxout",
     "pixel_shuffle",
     "resize_bilinear",
@@ -24,7 +25,7 @@ __all__ = [
 ]
 
 Size = Sequence[int | Variable] | Variable | None
-_RESAMPLED_AXES = {"BILINEAR": 2, "NEAREST": 2, "TRILINEAR": 3}
+_RESAMPLED_AXES = {"BICUBIC": 2, "BILINEAR": 2, "NEAREST": 2, "TRILINEAR": 3}
 
 
 def image_resize(
@@ -45,6 +46,24 @@ def image_resize(
     >>> image_resize(fluid.data("x", [None, 3, 4, 6]), scale=1.5).shape
     (-1, 3, 6, 9)
     """
+    if resample == "BICUBIC":
+        raise ValueError("image_resize has no 'BICUBIC': use interpolate")
+    options = resample, actual_shape, align_corners, align_mode, data_format
+    return interpolate(input, out_shape, scale, name, *options)
+
+
+def interpolate(
+    input: Variable,
+    out_shape: Size = None,
+    scale: float | Variable | None = None,
+    name: str | None = None,
+    resample: str = "BILINEAR",
+    actual_shape: Variable | None = None,
+    align_corners: bool = True,
+    align_mode: int = 1,
+    data_format: str = "NCHW",
+) -> Variable:
+    """`image_resize`, whose `resample` may also be 'BICUBIC'. That has no `align_mode` 1."""
     if resample not in _RESAMPLED_AXES:
         raise ValueError(f"resample must be one of {list(_RESAMPLED_AXES)}, not {resample!r}")
     axes, method = _RESAMPLED_AXES[resample], resample.lower()
@@ -57,6 +76,7 @@ def image_resize(
     layer = LayerHelper(f"{method}_interp", name=name)
     size = _by_scale(scale) if out_shape is None else _to_shape(layer, out_shape, axes)
     if actual_shape is not None:
+        check_type("image_resize", "actual_shape", actual_shape, Variable)
         size["OutSize"] = actual_shape
     return layer.emit(
         layer.layer_type,
