@@ -126,7 +126,9 @@ CASES = [
     ),
     Case(
         "density_prior_box steps by whole pixels, and stays in the image",
-        layer=lambda x, image: layers.density_prior_box(x, image, [2], [4], [1, 4], flatten_to_2d=True),
+        layer=lambda x, image: layers.density_prior_box(
+            x, image, [2], [4], [1, 4], flatten_to_2d=True
+        ),
         inputs={"x": X, "image": sample(2, 1, 15, 18)},
         outputs={"boxes": dense_priors(), "variances": [[0.1, 0.1, 0.2, 0.2]] * 240},
         no_grad=True,

@@ -115,7 +115,12 @@ CASES = [
         cubic(Y, [6, 9], False).transpose(0, 2, 3, 1),
         x=Y.transpose(0, 2, 3, 1).copy(),
     ),
-    row("shuffle_channel", lambda x: layers.shuffle_channel(x, 2), X[:, [0, 4, 1, 5, 2, 6, 3, 7]], x=X),
+    row(
+        "shuffle_channel",
+        lambda x: layers.shuffle_channel(x, 2),
+        X[:, [0, 4, 1, 5, 2, 6, 3, 7]],
+        x=X,
+    ),
     row("space_to_depth", lambda x: layers.space_to_depth(x, 2), reorganized(), x=X),
     row(
         "unfold with uneven paddings",

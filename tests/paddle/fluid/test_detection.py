@@ -5,7 +5,6 @@ import paddle.fluid as fluid
 from cases import Built, Case, ragged, sample, tensor
 from paddle.fluid import layers
 from paddle.fluid.core import EnforceNotMet
-from refluid.errors import Unsupported
 from tables.detection import ANCHORS, CROWD, FOUND, LABELS, PLANE, PRIORS, TRUTH, UNITS, VOTES
 
 pytestmark = pytest.mark.usefixtures("device")
@@ -175,5 +174,3 @@ def test_detection_map_with_only_a_name_averages_what_it_is_given():
 def test_bad_input_is_named(layer, inputs, message):
     with pytest.raises(EnforceNotMet, match=message):
         run(layer, **inputs)
-
-

@@ -3,6 +3,11 @@
 from paddle import _src
 from paddle._src.fluid.layers.control_flow import gather_tree, py_func, tensor_array_to_tensor
 from paddle._src.fluid.layers.detection import roi_align, roi_pool
+from paddle._src.fluid.layers.detection.region_means import (
+    deformable_roi_pooling,
+    prroi_pool,
+    psroi_pool,
+)
 from paddle._src.fluid.layers.learning_rate_scheduler import autoincreased_step_counter
 from paddle._src.fluid.layers.losses.basic import dice_loss, log_loss, smooth_l1
 from paddle._src.fluid.layers.losses.crf import crf_decoding, linear_chain_crf
@@ -51,12 +56,7 @@ from paddle._src.fluid.layers.math.reductions import (
     reduce_sum,
     topk,
 )
-from paddle._src.fluid.layers.detection.region_means import deformable_roi_pooling, prroi_pool, psroi_pool
-from paddle._src.fluid.layers.metrics import mean_iou
-from paddle._src.fluid.layers.vision.normalization import inplace_abn
-from paddle._src.fluid.layers.vision.resizing import interpolate
-from paddle._src.fluid.layers.vision.rearranging import affine_grid, fsp_matrix, grid_sampler, shuffle_channel, similarity_focus, space_to_depth, unfold
-from paddle._src.fluid.layers.metrics import chunk_eval
+from paddle._src.fluid.layers.metrics import chunk_eval, mean_iou
 from paddle._src.fluid.layers.nn.encodings import add_position_encoding, label_smooth
 from paddle._src.fluid.layers.nn.linear import embedding, fc, mul
 from paddle._src.fluid.layers.nn.norms import clip, clip_by_norm, l2_normalize, layer_norm
@@ -103,14 +103,25 @@ from paddle._src.fluid.layers.vision.normalization import (
     affine_channel,
     batch_norm,
     group_norm,
+    inplace_abn,
     instance_norm,
     lrn,
     spectral_norm,
 )
 from paddle._src.fluid.layers.vision.pooling import adaptive_pool2d, adaptive_pool3d, pool2d, pool3d
+from paddle._src.fluid.layers.vision.rearranging import (
+    affine_grid,
+    fsp_matrix,
+    grid_sampler,
+    shuffle_channel,
+    similarity_focus,
+    space_to_depth,
+    unfold,
+)
 from paddle._src.fluid.layers.vision.resizing import (
     image_resize,
     image_resize_short,
+    interpolate,
     maxout,
     pixel_shuffle,
     resize_bilinear,

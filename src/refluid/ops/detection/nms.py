@@ -103,7 +103,11 @@ def multiclass_nms2(
     candidate_boxes = take(corners, found.box).cpu()
     if size == 4:
         kept = nms(
-        candidate_boxes, level=groups, threshold=nms_threshold, decay=nms_eta, normalized=normalized
+            candidate_boxes,
+            level=groups,
+            threshold=nms_threshold,
+            decay=nms_eta,
+            normalized=normalized,
         ).numpy()
     else:
         kept = polygon_nms(candidate_boxes.numpy(force=True), groups, nms_threshold, nms_eta)

@@ -45,7 +45,9 @@ def _shared_areas(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     starts = np.concatenate([one, other], 1)
     edges = np.concatenate([np.roll(x, -1, 1) - x for x in (one, other)], 1)
     i, j = np.triu_indices(starts.shape[1], 1)
-    along = _divide(_cross(starts[:, j] - starts[:, i], edges[:, j]), _cross(edges[:, i], edges[:, j]))
+    along = _divide(
+        _cross(starts[:, j] - starts[:, i], edges[:, j]), _cross(edges[:, i], edges[:, j])
+    )
     crossings = starts[:, i, 0] + along.clip(0, 1) * edges[:, i, 0]
     cuts = np.sort(np.concatenate([starts[..., 0], crossings], 1))
     middles = (cuts[:, 1:, None] + cuts[:, :-1, None]) / 2

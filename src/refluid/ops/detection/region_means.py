@@ -28,7 +28,9 @@ def pooled_shape(
 def regions_by_image(x: Tensor, regions: Ragged, coordinates: int = 4) -> Level:
     level = regions.sequences
     check_shape("ROIs", regions.rows, level.total, coordinates)
-    require(level.count == len(x), f"there are {level.count} sequences of regions for {len(x)} images")
+    require(
+        level.count == len(x), f"there are {level.count} sequences of regions for {len(x)} images"
+    )
     require(regions.rows.isfinite().all(), "ROIs must be finite")
     return level
 
@@ -215,7 +217,9 @@ def deformable_psroi_pooling(
         first, extent = (each[:, axis, None, None, None] for each in (start, size))
         step = extent / len(bins)
         corner = bins * step + first + shifts[:, :, axis] * extent
-        places = corner[..., None] + _counting(sample_per_part, x) * (step / sample_per_part)[..., None]
+        places = (
+            corner[..., None] + _counting(sample_per_part, x) * (step / sample_per_part)[..., None]
+        )
         inside = (places >= -0.5) & (places <= limit - 0.5)
         pixels, weights = bilinear_taps(places, limit)
         return [pixels.flatten(-2), (weights * inside[..., None]).flatten(-2)], inside.sum(-1)

@@ -140,7 +140,12 @@ def inplace_abn(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`batch_norm`, and then an activation."""
     y, mean, variance = batch_norm(
-        x, scale, bias, mean, variance, momentum_tensor,
+        x,
+        scale,
+        bias,
+        mean,
+        variance,
+        momentum_tensor,
         momentum=momentum,
         epsilon=epsilon,
         is_test=is_test,

@@ -96,4 +96,6 @@ def unpool(
     last = zeros.long().scatter_reduce(2, places, order, "amax").gather(2, places)
     # Values with one index are made equal, so that the order of writing does not matter.
     shadowed = values.detach().gather(2, last) + (values - values.detach())
-    return zeros.scatter(2, places, values.where(last == order, shadowed)).unflatten(2, (height, -1))
+    return zeros.scatter(2, places, values.where(last == order, shadowed)).unflatten(
+        2, (height, -1)
+    )

@@ -70,7 +70,11 @@ def tensor_files(
 def resized_by(program: ProgramDesc) -> set[str]:
     """The variables to which running the program may give another shape than the declared one."""
     # Optimizers and batch norms write state too, but always in its own shape.
-    ops = (op for _, op in program.walk() if not op.is_update and op.type not in ("batch_norm", "inplace_abn"))
+    ops = (
+        op
+        for _, op in program.walk()
+        if not op.is_update and op.type not in ("batch_norm", "inplace_abn")
+    )
     return {name for op in ops for name in op.output_names}
 
 

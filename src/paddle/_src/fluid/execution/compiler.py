@@ -116,6 +116,9 @@ class CompiledProgram:
             )
         if place_count > 1 and options.async_mode and not job:
             raise Unsupported("async_mode: the places always take each step together")
-        learns = any(op.type in ("batch_norm", "inplace_abn") and not op.attrs.get("is_test") for op in self._ops)
+        learns = any(
+            op.type in ("batch_norm", "inplace_abn") and not op.attrs.get("is_test")
+            for op in self._ops
+        )
         if place_count * workers > 1 and options.sync_batch_norm and learns:
             raise Unsupported("sync_batch_norm: each place normalises its own share of a batch")

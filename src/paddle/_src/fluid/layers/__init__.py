@@ -2,8 +2,8 @@
 
 from paddle._src.fluid.layers.control_flow import *
 from paddle._src.fluid.layers.detection import *
-from paddle._src.fluid.layers.files import *
 from paddle._src.fluid.layers.detection.region_means import *
+from paddle._src.fluid.layers.files import *
 from paddle._src.fluid.layers.learning_rate_scheduler import *
 from paddle._src.fluid.layers.losses.basic import *
 from paddle._src.fluid.layers.losses.crf import *

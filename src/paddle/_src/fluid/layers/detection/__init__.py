@@ -8,6 +8,7 @@ from paddle._src.fluid.layers.detection.boxes import (
     roi_pool,
     target_assign,
 )
+from paddle._src.fluid.layers.detection.density_priors import density_prior_box
 from paddle._src.fluid.layers.detection.nms import (
     detection_map,
     detection_output,
@@ -24,8 +25,11 @@ from paddle._src.fluid.layers.detection.proposals import (
     generate_proposals,
     roi_align,
 )
-from paddle._src.fluid.layers.detection.density_priors import density_prior_box
-from paddle._src.fluid.layers.detection.scene_text import locality_aware_nms, polygon_box_transform, roi_perspective_transform
+from paddle._src.fluid.layers.detection.scene_text import (
+    locality_aware_nms,
+    polygon_box_transform,
+    roi_perspective_transform,
+)
 from paddle._src.fluid.layers.detection.ssd import multi_box_head, ssd_loss
 from paddle._src.fluid.layers.detection.targets import (
     generate_mask_labels,

@@ -13,7 +13,15 @@ from paddle._src.fluid.layers.vision.windows import channel_axis
 from refluid.core.shapes import product
 from refluid.ir import VarType
 
-__all__ = ["affine_channel", "batch_norm", "group_norm", "inplace_abn", "instance_norm", "lrn", "spectral_norm"]
+__all__ = [
+    "affine_channel",
+    "batch_norm",
+    "group_norm",
+    "inplace_abn",
+    "instance_norm",
+    "lrn",
+    "spectral_norm",
+]
 
 
 def _channel_shape(x: Variable, data_layout: str) -> list[int]:
