@@ -1,6 +1,7 @@
 """The Fluid API."""
 
 from paddle import _src
+from paddle._src.fluid.data.data_feed_desc import DataFeedDesc
 from paddle._src.fluid.data.data_feeder import DataFeeder
 from paddle._src.fluid.data.lod_tensor import create_lod_tensor, create_random_int_lodtensor
 from paddle._src.fluid.dygraph.base import (

@@ -171,6 +171,26 @@ _OTHER_RELEASES = {
     ],
 }
 
+_DATA_FEED_MESSAGES = {
+    "Slot": [
+        "required string name 1",
+        "required string type 2",
+        "optional bool is_dense 3",
+        "optional bool is_used 4",
+        "repeated int32 shape 5",
+    ],
+    "MultiSlotDesc": ["repeated Slot slots 1"],
+    "DataFeedDesc": [
+        "optional string name 1",
+        "optional int32 batch_size 2 32",
+        "optional MultiSlotDesc multi_slot_desc 3",
+        "optional string pipe_command 4",
+        "optional int32 thread_num 5",
+        "optional string rank_offset 6",
+        "optional int32 pv_batch_size 7 32",
+    ],
+}
+
 
 def new_message(name: str, /, **fields: Any) -> Any:
     return _message_classes()[name](**fields)
@@ -207,6 +227,12 @@ def _message_classes() -> dict[str, Any]:
 def framework_descriptor() -> Any:
     """A FileDescriptor with just the messages of 1.8.5, as its `framework_pb2` has them."""
     return _describe_file(_ENUMS, _MESSAGES)
+
+
+@cache
+def data_feed_descriptor() -> Any:
+    """A FileDescriptor with the messages that describe the slots of a data set's files."""
+    return _describe_file({}, _DATA_FEED_MESSAGES)
 
 
 def _describe_file(enums: dict[str, list[IntEnum]], messages: dict[str, list[str]]) -> Any:

@@ -65,9 +65,11 @@ class LoDTensor:
         """Set the LoD as offsets."""
         self.assign(self.value.rows, LoD.from_offsets(lod))
 
-    def set_recursive_sequence_lengths(self, lengths: Iterable[Iterable[int]]) -> None:
+    def set_recursive_sequence_lengths(
+        self, recursive_sequence_lengths: Iterable[Iterable[int]]
+    ) -> None:
         """Set the LoD as lengths."""
-        self.assign(self.value.rows, LoD.from_lengths(lengths))
+        self.assign(self.value.rows, LoD.from_lengths(recursive_sequence_lengths))
 
     def lod(self) -> list[list[int]]:
         return self.value.lod.offsets()
@@ -144,4 +146,10 @@ class ScopeTensor(LoDTensor):
 
 
 class LoDTensorArray(list[LoDTensor]):
-    """A fetched tensor array."""
+    """A tensor array that is fed or fetched."""
+
+    def append(self, tensor: LoDTensor) -> None:
+        """Add a tensor as it is now."""
+        if not isinstance(tensor, LoDTensor):
+            raise TypeError(f"a LoDTensorArray holds LoDTensors, not {type(tensor).__name__}")
+        super().append(LoDTensor.wrap(*tensor.value))

@@ -2,17 +2,51 @@
 
 from typing import Any
 
-from refluid.runtime.lod_tensor import LoDTensor, ScopeTensor
+import numpy as np
+
+from refluid.ir import Level, LoD
+from refluid.ops.control_flow.rank_tables import RankTable
+from refluid.runtime.lod_tensor import LoDTensor, LoDTensorArray, ScopeTensor
+from refluid.runtime.views import ScopeTensorArray, SelectedRows, held
 
 
 class ScopeVariable:
     """What `Scope.var` and `Scope.find_var` give."""
 
-    def __init__(self, variable: LoDTensor) -> None:
-        self._variable = variable
+    def __init__(self, variable: LoDTensor | None = None) -> None:
+        self._variable = ScopeTensor() if variable is None else variable
 
     def get_tensor(self) -> LoDTensor:
         return self._variable
+
+    def get_selected_rows(self) -> SelectedRows:
+        return SelectedRows.of(self._variable)
+
+    def get_lod_tensor_array(self) -> LoDTensorArray:
+        return ScopeTensorArray(self._variable)
+
+    def get_lod_rank_table(self) -> RankTable:
+        return held(self._variable, RankTable, RankTable(LoD([Level([0])])))
+
+    def is_int(self) -> bool:
+        return isinstance(self._variable.value.rows, int)
+
+    def get_int(self) -> int:
+        return held(self._variable, int, 0)
+
+    def set_int(self, value: int) -> None:
+        self.get_int()
+        self._variable.assign(int(value))
+
+    def is_float(self) -> bool:
+        return isinstance(self._variable.value.rows, float)
+
+    def get_float(self) -> float:
+        return held(self._variable, float, 0.0)
+
+    def set_float(self, value: float) -> None:
+        self.get_float()
+        self._variable.assign(float(np.float32(value)))
 
     def get_reader(self) -> Any:
         """The source of a reader variable, which can be started and reset."""

@@ -3,6 +3,7 @@
 from paddle import _src
 from paddle._src.fluid.contrib.memory_usage import memory_usage
 from paddle._src.fluid.contrib.reader import distributed_batch_reader
+from paddle._src.fluid.contrib.statistics import op_freq_statistic
 from paddle.fluid.contrib import inferencer, layers, reader, trainer
 from paddle.fluid.contrib.inferencer import *
 from paddle.fluid.contrib.layers import *

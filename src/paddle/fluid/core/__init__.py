@@ -34,6 +34,7 @@ from refluid.runtime.places import (
 )
 from refluid.runtime.places import CUDAPlace as GPUPlace
 from refluid.runtime.places import is_compiled_with_cuda as is_compile_gpu
+from refluid.runtime.views import SelectedRows
 
 Tensor = LoDTensor
 

@@ -32,6 +32,11 @@ class RankTable:
         self.sequences = lod.innermost
         self.step_sizes: list[int] = self.sequences.step_sizes.tolist()
 
+    def items(self) -> list[tuple[int, int]]:
+        """The index and the length of each sequence, in rank order."""
+        order = self.sequences.longest_first
+        return list(zip(order.tolist(), self.sequences.lengths[order].tolist()))
+
     @cached_property
     def steps(self) -> Level:
         return Level.from_lengths(self.step_sizes)
