@@ -56,17 +56,18 @@ def palm(checkout, run):
     """Its examples hold their settings, so this one is given the files that it names."""
     model = Path("pretrain/ERNIE-v1-zh-base")
     (model / "params").mkdir(parents=True)
-    (model / "vocab.txt").write_text("\n".join(["[PAD]", "[CLS]", "[SEP]", "[UNK]", *WORDS]))
-    sizes = {"max_position_embeddings": 256, "type_vocab_size": 2, "vocab_size": 34}
+    (model / "vocab.txt").write_text("\n".join(["[PAD]", "[CLS]", "[SEP]", "[UNK]", "[MASK]", *WORDS]))
+    sizes = {"max_position_embeddings": 256, "type_vocab_size": 2, "vocab_size": 35}
     settings = {"hidden_act": "relu", "initializer_range": 0.02, **sizes, **ENCODER}
     (model / "ernie_config.json").write_text(json.dumps(settings))
     Path("data").mkdir()
-    # It saves at step 2396 and predicts from step 11980, which is ten passes over these rows.
-    for name, count in ("train", 9600), ("test", 16):
+    os.environ["CPU_NUM"] = "1"
+    # Ten passes over these rows are the hundred steps after which it predicts.
+    for name, count in ("train", 80), ("test", 16):
         texts = [_sentence() for _ in range(count)]
         rows = (f"{int('w0' in text)}\t{' '.join(text)}\n" for text in texts)
         Path(f"data/{name}.tsv").write_text("label\ttext_a\n" + "".join(rows))
-    run("examples/classification/run.py")
+    run("examples/train_with_eval/run.py")
     print(Path("outputs/predict/predictions.json").read_text()[:400])
 
 
