@@ -62,13 +62,11 @@ def palm(checkout, run):
     (model / "ernie_config.json").write_text(json.dumps(settings))
     Path("data").mkdir()
     os.environ["CPU_NUM"] = "1"
-    # Ten passes over these rows are the hundred steps after which it predicts.
-    for name, count in ("train", 80), ("test", 16):
+    for name, count in ("train", 16), ("test", 16):
         texts = [_sentence() for _ in range(count)]
         rows = (f"{int('w0' in text)}\t{' '.join(text)}\n" for text in texts)
         Path(f"data/{name}.tsv").write_text("label\ttext_a\n" + "".join(rows))
     run("examples/train_with_eval/run.py")
-    print(Path("outputs/predict/predictions.json").read_text()[:400])
 
 
 def knover(checkout, run):
@@ -106,6 +104,14 @@ def _run_seeded(script):
     if "--task" in sys.argv:
         fluid.CUDAPlace = lambda _: fluid.CPUPlace()
         fluid.is_compiled_with_cuda = lambda: True
+    if "train_with_eval" in script:
+        # PALM prints no loss, and counts GPUs with a function that the original's CPU build lacks.
+        def run(*args, plain=fluid.Executor.run, **kwargs):
+            fetched = plain(*args, **kwargs)
+            print(*fetched[:1])
+            return fetched
+
+        fluid.Executor.run, fluid.core.get_cuda_device_count = run, lambda: 0
     random.seed(1)
     np.random.seed(1)
     sys.argv = sys.argv[2:]

@@ -44,19 +44,19 @@ _CURRENT_PACKAGES = {
 }
 
 
-def _taking_ragged_lists(array: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
-    """`np.array` as it was until NumPy 1.24: lists of unequal lengths make an array of objects."""
+def _taking_ragged_lists(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As it was until NumPy 1.24: a first argument of unequal lengths is an array of objects."""
 
-    @wraps(array)
-    def call(object: Any, dtype: Any = None, **options: Any) -> np.ndarray:
+    @wraps(function)
+    def call(*args: Any, **options: Any) -> Any:
         try:
-            return array(object, dtype, **options)
+            return function(*args, **options)
         except ValueError as error:
             caller = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
-            is_ragged = dtype is None and "inhomogeneous shape" in str(error)
-            if not is_ragged or caller in _CURRENT_PACKAGES:
+            is_ragged = len(args) == 1 and "inhomogeneous shape" in str(error)
+            if not is_ragged or options.get("dtype") is not None or caller in _CURRENT_PACKAGES:
                 raise
-        return array(object, "object", **options)
+        return function(np.asanyarray(args[0], object), **options)
 
     return call
 
@@ -67,6 +67,7 @@ def restore() -> None:
         for name, value in names.items():
             vars(module).setdefault(name, value)
     sys.meta_path.insert(sys.meta_path.index(PathFinder), OldProtobufFinder)
-    # Numba knows `np.array` by its identity, as it was when Numba was imported.
+    # Numba knows these by their identities, as they were when Numba was imported.
     if "numba" not in sys.modules:
-        vars(np)["array"] = _taking_ragged_lists(np.array)
+        for name in "array", "asarray", "copy", "shape":
+            vars(np)[name] = _taking_ragged_lists(getattr(np, name))
