@@ -28,6 +28,7 @@ from refluid.compiler.passes.loops import hoist_from_loops
 from refluid.compiler.passes.mutations import expose_state_to_callbacks, guard_updates, sink_updates
 from refluid.compiler.passes.packing import pack_weights
 from refluid.compiler.passes.pipelines import make_pipelines
+from refluid.compiler.passes.recompute import checkpoint_names, recompute_segments
 from refluid.compiler.passes.snapshots import protect_snapshots
 from refluid.compiler.passes.sparse import densify_where_needed
 from refluid.compiler.passes.tables import share_tables
@@ -112,6 +113,8 @@ def optimize(graph: Graph, options: Options) -> Graph:
         protect_snapshots,
         hoist_constants,
     ]
+    if (checkpoints := checkpoint_names(graph)) and not options.hooks:
+        passes.append(partial(recompute_segments, checkpoints=checkpoints, device=options.device))
     for each in passes:
         if each not in skipped:
             before = list(graph.walk())

@@ -39,6 +39,7 @@ _HARMLESS: dict[str, set[str]] = {
     "conditional_block": {"sub_block"},
     "cudnn_lstm": {"input_size", "max_len"},
     "fill_constant": {"place_type"},
+    "frobenius_norm": {"in_dtype"},
     "gather": {"overwrite"},
     "lookup_table": _TABLE_SETTINGS,
     "lookup_table_v2": _TABLE_SETTINGS,

@@ -11,6 +11,7 @@ from paddle.fluid.layers import (
     control_flow,
     detection,
     device,
+    distributions,
     io,
     learning_rate_scheduler,
     loss,

@@ -13,6 +13,11 @@ from paddle._src.fluid.layers.losses.basic import (
     softmax_with_cross_entropy,
     square_error_cost,
 )
+from paddle._src.fluid.layers.losses.embeddings import (
+    center_loss,
+    npair_loss,
+    teacher_student_sigmoid_loss,
+)
 from paddle._src.fluid.layers.losses.sampled_losses import (
     hsigmoid,
     nce,

@@ -44,6 +44,17 @@ from paddle._src.fluid.layers.math.elementwise import (
     scale,
     sum,
 )
+from paddle._src.fluid.layers.math.functions import (
+    addcmul,
+    allclose,
+    clamp,
+    elementwise_equal,
+    log1p,
+    log_softmax,
+    logsumexp,
+    mish,
+)
+from paddle._src.fluid.layers.math.linalg import addmm, bmm, cross, diag_embed, dist, dot, t
 from paddle._src.fluid.layers.math.logic import logical_and, logical_not, logical_or, logical_xor
 from paddle._src.fluid.layers.math.matmul import bilinear_tensor_product, cos_sim, matmul
 from paddle._src.fluid.layers.math.reductions import (
@@ -72,6 +83,7 @@ from paddle._src.fluid.layers.random import (
 from paddle._src.fluid.layers.sequence.alignment import ctc_greedy_decoder
 from paddle._src.fluid.layers.sequence.lod import im2sequence, lod_append, lod_reset, row_conv
 from paddle._src.fluid.layers.tensor.creation import assign, cast, fill_constant, zeros
+from paddle._src.fluid.layers.tensor.factories import meshgrid, randint, randn, randperm, rank, size
 from paddle._src.fluid.layers.tensor.indexing import (
     gather,
     gather_nd,
@@ -84,6 +96,15 @@ from paddle._src.fluid.layers.tensor.indexing import (
     where,
 )
 from paddle._src.fluid.layers.tensor.joining import concat, expand, expand_as, split, stack, unstack
+from paddle._src.fluid.layers.tensor.lookup import (
+    get_tensor_from_selected_rows,
+    index_sample,
+    merge_selected_rows,
+    nonzero,
+    shard_index,
+    unique,
+    unique_with_counts,
+)
 from paddle._src.fluid.layers.tensor.reshaping import (
     flatten,
     reshape,
@@ -92,7 +113,17 @@ from paddle._src.fluid.layers.tensor.reshaping import (
     transpose,
     unsqueeze,
 )
-from paddle._src.fluid.layers.tensor.slicing import crop, pad, pad2d, slice, strided_slice
+from paddle._src.fluid.layers.tensor.slicing import (
+    crop,
+    crop_tensor,
+    flip,
+    pad,
+    pad2d,
+    pad_constant_like,
+    roll,
+    slice,
+    strided_slice,
+)
 from paddle._src.fluid.layers.vision.convolution import (
     conv2d,
     conv2d_transpose,

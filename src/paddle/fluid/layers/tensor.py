@@ -3,6 +3,7 @@
 from paddle import _src
 from paddle._src.fluid.layers.control_flow import tensor_array_to_tensor
 from paddle._src.fluid.layers.math.elementwise import sums
+from paddle._src.fluid.layers.math.linalg import kron, trace, tril, triu
 from paddle._src.fluid.layers.math.reductions import (
     argmax,
     argmin,
@@ -27,6 +28,7 @@ from paddle._src.fluid.layers.tensor.creation import (
     zeros,
     zeros_like,
 )
+from paddle._src.fluid.layers.tensor.factories import eye, full, full_like, linspace
 from paddle._src.fluid.layers.tensor.joining import concat
 from paddle._src.fluid.layers.tensor.slicing import reverse
 

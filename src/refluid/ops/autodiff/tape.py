@@ -10,6 +10,7 @@ from torch import Tensor
 from refluid.core.primitive import Tag, operator
 from refluid.core.shapes import like_input, opaque
 from refluid.core.sparse import SparseRows
+from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet
 from refluid.ir import VarSpec, VarType
 
@@ -45,12 +46,14 @@ def backward(
     clipped: Sequence[str] = (),
     clip_min: Sequence[float] = (),
     clip_max: Sequence[float] = (),
+    checkpoints: Sequence[str] = (),
 ) -> list[Tensor]:
     """The gradient of the targets for each source.
 
     The targets at the positions `seeded` are weighted by the seeds, and the others by ones. No
     gradient passes a `stopped` variable, and that of a `clipped` one is clipped as it passes.
     One that `_grad` operators follow has no sources, and pairs `variables` with their `gradients`.
+    What is computed between the `checkpoints` is not kept, but computed again.
     """
     raise AssertionError("the compiler turns this into run_tape")
 
@@ -167,3 +170,9 @@ def gate_gradient(x: Tensor | None, gates: list[Gate]) -> Tensor | None:
         x = x.view_as(x)
         x.register_hook(lambda g: torch.zeros_like(g) if any(v.closed for v in gates) else g)
     return x
+
+
+@operator("X -> Out", infer=lambda *, specs: specs, tags={Tag.PER_RUN}, internal=True)
+def recompute(inputs: list[Ragged], *, segment: Any, specs: Any) -> list[Ragged]:
+    """Run a part of the plan that saves nothing on the tape, and runs again for its gradient."""
+    return segment(inputs)

@@ -35,6 +35,7 @@ _define_from_torch("cos", torch.cos)
 _define_from_torch("erf", torch.erf)
 _define_from_torch("floor", torch.floor)
 _define_from_torch("log", torch.log)
+_define_from_torch("log1p", torch.log1p)
 _define_from_torch("logsigmoid", F.logsigmoid)
 _define_from_torch("reciprocal", torch.reciprocal)
 _define_from_torch("relu", torch.relu)
@@ -84,6 +85,16 @@ def pow_(x: Tensor, factor_tensor: Tensor | None, *, factor: float = 1.0) -> Ten
     """Raise to a power, which for integers is first cut to an integer."""
     exponent = factor if factor_tensor is None else factor_tensor.item()
     return x.pow(exponent if x.is_floating_point() else int(exponent))
+
+
+@_pointwise
+def mish(x: Tensor, *, threshold: float = 20.0) -> Tensor:
+    """`x * tanh(softplus(x))`. Past a positive threshold, softplus is `x` or `exp(x)`."""
+    # From 20 on, those differ from softplus by less than float32 can show.
+    if not 0 < threshold < 20:
+        return F.mish(x)
+    softplus = torch.where(x < -threshold, x.clamp_max(0).exp(), F.softplus(x, threshold=threshold))
+    return x * softplus.tanh()
 
 
 @_pointwise

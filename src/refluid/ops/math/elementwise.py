@@ -182,3 +182,36 @@ def logical_not(x: Tensor) -> Tensor:
 
 
 logical_not.on_scalars(lambda: not_)
+
+
+def _minus_shape(x: VarSpec, y: VarSpec) -> VarSpec:
+    require(shapes_fit(x.shape, y.shape), "X and Y must have one shape")
+    return x
+
+
+@operator("X, Y -> Out", infer=_minus_shape, lod_from="X")
+def minus(x: Tensor, y: Tensor) -> Tensor:
+    require(x.shape == y.shape, "X and Y must have one shape")
+    return x - y
+
+
+def _equal_reduce_shape(x: VarSpec, y: VarSpec, *, axis: int) -> VarSpec:
+    return _compare_shape(x, y, axis=axis).with_shape(1)
+
+
+@operator("X, Y -> Out", infer=_equal_reduce_shape, no_grad=True)
+def equal_reduce(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    """Whether all values are equal."""
+    return _equal(*aligned(x, y, axis)).all().view(1)
+
+
+def _allclose_shape(x: VarSpec, other: VarSpec) -> VarSpec:
+    return _minus_shape(x, other).with_shape(1).with_dtype(VarType.BOOL)
+
+
+@operator("Input, Other -> Out", infer=_allclose_shape, no_grad=True)
+def allclose(
+    x: Tensor, other: Tensor, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    require(x.shape == other.shape, "Input and Other must have one shape")
+    return x.isclose(other, rtol, atol, equal_nan).all().view(1)

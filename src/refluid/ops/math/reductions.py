@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from refluid.core.dtypes import booleans, numbers
+from refluid.core.dtypes import booleans, floats, numbers
 from refluid.core.modes import is_transformed
 from refluid.core.primitive import operator
 from refluid.core.shapes import axis_of
@@ -74,6 +74,10 @@ def _prod(x: Tensor, axes: list[int], keep: bool) -> Tensor:
     return x
 
 
+def _frobenius_norm(x: Tensor, axes: list[int], keep: bool) -> Tensor:
+    return torch.linalg.vector_norm(x, 2, axes, keep)
+
+
 def _extreme(extremum: Reducer) -> Reducer:
     def reduce(x: Tensor, axes: list[int], keep: bool) -> Tensor:
         if not all(x.shape[axis] for axis in axes):
@@ -92,6 +96,7 @@ _define_reduction("reduce_mean", _mean)
 _define_reduction("reduce_prod", _prod)
 _define_reduction("reduce_max", _extreme(torch.amax))
 _define_reduction("reduce_min", _extreme(torch.amin))
+_define_reduction("frobenius_norm", _frobenius_norm, floats)
 _define_reduction("reduce_all", torch.all, booleans)
 _define_reduction("reduce_any", torch.any, booleans)
 

@@ -19,7 +19,7 @@ from refluid.ops.optimizers.foreach import Formula, UpdateRule, update_all
 Gradient = Tensor | SparseRows
 
 
-def _update_shape(
+def update_shape(
     param: VarSpec, grad: VarSpec, rate: VarSpec | None, *state: VarSpec | None
 ) -> Any:
     require_shape("Grad", grad.shape, param.shape)
@@ -27,14 +27,14 @@ def _update_shape(
     return (param, *state) if state else param
 
 
-def _update(state: str = "", reads: str = "") -> Callable[[Callable[..., Any]], Primitive]:
+def update_op(state: str = "", reads: str = "") -> Callable[[Callable[..., Any]], Primitive]:
     """Declare a step that overwrites `Param` and the slots in `state`, and also reads `reads`."""
     written = {f"{slot}Out": slot for slot in ("Param", *state.split())}
     slots = f"Param Grad LearningRate {state} {reads} -> {' '.join(written)}"
-    return operator(slots, infer=_update_shape, in_place=written, no_grad=True)
+    return operator(slots, infer=update_shape, in_place=written, no_grad=True)
 
 
-@_update()
+@update_op()
 def sgd(param: Tensor, grad: Gradient, rate: Tensor) -> Tensor:
     """Step against the gradient."""
     update_all([param], [grad], [rate], [], rule=sgd_rule())
@@ -46,7 +46,7 @@ def sgd_rule() -> UpdateRule:
     return UpdateRule(Formula.SGD, False)
 
 
-@_update("Velocity")
+@update_op("Velocity")
 def momentum(
     param: Tensor,
     grad: Gradient,
@@ -67,7 +67,7 @@ def momentum_rule(*, mu: float, use_nesterov: bool) -> UpdateRule:
     return UpdateRule(Formula.NESTEROV if use_nesterov else Formula.MOMENTUM, True, mu)
 
 
-@_update("Moment")
+@update_op("Moment")
 def adagrad(
     param: Tensor, grad: Gradient, rate: Tensor, moment: Tensor, *, epsilon: float = 1e-6
 ) -> tuple[Tensor, Tensor]:
@@ -81,7 +81,7 @@ def adagrad_rule(*, epsilon: float) -> UpdateRule:
     return UpdateRule(Formula.ADAGRAD, False, epsilon=epsilon)
 
 
-@_update("Moment1 Moment2 Beta1Pow Beta2Pow", reads="Beta1Tensor Beta2Tensor")
+@update_op("Moment1 Moment2 Beta1Pow Beta2Pow", reads="Beta1Tensor Beta2Tensor")
 def adam(
     param: Tensor,
     grad: Gradient,
@@ -114,7 +114,7 @@ def adam_rule(*, beta1: float, beta2: float, epsilon: float, lazy_mode: bool) ->
     return UpdateRule(Formula.ADAM, not lazy_mode, beta1, beta2, epsilon)
 
 
-@_update("Moment InfNorm", reads="Beta1Pow")
+@update_op("Moment InfNorm", reads="Beta1Pow")
 def adamax(
     param: Tensor,
     grad: Tensor,
@@ -134,7 +134,7 @@ def adamax(
     return param, moment, inf_norm
 
 
-@_update("Moment")
+@update_op("Moment")
 def decayed_adagrad(
     param: Tensor,
     grad: Tensor,
@@ -153,7 +153,7 @@ def decayed_adagrad(
 @operator(
     "Param, Grad, AvgSquaredGrad, AvgSquaredUpdate"
     " -> ParamOut, AvgSquaredGradOut, AvgSquaredUpdateOut",
-    infer=lambda param, grad, *state: _update_shape(param, grad, None, *state),
+    infer=lambda param, grad, *state: update_shape(param, grad, None, *state),
     in_place={f"{slot}Out": slot for slot in ("Param", "AvgSquaredGrad", "AvgSquaredUpdate")},
     no_grad=True,
 )
@@ -179,7 +179,7 @@ def adadelta(
     return param, grad_square, step_square
 
 
-@_update("Moment MeanSquare MeanGrad")
+@update_op("Moment MeanSquare MeanGrad")
 def rmsprop(
     param: Tensor,
     grad: Tensor,
@@ -206,7 +206,7 @@ def rmsprop(
 @operator(
     "Param, Grad, LearningRate, SquaredAccumulator, LinearAccumulator"
     " -> ParamOut, SquaredAccumOut, LinearAccumOut",
-    infer=_update_shape,
+    infer=update_shape,
     in_place={
         "ParamOut": "Param",
         "SquaredAccumOut": "SquaredAccumulator",
@@ -234,7 +234,7 @@ def ftrl(
     return param, squared, linear
 
 
-@_update("Moment1 Moment2", reads="Beta1Pow Beta2Pow")
+@update_op("Moment1 Moment2", reads="Beta1Pow Beta2Pow")
 def lamb(
     param: Tensor,
     grad: Tensor,
@@ -260,7 +260,7 @@ def lamb(
     return param, moment1, moment2
 
 
-@_update("Velocity")
+@update_op("Velocity")
 def lars_momentum(
     param: Tensor,
     grad: Tensor,

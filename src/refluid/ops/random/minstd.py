@@ -44,3 +44,17 @@ def normal(seed: int, count: int, dtype: DTypeLike) -> np.ndarray:
     # NumPy's float32 logarithm is less exact than C's.
     logs = np.log(squares, dtype=np.float64).astype(squares.dtype)
     return (points[inside, ::-1] * np.sqrt(-2 * logs / squares)).ravel()[:count]
+
+
+def integers(seed: int, count: int, span: int) -> NDArray[np.int64]:
+    """Values in [0, span). Outputs past the last whole multiple of `span` are drawn again."""
+    step = (MODULUS - 2) // span
+    if not step:  # The engine has fewer outputs than there are values.
+        return np.random.default_rng(seed).integers(span, size=count)
+    tries = count + 8
+    while True:
+        values = (states(seed, tries).astype(np.int64) - 1) // step
+        values = values[values < span]
+        if len(values) >= count:
+            return values[:count]
+        tries *= 2

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from refluid.core.dtypes import floats
 from refluid.core.primitive import Tag, operator
 from refluid.core.shapes import axis_of, like_input
 from refluid.core.transfers import to_device, to_host
@@ -179,3 +180,49 @@ def range_(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
     steps = np.full(count, stride, first.dtype)
     steps[:1] = first
     return to_device(steps.cumsum(dtype=first.dtype), start.device)
+
+
+def _linspace_shape(start: VarSpec) -> VarSpec:
+    return floats(start).with_shape(-1)
+
+
+@operator("Start, Stop, Num -> Out", infer=_linspace_shape, no_grad=True)
+def linspace(start: Tensor, stop: Tensor, num: Tensor) -> Tensor:
+    """`num` evenly spaced numbers, from `start` to `stop` itself."""
+    first, last, count = (to_host(each).item() for each in (start, stop, num))
+    require(count > 0, f"Num must be positive, not {count}")
+    return torch.linspace(first, last, int(count), dtype=start.dtype, device=start.device)
+
+
+def _eye_shape(*, num_rows: int, num_columns: int, dtype: VarType) -> VarSpec:
+    require(num_rows >= 0 and num_columns >= -1, "num_rows and num_columns cannot be negative")
+    return VarSpec((num_rows, num_rows if num_columns == -1 else num_columns), dtype)
+
+
+@operator("-> Out", infer=_eye_shape)
+def eye(
+    *, num_rows: int, num_columns: int = -1, dtype: VarType = VarType.FP32, device: torch.device
+) -> Tensor:
+    shape = _eye_shape(num_rows=num_rows, num_columns=num_columns, dtype=dtype).shape
+    return torch.eye(*shape, dtype=TORCH_DTYPES[dtype], device=device)
+
+
+@operator("X -> Out", infer=_fill_any_like_shape, lod_from="X", no_grad=True)
+def fill_zeros_like2(x: Tensor, *, dtype: VarType = VarType.FP32) -> Tensor:
+    return x.new_zeros(x.shape, dtype=TORCH_DTYPES[dtype])
+
+
+@operator("Input -> Out", infer=lambda: VarSpec((1,), VarType.INT64), no_grad=True)
+def size_(x: Tensor) -> Tensor:
+    """The number of values."""
+    return to_device(np.array([x.numel()], np.int64), x.device)
+
+
+def _meshgrid_shape(vectors: list[VarSpec]) -> list[VarSpec]:
+    require(all(each.rank == 1 for each in vectors), "each input must have one axis")
+    return [each.with_shape(*(other.shape[0] for other in vectors)) for each in vectors]
+
+
+@operator("X -> Out", infer=_meshgrid_shape)
+def meshgrid(vectors: list[Tensor]) -> list[Tensor]:
+    return [grid.contiguous() for grid in torch.meshgrid(vectors, indexing="ij")]

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from refluid.core.checks import check_indices
+from refluid.core.dtypes import ints
 from refluid.core.primitive import operator
 from refluid.core.shapes import axis_of, require_shape, shapes_fit, sizes_fit
 from refluid.core.values import TORCH_DTYPES, Ragged
@@ -193,3 +194,34 @@ def one_hot(
     return one_hot_v2(
         ids[..., 0], depth_tensor, depth=depth, dtype=dtype, allow_out_of_range=allow_out_of_range
     )
+
+
+def _index_sample_shape(x: VarSpec, index: VarSpec) -> VarSpec:
+    require(x.rank == ints(index).rank == 2, "X and Index must be matrices")
+    require(sizes_fit(x.shape[0], index.shape[0]), "Index must have a row for each row of X")
+    return index.with_dtype(x.dtype)
+
+
+@operator("X, Index -> Out", infer=_index_sample_shape, lod_from="Index", no_grad=["Index"])
+def index_sample(x: Tensor, index: Tensor) -> Tensor:
+    """From each row of `x`, the columns that the same row of `index` lists."""
+    require(len(x) == len(index), "Index must have a row for each row of X")
+    check_indices("index", index, x.shape[1])
+    return x.gather(1, index.long())
+
+
+def _shard_index_shape(x: VarSpec, *, index_num: int, nshards: int, shard_id: int) -> VarSpec:
+    require(ints(x).rank >= 2 and sizes_fit(x.shape[-1], 1), "X needs a last axis of size 1")
+    require(index_num > 0, f"index_num must be positive, not {index_num}")
+    require(0 <= shard_id < nshards, f"shard_id {shard_id} is outside [0, {nshards})")
+    return x
+
+
+@operator("X -> Out", infer=_shard_index_shape, lod_from="X", no_grad=True)
+def shard_index(
+    x: Tensor, *, index_num: int, nshards: int, shard_id: int, ignore_value: int = -1
+) -> Tensor:
+    """Each index's place in one of several equal shards, or `ignore_value` if it is in another."""
+    check_indices("index", x, index_num)
+    size = -(-index_num // nshards)
+    return torch.where(x // size == shard_id, x % size, ignore_value)

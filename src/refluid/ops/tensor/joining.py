@@ -67,6 +67,20 @@ def unstack(x: Tensor, *, axis: int = 0, num: int) -> list[Tensor]:
     return list(x.unbind(axis) if x.ndim > 1 else x.split(1))
 
 
+def _unbind_shape(x: VarSpec, *, axis: int) -> list[VarSpec]:
+    axis = axis_of(axis, x.rank)
+    require(x.shape[axis] >= 0, f"the size of axis {axis} must be known")
+    part = x if axis else VarSpec(x.shape, x.dtype)
+    return _unstack_shape(part, axis=axis, num=x.shape[axis])
+
+
+@operator("X -> Out", infer=_unbind_shape)
+def unbind(x: Ragged, *, axis: int = 0) -> list[Ragged]:
+    """`unstack`, whose parts keep the LoD unless they are the rows."""
+    lod = x.lod if axis_of(axis, x.rows.ndim) else NO_LOD
+    return [Ragged(part, lod) for part in unstack(x.rows, axis=axis, num=x.rows.shape[axis])]
+
+
 def _section_sizes(size: int, sections: Shape, num: int) -> list[int]:
     if num > 0:
         if size > 0 and size % num:

@@ -76,3 +76,17 @@ def pad2d(
     if any(crops):
         images = F.pad(images, crops)
     return images if data_format == "NCHW" else images.permute(0, 2, 3, 1)
+
+
+def _pad_constant_like_shape(like: VarSpec, y: VarSpec) -> VarSpec:
+    if like.rank != y.rank or any(0 <= full < size for full, size in zip(like.shape, y.shape)):
+        raise EnforceNotMet(f"Y, of shape {list(y.shape)}, does not fit in {list(like.shape)}")
+    return like.with_dtype(y.dtype)
+
+
+@operator("X, Y -> Out", infer=_pad_constant_like_shape, lod_from="X", no_grad=["X"])
+def pad_constant_like(like: Tensor, y: Tensor, *, pad_value: float = 0.0) -> Tensor:
+    """Pad the end of each axis of `y` until it has the shape of X."""
+    paddings = [side for full, size in zip(like.shape, y.shape) for side in (0, full - size)]
+    require(min(paddings) >= 0, "Y does not fit in X")
+    return F.pad(y, _torch_pads(paddings, y.ndim), value=pad_value)

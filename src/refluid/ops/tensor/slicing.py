@@ -189,3 +189,67 @@ def crop(
     offsets = int_list(offsets, offsets_tensor, None) or [0] * x.ndim
     _check_crop(x.shape, sizes, offsets)
     return x[tuple(slice(at, at + size if size >= 0 else None) for at, size in zip(offsets, sizes))]
+
+
+_CROP_SLOTS = ["Shape", "Offsets", "ShapeTensor", "OffsetsTensor"]
+
+
+def _crop_tensor_shape(
+    x: VarSpec,
+    shape_tensor: VarSpec | None,
+    offsets_tensor: VarSpec | None,
+    shape_parts: list[VarSpec] | None,
+    offset_parts: list[VarSpec] | None,
+    *,
+    shape: Shape,
+    offsets: Shape,
+) -> VarSpec:
+    if shape_tensor and not shape_parts:
+        return x.with_shape(*[-1] * x.rank)
+    sizes = shape or [0] * len(shape_parts or ())
+    starts = [-1] * x.rank if offsets_tensor else offsets or [-1 if offset_parts else 0] * x.rank
+    require(len(sizes) == len(starts) == x.rank, f"shape and offsets need {x.rank} items each")
+    rests = [-1 if min(whole, at) < 0 else whole - at for whole, at in zip(x.shape, starts)]
+    known = (rest if size == -1 else size or -1 for size, rest in zip(sizes, rests))
+    return VarSpec(tuple(known), x.dtype)
+
+
+@operator(f"X, {', '.join(_CROP_SLOTS)} -> Out", infer=_crop_tensor_shape, no_grad=_CROP_SLOTS)
+def crop_tensor(
+    x: Ragged,
+    shape_tensor: Tensor | None,
+    offsets_tensor: Tensor | None,
+    shape_parts: list[Tensor] | None,
+    offset_parts: list[Tensor] | None,
+    *,
+    shape: Shape = (),
+    offsets: Shape = (),
+) -> Ragged:
+    """`crop`, with sizes that may be data. Only a shape given as one tensor keeps the LoD."""
+    whole = None if shape_parts else shape_tensor
+    sizes = int_list(shape, whole, shape_parts)
+    starts = int_list(offsets, None if offset_parts else offsets_tensor, offset_parts)
+    require(all(size > 0 or size == -1 for size in sizes), f"sizes are positive or -1, not {sizes}")
+    part = crop(x.rows, None, None, shape=sizes, offsets=starts)
+    return Ragged(part, NO_LOD) if whole is None else with_rows(x, part)
+
+
+def _flip_shape(x: VarSpec, *, dims: Shape) -> VarSpec:
+    axes = {axis_of(each, x.rank) for each in dims}
+    require(0 < len(axes) == len(dims), f"dims must be different axes, not {list(dims)}")
+    return x
+
+
+@operator("X -> Out", infer=_flip_shape, lod_from="X")
+def flip(x: Tensor, *, dims: Shape) -> Tensor:
+    return x.flip(list(dims))
+
+
+def _roll_shape(x: VarSpec, *, shifts: Shape, dims: Shape) -> VarSpec:
+    require(len(shifts) == len([axis_of(each, x.rank) for each in dims]), "each axis needs a shift")
+    return x
+
+
+@operator("X -> Out", infer=_roll_shape, lod_from="X")
+def roll(x: Tensor, *, shifts: Shape = (), dims: Shape = ()) -> Tensor:
+    return x.roll(list(shifts), list(dims)) if dims else x

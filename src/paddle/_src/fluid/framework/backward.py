@@ -23,7 +23,7 @@ def append_backward(
     """Declare `x@GRAD` for each variable that the loss depends on.
 
     Returns (parameter, gradient) pairs for the trainable parameters, or for those listed.
-    `checkpoints` only saved memory in the original, and has no effect.
+    What lies between `checkpoints` is not kept for the gradients, but computed again.
     """
     if not isinstance(loss, Variable):
         raise TypeError(f"the loss must be a Variable, not {type(loss).__name__}")
@@ -35,7 +35,8 @@ def append_backward(
         chosen: list[Any] = [each for each in block.iter_parameters() if each.trainable]
     else:
         chosen = [block.var(name_of(each)) for each in parameter_list]
-    grads = _append([loss], [None], None, no_grad_set, LOSS_GRADIENT, clip_errors=bool(callbacks))
+    kept = as_list(checkpoints)
+    grads = _append([loss], [None], None, no_grad_set, LOSS_GRADIENT, bool(callbacks), kept)
     return [(parameter, grads[parameter.name]) for parameter in chosen if parameter.name in grads]
 
 
@@ -79,6 +80,7 @@ def _append(
     no_grad_set: Any,
     role: Role,
     clip_errors: bool,
+    checkpoints: Sequence[Variable] = (),
 ) -> dict[str, Variable]:
     """Append the operator. Returns the gradient of each variable that it reaches."""
     program = targets[0].block.program
@@ -106,6 +108,7 @@ def _append(
             "op_role": role,
             "seeded": [position for position, seed in enumerate(seeds) if seed],
             "stopped": sorted(stopped),
+            "checkpoints": list(map(name_of, checkpoints)),
             "clipped": [var.name for var in clipped],
             "clip_min": [var.error_clip.min for var in clipped],
             "clip_max": [var.error_clip.max for var in clipped],

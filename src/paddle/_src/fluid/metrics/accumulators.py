@@ -167,6 +167,11 @@ class Auc(MetricBase):
         np.add.at(self._stat_pos, buckets[positive], 1)
         np.add.at(self._stat_neg, buckets[~positive], 1)
 
+    @staticmethod
+    def trapezoid_area(x1: float, x2: float, y1: float, y2: float) -> float:
+        """The area under the line from (x1, y1) to (x2, y2)."""
+        return (y1 + y2) / 2 * abs(x2 - x1)
+
     def eval(self) -> float:
         return float(roc_area(torch.as_tensor(self._stat_pos), torch.as_tensor(self._stat_neg)))
 

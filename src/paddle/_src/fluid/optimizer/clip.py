@@ -24,6 +24,9 @@ from refluid.core.sparse import SparseRows
 from refluid.ir import Role
 
 __all__ = [
+    "ClipByGlobalNorm",
+    "ClipByNorm",
+    "ClipByValue",
     "ErrorClipByValue",
     "GradientClipByGlobalNorm",
     "GradientClipByNorm",
@@ -225,3 +228,8 @@ def _clip_each(
         for position, grad in zip(positions, grads):
             pairs[position] = pairs[position][0], grad
     return pairs
+
+
+ClipByGlobalNorm = GradientClipByGlobalNorm
+ClipByNorm = GradientClipByNorm
+ClipByValue = GradientClipByValue

@@ -68,3 +68,31 @@ class LarsMomentumOptimizer(Optimizer):
             "lars_coeff": self._lars_coeff,
             "lars_weight_decay": self._lars_weight_decay,
         }
+
+
+class DpsgdOptimizer(Optimizer):
+    """Gradient descent on clipped, noisy gradients.
+
+    Args:
+        clip: Each parameter's gradient is cut to this L2 norm.
+        batch_size, sigma: The noise has the standard deviation `sigma / batch_size`. It is one
+            number for all of a parameter's values, so it gives no differential privacy.
+    """
+
+    type = "dpsgd"
+
+    def __init__(
+        self,
+        learning_rate: Rate = 0.001,
+        clip: float = 0.9,
+        batch_size: float = 0.999,
+        sigma: float = 1e-08,
+        parameter_list: Variables = None,
+    ) -> None:
+        super().__init__(learning_rate, parameter_list)
+        self._clip, self._batch_size, self._sigma = clip, batch_size, sigma
+        self._seed: int | None = None
+
+    def _arguments(self, param: Parameter) -> dict[str, Any]:
+        noise = {"batch_size": self._batch_size, "sigma": self._sigma, "seed": self._seed or 0}
+        return {"clip": self._clip, **noise}

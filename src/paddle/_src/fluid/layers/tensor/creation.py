@@ -6,7 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from paddle._src.fluid.framework import Parameter, Variable, as_list
+from paddle._src.fluid.framework import (
+    Parameter,
+    Variable,
+    as_list,
+    default_main_program,
+    in_dygraph_mode,
+)
 from paddle._src.fluid.framework.emit import emit
 from paddle._src.fluid.framework.initializer import Constant, Initializer, array_attributes
 from paddle._src.fluid.framework.layer_helper import LayerHelper
@@ -287,3 +293,10 @@ def assign(input: Variable | np.ndarray, output: Variable | None = None) -> Vari
     if isinstance(input, np.ndarray):
         return layer.emit("assign_value", Out=output, **array_attributes(input))
     return layer.emit("assign", X=input, Out=output)
+
+
+def named_output(name: str | None, dtype: VarType) -> Variable | None:
+    """For the layers whose `name` is that of their result itself, and not a prefix."""
+    if name is None or in_dygraph_mode():
+        return None
+    return default_main_program().current_block().create_var(name=name, dtype=dtype)

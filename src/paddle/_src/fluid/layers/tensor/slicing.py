@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from paddle._src.fluid.framework import Variable
+from paddle._src.fluid.framework import Variable, as_list
 from paddle._src.fluid.framework.emit import emit
 from paddle._src.fluid.framework.indexing import infer_flags
 from paddle._src.fluid.framework.layer_helper import LayerHelper
@@ -18,9 +18,21 @@ from paddle._src.fluid.layers.arguments import (
     checked,
 )
 from paddle._src.fluid.layers.spellings import accepts_2018
-from paddle._src.fluid.layers.tensor.creation import Integers, integer_arguments
+from paddle._src.fluid.layers.tensor.creation import Integers, integer_arguments, named_output
+from paddle._src.fluid.layers.tensor.reshaping import reshape
 
-__all__ = ["crop", "pad", "pad2d", "reverse", "slice", "strided_slice"]
+__all__ = [
+    "crop",
+    "crop_tensor",
+    "flip",
+    "pad",
+    "pad2d",
+    "pad_constant_like",
+    "reverse",
+    "roll",
+    "slice",
+    "strided_slice",
+]
 
 
 @accepts_2018()
@@ -107,3 +119,64 @@ def pad2d(
         pad_value=pad_value,
         data_format=data_format,
     )
+
+
+@checked(y=WIDE_NUMBERS, x=(Variable,))
+def pad_constant_like(
+    x: Variable, y: Variable, pad_value: float = 0.0, name: str | None = None
+) -> Variable:
+    """`y`, padded at the end of each axis to the shape of `x`."""
+    return emit("pad_constant_like", name, X=x, Y=y, pad_value=pad_value)
+
+
+@checked(x=WIDE_NUMBERS, offsets=(list, tuple, Variable))
+def crop_tensor(
+    x: Variable,
+    shape: Integers | None = None,
+    offsets: Integers | None = None,
+    name: str | None = None,
+) -> Variable:
+    """The part at `offsets` with this shape. Either may be a variable, or a list that holds some.
+
+    Args:
+        shape: A size of -1 takes the rest of its axis.
+        offsets: By default zeros.
+    """
+    check_type("crop_tensor", "shape", shape, list, tuple, Variable)
+    layer, part = LayerHelper("crop_tensor", name=name), {}
+    offsets = [0] * len(x.shape) if offsets is None else offsets
+    given: dict[str, Any] = {"offsets": offsets, "shape": shape}
+    for argument, least, rest in (("offsets", 0, None), ("shape", 1, -1)):
+        values = given[argument]
+        for value in as_list(values):
+            check_type("crop_tensor", f"each of {argument}", value, int, Variable)
+            if isinstance(value, int) and value < least and value != rest:
+                raise ValueError(f"crop_tensor: {argument} cannot hold {value}")
+        slot = argument.title()
+        part |= integer_arguments(values, argument, slot, f"{slot}Tensor", layer)
+    if "ShapeTensor" in part:  # -1 means the rest here, so 0 stands for a size that is not known.
+        part["shape"] = [0 if isinstance(size, Variable) else size for size in given["shape"]]
+    return layer.emit("crop_tensor", X=x, **part)
+
+
+@checked(input=(*NUMBERS, "bool"), dims=(list, tuple))
+def flip(input: Variable, dims: Sequence[int], name: str | None = None) -> Variable:
+    """Turn the axes `dims` back to front."""
+    if not dims:
+        raise AssertionError("flip: dims cannot be empty")
+    return emit("flip", name, X=input, dims=dims, Out=named_output(name, input.dtype))
+
+
+@checked(shifts=(int, list, tuple), dims=(int, list, tuple))
+def roll(
+    input: Variable, shifts: int | Sequence[int], dims: int | Sequence[int] | None = None
+) -> Variable:
+    """Move the values along each of `dims` by its shift. Those that leave come in at the front.
+
+    Args:
+        dims: By default the values move as if they were one vector.
+    """
+    if dims is not None:
+        return emit("roll", X=input, shifts=as_list(shifts), dims=as_list(dims))
+    column = emit("roll", X=reshape(input, [-1, 1]), shifts=as_list(shifts), dims=[0])
+    return reshape(column, input.shape)
