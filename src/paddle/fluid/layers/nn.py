@@ -68,6 +68,12 @@ from paddle._src.fluid.layers.math.reductions import (
     topk,
 )
 from paddle._src.fluid.layers.metrics import chunk_eval, mean_iou
+from paddle._src.fluid.layers.nn.clicks import (
+    continuous_value_model,
+    data_norm,
+    filter_by_instag,
+    hash,
+)
 from paddle._src.fluid.layers.nn.encodings import add_position_encoding, label_smooth
 from paddle._src.fluid.layers.nn.linear import embedding, fc, mul
 from paddle._src.fluid.layers.nn.norms import clip, clip_by_norm, l2_normalize, layer_norm

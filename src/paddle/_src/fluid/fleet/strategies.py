@@ -1,7 +1,7 @@
 """The named ways to train with parameter servers. All of them run synchronously."""
 
 import os
-from typing import Any
+from typing import Any, ClassVar
 
 from paddle._src.fluid.execution.strategies import BuildStrategy, ExecutionStrategy
 from paddle._src.fluid.transpiler.distribute_transpiler import (
@@ -61,7 +61,7 @@ class DistributedStrategy:
 
     _mode: int | None = None
     # What the program's config keeps, whatever is set.
-    _required: Any = {}
+    _required: ClassVar[dict[str, bool]] = {}
 
     def __init__(self) -> None:
         self._program_config = _updated(DistributeTranspilerConfig(), self._required)
@@ -121,17 +121,25 @@ class SyncStrategy(DistributedStrategy):
 
 class HalfAsyncStrategy(DistributedStrategy):
     _mode = DistributedMode.HALF_ASYNC
-    _required: Any = {"sync_mode": False, "runtime_split_send_recv": True, "half_async": True}
+    _required: ClassVar[dict[str, bool]] = {
+        "sync_mode": False,
+        "runtime_split_send_recv": True,
+        "half_async": True,
+    }
 
 
 class AsyncStrategy(DistributedStrategy):
     _mode = DistributedMode.ASYNC
-    _required: Any = {"sync_mode": False, "runtime_split_send_recv": True}
+    _required: ClassVar[dict[str, bool]] = {"sync_mode": False, "runtime_split_send_recv": True}
 
 
 class GeoStrategy(DistributedStrategy):
     _mode = DistributedMode.GEO
-    _required: Any = {"sync_mode": False, "runtime_split_send_recv": True, "geo_sgd_mode": True}
+    _required: ClassVar[dict[str, bool]] = {
+        "sync_mode": False,
+        "runtime_split_send_recv": True,
+        "geo_sgd_mode": True,
+    }
 
     def __init__(self, update_frequency: int = 100) -> None:
         super().__init__()

@@ -18,6 +18,7 @@ from paddle._src.fluid.layers.math.logic import *
 from paddle._src.fluid.layers.math.matmul import *
 from paddle._src.fluid.layers.math.reductions import *
 from paddle._src.fluid.layers.metrics import *
+from paddle._src.fluid.layers.nn.clicks import *
 from paddle._src.fluid.layers.nn.encodings import *
 from paddle._src.fluid.layers.nn.linear import *
 from paddle._src.fluid.layers.nn.norms import *

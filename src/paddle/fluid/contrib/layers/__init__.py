@@ -2,16 +2,9 @@
 
 from paddle import _src
 from paddle._src.fluid.contrib.rnn import BasicGRUUnit, BasicLSTMUnit, basic_gru, basic_lstm
-from paddle._src.fluid.contrib.shuffle_batch import shuffle_batch
-from paddle._src.fluid.layers.detection.nms import multiclass_nms2
+from paddle.fluid.contrib.layers.metric_op import *
+from paddle.fluid.contrib.layers.nn import *
 
-__all__ = [
-    "BasicGRUUnit",
-    "BasicLSTMUnit",
-    "basic_gru",
-    "basic_lstm",
-    "multiclass_nms2",
-    "shuffle_batch",
-]
+__all__ = [name for name, value in globals().items() if callable(value) and name[0] != "_"]
 
 __getattr__ = _src.module_getattr(__name__)

@@ -1,0 +1,1 @@
+"""The fused operators that the original's optimizer wrote into models, or its users built."""

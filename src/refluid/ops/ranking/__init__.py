@@ -1,0 +1,1 @@
+"""Operators of click models, tree retrieval and text matching."""
