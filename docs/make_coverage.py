@@ -2,9 +2,11 @@
 
 import importlib
 import inspect
+import pkgutil
 import textwrap
 from pathlib import Path
 
+import paddle.fluid
 from paddle._src.refusals import is_unsupported
 from refluid.core.attributes import NEUTRAL_VALUES
 from refluid.core.primitive import REGISTRY
@@ -51,6 +53,24 @@ def is_offered(value):
     return is_api and not is_unsupported(value)
 
 
+def refused_names():
+    """Each function, class and method that only raises, under the shortest of its paths."""
+    found = pkgutil.walk_packages(paddle.fluid.__path__, "paddle.fluid.")
+    paths = sorted(
+        ["paddle.fluid", *(each.name for each in found)], key=lambda p: (p.count("."), p)
+    )
+    names = {}
+    for path in paths:
+        for name, value in list(vars(importlib.import_module(path)).items()):
+            is_class = inspect.isclass(value) and not is_unsupported(value)
+            methods = inspect.getmembers(value, inspect.isfunction) if is_class else []
+            for label, each in [(name, value), *((f"{name}.{key}", m) for key, m in methods)]:
+                if is_unsupported(each) and "._" not in f".{label}":
+                    names.setdefault(each, f"`{path.removeprefix('paddle.')}.{label}`")
+    text = textwrap.fill(", ".join(sorted(names.values(), key=str.casefold)), 100)
+    return f"\n## Missing, though they import\n\nThese raise an error when called.\n\n{text}\n"
+
+
 def operator_row(name, definition):
     slots = " → ".join(
         ", ".join(slot.name for slot in side) for side in (definition.inputs, definition.outputs)
@@ -65,8 +85,9 @@ def page():
     rows = [
         operator_row(name, each) for name, each in sorted(REGISTRY.items()) if not each.internal
     ]
+    sections = map(names_section, MODULES.split())
     heading = "\n## Operators\n\n| Type | Slots | Only with | ONNX |\n| --- | --- | --- | --- |\n"
-    return "".join([INTRODUCTION, *map(names_section, MODULES.split()), heading, *rows])
+    return "".join([INTRODUCTION, refused_names(), *sections, heading, *rows])
 
 
 if __name__ == "__main__":

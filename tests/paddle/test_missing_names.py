@@ -4,6 +4,7 @@ import pytest
 
 import paddle
 import paddle.fluid as fluid
+from refluid.checking import check_path
 
 
 @pytest.mark.parametrize(
@@ -33,3 +34,14 @@ def test_probes_get_their_usual_answers():
     assert importlib.util.find_spec("paddle.fluid.absent") is None
     with pytest.raises(ModuleNotFoundError, match="No module named 'paddle_nothing'"):
         importlib.import_module("paddle_nothing")
+
+
+def test_what_needs_an_absent_system_imports_and_counts_as_missing(tmp_path):
+    code = "from paddle.fluid.contrib.utils import HDFSClient\nclass Mine(HDFSClient): pass\n"
+    names = {}
+    exec(code, names)
+    with pytest.raises(NotImplementedError, match="only local files"):
+        names["Mine"]("hadoop", {})
+    (tmp_path / "a.py").write_text(code)
+    found = {each.name for each in check_path(tmp_path).findings}
+    assert found == {"paddle.fluid.contrib.utils.HDFSClient"}

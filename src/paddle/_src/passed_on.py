@@ -52,6 +52,7 @@ _PASSED_ON = {
         in_dygraph_mode unique_name
     """,
     "layers": "LayerHelper OpProtoHolder Variable core unique_name",
+    "layers.collective": "LayerHelper Variable unique_name",
     "layers.control_flow": """
         LayerHelper Operator Program Variable assign cast check_dtype check_type
         check_variable_and_dtype convert_dtype core fill_constant in_dygraph_mode unique_name

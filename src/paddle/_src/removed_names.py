@@ -28,6 +28,13 @@ _REMOVED: dict[ModuleType, dict[str, object]] = {
         "int0": np.intp,
         "mat": np.asmatrix,
         "product": np.prod,
+        "sctypes": {
+            "int": [np.int8, np.int16, np.int32, np.int64],
+            "uint": [np.uint8, np.uint16, np.uint32, np.uint64],
+            "float": [np.float16, np.float32, np.float64, np.longdouble],
+            "complex": [np.complex64, np.complex128, np.clongdouble],
+            "others": [bool, object, bytes, str, np.void],
+        },
         "trapz": np.trapezoid,
     },
     Image: {"ANTIALIAS": Image.Resampling.LANCZOS},

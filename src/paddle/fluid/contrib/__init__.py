@@ -1,6 +1,7 @@
 """What Fluid offered outside its stable interface."""
 
 from paddle import _src
+from paddle._src.fluid.contrib.hdfs import HDFSClient
 from paddle._src.fluid.contrib.memory_usage import memory_usage
 from paddle._src.fluid.contrib.reader import distributed_batch_reader
 from paddle._src.fluid.contrib.statistics import op_freq_statistic

@@ -18,6 +18,7 @@ from weakref import WeakKeyDictionary
 import torch
 
 from refluid.errors import ClusterError
+from refluid.ops.state.collectives import use_worker
 from refluid.runtime.distributed.gradients import Gradients, GradReducer, grad_specs, message_size
 from refluid.runtime.distributed.job import Job
 from refluid.runtime.distributed.rendezvous import ProcessGroup, Rendezvous
@@ -191,4 +192,6 @@ class Worker:
 @cache
 def worker_of(job: Job) -> Worker:
     """This process as a worker of the job. All its programs share the connections."""
-    return Worker(job)
+    worker = Worker(job)
+    use_worker(lambda: worker)
+    return worker

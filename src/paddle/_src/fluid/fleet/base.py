@@ -13,6 +13,7 @@ from paddle._src.fluid.framework import (
     default_startup_program,
 )
 from refluid.errors import EnforceNotMet
+from refluid.ops.state.collectives import use_worker
 
 __all__ = ["DistributedOptimizer", "Fleet", "Mode"]
 
@@ -40,6 +41,7 @@ class Fleet:
             raise TypeError(f"fleet.init takes a role maker, not {type(role_maker).__name__}")
         role_maker.generate_role()
         self._given_role_maker = role_maker
+        use_worker(role_maker._worker)
 
     @property
     def _role_maker(self) -> RoleMakerBase:
