@@ -40,16 +40,20 @@ class EagerInterpreter:
 
     def call_for(self, op: Primitive, attrs: dict[str, Any]) -> Call:
         """The operator with these attributes, as a function of its inputs."""
-        key: Any = (op, *attrs, *map(_frozen, attrs.values())) if attrs else op
+        key: Any = (op, *attrs.items()) if attrs else op
         try:
-            return self._calls[key]
-        except KeyError:
+            call = self._calls.get(key)
+        except TypeError:
+            key = (op, *zip(attrs, map(_frozen, attrs.values())))
+            try:
+                call = self._calls.get(key)
+            except TypeError:  # An array or a long list is no key.
+                return self._specialize(op, attrs)
+        if call is None:
             if len(self._calls) >= _MOST_CACHED_CALLS:
                 self._calls.clear()
             call = self._calls[key] = self._specialize(op, attrs)
-            return call
-        except TypeError:  # An array or a long list is no key.
-            return self._specialize(op, attrs)
+        return call
 
     def _specialize(self, op: Primitive, given: dict[str, Any]) -> Call:
         attrs = {name: value for name, value in given.items() if value is not None}

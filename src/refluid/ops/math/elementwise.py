@@ -73,7 +73,7 @@ def elementwise_add(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
 
     Between different shapes of one rank, it is `y`, without its trailing ones, that moves.
     """
-    return torch.add(*aligned(x, y, axis))
+    return x.add(y) if axis == -1 and x.dtype is y.dtype else torch.add(*aligned(x, y, axis))
 
 
 @elementwise_add.rowwise
@@ -93,7 +93,7 @@ def elementwise_mul(x: Tensor | SparseRows, y: Tensor, *, axis: int = -1) -> Ten
         if y.numel() == 1:
             return x._replace(values=x.values * y.reshape(()))
         x = x.dense()
-    return torch.mul(*aligned(x, y, axis))
+    return x.mul(y) if axis == -1 and x.dtype is y.dtype else torch.mul(*aligned(x, y, axis))
 
 
 @_arithmetic

@@ -3,9 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from paddle._src.fluid.framework import Variable, as_list
 from paddle._src.fluid.framework.emit import emit
 from paddle._src.fluid.framework.layer_helper import LayerHelper
+from paddle._src.fluid.framework.mode import may_fuse
+from paddle._src.fluid.framework.var_base import VarBase
 from paddle._src.fluid.layers.arguments import (
     NUMBERS,
     WIDE_NUMBERS,
@@ -15,9 +19,12 @@ from paddle._src.fluid.layers.arguments import (
 )
 from paddle._src.fluid.layers.spellings import accepts_2018
 from paddle._src.fluid.layers.tensor.creation import Integers, integer_arguments
+from refluid.core.interpreter import bind
 from refluid.ir import VarType
+from refluid.ops import lookup
 
 __all__ = ["concat", "expand", "expand_as", "split", "stack", "unstack"]
+_CONCAT, _SPLIT = lookup("concat"), lookup("split")
 
 
 @accepts_2018()
@@ -29,10 +36,20 @@ def concat(
     >>> concat([fluid.data("a", [None, 2]), fluid.data("b", [None, 3])], axis=1).shape
     (-1, 5)
     """
+    if type(input) is list and type(axis) is int and may_fuse() and _hold_float32(input):
+        return bind(_CONCAT, input, axis=axis)
     for part in as_list(input):
         check_dtype("concat", "input", part, NUMBERS)
     check_type("concat", "axis", axis, int, Variable)
     return _join("concat", input, axis, name)
+
+
+def _hold_float32(parts: list[Any]) -> bool:
+    """The usual eager call, for which the other checks would take longer than the operator."""
+    for part in parts:
+        if type(part) is not VarBase or getattr(part.rows, "dtype", None) is not torch.float32:
+            return False
+    return bool(parts)
 
 
 def stack(x: Variable | Sequence[Variable], axis: int | None = 0) -> Variable:
@@ -63,6 +80,8 @@ def split(
     name: str | None = None,
 ) -> list[Variable]:
     """Cut an axis into so many equal parts, or into these sizes, of which one may be -1."""
+    if type(num_or_sections) is type(dim) is int and may_fuse():
+        return bind(_SPLIT, input, num=num_or_sections, axis=dim)
     check_type("split", "input", input, Variable)
     check_type("split", "num_or_sections", num_or_sections, int, list, tuple)
     check_type("split", "dim", dim, int, Variable)
