@@ -151,6 +151,7 @@ _OTHER_RELEASES = {
         "optional VarType.TensorDesc selected_rows 5",
         "optional VarType.LoDTensorArrayDesc tensor_array 6",
     ],
+    "ParameterUpdaterHookConfig": ["required string type 1", "optional double sparsity_ratio 2"],
     "ParameterConfig": [
         "required string name 1",
         "required uint64 size 2",
@@ -166,6 +167,7 @@ _OTHER_RELEASES = {
         "optional bool sparse_remote_update 16",
         "optional double gradient_clipping_threshold 17",
         "optional bool is_static 18",
+        "repeated ParameterUpdaterHookConfig update_hooks 20",
         "optional bool sparse_update 22",
         "optional bool is_shared 23",
     ],

@@ -23,6 +23,9 @@ APPLY = {
     "multiplex": lambda x, **extra: layer.multiplex([layer.max_id(layer.fc(x, 1)), x, x], **extra),
     "pooling": layer.pooling,
     "repeat": lambda x, **extra: layer.repeat(x, 2, **extra),
+    "row_conv": lambda x, **extra: layer.row_conv(x, 2, **extra),
+    "selective_fc": lambda x, **extra: layer.selective_fc(x, 2, **extra),
+    "tensor": lambda x, **extra: layer.tensor(x, x, 2, **extra),
     "seq_concat": lambda x, **extra: layer.seq_concat(x, x, **extra),
     "seq_reshape": lambda x, **extra: layer.seq_reshape(x, 6, **extra),
 }

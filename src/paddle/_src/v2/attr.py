@@ -4,7 +4,24 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from refluid.errors import Unsupported
+from paddle._src.fluid.framework import as_list
+
+
+@dataclass
+class HookAttribute:
+    """A 'pruning' hook zeroes a parameter's smallest values as `train` starts, and keeps them so.
+
+    `sparsity_ratio` is their share, by default 0.6.
+    """
+
+    type: str
+    sparsity_ratio: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.type != "pruning":
+            raise ValueError(f"the only type of hook is 'pruning', not {self.type!r}")
+        if not 0 <= (self.sparsity_ratio or 0) <= 1:
+            raise ValueError(f"sparsity_ratio must be from 0 to 1, not {self.sparsity_ratio}")
 
 
 @dataclass
@@ -32,13 +49,19 @@ class ParameterAttribute:
     initializer: Callable[[str], Any] | None = None
 
     def __post_init__(self) -> None:
-        if self.update_hooks:
-            raise Unsupported("update_hooks: refluid does not offer pruning hooks")
+        if not all(isinstance(hook, HookAttribute) for hook in as_list(self.update_hooks)):
+            raise TypeError("update_hooks takes attr.Hook('pruning'), or a list of hooks")
         if self.initial_mean is not None or self.initial_std is not None:
             self.initial_min = self.initial_max = None
         low, high = self.initial_min, self.initial_max
         if (low, high) != (None, None) and (low is None or high is None or low >= high):
             raise ValueError("initial_min and initial_max go together, and the first is less")
+
+    @property
+    def sparsity(self) -> float:
+        """The share of the values that its hooks prune."""
+        ratios = (hook.sparsity_ratio for hook in as_list(self.update_hooks))
+        return max((0.6 if ratio is None else ratio for ratio in ratios), default=0.0)
 
     @property
     def is_smart(self) -> bool:
@@ -66,6 +89,8 @@ class ExtraLayerAttribute:
             raise ValueError("error_clipping_threshold must not be negative")
 
 
+Hook = HookAttribute
+HookAttr = HookAttribute
 Param = ParameterAttribute
 ParamAttr = ParameterAttribute
 Extra = ExtraLayerAttribute

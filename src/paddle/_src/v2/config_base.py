@@ -40,6 +40,7 @@ _APPLY_EXTRA = {
     "batch_norm",
     "concat",
     "conv",
+    "conv3d",
     "factorization_machine",
     "fc",
     "first_seq",
@@ -48,9 +49,12 @@ _APPLY_EXTRA = {
     "mixed",
     "multiplex",
     "repeat",
+    "row_conv",
+    "selective_fc",
     "seq_pooling",
     "seqconcat",
     "seqreshape",
+    "tensor",
 }
 
 

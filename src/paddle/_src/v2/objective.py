@@ -52,16 +52,21 @@ class Objective:
             sums = (layers.reduce_sum(builder.rows(each)) for each in topology.layers)
             self._cost = total(sums).name
             builder.add(layer for each in topology.evaluators for layer in each.inputs)
-            self._judged = [
-                [x.name for x in each.read(builder, *each.inputs)] for each in topology.evaluators
-            ]
+            self._judged: list[list[str]] = [[] for _ in topology.evaluators]
+            self._read(builder, gradients=False)
             # Reading a layer keeps it from being fused, so those with automatic names are not read.
             chosen = [x for x in topology.graph if "__" not in x.name and not x.matmul]
             self.network.expose(builder, [*topology.layers, *chosen] if training else [])
             self._gradients = self._differentiate(builder) if training else {}
+            self._read(builder, gradients=True)
         groups = [*self._judged, *self._gradients.values()]
         groups += [list(fields.values()) for fields in self.network.outputs.values()]
         self._fetches = [self._cost, *(name for group in groups for name in group)]
+
+    def _read(self, builder: NetworkBuilder, gradients: bool) -> None:
+        for names, each in zip(self._judged, self._topology.evaluators):
+            if each.reads_gradients == gradients:
+                names += (x.name for x in each.read(builder, *each.inputs))
 
     def _differentiate(self, builder: NetworkBuilder) -> dict[str, list[str]]:
         """The variables of each parameter's gradient: one, or the row numbers and the rows."""

@@ -110,6 +110,7 @@ class Optimizer:
             l1=attr.l1_rate or 0.0,
             l2=attr.l2_rate or (self.regularization.rate if self.regularization else 0.0),
             threshold=attr.gradient_clipping_threshold or self.gradient_clipping_threshold or 0.0,
+            sparsity=attr.sparsity,
             # The original updated every row on a GPU.
             by_rows=attr.sparse_update and settings.place.device.type == "cpu",
         )

@@ -22,6 +22,15 @@ class Max(BasePool):
         self.output_max_index = output_max_index
 
 
+class MaxWithMask(BasePool):
+    """The greatest pixel, whose place `upsample` can then read."""
+
+    of_images = "max"
+
+    def __init__(self) -> None:
+        super().__init__("max-pool-with-mask")
+
+
 class Avg(BasePool):
     """The sum, divided as `strategy` says: 'average', 'sum' or 'squarerootn'."""
 

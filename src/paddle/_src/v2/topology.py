@@ -42,6 +42,10 @@ class Topology:
         """The name and type of each data layer, in the order that they were made."""
         return [(layer.name, layer.data_type) for layer in self.graph if layer.data_type]
 
+    def use_sparse_updater(self) -> bool:
+        """Whether any parameter has `sparse_update`."""
+        return any(weight.attr.sparse_update for weight in self.weights.values())
+
     def serialize_for_inference(self, stream: IO[Any]) -> None:
         """Write what `Inference(parameters, fileobj=...)` reads."""
         Network.for_inference(self).write(getattr(stream, "buffer", stream))

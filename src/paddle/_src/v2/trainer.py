@@ -68,6 +68,7 @@ class SGD:
         feeder, outputs, samples = self._training.network.feeder(feeding), LayerOutputs(), 0
         with self._parameters.lock:
             self._updater.restart()
+            self._updater.prune(self._scope())
             if self._averages:
                 self._averages.restart()
         for pass_id in range(num_passes):

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -60,6 +61,7 @@ class ParamOptions:
     l2: float = 0.0
     threshold: float = 0.0
     by_rows: bool = False
+    sparsity: float = 0.0
 
 
 class Updater:
@@ -72,6 +74,7 @@ class Updater:
         # For the parameters updated by rows, the steps at which each row last occurred and decayed.
         self._seen: dict[str, Tensor] = {}
         self._decayed: dict[str, Tensor] = {}
+        self._pruned: dict[str, Tensor] = {}
         self._steps, self._rate = 0, 0.0
 
     def restart(self) -> None:
@@ -80,6 +83,19 @@ class Updater:
         self._powers.clear()
         self._seen.clear()
         self._decayed.clear()
+
+    @torch.no_grad()
+    def prune(self, scope: Scope) -> None:
+        """Zero the smallest values of the parameters with a `sparsity`. Steps leave them zero."""
+        for name, tuning in self._tunings.items():
+            if tuning.sparsity:
+                value = scope.variable(name).value.rows.detach()
+                ranks = value.abs().flatten().argsort(descending=True, stable=True).argsort()
+                # Single precision decides the count, as it did in the original.
+                kept = int(np.float32(value.numel()) * (1 - np.float32(tuning.sparsity)))
+                self._pruned[name] = (ranks >= kept).view(value.shape)
+                value.masked_fill_(self._pruned[name], 0)
+                scope.variable(name).bump_version()
 
     @torch.no_grad()
     def step(self, scope: Scope, gradients: Mapping[str, Gradient], rate: float) -> None:
@@ -97,6 +113,8 @@ class Updater:
         else:
             for name, value in values.items():
                 self._update(name, value, clamped[name])
+        for name, pruned in self._pruned.items():
+            values[name].masked_fill_(pruned, 0)
         for name in values:
             scope.variable(name).bump_version()
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from paddle._src.fluid.framework import as_list
 from paddle._src.v2 import settings
 from paddle._src.v2.attr import ParameterAttribute
 from refluid.formats.v2_tar import encode_config
@@ -47,6 +48,7 @@ class Weight:
             "decay_rate": attr.l2_rate,
             "decay_rate_l1": attr.l1_rate,
             "gradient_clipping_threshold": attr.gradient_clipping_threshold,
+            "update_hooks": [vars(hook) for hook in as_list(attr.update_hooks)] or None,
             "is_static": attr.is_static or None,
             "is_shared": self.is_statistic or None,
             "sparse_update": attr.sparse_update or None,

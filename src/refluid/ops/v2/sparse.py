@@ -10,6 +10,7 @@ from refluid.core.primitive import operator
 from refluid.core.sparse import SparseRows
 from refluid.core.transfers import to_device
 from refluid.core.values import Ragged
+from refluid.errors import require
 from refluid.ir import VarSpec, VarType
 
 
@@ -47,3 +48,17 @@ def v2_gradient_rows(x: Tensor | SparseRows) -> tuple[Tensor, Tensor]:
         return x.ids, x.values
     ids = x.reshape(len(x), -1).any(1).nonzero().view(-1)
     return ids, x[ids]
+
+
+def _select_columns_shape(x: VarSpec) -> VarSpec:
+    return x.with_shape(x.shape[0], -1)
+
+
+@operator("X, Columns -> Out", infer=_select_columns_shape, lod_from="X", no_grad=["Columns"])
+def v2_select_columns(x: Tensor, columns: Ragged) -> Tensor:
+    """From each row, the columns in its innermost sequence of Columns."""
+    level = columns.sequences
+    require(level.count == len(x), f"there are {level.count} selections for {len(x)} rows")
+    require((level.lengths == level.longest).all(), "each row must select as many columns")
+    check_indices("column", columns.rows, x.shape[1])
+    return x.gather(1, columns.rows.view(level.count, level.longest))

@@ -25,13 +25,13 @@ class _MaxPoolTies(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         maxima, x = ctx.saved_tensors
-        ksize, (down, across), windows = ctx.window_args
+        ksize, strides, windows = ctx.window_args
         x = windows.pad(x) if any(windows.before + windows.after) else x
-        total, (height, width) = torch.zeros_like(x), windows.output
-        for top, left in product(*map(range, ksize)):
-            rows = slice(top, top + height * down, down)
-            columns = slice(left, left + width * across, across)
-            total[:, :, rows, columns].addcmul_(grad, x[:, :, rows, columns] == maxima)
+        total = torch.zeros_like(x)
+        for corner in product(*map(range, ksize)):
+            axes = zip(corner, windows.output, strides)
+            at = (..., *(slice(first, first + count * step, step) for first, count, step in axes))
+            total[at].addcmul_(grad, x[at] == maxima)
         return None, windows.crop(total), None, None, None
 
 
@@ -49,7 +49,7 @@ def v2_max_pool_ties(
     paddings: Sequence[int],
     ceil_mode: bool,
 ) -> Tensor:
-    """The Maxima that `pool2d` found in X. Every pixel equal to one gets its whole gradient."""
+    """The Maxima that pooling found in X. Every pixel equal to one gets its whole gradient."""
     windows = sliding_windows(x.shape[2:], ksize, strides, paddings, ceil_mode=ceil_mode)
     return _MaxPoolTies.apply(maxima.detach(), x, ksize, strides, windows)
 

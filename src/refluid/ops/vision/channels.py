@@ -92,7 +92,7 @@ def _space_to_depth_shape(x: VarSpec, *, blocksize: int) -> VarSpec:
 
 @operator("X -> Out", infer=_space_to_depth_shape, lod_from="X")
 def space_to_depth(x: Tensor, *, blocksize: int = 2) -> Tensor:
-    """Darknet's reorg: move channels into blocks of pixels, and read that memory as deeper images."""
+    """Darknet's reorg: move channels into blocks of pixels, and reshape to deeper images."""
     images, channels, height, width = x.shape
     depth = _exact_div(channels, "channels", blocksize**2)
     blocks = x.unflatten(1, (blocksize, blocksize, depth)).permute(0, 3, 4, 1, 5, 2)

@@ -19,6 +19,7 @@ class Evaluator:
     tally: from those of one batch, what must be kept.
     report: from some batches' tallies, each metric by the suffix of its name.
     needs: the layers that a network must have for this to be reported.
+    reads_gradients: whether `read` must wait until the gradients have variables.
     """
 
     name: str
@@ -27,6 +28,7 @@ class Evaluator:
     read: Callable[..., Sequence[Variable]]
     tally: Callable[..., Any]
     report: Callable[[Sequence[Any]], dict[str, Any]]
+    reads_gradients: bool = False
 
 
 def add_evaluator(
@@ -36,11 +38,14 @@ def add_evaluator(
     read: Callable[..., Sequence[Variable]],
     tally: Callable[..., Any],
     report: Callable[[Sequence[Any]], dict[str, Any]],
+    reads_gradients: bool = False,
 ) -> None:
     """Attach an evaluator to its first input. A missing weight is left out of `inputs`."""
     layers = layers_in([x for each in inputs for x in as_list(each)], kind)
     name = named(name, f"{kind}_evaluator")
-    layers[0].evaluators.append(Evaluator(name, layers, layers, read, tally, report))
+    layers[0].evaluators.append(
+        Evaluator(name, layers, layers, read, tally, report, reads_gradients)
+    )
 
 
 def array(fetched: Ragged) -> np.ndarray:

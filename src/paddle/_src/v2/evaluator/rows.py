@@ -22,7 +22,7 @@ def _numbers(at: NetworkBuilder, *inputs: Layer) -> list[Variable]:
     return [at.numbers(x) for x in inputs]
 
 
-def _scores_and_labels(
+def scores_and_labels(
     at: NetworkBuilder, input: Layer, label: Layer, *weight: Layer
 ) -> list[Variable]:
     if columns := at.fields[label].get("columns"):
@@ -55,6 +55,17 @@ def _mean(tallies: Sequence[Any]) -> dict[str, Any]:
     return {"": ratio(*np.sum(tallies, axis=0))}
 
 
+def row_errors(label: Layer, scores: Ragged, labels: Ragged, top_k: int, cut: float) -> np.ndarray:
+    truth = _truth(scores, labels)
+    if label.kind == DataType.Dense:
+        return ((array(scores) > cut) != (truth > cut)).sum(1)
+    if label.kind != DataType.Index:
+        return ((array(scores) >= cut) != (truth > 0)).mean(1)
+    if top_k == 1:
+        return array(scores).argmax(1) != truth[:, 0]
+    return (scores.rows.topk(top_k).indices.numpy(force=True) != truth).all(1)
+
+
 def classification_error(
     input: Layer,
     label: Layer,
@@ -71,19 +82,14 @@ def classification_error(
     cut = 0.5 if threshold is None else threshold
 
     def tally(scores: Ragged, labels: Ragged, weight: Ragged | None = None) -> tuple[float, float]:
-        weights, truth = _weights(weight, scores), _truth(scores, labels)
-        if label.kind == DataType.Dense:
-            wrong = ((array(scores) > cut) != (truth > cut)).sum(1)
-        elif label.kind != DataType.Index:
-            wrong = ((array(scores) >= cut) != (truth > 0)).mean(1)
-        elif (top_k or 1) == 1:
-            wrong = array(scores).argmax(1) != truth[:, 0]
-        else:
-            wrong = (scores.rows.topk(top_k or 1).indices.numpy(force=True) != truth).all(1)
+        weights, wrong = (
+            _weights(weight, scores),
+            row_errors(label, scores, labels, top_k or 1, cut),
+        )
         return (wrong * weights).sum(), weights.sum()
 
     add_evaluator(
-        "classification_error", name, [input, label, weight], _scores_and_labels, tally, _mean
+        "classification_error", name, [input, label, weight], scores_and_labels, tally, _mean
     )
 
 
@@ -201,5 +207,5 @@ def precision_recall(
         )
 
     add_evaluator(
-        "precision_recall", name, [input, label, weight], _scores_and_labels, tally, report
+        "precision_recall", name, [input, label, weight], scores_and_labels, tally, report
     )

@@ -20,7 +20,7 @@ from paddle._src.v2.config_base import (
 )
 from paddle._src.v2.data_feeder import feed_names
 from paddle._src.v2.data_type import DataType, InputType
-from paddle._src.v2.layer.projections import Projection, mixed, table_projection
+from paddle._src.v2.layer.projections import Projection, define_projected, mixed, table_projection
 from paddle._src.v2.network import feed_variable
 from paddle._src.v2.topology import Topology
 
@@ -40,6 +40,7 @@ __all__ = [
     "parse_network",
     "print",
     "printer",
+    "sampling_id",
 ]
 
 _FED_FIELDS = {
@@ -184,8 +185,12 @@ def concat(
         layer = new_layer("concat", name, inputs, sum(p.size for p in parts), act or Linear())
         layer.require(all(part.size for part in parts), "each projection needs a size")
         lowers = [part.bind(layer, index, part.size) for index, part in enumerate(parts)]
-        return layer.define(
-            lambda at: layers.concat([lower(at) for lower in lowers], 1), layer_attr, bias_attr
+        return define_projected(
+            layer,
+            parts,
+            lambda at: layers.concat([lower(at) for lower in lowers], 1),
+            layer_attr,
+            bias_attr,
         )
     size = sum(x.size for x in layers_in(parts, "concat"))
     layer = new_layer("concat", name, parts, size, act or Linear())
@@ -218,6 +223,15 @@ def max_id(input: Layer, name: str | None = None, layer_attr: Extra | None = Non
     )
 
 
+def sampling_id(input: Layer, name: str | None = None, layer_attr: Extra | None = None) -> Layer:
+    """For each row of probabilities, a column that is drawn with them."""
+    layer = new_layer("sampling_id_layer", name, input)
+    layer.kind = DataType.Index
+    return layer.define(
+        lambda at: {"id": layers.reshape(layers.sampling_id(at.rows(input)), [-1, 1])}, layer_attr
+    )
+
+
 def eos(
     input: Layer, eos_id: int, name: str | None = None, layer_attr: Extra | None = None
 ) -> Layer:
@@ -232,10 +246,12 @@ def eos(
 def get_output(
     input: Layer, arg_name: str, name: str | None = None, layer_attr: Extra | None = None
 ) -> Layer:
-    """Another result of a layer: the 'state' of an `lstm_step`."""
+    """Another result of a layer: the 'state' of an `lstm_step`, or the 'mask' of an `img_pool`."""
     layer = new_layer("get_output_layer", name, input)
     layer.require(arg_name in input.outputs, f"{input.name!r} has only {input.outputs}")
     field = "value" if arg_name == "default" else arg_name
+    if field == "mask":
+        return layer.define(lambda at: layers.cast(at.fields[input][field], "float32"), layer_attr)
     return layer.define(lambda at: at.fields[input][field], layer_attr)
 
 

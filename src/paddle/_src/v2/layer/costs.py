@@ -15,6 +15,7 @@ from paddle._src.v2.evaluator import classification_error
 __all__ = [
     "classification_cost",
     "cross_entropy_cost",
+    "cross_entropy_with_selfnorm_cost",
     "huber_classification_cost",
     "huber_regression_cost",
     "lambda_cost",
@@ -27,7 +28,7 @@ __all__ = [
 ]
 
 # Keeps the logarithm of a probability that rounded to zero finite.
-_TINY = 1e-30
+TINY = 1e-30
 
 
 def new_cost(
@@ -138,6 +139,26 @@ def cross_entropy_cost(
     return _cross_entropy(layer, weight, layer_attr)
 
 
+def cross_entropy_with_selfnorm_cost(
+    input: Layer,
+    label: Layer,
+    name: str | None = None,
+    coeff: float = 1.0,
+    softmax_selfnorm_alpha: float = 0.1,
+    layer_attr: Extra | None = None,
+) -> Layer:
+    """`-log(input[label] / Z) + alpha * log(Z) ** 2`, where Z is the sum of a positive row."""
+    layer = new_cost("cross_entropy_with_selfnorm", name, [input, label], None, coeff)
+
+    def lower(at: NetworkBuilder) -> Variable:
+        rows = at.rows(input)
+        log_sum = layers.log(row_sums(rows))
+        penalty = layers.square(log_sum) * float(softmax_selfnorm_alpha)
+        return layers.cross_entropy(rows, at.ids(label)) + log_sum + penalty
+
+    return layer.define(lower, layer_attr)
+
+
 def classification_cost(
     input: Layer,
     label: Layer,
@@ -173,7 +194,7 @@ def multi_binary_label_cross_entropy_cost(
         truth = layers.one_hot(at.ids(label), input.size) if is_integer else at.numbers(label)
         if logits := at.fields[input].get("before_sigmoid"):
             return row_sums(layers.sigmoid_cross_entropy_with_logits(logits, truth))
-        yes, no = (layers.log(p + _TINY) for p in (at.rows(input), 1 - at.rows(input)))
+        yes, no = (layers.log(p + TINY) for p in (at.rows(input), 1 - at.rows(input)))
         return -row_sums(yes * truth + no * (1 - truth))
 
     return layer.define(lower, layer_attr)

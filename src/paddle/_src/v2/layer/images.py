@@ -7,12 +7,11 @@ from typing import Any
 from paddle._src.fluid import layers
 from paddle._src.fluid.framework import Variable
 from paddle._src.fluid.framework.emit import emit
-from paddle._src.refusals import refuses
 from paddle._src.v2.activation import Base, Relu
 from paddle._src.v2.attr import Extra, Param
 from paddle._src.v2.builder import NetworkBuilder, total
-from paddle._src.v2.config_base import Bias, Layer, new_layer, unless_refused, whole
-from paddle._src.v2.pooling import BasePool, Max
+from paddle._src.v2.config_base import Bias, Fields, Layer, new_layer, unless_refused, whole
+from paddle._src.v2.pooling import BasePool, Max, MaxWithMask
 
 __all__ = [
     "batch_norm",
@@ -42,19 +41,59 @@ def image_shape(input: Layer, channels: int | None = None) -> tuple[int, int, in
     return channels, height, width
 
 
-def _gives(layer: Layer, channels: int, height: int, width: int) -> None:
+def gives_image(layer: Layer, channels: int, height: int, width: int) -> None:
     layer.require(min(height, width) > 0, "its window is larger than the image")
     layer.num_filters, layer.frame = channels, (0, height, width)
     layer.size = channels * height * width
 
 
-def _y_and_x(given: Any, y: int | None) -> list[int]:
+def y_and_x(given: Any, y: int | None) -> list[int]:
     x, implied = given if isinstance(given, Sequence) else (given, given)
     return [int(implied if y is None else y), int(x)]
 
 
 def _windows_rounded_up(size: int, window: int, stride: int, padding: int) -> int:
     return -(-(size + 2 * padding - window) // stride) + 1
+
+
+def window_counts(
+    sizes: Sequence[int],
+    kernel: Sequence[int],
+    strides: Sequence[int],
+    paddings: Sequence[int],
+    ceil_mode: bool = False,
+    transposed: bool = False,
+) -> list[int]:
+    axes = list(zip(sizes, kernel, strides, paddings))
+    if transposed:
+        return [(size - 1) * s + k - 2 * p for size, k, s, p in axes]
+    if ceil_mode:
+        return [_windows_rounded_up(*axis) for axis in axes]
+    return [(size + 2 * p - k) // s + 1 for size, k, s, p in axes]
+
+
+def filter_attr(attr: Param | None, kernel: Sequence[int], channels: int) -> Param:
+    attr = attr or Param()
+    if attr.is_smart:
+        # As in the original, the caller's object keeps this for any layer that reuses it.
+        attr.initial_mean, attr.initial_std = 0.0, math.sqrt(2 / (kernel[-1] ** 2 * channels))
+    return attr
+
+
+def image_pool(layer: Layer, pool_type: BasePool | None) -> BasePool:
+    if not getattr(pool := pool_type or Max(), "of_images", None):
+        raise TypeError(f"{layer.name}: pool_type is Max() or Avg()")
+    return pool
+
+
+def pooled(
+    at: NetworkBuilder, x: Variable, pool: BasePool, exclusive: bool, windows: dict[str, Any]
+) -> Variable:
+    op_type = f"pool{len(windows['ksize'])}d"
+    out = emit(op_type, X=x, pooling_type=pool.of_images, exclusive=exclusive, **windows)
+    if at.training and pool.of_images == "max":
+        return emit("v2_max_pool_ties", Maxima=out, X=x, **windows)
+    return out
 
 
 def img_conv(
@@ -85,23 +124,19 @@ def img_conv(
     """
     layer = new_layer("conv", name, input, act=act or Relu())
     shape, filters = image_shape(input, num_channels), whole(num_filters, "num_filters")
-    channels, kernel = shape[0], _y_and_x(filter_size, filter_size_y)
+    channels, kernel = shape[0], y_and_x(filter_size, filter_size_y)
     layer.require(not (channels % groups or filters % groups), "groups must divide the channels")
     placing = {
-        "strides": _y_and_x(stride, stride_y),
-        "paddings": _y_and_x(padding, padding_y),
-        "dilations": _y_and_x(dilation, dilation_y),
+        "strides": y_and_x(stride, stride_y),
+        "paddings": y_and_x(padding, padding_y),
+        "dilations": y_and_x(dilation, dilation_y),
     }
-    sizes = []
-    for size, width, step, margin, spacing in zip(shape[1:], kernel, *placing.values()):
-        reach = (width - 1) * spacing + 1 - 2 * margin
-        sizes.append((size - 1) * step + reach if trans else (size - reach) // step + 1)
-    _gives(layer, filters, *sizes)
+    strides, paddings, dilations = placing.values()
+    reaches = [(width - 1) * spacing + 1 for width, spacing in zip(kernel, dilations)]
+    sizes = window_counts(shape[1:], reaches, strides, paddings, transposed=trans)
+    gives_image(layer, filters, *sizes)
 
-    attr = param_attr or Param()
-    if attr.is_smart:
-        # As in the original, the caller's object keeps this for any layer that reuses it.
-        attr.initial_mean, attr.initial_std = 0.0, math.sqrt(2 / (kernel[1] ** 2 * channels))
+    attr = filter_attr(param_attr, kernel, channels)
     pairs = [channels, filters // groups] if trans else [filters, channels // groups]
     weight = layer.weight(0, [], attr, [*pairs, *kernel])
     biases = filters if shared_biases else layer.size
@@ -134,16 +169,13 @@ def img_pool(
     exclude_mode: bool | None = None,
 ) -> Layer:
     """The maximum, or the mean of the real pixels, of each window. The last may be cut short."""
-    layer, pool = new_layer("pool", name, input), pool_type or Max()
-    if not getattr(pool, "of_images", None):
-        raise TypeError(f"{layer.name}: pool_type is Max() or Avg()")
-    shape, kernel = image_shape(input, num_channels), _y_and_x(pool_size, pool_size_y)
-    strides, paddings = _y_and_x(stride, stride_y), _y_and_x(padding, padding_y)
-    sizes = [
-        _windows_rounded_up(size, k, s, p) if ceil_mode else (size + 2 * p - k) // s + 1
-        for size, k, s, p in zip(shape[1:], kernel, strides, paddings)
-    ]
-    _gives(layer, shape[0], *sizes)
+    layer = new_layer("pool", name, input)
+    pool = image_pool(layer, pool_type)
+    layer.outputs += ["mask"] * isinstance(pool, MaxWithMask)
+    shape, kernel = image_shape(input, num_channels), y_and_x(pool_size, pool_size_y)
+    strides, paddings = y_and_x(stride, stride_y), y_and_x(padding, padding_y)
+    sizes = window_counts(shape[1:], kernel, strides, paddings, ceil_mode)
+    gives_image(layer, shape[0], *sizes)
     windows = {
         "ksize": kernel,
         "strides": strides,
@@ -152,17 +184,16 @@ def img_pool(
     }
     exclusive = not pool.counts_padding and (exclude_mode is None or bool(exclude_mode))
 
-    def lower(at: NetworkBuilder) -> Variable:
+    def lower(at: NetworkBuilder) -> Fields:
         x = at.image(input, shape)
-        pooled = emit("pool2d", X=x, pooling_type=pool.of_images, exclusive=exclusive, **windows)
-        if at.training and pool.of_images == "max":
-            return emit("v2_max_pool_ties", Maxima=pooled, X=x, **windows)
-        return pooled
+        fields = {"value": pooled(at, x, pool, exclusive, windows)}
+        if "mask" in layer.outputs:
+            fields["mask"] = emit("v2_max_pool_mask", Maxima=fields["value"], X=x, **windows)
+        return fields
 
     return layer.define(lower, layer_attr)
 
 
-@refuses("img3D", "img3D: refluid does not offer v2's layers on volumes")
 def batch_norm(
     input: Layer,
     act: Base | None = None,
@@ -181,6 +212,7 @@ def batch_norm(
     """Standardise each channel, then scale and shift it, through Relu by default.
 
     Testing uses moving statistics, which start at zero, unless `use_global_stats` is False.
+    A channel may be an image or a volume, whatever `img3D` says.
     """
     layer = new_layer("batch_norm", name, input, act=act or Relu())
     channels = num_channels or input.num_filters or input.size
@@ -229,7 +261,7 @@ def img_cmrnorm(
     An even size takes one more channel from after each than from before it.
     """
     layer, shape = new_layer("crmnorm", name, input), image_shape(input, num_channels)
-    _gives(layer, *shape)
+    gives_image(layer, *shape)
     size = whole(size, f"the size of the window of {layer.name}")
 
     def lower(at: NetworkBuilder) -> Variable:
@@ -249,7 +281,7 @@ def cross_channel_norm(
 ) -> Layer:
     """Give each pixel's channels length 1, then multiply each channel by a learned number."""
     layer, shape = new_layer("cross_channel_norm", name, input), image_shape(input)
-    _gives(layer, *shape)
+    gives_image(layer, *shape)
     scales = layer.weight(0, [shape[0], 1], param_attr, [shape[0]])
 
     def lower(at: NetworkBuilder) -> Variable:
@@ -269,7 +301,7 @@ def maxout(
     """The maximum of each run of `groups` channels."""
     layer, shape = new_layer("maxout_layer", name, input), image_shape(input, num_channels)
     layer.require(not shape[0] % groups, f"{groups} groups do not divide {shape[0]} channels")
-    _gives(layer, shape[0] // groups, *shape[1:])
+    gives_image(layer, shape[0] // groups, *shape[1:])
     return layer.define(lambda at: layers.maxout(at.image(input, shape), groups), layer_attr)
 
 
@@ -284,7 +316,7 @@ def pad(
     """Add zeros, (before, after), to the channels, the height and the width."""
     layer, shape = new_layer("pad", name, input), image_shape(input)
     margins = [each or (0, 0) for each in (pad_c, pad_h, pad_w)]
-    _gives(layer, *(before + size + after for size, (before, after) in zip(shape, margins)))
+    gives_image(layer, *(before + size + after for size, (before, after) in zip(shape, margins)))
     paddings = [0, 0, *(side for margin in margins for side in margin)]
     return layer.define(lambda at: layers.pad(at.image(input, shape), paddings), layer_attr)
 

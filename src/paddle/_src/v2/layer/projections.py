@@ -36,11 +36,28 @@ class Projection:
     """A term of `mixed`, or a part of `concat`. A size of 0 takes that of the layer.
 
     `bind(layer, index, size)` declares its parameter in the layer, and gives its lowering.
+    A convolution has a number of `filters`.
     """
 
     inputs: list[Layer]
     size: int
     bind: Callable[[Layer, int, int], Term]
+    filters: int = 0
+
+
+def define_projected(
+    layer: Layer, terms: Sequence[Projection], lower: Term, extra: Extra | None, bias: Bias
+) -> Layer:
+    """Finish a layer of projections. After a convolution, it has a bias for each of all filters."""
+    if not (bias and terms[0].filters):
+        return layer.define(lower, extra, bias)
+    count = sum(term.filters for term in terms)
+    shares = all(term.filters for term in terms) and not layer.size % count
+    layer.require(shares, f"its {layer.size} values cannot share the biases of {count} filters")
+    layer.bias = layer.bias_weight(bias, [1, count], [count])
+    return layer.define(
+        lambda at: layers.reshape(lower(at), [-1, count, layer.size // count]), extra
+    )
 
 
 class MixedLayer(Layer):
@@ -73,7 +90,9 @@ class MixedLayer(Layer):
         self.require(len(sizes) == 1, f"it needs one size, but has {sorted(sizes) or 'none'}")
         self.size = whole(sizes.pop(), f"the size of {self.name}")
         lowers = [term.bind(self, index, self.size) for index, term in enumerate(self._terms)]
-        self.define(lambda at: total(lower(at) for lower in lowers), *self._settings)
+        define_projected(
+            self, self._terms, lambda at: total(lower(at) for lower in lowers), *self._settings
+        )
         is_linear = self.activation and not self.activation.name
         if len(lowers) > 1 or self.bias or self.extra != Extra() or not is_linear:
             self.matmul = None

@@ -21,6 +21,7 @@ __all__ = [
     "seq_reshape",
     "seq_slice",
     "sub_nested_seq",
+    "sub_seq",
 ]
 
 
@@ -207,3 +208,24 @@ def seq_slice(
             "v2_slices", X=at.rows(input), **{slot: at.numbers(x) for slot, x in bounds.items()}
         )
     )
+
+
+def sub_seq(
+    input: Layer,
+    offsets: Layer,
+    sizes: Layer,
+    act: Base | None = None,
+    bias_attr: Bias = None,
+    name: str | None = None,
+) -> Layer:
+    """From each sequence, `sizes` rows that start at `offsets`. Each is one integer a sample."""
+    layer = new_layer("sub_seq", name, [input, offsets, sizes], act=act)
+    layer.require_sequence(input)
+    layer.level = 1
+
+    def lower(at: NetworkBuilder) -> Variable:
+        out = layers.sequence_slice(outer_sequences(at.rows(input)), at.ids(offsets), at.ids(sizes))
+        out.desc.set_lod_level(1)  # Fluid does not declare the sequences that it makes.
+        return out
+
+    return layer.define(lower, bias=bias_attr)

@@ -9,17 +9,18 @@ from paddle._src.fluid.framework import Variable, as_list
 from paddle._src.fluid.framework.emit import emit
 from paddle._src.fluid.layers.losses.sampled_losses import alias_tables
 from paddle._src.v2.attr import Extra, Param
-from paddle._src.v2.builder import NetworkBuilder, outer_sequences
+from paddle._src.v2.builder import NetworkBuilder, outer_sequences, row_sums
 from paddle._src.v2.config_base import Bias, Fields, Layer, new_layer, unless_refused
 from paddle._src.v2.data_type import DataType
 from paddle._src.v2.layer.basic import one_for_each
-from paddle._src.v2.layer.costs import new_cost, weighted
+from paddle._src.v2.layer.costs import TINY, new_cost, weighted
 
 __all__ = [
     "BeamInput",
     "crf",
     "crf_decoding",
     "cross_entropy_over_beam",
+    "ctc",
     "hsigmoid",
     "nce",
     "warp_ctc",
@@ -81,6 +82,43 @@ def crf_decoding(
         if not label:
             return {"id": path}
         return {"id": path, "value": layers.cast(path != at.ids(label), "float32")}
+
+    return layer.define(lower, layer_attr)
+
+
+def ctc(
+    input: Layer,
+    label: Layer,
+    size: int | None = None,
+    name: str | None = None,
+    norm_by_times: bool = False,
+    layer_attr: Extra | None = None,
+) -> Layer:
+    """The CTC loss of each sequence of probabilities, whose last column is the blank.
+
+    `norm_by_times` divides the gradient by the number of steps, and leaves the loss as it is.
+    """
+    layer = new_cost("ctc_layer", name, [input, label], None)
+    layer.require_sequence(input)
+    layer.require_sequence(label)
+    layer.require_size(input, size or label.size + 1)
+    layer.level = 0
+
+    def lower(at: NetworkBuilder) -> Variable:
+        tokens = layers.cast(outer_sequences(at.ids(label)), "int32")
+        if logits := at.fields[input].get("before_softmax"):
+            return layers.warpctc(outer_sequences(logits), tokens, input.size - 1, norm_by_times)
+        rows = outer_sequences(at.rows(input)) + TINY
+        loss = layers.warpctc(layers.log(rows), tokens, input.size - 1, norm_by_times)
+        # warpctc divides each row by its sum, which this takes back.
+        logs = layers.lod_reset(layers.log(row_sums(rows)), rows)
+        excess = layers.sequence_pool(logs, "sum")
+        if not norm_by_times:
+            return loss - excess
+        mean = layers.sequence_pool(logs, "average")
+        rest = excess - mean
+        rest.stop_gradient = True
+        return loss - mean - rest
 
     return layer.define(lower, layer_attr)
 

@@ -9,7 +9,13 @@ from paddle._src.v2.attr import Extra, Param
 from paddle._src.v2.config_base import Bias, Layer, named
 from paddle._src.v2.pooling import BasePool, Sum
 
-__all__ = ["dot_product_attention", "sequence_conv_pool", "simple_attention", "text_conv_pool"]
+__all__ = [
+    "dot_product_attention",
+    "multi_head_attention",
+    "sequence_conv_pool",
+    "simple_attention",
+    "text_conv_pool",
+]
 
 
 def sequence_conv_pool(
@@ -79,10 +85,55 @@ def dot_product_attention(
     return _attend(name, match, attended_sequence, softmax_param_attr)
 
 
-def _attend(name: str, match: Layer, values: Layer, attr: Param | None) -> Layer:
-    weights = layer.fc(match, 1, SequenceSoftmax(), f"{name}_softmax", attr, bias_attr=False)
-    scaled = layer.scaling(values, weights, f"{name}_scaling")
-    return layer.pooling(scaled, Sum(), f"{name}_pooling")
+def multi_head_attention(
+    query: Layer,
+    key: Layer,
+    value: Layer,
+    key_proj_size: int,
+    value_proj_size: int,
+    head_num: int,
+    attention_type: str,
+    softmax_param_attr: Param | None = None,
+    name: str | None = None,
+) -> Layer:
+    """Side by side, `head_num` attentions of a row over a sequence, each in its own projections.
+
+    `attention_type` is 'dot-product attention' or 'additive attention'.
+    """
+    name, types = (
+        named(name, "multi_head_attention"),
+        ("dot-product attention", "additive attention"),
+    )
+    if attention_type not in types:
+        raise ValueError(f"{name}: attention_type must be one of {types}, not {attention_type!r}")
+    sizes = key_proj_size, key_proj_size, value_proj_size
+    queries, keys, values = (
+        projected(x, size * head_num, f"{name}_{role}_proj", None, False, None)
+        for x, size, role in zip((query, key, value), sizes, ("query", "key", "value"))
+    )
+    queries, heads = layer.expand(queries, key), []
+    for head in range(head_num):
+        q, k, v = (
+            layer.mixed(input=layer.identity_projection(x, size * head, size))
+            for x, size in zip((queries, keys, values), sizes)
+        )
+        if attention_type == types[0]:
+            products = layer.dot_prod(q, k, f"{name}_dot-product_{head}")
+            scaling = f"{name}_dot-product_scaling_{head}"
+            match = layer.slope_intercept(products, scaling, key_proj_size**-0.5)
+        else:
+            terms = [layer.identity_projection(x) for x in (q, k)]
+            match = layer.mixed(input=terms, name=f"{name}_combine_{head}", act=Tanh())
+        heads.append(_attend(name, match, v, softmax_param_attr, f"_{head}"))
+    return layer.concat(heads)
+
+
+def _attend(name: str, match: Layer, values: Layer, attr: Param | None, suffix: str = "") -> Layer:
+    weights = layer.fc(
+        match, 1, SequenceSoftmax(), f"{name}_softmax{suffix}", attr, bias_attr=False
+    )
+    scaled = layer.scaling(values, weights, f"{name}_scaling{suffix}")
+    return layer.pooling(scaled, Sum(), f"{name}_pooling{suffix}")
 
 
 def projected(

@@ -49,7 +49,7 @@ def grid_sampler(x: Variable, grid: Variable, name: str | None = None) -> Variab
 
 @checked(group=(int,))
 def shuffle_channel(x: Variable, group: int, name: str | None = None) -> Variable:
-    """Cut the channels of [N, C, H, W] into `group` runs, and interleave them, as ShuffleNet does."""
+    """Cut the channels of [N, C, H, W] into `group` runs, and interleave them."""
     return emit("shuffle_channel", name, X=x, group=group)
 
 
