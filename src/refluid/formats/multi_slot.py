@@ -1,5 +1,6 @@
 """MultiSlot text: a sample a line, and for each slot a count followed by that many numbers."""
 
+import hashlib
 import io
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -17,7 +18,7 @@ _CHUNK_CHARACTERS = 1 << 18
 
 class SlotSpec(NamedTuple):
     name: str
-    dtype: VarType  # FP32 or INT64
+    dtype: VarType  # FP32, INT64, or RAW for words, which are read as 64-bit digests
     # The numbers in one row of a dense slot. A sample must fill whole rows.
     width: int = 1
 
@@ -87,7 +88,7 @@ def _columns(lines: list[str], slots: Sequence[SlotSpec]) -> list[Column]:
             if (wrong := counts % slot.width != 0).any():
                 raise ValueError(f"has the count {counts[wrong][0]}, but rows of {slot.width}")
             own, samples = Column.gathered(words, cursors, counts)
-            parse = _floats if slot.dtype is VarType.FP32 else _integers
+            parse = {VarType.FP32: _floats, VarType.RAW: _digests}.get(slot.dtype, _integers)
             columns.append(Column(parse(own), samples))
         except ValueError as error:
             raise ValueError(f"the slot {slot.name!r} {error}") from None
@@ -111,6 +112,11 @@ def _integer(word: str) -> int:
     if not -(2**63) <= number < 2**64:
         raise ValueError(f"has {word[:40]!r}, which does not fit in 64 bits")
     return number - 2**64 if number >= 2**63 else number
+
+
+def _digests(words: np.ndarray) -> Indices:
+    digests = (hashlib.blake2b(word.encode(), digest_size=8).digest() for word in words)
+    return np.frombuffer(b"".join(digests), "<i8").copy()
 
 
 def _floats(words: np.ndarray) -> np.ndarray:

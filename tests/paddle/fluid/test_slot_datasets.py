@@ -108,3 +108,45 @@ def test_training_updates_and_prints(path, capsys):
     exe.train_from_dataset(dataset=dataset, fetch_list=[loss], fetch_info=["loss"], print_period=2)
     assert capsys.readouterr().out == "loss: [-8.25]\n"
     assert np.array(fluid.global_scope().find_var("w").get_tensor()).tolist() == [[-3.75], [-5.5]]
+
+
+@pytest.mark.parametrize(
+    ("places", "drop_last", "expected"),
+    [(1, True, [[DENSE[:2]]]), (1, False, [[DENSE[:2]], [DENSE[2:]]]), (2, True, [])],
+)
+def test_a_loader_deals_the_batches_of_a_data_set(path, places, drop_last, expected):
+    loader = fluid.io.DataLoader.from_dataset(dataset_of(path), fluid.cpu_places(places), drop_last)
+    for _ in range(2):
+        assert [[np.array(feed["x"]).tolist() for feed in step] for step in loader()] == expected
+
+
+def test_lines_with_one_id_are_merged(path):
+    lines = [
+        "1 whole 1 note 2 5 6 2 0 0",
+        "1 clash 1 note 1 1 2 1 1",
+        "1 alone 1 note 1 2 2 1 1",
+        "1 whole 1 note 1 0 2 7 8",
+        "1 clash 1 note 1 3 2 1 1",
+    ]
+    path.write_text("\n".join(lines))
+    dataset = dataset_of(path, kind="InMemoryDataset")
+    dataset.set_merge_by_lineid()
+    dataset.set_parse_content(True)
+    dataset.load_into_memory()
+    assert dataset.get_memory_data_size() == 5
+    dataset.global_shuffle()
+    assert (batches(dataset, "ids"), batches(dataset, "x")) == ([[[5], [6]]], [[[7, 8]]])
+
+
+def test_shuffling_a_slot_leaves_the_others_and_is_undone_by_the_next(path):
+    dataset = dataset_of(path, kind="InMemoryDataset")
+    dataset.set_batch_size(3)
+    dataset.load_into_memory()
+    dataset.set_fea_eval(1)
+    ids = batches(dataset, "ids")
+    dataset.slots_shuffle(["x"])
+    assert batches(dataset, "ids") == ids
+    assert batches(dataset, "x") in [[[row] * 3] for row in DENSE]
+    dataset.local_shuffle()
+    dataset.slots_shuffle(["ids"])
+    assert sorted(batches(dataset, "x")[0]) == DENSE

@@ -134,6 +134,35 @@ class DataLoader:
             use_multiprocess,
         )
 
+    @staticmethod
+    def from_dataset(dataset: DatasetBase, places: Any, drop_last: bool = True) -> "DatasetLoader":
+        """A loader of a QueueDataset or an InMemoryDataset, whose batches go to the places in turn.
+
+        With `drop_last` a short last batch is dropped. So is a last step that lacks a batch for
+        some place, always.
+        """
+        return DatasetLoader(dataset, places, drop_last)
+
+
+class DatasetLoader:
+    """Iterate over it for feeds, a list with one for each place."""
+
+    def __init__(self, dataset: DatasetBase, places: Any, drop_last: bool) -> None:
+        if not isinstance(dataset, DatasetBase):
+            raise AssertionError(f"dataset must come from DatasetFactory, not be {dataset!r}")
+        if in_dygraph_mode():
+            raise AssertionError("DataLoader.from_dataset does not work in dygraph mode")
+        self._dataset, self._drop_last = dataset, drop_last
+        self._place_count = place_count(places, False)
+
+    def __iter__(self) -> Iterator[list[dict[str, Any]]]:
+        names = [var.name for var in self._dataset._variables]
+        batches = self._dataset._batches(self._drop_last)
+        for group in zip(*[batches] * self._place_count):
+            yield [dict(zip(names, batch)) for batch in group]
+
+    __call__ = __iter__
+
 
 def _load(dataset: Dataset, collate: Callable[[list[Any]], Any], indices: list[int]) -> Any:
     return collate([dataset[index] for index in indices])
