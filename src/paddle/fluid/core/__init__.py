@@ -14,6 +14,15 @@ from paddle._src.fluid.framework.descriptions import (
     VarDesc,
     save_op_compatible_info,
 )
+from paddle._src.fluid.framework.graph import (
+    Graph,
+    Node,
+    build_adjacency_list,
+    graph_num,
+    graph_safe_remove_nodes,
+    has_circle,
+    topology_sort,
+)
 from paddle._src.fluid.framework.op_description import OpDesc
 from paddle._src.fluid.framework.var_base import VarBase
 from paddle._src.fluid.legacy.recordio_writer import RecordIOWriter

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from paddle._src.fluid.execution.strategies import BuildStrategy, ExecutionStrategy
 from paddle._src.fluid.framework import Program, as_list
+from paddle._src.fluid.framework.graph import Graph
 from paddle._src.fluid.framework.spellings import accepts_earlier
 from refluid.errors import EnforceNotMet, Unsupported
 from refluid.ir import ProgramDesc
@@ -21,10 +22,13 @@ class CompiledProgram:
 
     @accepts_earlier(renamed={"program": "program_or_graph"})
     def __init__(
-        self, program_or_graph: Program, build_strategy: BuildStrategy | None = None
+        self, program_or_graph: Program | Graph, build_strategy: BuildStrategy | None = None
     ) -> None:
+        if isinstance(program_or_graph, Graph):
+            self._graph, program_or_graph = program_or_graph, program_or_graph._to_program()
         if not isinstance(program_or_graph, Program):
-            raise TypeError(f"CompiledProgram takes a Program, not {type(program_or_graph)}")
+            kind = type(program_or_graph)
+            raise TypeError(f"CompiledProgram takes a Program or a core.Graph, not {kind}")
         self._program = program_or_graph
         self._build_strategy = build_strategy or BuildStrategy()
         self._exec_strategy: ExecutionStrategy | None = None

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from paddle._src.fluid.framework.name_scopes import inside_name_scope
 from paddle._src.fluid.framework.program import Program
 from paddle._src.fluid.framework.variable import Variable
 
@@ -48,8 +49,9 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
 
 @contextmanager
 def name_scope(prefix: str | None = None) -> Iterator[None]:
-    """Group layers for the reader of a script. It changes no name and no result."""
-    yield
+    """Note the prefix in the `op_namescope` of operators, by which quantization skips them."""
+    with inside_name_scope(prefix):
+        yield
 
 
 @contextmanager

@@ -105,7 +105,7 @@ class OpDesc:
 
     def has_attr(self, name: str) -> bool:
         definition = _definition(self.ir)
-        listed = name in self.attr_names() or name == "op_role_var"
+        listed = name in self.attr_names() or name in ("op_role_var", "op_namescope")
         return listed or bool(definition and definition.attribute(name))
 
     def attr(self, name: str) -> Any:
@@ -118,6 +118,8 @@ class OpDesc:
             return copy(self.ir.attrs[name])
         if name == "op_role_var":
             return []
+        if name == "op_namescope":
+            return "/"
         definition = _definition(self.ir)
         attribute = definition.attribute(name) if definition else None
         if attribute is None or attribute.required:

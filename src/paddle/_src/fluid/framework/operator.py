@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from paddle._src.fluid.framework import descriptions, unique_name
 from paddle._src.fluid.framework.error_context import call_site, error_context
+from paddle._src.fluid.framework.name_scopes import current_name_scope
 from paddle._src.fluid.framework.op_description import set_attrs
 from paddle._src.fluid.framework.shape_inference import Slots, declare_outputs, infer_outputs
 from paddle._src.fluid.framework.var_base import VarBase
@@ -175,6 +176,8 @@ def describe_op(
             for slot, group in written.items():
                 for var in group if specs.get(slot) else ():
                     var.shape_is_hint = bool(hints)
+        if current_name_scope() != "/":
+            op.attrs["op_namescope"] = current_name_scope()
         set_attrs(op, {"op_role_var": block.program._op_role_var, **attrs})
     op.inputs = {slot: [var.name for var in group] for slot, group in read.items()}
     op.outputs = {slot: [var.name for var in group] for slot, group in written.items()}
