@@ -93,6 +93,11 @@ def _fold_original(
         for _, inner in program.walk(op.sub_block) if op.sub_block is not None else ():
             reached.update(map(variable_of, (*inner.input_names, *inner.output_names)))
 
+    # Simulated quantization has no gradient operators: its gradients go straight through.
+    for op in block.ops:
+        if op.type.startswith("fake_") and reached.intersection(op.inputs.get("X", ())):
+            reached.update(op.outputs.get("Out", ()))
+
     scaled = start.attrs.get("value") != 1
     inputs = {"Targets": [loss], "Seeds": start.output_names if scaled else []}
     attrs = {

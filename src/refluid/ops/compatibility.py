@@ -21,7 +21,8 @@ _PADDLE_2_5 = 2_005_000
 _HARMLESS_EVERYWHERE = {
     # Bookkeeping, and the notes of quantization tools.
     *("op_callstack", "op_device", "op_namescope", "op_role", "op_role_var", "with_quant_attr"),
-    *("out_threshold", "skip_quant"),
+    *("activation_bits", "out_max", "out_min", "out_threshold", "quantization_type"),
+    *("quantize_weight_bits", "skip_quant"),
     # The choice of a kernel or a device, and what the engine may cache or free.
     *("@ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@", "@ENABLE_CACHE_RUNTIME_CONTEXT@"),
     *("exhaustive_search", "force_cpu", "is_test", "skip_eager_deletion_vars", "use_addto"),
@@ -174,7 +175,11 @@ def incompatibilities(program: ProgramDesc, block: BlockDesc, op: OpDesc) -> Ite
     if (definition := REGISTRY.get(op.type)) is None:
         return
     neutral = _NEUTRAL_EVERYWHERE | _NEUTRAL.get(op.type, {})
+    # Quantization tools note the range of an input under its name.
+    notes = {name + end for name in op.input_names for end in (".min", ".max", "_quant_scale")}
     for name, value in op.attrs.items():
+        if name in notes:
+            continue
         if not has_attribute(definition, name) and value not in neutral.get(name, ()):
             shown = f"{quoted(name)}={value!r:.80}"
             yield f"{op.type} has the attribute {shown}, which is not supported"

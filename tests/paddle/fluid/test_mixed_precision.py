@@ -81,3 +81,15 @@ def test_a_branch_reads_float32():
 def test_a_type_cannot_be_in_both_lists():
     with pytest.raises(ValueError, match="both"):
         AutoMixedPrecisionLists(["mul"], ["mul"])
+
+
+def test_an_overflow_on_one_place_holds_back_both():
+    _, loss = linear_loss()
+    decorate(fluid.optimizer.SGD(1.0), init_loss_scaling=4.0).minimize(loss)
+    start()
+    store("w", [[0]])
+    program = fluid.CompiledProgram(fluid.default_main_program())
+    program.with_data_parallel(loss.name, places=fluid.cpu_places(2))
+    for x in [[1], [3]], [[1], [6e4]]:
+        run(loss, program, x=np.float32(x))
+        assert stored("w") == -2

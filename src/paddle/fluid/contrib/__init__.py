@@ -1,5 +1,7 @@
 """What Fluid offered outside its stable interface."""
 
+from importlib import import_module as _import_module
+
 from paddle import _src
 from paddle._src.fluid.contrib.hdfs import HDFSClient
 from paddle._src.fluid.contrib.memory_usage import memory_usage
@@ -11,4 +13,7 @@ from paddle.fluid.contrib.inferencer import *
 from paddle.fluid.contrib.layers import *
 from paddle.fluid.contrib.trainer import *
 
-__getattr__ = _src.module_getattr(__name__)
+__getattr__ = _src.module_getattr(
+    __name__,
+    {"QuantizeTranspiler": lambda: _import_module(f"{__name__}.quantize").QuantizeTranspiler},
+)

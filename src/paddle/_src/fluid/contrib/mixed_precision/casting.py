@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from paddle._src.fluid.contrib.mixed_precision.lists import AutoMixedPrecisionLists
 from paddle._src.fluid.framework import Program
+from refluid.errors import Unsupported
 from refluid.ir import OpDesc, ProgramDesc, VarDesc, VarType
 from refluid.ir.pruning import reads_and_writes, with_body
 
@@ -13,6 +14,8 @@ _SUFFIXES = {VarType.FP16: "fp16", VarType.FP32: "fp32"}
 
 def rewrite_program(main_prog: Program, amp_lists: AutoMixedPrecisionLists) -> None:
     """Run the outermost block's operators in the precision that the lists give them."""
+    if any(op.type == "backward" or op.is_gradient for op in main_prog.ir.blocks[0].ops):
+        raise Unsupported("mixed_precision cannot rewrite a program that already has gradients")
     _Caster(main_prog.ir, amp_lists).rewrite()
     main_prog.ir.bump_version()
     main_prog._sync_with_cpp()

@@ -87,7 +87,8 @@ class OptimizerWithMixedPrecision:
                     self._loss_scaling,
                     self._num_good_steps,
                     self._num_bad_steps,
-                    *(layers.fill_constant([1], "int32", period) for period in self._periods),
+                    layers.fill_constant([1], "int32", self._periods[0]),
+                    layers.fill_constant([1], "int32", self._periods[1]),
                     incr_ratio=self._incr_ratio,
                     decr_ratio=self._decr_ratio,
                 )

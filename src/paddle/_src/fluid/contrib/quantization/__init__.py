@@ -1,0 +1,1 @@
+"""Quantization: in training, after it, and of the weights alone."""
