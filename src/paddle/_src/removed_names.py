@@ -10,11 +10,16 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from paddle._src.old_protobuf import OldProtobufFinder
 
-_REMOVED: dict[ModuleType, dict[str, object]] = {
+
+def _text_size(draw: ImageDraw.ImageDraw, text: str, font: Any = None, **options: Any) -> Any:
+    return draw.textbbox((0, 0), text, font, **options)[2:]
+
+
+_REMOVED: dict[ModuleType | type, dict[str, object]] = {
     np: {
         "complex": complex,
         "float": float,
@@ -38,6 +43,7 @@ _REMOVED: dict[ModuleType, dict[str, object]] = {
         "trapz": np.trapezoid,
     },
     Image: {"ANTIALIAS": Image.Resampling.LANCZOS},
+    ImageDraw.ImageDraw: {"textsize": _text_size},
     collections: {
         name: getattr(collections.abc, name)
         for name in ("Callable", "Iterable", "Mapping", "MutableMapping", "Sequence")
@@ -72,7 +78,8 @@ def restore() -> None:
     """Put each name back, as an alias of what replaced it."""
     for module, names in _REMOVED.items():
         for name, value in names.items():
-            vars(module).setdefault(name, value)
+            if name not in vars(module):
+                setattr(module, name, value)
     sys.meta_path.insert(sys.meta_path.index(PathFinder), OldProtobufFinder)
     # Numba knows these by their identities, as they were when Numba was imported.
     if "numba" not in sys.modules:

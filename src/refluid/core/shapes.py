@@ -1,7 +1,10 @@
 """Shape rules that many operators share, and arithmetic on sizes that may be unknown (-1)."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import wraps
+from typing import Any
 
 from refluid.errors import EnforceNotMet
 from refluid.ir import SymInt, VarSpec, VarType
@@ -13,6 +16,19 @@ def like_input(x: VarSpec) -> VarSpec:
 
 def scalar_shape(x: VarSpec) -> VarSpec:
     return x.with_shape(1)
+
+
+def without_lod(rule: Callable[..., Any]) -> Callable[..., Any]:
+    """A shape rule whose results have no LoD level, which Fluid often leaves undeclared."""
+
+    @wraps(rule)
+    def declare(*inputs: Any, **attrs: Any) -> Any:
+        specs = rule(*inputs, **attrs)
+        if isinstance(specs, VarSpec):
+            return replace(specs, lod_level=0)
+        return tuple(replace(spec, lod_level=0) for spec in specs)
+
+    return declare
 
 
 def opaque() -> VarSpec:

@@ -41,8 +41,11 @@ def test_activate_refuses_once_another_paddle_is_imported(python_with_another_pa
 
 OLD_NAMES = """
 import collections, numpy as np, paddle
-from PIL import Image
+from PIL import Image, ImageDraw
 print(np.ones(1, np.float).dtype, Image.ANTIALIAS.name, isinstance([], collections.Sequence))
+draw = ImageDraw.Draw(page := Image.new("L", (99, 99)))
+draw.text((0, 0), "Hg", 255)
+assert np.allclose(draw.textsize("Hg"), page.getbbox()[2:], atol=1)
 """
 
 

@@ -135,6 +135,7 @@ from paddle._src.fluid.layers.vision.convolution import (
     conv2d_transpose,
     conv3d,
     conv3d_transpose,
+    deformable_conv,
 )
 from paddle._src.fluid.layers.vision.normalization import (
     affine_channel,

@@ -9,7 +9,7 @@ from torch import Tensor
 from refluid.core.checks import check_shape, check_size
 from refluid.core.dtypes import floats
 from refluid.core.primitive import operator
-from refluid.core.shapes import require_shape
+from refluid.core.shapes import require_shape, without_lod
 from refluid.core.transfers import to_device
 from refluid.core.values import Ragged
 from refluid.errors import require
@@ -33,6 +33,7 @@ def _generate_proposals_shape(scores: VarSpec, deltas: VarSpec) -> tuple[VarSpec
 @operator(
     "Scores, BboxDeltas, ImInfo, Anchors, Variances -> RpnRois, RpnRoiProbs, RpnRoisLod",
     infer=_generate_proposals_shape,
+    declares=without_lod(_generate_proposals_shape),
     sized_by=["Scores"],
     no_grad=True,
 )

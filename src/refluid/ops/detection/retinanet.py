@@ -8,7 +8,7 @@ from torch import Tensor
 from refluid.core.checks import check_shape, check_size
 from refluid.core.dtypes import floats, ints
 from refluid.core.primitive import operator
-from refluid.core.shapes import require_shape
+from refluid.core.shapes import require_shape, without_lod
 from refluid.core.values import Ragged
 from refluid.errors import require
 from refluid.ir import LoD, VarSpec
@@ -60,7 +60,7 @@ def _detection_output_declared(
 @operator(
     "BBoxes, Scores, Anchors, ImInfo -> Out",
     infer=_detection_output_shape,
-    declares=_detection_output_declared,
+    declares=without_lod(_detection_output_declared),
     sized_by=["Scores"],
     no_grad=True,
 )

@@ -11,7 +11,7 @@ from refluid.core.checks import check_range, check_shape, check_size
 from refluid.core.dtypes import floats
 from refluid.core.forking import default_generator
 from refluid.core.primitive import Tag, operator
-from refluid.core.shapes import require_shape
+from refluid.core.shapes import require_shape, without_lod
 from refluid.core.values import Ragged
 from refluid.errors import require
 from refluid.ir import Level, LoD, VarSpec, VarType
@@ -115,6 +115,7 @@ def _anchor_targets_shape(anchors: VarSpec, boxes: VarSpec) -> tuple[VarSpec, ..
     "Anchor, GtBoxes, IsCrowd, ImInfo "
     "-> LocationIndex, ScoreIndex, TargetLabel, TargetBBox, BBoxInsideWeight",
     infer=_anchor_targets_shape,
+    declares=without_lod(_anchor_targets_shape),
     no_grad=True,
     tags={Tag.RANDOM},
 )
@@ -160,7 +161,7 @@ def _retinanet_targets_declared(
     "Anchor, GtBoxes, GtLabels, IsCrowd, ImInfo "
     "-> LocationIndex, ScoreIndex, TargetLabel, TargetBBox, BBoxInsideWeight, ForegroundNumber",
     infer=_retinanet_targets_shape,
-    declares=_retinanet_targets_declared,
+    declares=without_lod(_retinanet_targets_declared),
     no_grad=True,
 )
 def retinanet_target_assign(
@@ -199,6 +200,7 @@ def _proposal_labels_shape(
     "RpnRois, GtClasses, IsCrowd, GtBoxes, ImInfo "
     "-> Rois, LabelsInt32, BboxTargets, BboxInsideWeights, BboxOutsideWeights",
     infer=_proposal_labels_shape,
+    declares=without_lod(_proposal_labels_shape),
     no_grad=True,
     tags={Tag.RANDOM},
 )
