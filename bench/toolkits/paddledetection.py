@@ -33,7 +33,7 @@ SMALL_RCNN = [
 SLOWLY = "[!PiecewiseDecay {milestones: [9], values: [1.0e-6, 1.0e-7]}]"
 MODELS = {
     "yolov3": ("yolov3_mobilenet_v1", ["YOLOv3Head.nms.keep_top_k=5"]),
-    # At the usual rate RMSProp magnifies rounding, so that two runs of the original differ too.
+    # At the usual rate RMSProp magnifies a last-digit change of the pixels to 1% in two steps.
     "ssd": (
         "ssd/ssd_mobilenet_v1_voc",
         ["SSD.output_decoder.keep_top_k=5", "metric=COCO", f"LearningRate.schedulers={SLOWLY}"],
