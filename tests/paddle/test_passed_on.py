@@ -72,3 +72,17 @@ def test_a_predictor_configuration_keeps_its_settings_in_the_older_form():
     assert native.as_analysis_config().cpu_math_library_num_threads() == 3
     with pytest.raises(NotImplementedError, match="Lite"):
         config.enable_lite_engine(precision_mode=config.Precision.Half)
+
+
+def test_a_layer_may_be_written_after_the_pattern_of_the_original():
+    @fluid.framework.dygraph_only
+    def doubled(x):
+        out = fluid.framework._varbase_creator(dtype=x.dtype)
+        fluid.framework._dygraph_tracer().trace_op("scale", {"X": x}, {"Out": out}, {"scale": 2.0})
+        return out
+
+    with fluid.dygraph.guard(fluid.CPUPlace()):
+        assert fluid.framework._current_expected_place() == fluid.CPUPlace()
+        assert doubled(fluid.dygraph.to_variable(np.float32([3]))).numpy() == 6
+    with pytest.raises(AssertionError, match="doubled works only in dygraph mode"):
+        doubled(None)

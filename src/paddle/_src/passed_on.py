@@ -16,6 +16,7 @@ _HOMES = {
     "compiler": "CompiledProgram",
     "data_feeder": "DataFeeder check_dtype check_type check_variable_and_dtype convert_dtype",
     "dygraph.base": "no_grad",
+    "dygraph.static_runner": "StaticModelRunner",
     "executor": "Executor global_scope",
     "framework": """
         OpProtoHolder Operator Parameter Program Variable convert_np_dtype_to_dtype_
@@ -31,8 +32,9 @@ _HOMES = {
 }
 
 _PASSED_ON = {
+    "backward": "check_type core framework",
     "data_feeder": "core in_dygraph_mode",
-    "dygraph": "core framework",
+    "dygraph": "StaticModelRunner core framework",
     "dygraph.base": "core framework wrap_decorator",
     "dygraph.layers": "ParamAttr core framework unique_name",
     "dygraph.nn": """
@@ -42,9 +44,13 @@ _PASSED_ON = {
     """,
     "executor": "Variable convert_dtype convert_np_dtype_to_dtype_ core",
     "framework": "wrap_decorator",
+    "initializer": """
+        check_dtype check_type check_variable_and_dtype core framework in_dygraph_mode unique_name
+    """,
     "io": """
         CompiledProgram Executor Parameter Program Variable core default_main_program
         default_startup_program get_logger global_scope layers program_guard unique_name
+        dataloader reader
     """,
     "layer_helper": "OpProtoHolder core",
     "layer_helper_base": """
@@ -62,6 +68,7 @@ _PASSED_ON = {
         softmax_with_cross_entropy
     """,
     "layers.device": "deprecated",
+    "layers.distributions": "check_dtype check_type check_variable_and_dtype convert_dtype",
     "layers.io": """
         DataFeeder LayerHelper Program Variable check_dtype check_type convert_np_dtype_to_dtype_
         core default_main_program default_startup_program global_scope program_guard unique_name

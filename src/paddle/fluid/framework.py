@@ -5,6 +5,7 @@ from paddle._src.fluid.framework import *
 from paddle._src.fluid.framework import _dygraph_tracer, _get_var
 from paddle._src.fluid.framework.defaults import _get_var as get_var
 from paddle._src.fluid.framework.ir_graph import IrGraph, IrNode, IrOpNode, IrVarNode
+from paddle._src.fluid.framework.layer_support import *
 from paddle._src.fluid.framework.op_proto import OpProtoHolder, get_all_op_protos, load_op_library
 from paddle._src.fluid.legacy.removed import GLOBALS as _GLOBALS
 from paddle.fluid import core, unique_name

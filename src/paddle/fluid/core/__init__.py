@@ -1,6 +1,8 @@
 """The names that the original's C++ extension gave to Python."""
 
 from paddle import _src
+from paddle._src.fluid.dygraph.base import BackwardStrategy
+from paddle._src.fluid.dygraph.parallel import ParallelStrategy
 from paddle._src.fluid.execution.paddle_tensor import PaddleBuf, PaddleDType, PaddleTensor
 from paddle._src.fluid.execution.predictor import (
     AnalysisPredictor,
@@ -8,6 +10,7 @@ from paddle._src.fluid.execution.predictor import (
     create_paddle_predictor,
 )
 from paddle._src.fluid.execution.predictor_config import AnalysisConfig, NativeConfig
+from paddle._src.fluid.framework.build_info import *
 from paddle._src.fluid.framework.descriptions import (
     BlockDesc,
     ProgramDesc,
@@ -24,6 +27,8 @@ from paddle._src.fluid.framework.graph import (
     topology_sort,
 )
 from paddle._src.fluid.framework.op_description import OpDesc
+from paddle._src.fluid.framework.op_proto import load_op_library
+from paddle._src.fluid.framework.tracer import Tracer
 from paddle._src.fluid.framework.var_base import VarBase
 from paddle._src.fluid.legacy.recordio_writer import RecordIOWriter
 from paddle.fluid.core import op_proto_and_checker_maker, ops

@@ -8,11 +8,13 @@ import numpy as np
 import torch
 
 from paddle._src.fluid.transpiler.distribute_transpiler import endpoints_in
+from paddle._src.refusals import unsupported
 from refluid.errors import EnforceNotMet
 from refluid.runtime.distributed import Job, Worker, worker_of
 
 __all__ = [
     "GeneralRoleMaker",
+    "MPISymetricRoleMaker",
     "PaddleCloudRoleMaker",
     "Role",
     "RoleMakerBase",
@@ -190,6 +192,14 @@ class GeneralRoleMaker(PaddleCloudRoleMaker):
 
     def _server_id(self, servers: list[str]) -> int:
         return int(os.environ.get("PADDLE_PSERVER_ID") or super()._server_id(servers))
+
+
+class MPISymetricRoleMaker(RoleMakerBase):
+    """Not offered. It can be imported and subclassed."""
+
+    @unsupported("MPISymetricRoleMaker: refluid does not use MPI. Use PaddleCloudRoleMaker")
+    def __init__(self) -> None:
+        """Not offered."""
 
 
 class UserDefinedRoleMaker(RoleMakerBase):

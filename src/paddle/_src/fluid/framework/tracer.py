@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 
 import torch
 
+from paddle._src.fluid.framework.emit import run_op
 from paddle._src.fluid.framework.error_context import at_call_site
 from paddle._src.fluid.framework.mode import tape_switch
 from paddle._src.fluid.framework.var_base import VarBase
@@ -82,6 +83,12 @@ class Tracer(EagerInterpreter):
     @_train_mode.setter
     def _train_mode(self, on: bool) -> None:
         tape_switch.set(on)
+
+    def trace_op(
+        self, type: str, inputs: Any, outputs: Any, attrs: Any, stop_gradient: bool = False
+    ) -> None:
+        """Run an operator, given the arguments of `append_op`."""
+        run_op(type, inputs, outputs, attrs, stop_gradient)
 
     def train_mode(self) -> None:
         tape_switch.set(True)
