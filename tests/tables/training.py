@@ -42,7 +42,53 @@ lars = 0.5 * MEAN + RATE * trust * (GRAD + 0.1 * PARAM)
 MOMENTS = {"Moment1": MEAN, "Moment2": SQUARE, "Beta1Pow": [0.5], "Beta2Pow": [0.36]}
 SCORES = [[0.1, 0.7, 0.2], [0.5, 0.2, 0.3], [0.3, 0.1, 0.6]]
 
+
+def shrunk(values):
+    """The proximal map for l1 = 0.5 and l2 = 2."""
+    return np.sign(values) * np.maximum(abs(values) - RATE * 0.5, 0) / (1 + RATE * 2)
+
+
+largest = abs(velocity + SQUARE) >= np.sort(abs(velocity + SQUARE), None)[3]
+
 CASES = [
+    step(
+        "proximal_gd",
+        "shrinks after the step",
+        {},
+        PARAM - shrunk(PARAM - RATE * GRAD),
+        {},
+        l1=0.5,
+        l2=2.0,
+    ),
+    step(
+        "proximal_adagrad",
+        "shrinks after Adagrad's step",
+        {"Moment": SQUARE},
+        PARAM - shrunk(PARAM - RATE * GRAD / np.sqrt(summed)),
+        {"Moment": summed},
+        l1=0.5,
+        l2=2.0,
+    ),
+    step(
+        "dpsgd",
+        "cuts the gradient to a norm",
+        {},
+        RATE * GRAD * 0.25 / norm(GRAD),
+        {},
+        clip=0.25,
+        sigma=0.0,
+    ),
+    step(
+        "compressed_momentum",
+        "moves only the values with the largest steps",
+        {"U": MEAN, "V": SQUARE, "Step": [1]},
+        RATE * (velocity + SQUARE) * largest,
+        {"U": velocity * ~largest, "V": (velocity + SQUARE) * ~largest},
+        mu=0.5,
+        rampup_begin_step=1,
+        rampup_step=1,
+        sparsity=[0.5],
+    ),
     step("sgd", "steps against the gradient", {}, RATE * GRAD, {}),
     step(
         "momentum",

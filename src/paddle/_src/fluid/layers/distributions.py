@@ -10,6 +10,7 @@ import numpy as np
 from paddle._src.fluid.framework import Variable
 from paddle._src.fluid.layers.arguments import WIDE_FLOATS, check_type, checked
 from paddle._src.fluid.layers.math.activations import exp, log, square
+from paddle._src.fluid.layers.math.elementwise import elementwise_add, elementwise_mul
 from paddle._src.fluid.layers.math.logic import less_than
 from paddle._src.fluid.layers.math.reductions import reduce_max, reduce_sum
 from paddle._src.fluid.layers.random import gaussian_random, uniform_random
@@ -42,7 +43,9 @@ def _sample(
     sizes = [
         size if size >= 0 else reshaping.shape(batch)[axis] for axis, size in enumerate(batch.shape)
     ]
-    return standard([*shape, *sizes], dtype=batch.dtype, seed=seed) * scale + loc
+    noise = standard([*shape, *sizes], dtype=batch.dtype, seed=seed)
+    # `*` and `+` would line a batch axis up with the first axis, not with the last ones.
+    return elementwise_add(elementwise_mul(noise, scale), loc)
 
 
 class Distribution:
