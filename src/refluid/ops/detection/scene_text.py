@@ -1,5 +1,7 @@
 """Operators of detectors that find text as quadrilaterals, such as EAST and FOTS."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -70,7 +72,11 @@ def _locality_aware_nms_shape(boxes: VarSpec) -> VarSpec:
 
 
 @operator(
-    "BBoxes, Scores -> Out", infer=_locality_aware_nms_shape, sized_by=["Scores"], no_grad=True
+    "BBoxes, Scores -> Out",
+    infer=_locality_aware_nms_shape,
+    declares=lambda boxes: replace(_locality_aware_nms_shape(boxes), lod_level=0),
+    sized_by=["Scores"],
+    no_grad=True,
 )
 def locality_aware_nms(
     boxes: Tensor,

@@ -31,7 +31,7 @@ def v2_max_pool_mask(
 ) -> Tensor:
     """The index, in its plane of X, of the first pixel to give each of the Maxima."""
     windows = sliding_windows(x.shape[2:], ksize, strides, paddings, ceil_mode=ceil_mode)
-    _, indices = F.max_pool2d(windows.pad(x, -torch.inf), ksize, strides, return_indices=True)
+    _, indices = F.max_pool2d(windows.pad(x, -torch.inf), [*ksize], [*strides], return_indices=True)
     places = torch.arange(x.shape[2:].numel(), dtype=torch.int32, device=x.device)
     return windows.pad(places.view(x.shape[2:]), -1).take(indices)
 

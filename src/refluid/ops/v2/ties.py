@@ -30,7 +30,10 @@ class _MaxPoolTies(torch.autograd.Function):
         total = torch.zeros_like(x)
         for corner in product(*map(range, ksize)):
             axes = zip(corner, windows.output, strides)
-            at = (..., *(slice(first, first + count * step, step) for first, count, step in axes))
+            at: Any = (
+                ...,
+                *(slice(first, first + count * step, step) for first, count, step in axes),
+            )
             total[at].addcmul_(grad, x[at] == maxima)
         return None, windows.crop(total), None, None, None
 
