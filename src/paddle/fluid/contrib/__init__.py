@@ -1,5 +1,6 @@
 """What Fluid offered outside its stable interface."""
 
+from functools import partial as _partial
 from importlib import import_module as _import_module
 
 from paddle import _src
@@ -13,7 +14,13 @@ from paddle.fluid.contrib.inferencer import *
 from paddle.fluid.contrib.layers import *
 from paddle.fluid.contrib.trainer import *
 
-__getattr__ = _src.module_getattr(
-    __name__,
-    {"QuantizeTranspiler": lambda: _import_module(f"{__name__}.quantize").QuantizeTranspiler},
-)
+# The submodule of each name that is imported at its first use.
+_LAZY = dict.fromkeys(("BeamSearchDecoder", "InitState", "StateCell", "TrainingDecoder"), "decoder")
+_LAZY["QuantizeTranspiler"] = "quantize"
+
+
+def _load(name: str) -> object:
+    return getattr(_import_module(f"{__name__}.{_LAZY[name]}"), name)
+
+
+__getattr__ = _src.module_getattr(__name__, {name: _partial(_load, name) for name in _LAZY})
