@@ -56,7 +56,9 @@ def palm(checkout, run):
     """Its examples hold their settings, so this one is given the files that it names."""
     model = Path("pretrain/ERNIE-v1-zh-base")
     (model / "params").mkdir(parents=True)
-    (model / "vocab.txt").write_text("\n".join(["[PAD]", "[CLS]", "[SEP]", "[UNK]", "[MASK]", *WORDS]))
+    (model / "vocab.txt").write_text(
+        "\n".join(["[PAD]", "[CLS]", "[SEP]", "[UNK]", "[MASK]", *WORDS])
+    )
     sizes = {"max_position_embeddings": 256, "type_vocab_size": 2, "vocab_size": 35}
     settings = {"hidden_act": "relu", "initializer_range": 0.02, **sizes, **ENCODER}
     (model / "ernie_config.json").write_text(json.dumps(settings))

@@ -36,7 +36,9 @@ def test_an_old_generated_file_imports_on_request(tmp_path):
 def test_ragged_lists_make_an_array_of_objects_on_request(tmp_path):
     script = "print(np.array([[1], [2, 3]]).tolist(), np.array([1], ndmin=2).shape)"
     assert run(script, tmp_path, restored=True).stdout == "[[1], [2, 3]] (1, 1)\n"
-    others = "rows = [[1], [2, 3]]; print(np.copy(rows).size, np.asarray(rows).size, np.shape(rows))"
+    others = (
+        "rows = [[1], [2, 3]]; print(np.copy(rows).size, np.asarray(rows).size, np.shape(rows))"
+    )
     assert run(others, tmp_path, restored=True).stdout == "2 2 (2,)\n"
     assert "inhomogeneous" in run(script, tmp_path, restored=False).stderr
     assert "inhomogeneous" in run("np.array([[1], [2, 3]], 'int64')", tmp_path, True).stderr

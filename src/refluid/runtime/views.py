@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from refluid.core.sparse import SparseRows
-from refluid.core.values import TensorArray, describe
+from refluid.core.values import Ragged, TensorArray, describe
 from refluid.errors import EnforceNotMet
 from refluid.ir import NO_LOD, LoD
 from refluid.runtime.lod_tensor import LoDTensor, LoDTensorArray, ScopeTensor
@@ -26,8 +26,8 @@ class _Part(ScopeTensor):
 
     __slots__ = ("_changed",)
 
-    def __init__(self, rows: Any, lod: LoD, changed: Callable[[LoDTensor], None]) -> None:
-        super().assign(rows, lod)
+    def __init__(self, value: Ragged, changed: Callable[[LoDTensor], None]) -> None:
+        super().assign(*value)
         self._changed = changed
 
     def assign(self, value: Any, lod: LoD = NO_LOD) -> None:
@@ -57,7 +57,7 @@ class SelectedRows:
         self._variable.assign(self._value._replace(**fields))
 
     def get_tensor(self) -> LoDTensor:
-        return _Part(self._value.values, NO_LOD, lambda part: self._replace(values=part.value.rows))
+        return _Part(Ragged(self._value.values), lambda part: self._replace(values=part.value.rows))
 
     def numel(self) -> int:
         return self._value.values.numel()
@@ -88,14 +88,14 @@ class ScopeTensorArray(LoDTensorArray):
     def __init__(self, variable: LoDTensor) -> None:
         self._variable = variable
         items = held(variable, TensorArray, TensorArray())
-        super().__init__(_Part(*item or (None, NO_LOD), self._store) for item in items)
+        super().__init__(_Part(item or Ragged(None), self._store) for item in items)
 
     def append(self, tensor: LoDTensor) -> None:
         super().append(tensor)
         self[-1] = tensor
 
     def __setitem__(self, index: Any, tensor: Any) -> None:
-        super().__setitem__(index, _Part(*tensor.value, self._store))
+        super().__setitem__(index, _Part(tensor.value, self._store))
         self._store()
 
     def _store(self, _changed: object = None) -> None:

@@ -114,15 +114,3 @@ def test_the_installation_check_leaves_the_program_alone(capsys):
 def test_a_deprecated_function_names_its_replacement(capsys):
     assert deprecated("1.0", "new")(abs)(-1) == 1
     assert capsys.readouterr().err == "abs is deprecated since 1.0: use new.\n"
-
-
-@pytest.mark.parametrize(("drop_last", "last"), [(True, []), (False, [[5]])])
-def test_a_loader_reads_a_data_set_of_slots(tmp_path, drop_last, last):
-    (tmp_path / "slots").write_text("".join(f"1 {number}\n" for number in range(1, 6)))
-    dataset = fluid.DatasetFactory().create_dataset()
-    dataset.set_use_var([fluid.data("x", [None, 1], "int64", lod_level=1)])
-    dataset.set_batch_size(2)
-    dataset.set_filelist([tmp_path / "slots"])
-    loader = fluid.io.DataLoader.from_dataset(dataset, [CPU], drop_last)
-    for _ in range(2):
-        assert [np.ravel(feed["x"]).tolist() for (feed,) in loader] == [[1, 2], [3, 4], *last]

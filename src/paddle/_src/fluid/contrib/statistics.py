@@ -37,12 +37,12 @@ def summary(main_prog: Program) -> None:
     """
     ops = (op for block in main_prog.blocks for op in block.ops)
     costs = [(op.type, *cost) for op in ops if (cost := _cost(op))]
-    rows = [("No.", "TYPE", "INPUT", "OUTPUT", "PARAMs", "FLOPs")]
+    rows: list[tuple[str, ...]] = [("No.", "TYPE", "INPUT", "OUTPUT", "PARAMs", "FLOPs")]
     rows += (tuple(map(str, (index, *cost))) for index, cost in enumerate(costs))
     widths = [max(map(len, column)) for column in zip(*rows)]
     for row in rows:
         print("  ".join(map(str.rjust, row, widths)))
-    parameters, flops = (sum(cost[index] for cost in costs) for index in (3, 4))
+    parameters, flops = sum(cost[3] for cost in costs), sum(cost[4] for cost in costs)
     print(f"Total PARAMs: {parameters}({parameters / 1e6:.4f}M)")
     print(f"Total FLOPs: {flops}({flops / 1e9:.2f}G)")
 

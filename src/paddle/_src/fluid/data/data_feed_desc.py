@@ -16,8 +16,8 @@ class DataFeedDesc:
         from google.protobuf import message_factory, text_format
 
         described = data_feed_descriptor().message_types_by_name["DataFeedDesc"]
-        self.proto_desc: Any = message_factory.GetMessageClass(described)()
-        text_format.Parse(Path(proto_file).read_text(encoding="utf-8"), self.proto_desc)
+        empty: Any = message_factory.GetMessageClass(described)()
+        self.proto_desc: Any = text_format.Parse(Path(proto_file).read_text("utf-8"), empty)
         self.proto_desc.pipe_command = self.proto_desc.pipe_command or "cat"
 
     def set_batch_size(self, batch_size: int) -> None:

@@ -12,10 +12,8 @@ from paddle._src.fluid.data.batch_source import BatchSource
 from paddle._src.fluid.data.datasets import DatasetBase
 from paddle._src.fluid.data.sampling import BatchSampler, Dataset
 from paddle._src.fluid.framework import Variable, in_dygraph_mode
-from paddle._src.fluid.framework.mode import require_static
 from paddle._src.fluid.reader.generators import GeneratorLoader, place_count, step, variables
 from paddle._src.fluid.reader.workers import map_in_workers
-from refluid.runtime import LoDTensor
 
 
 def default_collate_fn(batch: Sequence[Any]) -> list[np.ndarray]:
@@ -89,25 +87,6 @@ class DataLoader:
         return _Steps(source, self._place_count, names, self._eager)
 
     __call__ = __iter__
-
-    @staticmethod
-    def from_dataset(dataset: DatasetBase, places: Any, drop_last: bool = True) -> GeneratorLoader:
-        """A loader of the batches of a `DatasetFactory`'s data set, which places take in turn.
-
-        `drop_last` drops a short batch, and the last ones if they are fewer than the places.
-        """
-        require_static("DataLoader.from_dataset")
-        if not isinstance(dataset, DatasetBase):
-            raise AssertionError(f"from_dataset takes a DatasetFactory's data set, not {dataset!r}")
-
-        def is_kept(batch: list[LoDTensor]) -> bool:
-            rows, lod = batch[0].value
-            return not drop_last or (lod[0].count if lod else len(rows)) == dataset._batch_size
-
-        loader = GeneratorLoader(
-            dataset._variables, 2 * place_count(places, False), drop_last=drop_last
-        )
-        return loader.set_batch_generator(lambda: filter(is_kept, dataset._batches()), places)
 
     @staticmethod
     def from_generator(
