@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
+from paddle._src.later_names import is_later_name
 from paddle._src.passed_on import passed_on_by, resolve
 from refluid.errors import near_match
 
@@ -53,6 +54,11 @@ def module_getattr(
 
 
 def _message(module: ModuleType, name: str) -> str:
+    if is_later_name(dotted := f"{module.__name__}.{name}"):
+        return (
+            f"refluid does not offer {dotted}, which belongs to the API of PaddlePaddle 2. "
+            "PaddlePaddle 3 still runs that: see docs/paddle2.md."
+        )
     submodules = (each.name for each in pkgutil.iter_modules(vars(module).get("__path__", [])))
     public = [each for each in (*vars(module), *submodules) if not each.startswith("_")]
     return (

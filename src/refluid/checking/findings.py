@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-Kind = Literal["name", "argument", "operator", "python2", "numpy", "unreadable"]
+Kind = Literal["name", "argument", "operator", "python2", "paddle2", "numpy", "unreadable"]
 
 
 @dataclass(frozen=True, order=True)

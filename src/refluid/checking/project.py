@@ -50,7 +50,7 @@ def _check_folder(root: Path, report: Report) -> None:
             if not scripts and program.parent == root:
                 raise
             # Other libraries also call their files `model` and `*.model`.
-            if program.name == MODEL_FILE or program.suffix == ".pdmodel":
+            if program.name == MODEL_FILE or program.suffix in (".pdmodel", ".json"):
                 shown = str(program)
                 report.models.append(shown)
                 report.findings.append(Finding(shown, None, "unreadable", shown, str(error)))

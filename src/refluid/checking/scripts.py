@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from paddle._src.fluid.framework.spellings import accepts_earlier
+from paddle._src.later_names import is_later_name
 from paddle._src.refusals import is_unsupported, refused_arguments
 from refluid.checking import python2
 from refluid.checking.findings import Finding, Kind
@@ -94,7 +95,9 @@ def _refused_as_missing(symbol: object) -> object:
 def _missing(candidates: Symbols, use: Use) -> Iterator[Diagnostic]:
     missing = [each for each in map(_refused_as_missing, candidates) if isinstance(each, Missing)]
     for each in missing if len(missing) == len(candidates) else ():
-        if not each.name.startswith("numpy."):
+        if is_later_name(each.name):
+            yield "paddle2", each.name, f"{each.name} belongs to the API of PaddlePaddle 2."
+        elif not each.name.startswith("numpy."):
             yield "name", each.name, f"refluid does not offer {each.name}.{each.hint}"
         elif not use.guarded:
             yield "numpy", each.name, f"current NumPy has no {each.name}: see docs/migrating.md."

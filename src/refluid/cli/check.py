@@ -37,6 +37,12 @@ def main(options: argparse.Namespace) -> int:
     if report.findings:
         problems = _pluralize(len(report.findings), "problem")
         print(f"Checked {checked}: {problems}. The coverage table is docs/coverage.md.")
+        if any(finding.kind == "paddle2" for finding in report.findings):
+            print(
+                "This project is written for PaddlePaddle 2, at least in part. Run it on "
+                "PaddlePaddle 3, or on 2.5 if it also imports paddle.fluid. refluid serves the "
+                "models that it saves as .pdmodel: see docs/paddle2.md."
+            )
         return 1
     print(f"Checked {checked}: nothing is lacking.")
     return 0

@@ -64,6 +64,11 @@ class InferenceModel:
     @classmethod
     def decode_unchecked(cls, data: bytes, source: str) -> "InferenceModel":
         """The same, only to be looked at: its operators may not mean what they mean here."""
+        if data[:1] == b"{" and b'"base_code"' in data[:64]:
+            raise FormatError(
+                f"{source} is a model of PaddlePaddle 3, which that release runs and refluid does "
+                "not. It writes a .pdmodel if FLAGS_enable_pir_api=0 is set"
+            )
         if is_pickle(data):
             program, feeds, fetches = decode_pickled_model(data, source)
         else:

@@ -70,7 +70,11 @@ def find_program(path: StrPath, model_file: str | None = None) -> Path:
 
 def programs_in(folder: Path) -> list[Path]:
     """The files directly in a folder that are named as programs are."""
-    return _files_named(folder, _PROGRAM_NAMES, _PROGRAM_SUFFIXES) if folder.is_dir() else []
+    if not folder.is_dir():
+        return []
+    # PaddlePaddle 3's programs are found, so that reading them can say what they are.
+    later = (path.with_suffix(".json") for path in sorted(folder.glob("*.pdiparams")))
+    return _files_named(folder, _PROGRAM_NAMES, _PROGRAM_SUFFIXES) or [*filter(Path.is_file, later)]
 
 
 def read_program(program: Path, checked: bool = True) -> InferenceModel:

@@ -1,0 +1,1 @@
+"""PaddlePaddle 2's names for what Fluid had."""
