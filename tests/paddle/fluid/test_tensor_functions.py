@@ -66,3 +66,10 @@ def test_the_rows_of_a_sparse_gradient(ids, want):
 def test_bad_arguments_are_refused(call, error):
     with pytest.raises(error):
         call(fluid.data("x", [2, 2]))
+
+
+def test_unbind_takes_an_axis_of_unknown_size():
+    x = fluid.data("x", [None, 2])
+    rows = [x.block.create_var(dtype="float32") for _ in range(2)]
+    x.block.append_op(type="unbind", inputs={"X": x}, outputs={"Out": rows})
+    np.testing.assert_array_equal(run(*rows, x=np.float32([[1, 2], [3, 4]])), [[1, 2], [3, 4]])

@@ -69,7 +69,8 @@ def unstack(x: Tensor, *, axis: int = 0, num: int) -> list[Tensor]:
 
 def _unbind_shape(x: VarSpec, *, axis: int) -> list[VarSpec]:
     axis = axis_of(axis, x.rank)
-    require(x.shape[axis] >= 0, f"the size of axis {axis} must be known")
+    if x.shape[axis] < 0:
+        return []  # Only the program knows how many parts there are.
     part = x if axis else VarSpec(x.shape, x.dtype)
     return _unstack_shape(part, axis=axis, num=x.shape[axis])
 

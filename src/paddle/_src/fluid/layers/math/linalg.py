@@ -111,9 +111,8 @@ def diag_embed(input: Any, offset: int = 0, dim1: int = -2, dim2: int = -1) -> V
 def _triangle(layer: str, x: Variable, diagonal: int, name: str | None) -> Variable:
     if len(x.shape) < 2:
         raise ValueError(f"{layer}: input needs at least 2 axes, not {len(x.shape)}")
-    return LayerHelper(layer, name=name).emit(
-        "tril_triu", X=x, diagonal=diagonal, lower=layer == "tril", Out=named_output(name, x.dtype)
-    )
+    out = named_output(LayerHelper(layer, name=name).name, x.dtype)
+    return emit("tril_triu", X=x, diagonal=diagonal, lower=layer == "tril", Out=out)
 
 
 @checked(input=WIDE_NUMBERS, diagonal=(int,))

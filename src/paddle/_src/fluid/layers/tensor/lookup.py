@@ -68,7 +68,7 @@ def shard_index(
     if not 0 <= shard_id < nshards:
         raise ValueError(f"shard_index: shard_id {shard_id} is outside [0, {nshards})")
     shards = {"index_num": index_num, "nshards": nshards, "shard_id": shard_id}
-    return emit("shard_index", X=input, ignore_value=ignore_value, stop_gradient=True, **shards)
+    return emit("shard_index", X=input, ignore_value=ignore_value, **shards)
 
 
 def merge_selected_rows(x: Variable, name: str | None = None) -> Variable:

@@ -143,7 +143,8 @@ def crop_tensor(
         offsets: By default zeros.
     """
     check_type("crop_tensor", "shape", shape, list, tuple, Variable)
-    layer, part = LayerHelper("crop_tensor", name=name), {}
+    layer = LayerHelper("crop_tensor", name=name)
+    part: dict[str, Any] = {}
     offsets = [0] * len(x.shape) if offsets is None else offsets
     given: dict[str, Any] = {"offsets": offsets, "shape": shape}
     for argument, least, rest in (("offsets", 0, None), ("shape", 1, -1)):
