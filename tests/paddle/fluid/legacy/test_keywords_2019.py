@@ -1,5 +1,6 @@
 """The arguments of 1.0 to 1.7, as each release's API.spec lists them."""
 
+import numpy as np
 import pytest
 
 import paddle.fluid as fluid
@@ -31,6 +32,28 @@ def test_renamed_and_dropped_keywords():
     assert last_op().attr("use_global_stats")
     program = fluid.Program()
     assert fluid.CompiledProgram(program=program)._program is program
+
+
+def test_later_layers_take_their_first_arguments():
+    image, rois = fluid.data("image", [1, 1, 4, 4]), fluid.data("rois", [None, 4], lod_level=1)
+    layers.prroi_pool(image, rois, 1.0, 2, 2, "a")
+    assert not last_op().input("BatchRoINums")
+    offsets, mask = fluid.data("offsets", [1, 2, 4, 4]), fluid.data("mask", [1, 1, 4, 4])
+    bent = layers.deformable_conv(image, offsets, mask, 1, 1, 1, 0, 1, 1, 1, 1, None, False, "b")
+    assert bent.name.startswith("b.")
+    layers.data_norm(fluid.data("x", [None, 2]), use_mkldnn=False)
+    assert last_op().type == "data_norm"
+
+
+def test_the_first_forms_of_dgc_freezing_and_nce():
+    dgc = optimizer.DGCMomentumOptimizer(0.1, 0.9, 0, 1, [0.9], True, 2.0, 1)
+    assert (dgc._use_nesterov, dgc._grad_clip.clip_norm) == (True, 2.0)
+    with pytest.raises(NotImplementedError, match="fuse_bn"):
+        fluid.contrib.QuantizeTranspiler().freeze_program(fluid.Program(), None, True)
+    with fluid.dygraph.guard():
+        nce = fluid.dygraph.NCE("nce", 7, num_neg_samples=2)
+        nce(*map(fluid.dygraph.to_variable, (np.ones((1, 3), "float32"), np.int64([[1]]))))
+        assert nce.weight.shape == [7, 3]
 
 
 @pytest.mark.parametrize("between", [(), (None,)], ids=["1.6", "1.7"])

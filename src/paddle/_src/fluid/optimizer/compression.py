@@ -9,6 +9,7 @@ from paddle._src.fluid import layers
 from paddle._src.fluid.framework import Block, Operator, Variable, mode
 from paddle._src.fluid.framework.emit import emit_in
 from paddle._src.fluid.framework.regularizer import append_regularization_ops
+from paddle._src.fluid.framework.spellings import accepts_earlier
 from paddle._src.fluid.optimizer.base import Clip, Rate, Regularizer, Variables
 from paddle._src.fluid.optimizer.clip import GradientClipByNorm, append_gradient_clip_ops
 from paddle._src.fluid.optimizer.sgd import MomentumOptimizer
@@ -21,6 +22,10 @@ _FEWEST_VALUES = 16384
 def _is_compressed(param: Variable, grad: Variable) -> bool:
     dense = param.dtype is VarType.FP32 and grad.type is not VarType.SELECTED_ROWS
     return dense and math.prod(param.shape) >= _FEWEST_VALUES
+
+
+def _clipping(init: Any, norm: float, /, *args: Any, **kwargs: Any) -> None:
+    init(*args, grad_clip=GradientClipByNorm(norm), **kwargs)
 
 
 class DGCMomentumOptimizer(MomentumOptimizer):
@@ -36,6 +41,15 @@ class DGCMomentumOptimizer(MomentumOptimizer):
         grad_clip: A `GradientClipByNorm`. It applies to the large parameters from the ramp-up on.
     """
 
+    @accepts_earlier(
+        [
+            f"learning_rate momentum rampup_begin_step rampup_step sparsity {between} use_nesterov "
+            "local_grad_clip_norm num_trainers regularization name"
+            for between in ("", "parameter_list")
+        ],
+        handled={"local_grad_clip_norm": _clipping},
+        kinds={"num_trainers": (int, type(None))},
+    )
     def __init__(
         self,
         learning_rate: Rate,

@@ -15,6 +15,7 @@ from paddle._src.fluid.framework import (
 )
 from paddle._src.fluid.framework.backward import append_backward
 from paddle._src.fluid.framework.emit import emit_in
+from paddle._src.fluid.framework.spellings import accepts_earlier
 from paddle._src.fluid.optimizer.base import Optimizer, Variables
 from refluid.runtime.locking import training_step
 
@@ -88,6 +89,8 @@ class RecomputeOptimizer(Optimizer):
     def load(self, stat_dict: Mapping[str, Any]) -> None:
         raise NotImplementedError("RecomputeOptimizer has no load function: use fluid.load")
 
+    # Only those of `_set_checkpoints` ever counted.
+    @accepts_earlier(ignored=["checkpoints"])
     def backward(
         self,
         loss: Variable,

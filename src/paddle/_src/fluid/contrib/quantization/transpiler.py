@@ -17,12 +17,20 @@ from paddle._src.fluid.framework import (
     program_guard,
 )
 from paddle._src.fluid.framework.initializer import Constant
+from paddle._src.fluid.framework.spellings import accepts_earlier
 from paddle._src.fluid.layers.learning_rate_scheduler import autoincreased_step_counter
+from refluid.errors import Unsupported
 from refluid.ir import VarSpec
 from refluid.ir.renaming import rename_in
 from refluid.runtime import Scope
 
 _TYPES = (*CONVOLUTIONS, "mul")
+
+
+def _without_fusing(freeze: Any, fuse_bn: bool, /, *args: Any, **kwargs: Any) -> None:
+    if fuse_bn:
+        raise Unsupported("fuse_bn: batch norms are not folded into weights before rounding")
+    freeze(*args, **kwargs)
 
 
 class QuantizeTranspiler:
@@ -78,6 +86,11 @@ class QuantizeTranspiler:
                         )
                     rename_in(op.inputs, name, inserter.rounded[name])
 
+    @accepts_earlier(
+        ["program place fuse_bn scope"],
+        handled={"fuse_bn": _without_fusing},
+        kinds={"scope": (Scope, type(None))},
+    )
     def freeze_program(self, program: Program, place: Any, scope: Scope | None = None) -> None:
         """What `QuantizationFreezePass` does, to a test program."""
         options = self.weight_bits, self.activation_bits, self.weight_quantize_type

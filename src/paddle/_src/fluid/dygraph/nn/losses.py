@@ -117,6 +117,10 @@ class NCE(Layer):
         "seed is_sparse",
         sized=lambda x, *_, **given: given | {"dim": x.shape[1], "dtype": x.dtype},
     )
+    @accepts_scope(
+        "num_total_classes param_attr bias_attr num_neg_samples sampler custom_dist seed is_sparse",
+        sized=lambda x, *_, **given: given | {"dim": x.shape[1], "dtype": x.dtype},
+    )
     def __init__(
         self,
         num_total_classes: int,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from paddle._src.fluid.framework import Variable
 from paddle._src.fluid.framework.emit import emit
+from paddle._src.fluid.framework.spellings import accepts_earlier
 from paddle._src.fluid.layers.arguments import WIDE_FLOATS, checked
 from paddle._src.fluid.layers.utils import convert_to_list
 
@@ -38,6 +39,10 @@ def psroi_pool(
     )
 
 
+@accepts_earlier(
+    ["input rois spatial_scale pooled_height pooled_width name"],
+    kinds={"batch_roi_nums": (Variable, type(None))},
+)
 @checked(spatial_scale=(float,), pooled_height=(int,), pooled_width=(int,))
 def prroi_pool(
     input: Variable,

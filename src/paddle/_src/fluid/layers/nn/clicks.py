@@ -7,6 +7,7 @@ from paddle._src.fluid.framework.emit import emit
 from paddle._src.fluid.framework.initializer import Constant
 from paddle._src.fluid.framework.layer_helper import LayerHelper
 from paddle._src.fluid.framework.param_attr import ParamAttr
+from paddle._src.fluid.framework.spellings import accepts_earlier
 from paddle._src.fluid.layers.arguments import FLOATS, INTEGERS, checked
 
 __all__ = ["continuous_value_model", "data_norm", "filter_by_instag", "hash"]
@@ -27,6 +28,7 @@ def continuous_value_model(input: Variable, cvm: Variable, use_cvm: bool = True)
     return helper.emit("cvm", X=input, CVM=cvm, Y=out, use_cvm=use_cvm)
 
 
+@accepts_earlier(ignored=["use_mkldnn"])
 def data_norm(
     input: Variable,
     act: str | None = None,

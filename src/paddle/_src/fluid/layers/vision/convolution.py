@@ -7,6 +7,7 @@ from typing import Any
 from paddle._src.fluid.framework import Variable
 from paddle._src.fluid.framework.initializer import Normal
 from paddle._src.fluid.framework.layer_helper import LayerHelper
+from paddle._src.fluid.framework.spellings import accepts_earlier
 from paddle._src.fluid.layers.arguments import FLOATS, WIDE_FLOATS, check_dtype, checked
 from paddle._src.fluid.layers.spellings import INITIALIZERS, accepts_2018
 from paddle._src.fluid.layers.vision.windows import PerAxis, channel_axis, padding_attrs, per_axis
@@ -140,6 +141,13 @@ def conv3d_transpose(
     return conv.transposed(layer, output_size, filter_size, placement)
 
 
+@accepts_earlier(
+    [
+        "input offset mask num_filters filter_size stride padding dilation groups "
+        "deformable_groups im2col_step param_attr bias_attr name"
+    ],
+    kinds={"modulated": (int,), "dilation": (object,), "groups": (object,)},
+)
 @checked(input=WIDE_FLOATS, offset=WIDE_FLOATS, mask=(Variable, type(None)))
 def deformable_conv(
     input: Variable,
