@@ -27,9 +27,9 @@ INTRODUCTION = """\
 
 These parts of Fluid 1.8.5 are not offered. Using one raises an error that names it.
 
-- `fluid.contrib.mixed_precision` and `fluid.contrib.slim`.
-- The DGC, Dpsgd, Lookahead, Recompute and Pipeline optimizers.
-- Operators compiled from C++ (`load_op_library`), sharded tables and HDFS.
+- The Pipeline optimizer, and sharded tables.
+- Of `fluid.contrib.slim`, the oneDNN passes and `Compressor` with its strategies.
+- Operators compiled from C++ (`load_op_library`).
 - Any layer or operator that is not listed below.
 """
 

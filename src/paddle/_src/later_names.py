@@ -1,9 +1,5 @@
 """Tells the names of PaddlePaddle 2's own API from Fluid's."""
 
-ADVICE = (
-    "belongs to the API of PaddlePaddle 2, which PaddlePaddle 3 still runs and refluid does not"
-)
-
 _MODULES = """
     amp audio autograd base callbacks fft framework geometric hapi hub io jit linalg metric nn onnx
     optimizer profiler quantization signal sparse tensor text vision

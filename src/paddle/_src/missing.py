@@ -25,7 +25,7 @@ def module_getattr(
 ) -> Callable[[str], Any]:
     """A public module's `__getattr__`. The `computed` names are evaluated at each use.
 
-    The `starred` submodules are slow to import, so they wait for a use or for `import *`.
+    The `starred` names are slow to import, so they wait for a use or for `import *`.
     """
     module = sys.modules[module_name]
     passed_on = passed_on_by(module_name)

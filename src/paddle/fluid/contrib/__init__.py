@@ -23,4 +23,5 @@ def _load(name: str) -> object:
     return getattr(_import_module(f"{__name__}.{_LAZY[name]}"), name)
 
 
-__getattr__ = _src.module_getattr(__name__, {name: _partial(_load, name) for name in _LAZY})
+_COMPUTED = {name: _partial(_load, name) for name in _LAZY}
+__getattr__ = _src.module_getattr(__name__, _COMPUTED, starred=list(_LAZY))
