@@ -73,6 +73,7 @@ def test_optimizers_take_their_earlier_orders(between):
         ("fluid.layers.fc(x, 3, use_mkldnn=True, is_test=False, main_program=p)", []),
         ("fluid.layers.fc(x, 3, 1, None, None, None, False, 'a')", []),
         ("fluid.CompiledProgram(program=p)", []),
+        ("callbacks = [fluid.backward.error_clip_callback]", []),
         ("fluid.optimizer.SGD(0.1).minimize(x, grad_clip=c)", []),
         ("fluid.layers.beam_search(a, b, c, beam_size=2, end_id=1)", []),
         ("fluid.layers.fc(x, use_mkldnn=True)", ["paddle.fluid.layers.fc"]),

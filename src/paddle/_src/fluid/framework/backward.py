@@ -6,7 +6,6 @@ from typing import Any
 from paddle._src.fluid.framework import Block, Parameter, Variable, as_list, name_of, unique_name
 from paddle._src.fluid.framework.emit import emit_in
 from paddle._src.fluid.framework.gradient_ops import spread_backward
-from paddle._src.refusals import unsupported
 from refluid.compiler import reached_variables
 from refluid.errors import Unsupported
 from refluid.ir import Role, VarType, grad_name
@@ -40,9 +39,9 @@ def append_backward(
     return [(parameter, grads[parameter.name]) for parameter in chosen if parameter.name in grads]
 
 
-@unsupported("error_clip_callback is only for the callbacks of append_backward")
 def error_clip_callback(block: Any, context: Any) -> None:
     """Given to `append_backward`, as optimizers do, it turns on each variable's `error_clip`."""
+    raise Unsupported("error_clip_callback is only for the callbacks of append_backward")
 
 
 def gradients(
