@@ -7,6 +7,8 @@ import torch
 import paddle.fluid as fluid
 from cases import sample
 from paddle.fluid import layers, optimizer
+from paddle.fluid.incubate.fleet import collective
+from paddle.fluid.incubate.fleet.base.role_maker import UserDefinedCollectiveRoleMaker
 from refluid.errors import EnforceNotMet, Unsupported
 from training_runs import started, value_of
 
@@ -100,7 +102,13 @@ def train_blocks(recompute):
             checkpoints.append(x)
             x = layers.dropout(x, 0.3)
         chosen = optimizer.Momentum(0.1, 0.9)
-        if recompute:
+        if recompute == "fleet":
+            strategy = collective.DistributedStrategy()
+            strategy.forward_recompute, strategy.recompute_checkpoints = True, checkpoints
+            fleet = collective.Collective()
+            fleet.init(UserDefinedCollectiveRoleMaker(0, ["127.0.0.1:6170"]))
+            chosen = fleet.distributed_optimizer(chosen, strategy)
+        elif recompute:
             chosen = optimizer.RecomputeOptimizer(chosen)
             chosen._set_checkpoints(checkpoints)
         chosen.minimize(layers.mean(layers.fc(x, 2, act="tanh")))
@@ -118,8 +126,9 @@ def train_blocks(recompute):
         return [value_of(var.name) for var in main.list_vars() if var.persistable], sum(sizes)
 
 
-def test_recomputation_keeps_less_and_gives_the_same_numbers():
-    (plain, kept), (recomputed, kept_less) = train_blocks(False), train_blocks(True)
+@pytest.mark.parametrize("way", ["optimizer", "fleet"])
+def test_recomputation_keeps_less_and_gives_the_same_numbers(way):
+    (plain, kept), (recomputed, kept_less) = train_blocks(None), train_blocks(way)
     assert kept_less < kept / 3
     for got, want in zip(recomputed, plain, strict=True):
         np.testing.assert_array_equal(got, want)

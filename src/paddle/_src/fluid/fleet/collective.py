@@ -16,7 +16,7 @@ from paddle._src.fluid.fleet.checkpoints import (
     status_of,
 )
 from paddle._src.fluid.fleet.role_maker import PaddleCloudRoleMaker, RoleMakerBase
-from paddle._src.fluid.framework import Program, Variable
+from paddle._src.fluid.framework import Program, Variable, name_of
 from paddle._src.fluid.transpiler.distribute_transpiler import (
     DistributeTranspiler,
     DistributeTranspilerConfig,
@@ -39,6 +39,8 @@ class DistributedStrategy(BuildStrategy):
     # These change no result.
     amp_loss_scaling = 2**15
     dist_fc_config: Any = None
+
+    # Whether to save memory as RecomputeOptimizer does, with `recompute_checkpoints`.
     forward_recompute = False
 
     def __init__(self) -> None:
@@ -108,6 +110,9 @@ class Collective(Fleet):
     def _distribute(self, loss: Variable, startup_program: Program, strategy: Any) -> None:
         config, program = DistributeTranspilerConfig(), loss.block.program
         config.mode, config.collective_mode = strategy.mode, strategy.collective_mode
+        for op in loss.block.ops if strategy.forward_recompute else ():
+            if op.type == "backward":
+                op._set_attr("checkpoints", list(map(name_of, strategy.recompute_checkpoints)))
         DistributeTranspiler(config).transpile(
             self.worker_index(),
             program,
