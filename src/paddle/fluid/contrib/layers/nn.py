@@ -15,6 +15,7 @@ from paddle._src.fluid.contrib.matching import (
 from paddle._src.fluid.contrib.shuffle_batch import shuffle_batch
 from paddle._src.fluid.contrib.trees import tdm_child, tdm_sampler, tree_conv
 from paddle._src.fluid.layers.detection.nms import multiclass_nms2
+from paddle._src.fluid.layers.tensor.lookup import index_sample
 
 __all__ = [name for name, value in globals().items() if callable(value) and name[0] != "_"]
 
