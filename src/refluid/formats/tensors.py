@@ -169,8 +169,11 @@ def _fits(stored: VarSpec, expected: VarSpec | None) -> bool:
         return True
     if expected.shape and stored.rank != expected.rank:
         return False
+    # Scripts set int32 tables of indices into variables that they declared int64, and save them.
+    dtypes = {stored.dtype, expected.dtype}
+    same_type = len(dtypes) == 1 or dtypes == {VarType.INT32, VarType.INT64}
     sizes = zip(stored.shape, expected.shape)
-    return stored.dtype == expected.dtype and all(want in (got, -1) for got, want in sizes)
+    return same_type and all(want in (got, -1) for got, want in sizes)
 
 
 def _part_of(source: str, name: str) -> str:

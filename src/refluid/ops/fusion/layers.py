@@ -1,6 +1,6 @@
 """An operator joined to the activation or the pooling after it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -17,7 +17,10 @@ from refluid.ops.nn.embedding import lookup_table_v2
 from refluid.ops.sequence.segments import segment_sum
 from refluid.ops.sequence.windows import sequence_conv
 
-_BINARY = {"elementwise_add": torch.add, "elementwise_mul": torch.mul}
+_BINARY: dict[str, Callable[..., Tensor]] = {
+    "elementwise_add": torch.add,
+    "elementwise_mul": torch.mul,
+}
 _UNARY = ("relu", "scale", "sigmoid", "tanh")
 
 

@@ -19,3 +19,17 @@ def test_negatives_are_distinct_and_even_among_the_other_nodes():
     for column in first, second:
         shares = np.bincount(column, minlength=8) / len(column)
         np.testing.assert_allclose(shares, [0, 0, 0, 0.25, 0.25, 0, 0.25, 0.25], atol=0.03)
+
+
+def test_a_tree_set_as_int32_in_an_int64_parameter_is_saved_and_loaded(tmp_path):
+    x = fluid.data("x", [None], "int64")
+    children, _ = fluid.contrib.layers.tdm_child(x, 3, 1, "tree", "int64")
+    executor = fluid.Executor(fluid.CPUPlace())
+    executor.run(fluid.default_startup_program())
+    tree = np.array([[0, 0, 0, 0], [0, 0, 0, 2], [9, 1, 1, 0]], "int32")
+    fluid.global_scope().find_var("tree").get_tensor().set(tree, fluid.CPUPlace())
+    fluid.io.save_persistables(executor, str(tmp_path))
+    with fluid.scope_guard(fluid.Scope()):
+        fluid.io.load_persistables(executor, str(tmp_path))
+        (found,) = executor.run(feed={"x": np.array([1, 2])}, fetch_list=[children])
+    assert (found.tolist(), found.dtype) == ([[2], [0]], "int64")
