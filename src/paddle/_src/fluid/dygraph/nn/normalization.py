@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from paddle._src.fluid.dygraph.layers import Layer
 from paddle._src.fluid.dygraph.spellings import accepts_scope
 from paddle._src.fluid.framework import Variable
@@ -116,8 +118,9 @@ class BatchNorm(Layer):
             *(x, None, x, self.weight, self.bias, *statistics),
             out=dict(zip(("MeanOut", "VarianceOut"), statistics)),
             name="batch_norm",
-            momentum=self._momentum,
-            epsilon=self._epsilon,
+            # The attributes of Fluid's operators are float32.
+            momentum=float(np.float32(self._momentum)),
+            epsilon=float(np.float32(self._epsilon)),
             data_layout="NCHW",
             epilogue=Epilogue(0.0) if relu else IDENTITY,
         )
