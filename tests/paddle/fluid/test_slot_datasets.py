@@ -1,9 +1,11 @@
 import gzip
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import paddle.fluid as fluid
+from paddle._src.fluid.data.datasets import _exchange
 from paddle.fluid import layers
 from paddle.fluid.executor import FetchHandler
 from refluid.errors import FormatError
@@ -150,3 +152,18 @@ def test_shuffling_a_slot_leaves_the_others_and_is_undone_by_the_next(path):
     dataset.local_shuffle()
     dataset.slots_shuffle(["ids"])
     assert sorted(batches(dataset, "x")[0]) == DENSE
+
+
+def test_lines_with_one_id_go_to_one_worker(path):
+    path.write_text("".join(f"1 id{n % 20} 1 {n % 20 + 1} 2 0 0\n" for n in range(40)))
+    dataset = dataset_of(path, kind="InMemoryDataset")
+    dataset.set_parse_ins_id(True)
+    dataset.load_into_memory()
+    shards = []
+    for rank in range(3):
+        group = SimpleNamespace(
+            ranks=range(3), all_to_all=lambda values, sizes, rank=rank: values.split(sizes)[rank]
+        )
+        shards.append(_exchange(group, dataset._samples, by_id=True)[0].values.tolist())
+    assert all(shard and all(shard.count(n) == 2 for n in shard) for shard in shards)
+    assert sum(map(len, shards)) == 40
