@@ -145,6 +145,24 @@ def penalty():
     return layers.mean(layers.square(g)), fluid.optimizer.SGD(0.3), {"x": (floats(5, 4), [])}
 
 
+def two_targets():
+    x = fluid.data("x", [None, 4])
+    x.stop_gradient = False
+    h = layers.fc(x, 3)
+    (g,) = fluid.gradients([layers.square(h), layers.leaky_relu(layers.fc(h, 2))], x)
+    loss = layers.mean(layers.square(g)) + layers.mean(h)
+    return loss, fluid.optimizer.SGD(0.01), {"x": (floats(5, 4), [])}
+
+
+def weighted_target():
+    x = fluid.data("x", [None, 4])
+    x.stop_gradient = False
+    h = layers.fc(x, 4, act="relu")
+    (g,) = fluid.gradients([h, layers.square(x)], x, [layers.exp(x), None])
+    g.stop_gradient = True
+    return layers.mean(g * h), fluid.optimizer.SGD(0.01), {"x": (floats(5, 4), [])}
+
+
 def recompute():
     x = fluid.data("x", [None, 4])
     h = layers.fc(x, 3, act="tanh")
@@ -207,6 +225,8 @@ if __name__ == "__main__":
         two_losses,
         penalty,
         recompute,
+        two_targets,
+        weighted_target,
     ):
         with fluid.scope_guard(fluid.Scope()):
             for part, values in record(model).items():

@@ -1,8 +1,9 @@
 """Folds the gradient operators of a training program into the one `backward` that runs.
 
 A loss's gradient starts at an operator of the role Backward | Loss: a `backward` in refluid's
-programs, and a `fill_constant` in the original's. The `_grad` operators after it say which
-gradients there are. Their values come from differentiating the forward operators.
+programs, and a `fill_constant` in the original's, whose `gradients` starts in the same way. The
+`_grad` operators after it say which gradients there are. Their values come from differentiating
+the forward operators.
 """
 
 import re
@@ -10,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from refluid.errors import Unsupported
-from refluid.ir.program import LOSS_GRADIENT, BlockDesc, OpDesc, ProgramDesc, Role, grad_name
+from refluid.ir.program import BlockDesc, OpDesc, ProgramDesc, Role, grad_name
 from refluid.ir.types import VarType
 
 # The original's name for a gradient, or for one of the terms that it adds up to get one.
@@ -29,31 +30,46 @@ def variable_of(gradient: str) -> str | None:
 
 
 def fold_gradient_ops(program: ProgramDesc) -> ProgramDesc:
-    """A view of the program with one `backward` for each loss. The program does not change."""
+    """A view of the program with one `backward` for each pass. The program does not change."""
     if not any(starts_gradient(op) for block in program.blocks for op in block.ops):
         return program
     return ProgramDesc([replace(each, ops=_folded(program, each)) for each in program.blocks])
 
 
 def starts_gradient(op: OpDesc) -> bool:
+    """Whether gradient operators follow it, and go on from what it writes."""
     if op.type == "backward":
-        return bool(op.attrs.get("gradients"))
-    return op.type == "fill_constant" and op.role == LOSS_GRADIENT
+        lists = op.attrs.get("variables"), op.attrs.get("gradients")
+        return all(each and isinstance(each, list) for each in lists)
+    if op.type != "fill_constant" or Role.Backward not in op.role:
+        return False
+    return len(op.output_names) == 1 and variable_of(op.output_names[0]) is not None
 
 
 def _folded(program: ProgramDesc, block: BlockDesc) -> list[OpDesc]:
-    ops = block.ops
+    ops, index = block.ops, len(block.ops)
     # From the last, so that each finds after it only its own gradient operators.
-    for index in reversed([index for index, op in enumerate(ops) if starts_gradient(op)]):
-        fold = _fold_own if ops[index].type == "backward" else _fold_original
-        ops = ops[:index] + fold(program, block, ops[index], ops[index + 1 :])
+    while (index := index - 1) >= 0:
+        if not starts_gradient(ops[index]):
+            continue
+        later = ops[index + 1 :]
+        if ops[index].type == "backward":
+            ops = ops[:index] + _fold_own(ops[index], later)
+            continue
+        # The original's `gradients` starts from each of its targets, in the shape of that target.
+        end = index + 1
+        while index and _is_seed(ops[index - 1]):
+            index -= 1
+        ops = ops[:index] + _fold_original(program, block, ops[index:end], later)
     return ops
 
 
-def _fold_own(
-    program: ProgramDesc, block: BlockDesc, start: OpDesc, later: Sequence[OpDesc]
-) -> list[OpDesc]:
-    variables = dict(zip(start.attrs["gradients"], start.attrs.get("variables", ())))
+def _is_seed(op: OpDesc) -> bool:
+    return op.role == Role.Backward and (op.type == "shape" or starts_gradient(op))
+
+
+def _fold_own(start: OpDesc, later: Sequence[OpDesc]) -> list[OpDesc]:
+    variables = dict(zip(start.attrs["gradients"], start.attrs["variables"]))
     folded = {op for op in later if op.is_gradient and variables.keys() >= {*op.output_names}}
     _refuse_edits(later, folded)
     # Pruning may have taken some of them away.
@@ -69,18 +85,16 @@ def _fold_own(
 
 
 def _fold_original(
-    program: ProgramDesc, block: BlockDesc, start: OpDesc, later: Sequence[OpDesc]
+    program: ProgramDesc, block: BlockDesc, seeding: Sequence[OpDesc], later: Sequence[OpDesc]
 ) -> list[OpDesc]:
-    loss = variable_of("".join(start.output_names))
-    if loss is None:
-        return [start, *later]
+    starts = [op for op in seeding if op.type == "fill_constant"]
     folded = {op for op in later if is_original_gradient(op)}
     clips = _error_clips(later)
     _refuse_edits(later, folded | {*clips})
 
     pairs: dict[str, str] = {}
     reached: set[str | None] = set()
-    for op in (start, *(op for op in later if op in folded)):
+    for op in (*starts, *(op for op in later if op in folded)):
         # These stand for the gradients that nothing gives.
         if op.type.startswith("fill_zeros_like"):
             continue
@@ -98,19 +112,37 @@ def _fold_original(
         if op.type.startswith("fake_") and reached.intersection(op.inputs.get("X", ())):
             reached.update(op.outputs.get("Out", ()))
 
-    scaled = start.attrs.get("value") != 1
-    inputs = {"Targets": [loss], "Seeds": start.output_names if scaled else []}
+    reached |= _differentiated_twice(block, reached)
+
+    seeds = [op.output_names[0] for op in starts]
+    seeded = [index for index, op in enumerate(starts) if op.attrs.get("value") != 1]
+    inputs = {
+        "Targets": list(filter(None, map(variable_of, seeds))),
+        "Seeds": [seeds[index] for index in seeded],
+        "Sources": list(pairs.values()),
+    }
     attrs = {
-        "seeded": [0] if scaled else [],
+        "seeded": seeded,
         "stopped": sorted({var.name for var in program.all_vars()} - reached),
         "clipped": [variable_of(op.output_names[0]) for op in clips],
         "clip_min": [op.attrs.get("min") for op in clips],
         "clip_max": [op.attrs.get("max") for op in clips],
     }
-    inputs["Sources"] = list(pairs.values())
-    backward = OpDesc("backward", inputs, {"Grads": list(pairs)}, attrs, role=LOSS_GRADIENT)
-    seed = [replace(start, role=Role.Backward)] if scaled else []
-    return [*seed, backward, *(op for op in later if op not in folded and op not in clips)]
+    backward = OpDesc("backward", inputs, {"Grads": list(pairs)}, attrs, role=starts[-1].role)
+    return [
+        *(seeding if seeded else ()),
+        backward,
+        *(op for op in later if op not in folded and op not in clips),
+    ]
+
+
+def _differentiated_twice(block: BlockDesc, reached: set[str | None]) -> set[str | None]:
+    """The variables that an earlier pass went through, for the gradients among those reached."""
+    grads = {name for name in reached if name and variable_of(name)}
+    for op in reversed(block.ops):
+        if Role.Backward in op.role and grads.intersection(op.output_names):
+            grads.update(filter(variable_of, op.input_names))
+    return set(map(variable_of, grads))
 
 
 def is_original_gradient(op: OpDesc) -> bool:
@@ -118,8 +150,9 @@ def is_original_gradient(op: OpDesc) -> bool:
     if Role.Backward not in op.role:
         return False
     if op.is_gradient:
-        # What `gradients` added may start from any variable.
-        return any("@" in name for name in op.input_names)
+        # With `target_gradients`, it may start from any variable.
+        slots = {slot for slot in op.inputs if slot.endswith("@GRAD")} - {"step_scopes@GRAD"}
+        return all("@" in name for slot in slots for name in op.inputs[slot])
     if op.type.startswith("fill_zeros_like"):
         return True
     written = [name for name in op.output_names if name != "@EMPTY@"]

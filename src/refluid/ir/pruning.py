@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
-from refluid.ir.gradient_ops import variable_of
-from refluid.ir.program import LOSS_GRADIENT, BlockDesc, OpDesc, ProgramDesc, VarDesc
+from refluid.ir.gradient_ops import starts_gradient, variable_of
+from refluid.ir.program import BlockDesc, OpDesc, ProgramDesc, VarDesc
 from refluid.ir.renaming import rename_in
 
 # These bring values in from outside, so a feed always takes their place.
@@ -58,7 +58,7 @@ def prune(
     dropped: set[OpDesc] = set()
     for op in reversed(block.ops):
         read, written = reads_and_writes(with_body(program, op))
-        if op.role == LOSS_GRADIENT:
+        if starts_gradient(op):
             # It computes for all of its gradient operators, from the loss.
             read.update(filter(None, map(variable_of, written if op.type != "backward" else ())))
             written.update(op.attrs.get("gradients", ()))

@@ -35,7 +35,7 @@ def load_recorded(model):
     "model",
     [
         *("mlp", "conv_net", "sparse_lstm", "dynamic_rnn", "static_rnn", "cond", "error_clip"),
-        *("two_losses", "recompute"),
+        *("two_losses", "recompute", "penalty", "two_targets"),
     ],
 )
 def test_a_program_that_the_original_saved_trains_to_its_numbers(model, how):
@@ -50,9 +50,9 @@ def test_a_program_that_the_original_saved_trains_to_its_numbers(model, how):
         assert_allclose(stored(name), values, atol=1e-5, err_msg=name)
 
 
-def test_the_operators_that_the_original_added_for_gradients_are_refused():
-    program, feed, loss = load_recorded("penalty")
-    with pytest.raises(core.EnforceNotMet, match="'relu_grad' cannot run alone"):
+def test_a_saved_gradient_that_starts_from_a_variable_is_refused():
+    program, feed, loss = load_recorded("weighted_target")
+    with pytest.raises(core.EnforceNotMet, match="relu_grad"):
         run(loss, program, **feed)
 
 

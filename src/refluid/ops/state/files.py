@@ -46,7 +46,7 @@ def save(
     x: Ragged | SparseRows, *, file_path: str, overwrite: bool = True, save_as_fp16: bool = False
 ) -> None:
     """Write one tensor with its LoD, or one set of sparse rows."""
-    rows, lod = x if isinstance(x, Ragged) else (x, NO_LOD)
+    rows, lod = x if isinstance(x, Ragged) else Ragged(x)
     if isinstance(rows, SparseRows):
         data = SelectedRowsData(
             rows.ids.numpy(force=True), rows.height, _to_array(rows.values, False)
