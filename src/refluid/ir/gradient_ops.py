@@ -100,7 +100,7 @@ def _fold_original(
             continue
         for grad in op.output_names:
             var = program.find_var(variable_of(grad) or "", block.idx)
-            reached.add(var and var.name)
+            reached.add(variable_of(grad))
             whole = "@RENAME@" not in grad and program.find_var(grad, block.idx)
             if var and whole and var.spec.kind is VarType.LOD_TENSOR:
                 pairs[grad] = var.name
