@@ -54,13 +54,9 @@ def read_tensor(file: IO[bytes], source: str, expected: VarSpec | None = None) -
 
 def read_separate(file: IO[bytes], source: str, expected: VarSpec | None = None) -> LoDArray:
     """Read a file that holds one stream and nothing else. SelectedRows come as the whole table."""
-    start = file.tell()
     if _holds_selected_rows(file):
         return _to_dense(read_selected_rows(file, source, expected), source, expected), NO_LOD
-    head = file.read(9)
-    file.seek(start)
-    # A description starts with the byte 8, which no count of LoD levels has in that place.
-    read = _read_2017_tensor if head[:4] == bytes(4) and head[8:] == b"\x08" else read_tensor
+    read = _read_2017_tensor if _holds_2017_tensor(file) else read_tensor
     tensor = read(file, source, expected)
     _require_end(Reader(file, source))
     return tensor
@@ -97,6 +93,18 @@ def read_combined(
     return {name: read_tensor(file, _part_of(source, name)) for name in names}
 
 
+def describe_tensors(file: IO[bytes], source: str) -> list[VarSpec]:
+    """What a separate or a combined file holds, without a program to say which it is."""
+    if _holds_selected_rows(file):
+        _, height, values = read_selected_rows(file, source)
+        shape = (height, *values.shape[1:])
+        return [VarSpec(shape, VarType.of(values.dtype), kind=VarType.SELECTED_ROWS)]
+    if _holds_2017_tensor(file):
+        array, lod = read_separate(file, source)
+        return [VarSpec(array.shape, VarType.of(array.dtype), len(lod))]
+    return _scan_headers(Reader(file, source), [])
+
+
 def write_selected_rows(file: IO[bytes], sparse: SelectedRowsData) -> None:
     """Write one SelectedRows stream."""
     file.write(struct.pack("<IQ", 0, len(sparse.rows)))
@@ -125,6 +133,13 @@ def read_selected_rows(
     values = _read_elements(reader, spec)
     _require_end(reader)
     return SelectedRowsData(rows, height, values)
+
+
+def _holds_2017_tensor(file: IO[bytes]) -> bool:
+    """A description starts with the byte 8, which no count of LoD levels has in that place."""
+    start, head = file.tell(), file.read(9)
+    file.seek(start)
+    return head[:4] == bytes(4) and head[8:] == b"\x08"
 
 
 def _holds_selected_rows(file: IO[bytes]) -> bool:

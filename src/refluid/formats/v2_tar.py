@@ -60,7 +60,7 @@ def encode_values(values: np.ndarray) -> bytes:
 
 def decode_values(data: bytes | memoryview, subject: str) -> np.ndarray:
     """The flat float32 values in a tar member or a file of their own."""
-    if len(data) < _VALUES_START or not _holds_values(data):
+    if len(data) < _VALUES_START or not holds_values(data):
         raise FormatError(f"{subject} does not start with the header of float32 values")
     (count,) = struct.unpack_from("<Q", data, len(_VALUES_MAGIC))
     if (size := len(data) - _VALUES_START) != count * _FLOAT32.itemsize:
@@ -94,7 +94,7 @@ def read_tar(file: IO[bytes], source: str) -> dict[str, Parameter]:
         name = member.removesuffix(_CONFIG_SUFFIX)
         subject = f"the parameter {quoted(name)} in {source}"
         if name == member:
-            if _holds_values(content) and name + _CONFIG_SUFFIX not in members:
+            if holds_values(content) and name + _CONFIG_SUFFIX not in members:
                 raise FormatError(f"{subject} has no config: the file is cut short or damaged")
         elif name not in members:
             raise FormatError(f"{subject} has no values")
@@ -106,7 +106,7 @@ def read_tar(file: IO[bytes], source: str) -> dict[str, Parameter]:
     return parameters
 
 
-def _holds_values(data: bytes | memoryview) -> bool:
+def holds_values(data: bytes | memoryview) -> bool:
     return data[: len(_VALUES_MAGIC)] == _VALUES_MAGIC
 
 

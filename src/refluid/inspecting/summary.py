@@ -1,11 +1,16 @@
 """A program, or its plan, as one list of steps to print or to draw."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from refluid.compiler.graph import Graph, Node, Value, values_in
+from refluid.core.primitive import Primitive
+from refluid.formats.limits import shortened
+from refluid.inspecting.attributes import default_attrs, meaningful_attrs
 from refluid.ir import ProgramDesc, VarSpec, VarType
+from refluid.ops import REGISTRY
 from refluid.runtime.inference_model import InferenceModel
 
 _CONDITION_SLOTS = ("Condition", "Cond")
@@ -33,6 +38,14 @@ class OpSummary:
     writes: list[VarSummary]
     # How many loops and branches it is inside.
     depth: int = 0
+    attrs: dict[str, Any] = field(default_factory=dict)
+    at_default: frozenset[str] = frozenset()
+
+    @property
+    def settings(self) -> list[str]:
+        """The attributes that a reader could not take for granted."""
+        changed = (name for name in self.attrs if name not in self.at_default)
+        return [f"{name}={shortened(repr(self.attrs[name]), 80)}" for name in changed]
 
 
 @dataclass(frozen=True)
@@ -42,6 +55,11 @@ class ModelSummary:
     steps: list[OpSummary]
     # What a plan works out once from the parameters.
     prelude: list[OpSummary]
+
+
+def _attrs(op: Primitive | None, attrs: Mapping[str, Any]) -> tuple[dict[str, Any], frozenset[str]]:
+    shown = meaningful_attrs(op, attrs)
+    return shown, default_attrs(op, shown)
 
 
 def summarize_model(model: InferenceModel) -> ModelSummary:
@@ -68,7 +86,8 @@ def _summarize_block(program: ProgramDesc, block_idx: int, depth: int) -> Iterat
             sides = (
                 _summarize_vars(program, block_idx, names) for names in (op.input_names, written)
             )
-            yield OpSummary(op.type, next(sides), next(sides), depth)
+            attrs = _attrs(REGISTRY.get(op.type), op.attrs)
+            yield OpSummary(op.type, next(sides), next(sides), depth, *attrs)
         else:
             # Its other inputs and its outputs repeat those of the operators inside.
             condition = [name for slot in _CONDITION_SLOTS for name in op.inputs.get(slot, [])]
@@ -105,7 +124,8 @@ class _PlanReader:
             )
             results = [value for value in node.results() if self._used[value]]
             if not node.body:
-                yield OpSummary(node.type, reads, self._summarize_vars(results), depth)
+                attrs = _attrs(node.op, node.attrs)
+                yield OpSummary(node.type, reads, self._summarize_vars(results), depth, *attrs)
                 continue
             yield OpSummary(
                 node.type, reads, self._summarize_vars(c.inside for c in node.carries), depth

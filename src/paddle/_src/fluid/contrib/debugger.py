@@ -1,12 +1,12 @@
 """Shows a program as pseudo-code or as a Graphviz graph."""
 
-import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from paddle._src.fluid.framework import Block, Operator, Program
 from paddle._src.fluid.framework.op_proto import OpProtoHolder
+from refluid.formats.dot import label_text
 from refluid.formats.paths import StrPath
 
 
@@ -42,12 +42,9 @@ def draw_block_graphviz(
 ) -> None:
     """Write a block's graph in the DOT language. Names that match one of `highlights` are red."""
 
-    def quoted(text: str) -> str:
-        return json.dumps(text, ensure_ascii=False)
-
     def node(key: str, label: str, shape: str) -> str:
         color = "red" if any(re.match(each, label) for each in highlights or ()) else "black"
-        return f"  {key} [label={quoted(label)}, shape={shape}, color={color}];"
+        return f'  {key} [label="{label_text(label)}", shape={shape}, color={color}];'
 
     used = (name for op in block.ops for name in (*op.input_arg_names, *op.output_arg_names))
     keys = {name: f"var_{index}" for index, name in enumerate(dict.fromkeys([*block.vars, *used]))}

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import shutil
-import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -264,20 +261,24 @@ class IrGraph:
     def draw(
         self, save_path: str, name: str, marked_nodes: Any = None, remove_ctr_var: bool = True
     ) -> None:
-        """Write `name`.dot in a folder, and `name`.pdf too if Graphviz is installed."""
+        """Write `name`.dot and `name`.pdf in a folder."""
+        from pygraphviz import AGraph
+
+        from refluid.formats.dot import label_text
+
         marked = {each.node for each in as_list(marked_nodes)}
         nodes = {each for each in self.graph.nodes() if not (remove_ctr_var and each.is_ctrl_var())}
         lines = []
         for node in sorted(nodes, key=Node.id):
             shape = "box" if node.is_op() else "ellipse"
             fill = " style=filled fillcolor=yellow" if node in marked else ""
-            lines.append(f"n{node.id()} [label={json.dumps(node.name())} shape={shape}{fill}]")
+            lines.append(f'n{node.id()} [label="{label_text(node.name())}" shape={shape}{fill}]')
             lines += (f"n{each.id()} -> n{node.id()}" for each in node.inputs if each in nodes)
         path = Path(save_path, f"{name}.dot").absolute()
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text("\n".join(["digraph G {", *lines, "}\n"]))
-        if shutil.which("dot"):
-            subprocess.run(["dot", "-Tpdf", path, "-o", path.with_suffix(".pdf")], check=True)
+        text = "\n".join(["digraph G {", *lines, "}\n"])
+        path.write_text(text, encoding="utf-8")
+        path.with_suffix(".pdf").write_bytes(AGraph(string=text).draw(format="pdf", prog="dot"))
 
     def _require_members(self, *nodes: IrNode) -> None:
         for each in nodes:
