@@ -13,6 +13,7 @@ from collections import OrderedDict
 from pathlib import Path
 
 import format_samples as samples
+import paddle2_samples
 from refluid.errors import FormatError
 from refluid.formats import (
     folder,
@@ -161,6 +162,7 @@ def _tar_seeds():
 # From name to the function and valid inputs to start from.
 TARGETS = {
     "program": (parse_program, _seeds("pdmodel")),
+    "paddle2": (parse_program, paddle2_samples.files()),
     "tensors": (parse_tensors, _seeds("tensor", "tensors", "rows")),
     "pickle": (parse_pickle, _pickle_seeds()),
     "recordio": (parse_recordio, _seeds("recordio")),

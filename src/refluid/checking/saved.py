@@ -34,8 +34,8 @@ def check_program(program: ProgramDesc, shown: str) -> list[Finding]:
         for index, op in enumerate(block.ops):
             if op not in running:
                 continue
-            misread = next((f"{each}." for each in incompatibilities(program, block, op)), None)
-            if diagnostic := operator_error(op.type) or misread or _usage_error(op):
+            misread = next((f"{each}." for each in incompatibilities(program, op)), None)
+            if diagnostic := misread or operator_error(op.type) or _usage_error(op):
                 places[op.type, diagnostic].append(f"block {block.idx}, operator {index}")
     findings = []
     for (op_type, diagnostic), (first, *others) in places.items():

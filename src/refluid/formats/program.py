@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from refluid.errors import FormatError
 from refluid.formats import limits
+from refluid.formats.hints import ATTRIBUTE_SLOT
 from refluid.formats.limits import quoted
 from refluid.formats.schema import LaterAttrType, LaterVarType, new_message
 from refluid.formats.upgrades import parse_any_program, upgrade
@@ -39,6 +40,7 @@ _ATTR_FIELDS = {
     AttrType.BOOLEANS: _AttrField("bools", bool, repeated=True),
     AttrType.BLOCKS: _AttrField("blocks_idx", int, repeated=True),
 }
+_SCALAR_FIELDS = {1: "b", 2: "i", 3: "r"}
 _LOD_FIELDS = {VarType.LOD_TENSOR: "lod_tensor", VarType.LOD_TENSOR_ARRAY: "tensor_array"}
 _KINDS = frozenset(map(VarType, range(VarType.LOD_TENSOR, VarType.TUPLE + 1)))
 _ELEMENT_TYPES = frozenset(VarType) - _KINDS - {VarType.SIZE_T}
@@ -67,6 +69,11 @@ def decode_program(data: bytes, source: str = "the program") -> ProgramDesc:
         program.version = PADDLE_2 if later else message.version.version
         _check_blocks(program.blocks)
         upgrade(program, message.HasField("version"))
+        if program.version >= PADDLE_2:
+            from refluid.formats.paddle2 import translate
+
+            pairs = message.op_version_map.pair
+            translate(program, {pair.op_name: pair.op_version.version for pair in pairs})
         # An upgrade may give a block to an operator.
         _check_blocks(program.blocks)
     except FormatError as error:
@@ -220,7 +227,10 @@ def _decode_op(message: Any) -> OpDesc:
     for name, attr in {_text(attr.name): attr for attr in message.attrs}.items():
         if name == "op_callstack":
             continue
-        attr_type = _attr_type(attr, op)
+        if attr.type >= min(LaterAttrType) and name not in ("op_role", "sub_block"):
+            _decode_later_attr(attr, op)
+            continue
+        attr_type = AttrType(attr.type if attr.type < min(LaterAttrType) else AttrType.STRING)
         field = _ATTR_FIELDS[attr_type]
         value = _converted(getattr(attr, field.name), field)
         if name == "op_role":
@@ -236,15 +246,27 @@ def _decode_op(message: Any) -> OpDesc:
     return op
 
 
-def _attr_type(attr: Any, op: OpDesc) -> AttrType:
-    if attr.type == LaterAttrType.FLOAT64S and not attr.float64s:
-        return AttrType.FLOATS
-    if attr.type >= min(LaterAttrType):
-        raise FormatError(
-            f"the attribute {quoted(attr.name)} of {quoted(op.type)} is of PaddlePaddle 2's kind "
-            f"{LaterAttrType(attr.type).name}, which is not supported"
-        )
-    return AttrType(attr.type)
+def _decode_later_attr(attr: Any, op: OpDesc) -> None:
+    """Keep one of PaddlePaddle 2's kinds as plain numbers, or as an input if it names variables."""
+    match attr.type:
+        case LaterAttrType.VAR:
+            op.inputs[ATTRIBUTE_SLOT + attr.name] = [_text(attr.var_name)]
+        case LaterAttrType.VARS:
+            op.inputs[ATTRIBUTE_SLOT + attr.name] = list(map(_text, attr.vars_name))
+        case LaterAttrType.FLOAT64:
+            op.attrs[attr.name] = attr.float64
+        case LaterAttrType.FLOAT64S:
+            op.attrs[attr.name] = list(attr.float64s)
+        case LaterAttrType.SCALAR:
+            op.attrs[attr.name] = _decode_scalar(attr.scalar, op)
+        case LaterAttrType.SCALARS:
+            op.attrs[attr.name] = [_decode_scalar(each, op) for each in attr.scalars]
+
+
+def _decode_scalar(message: Any, op: OpDesc) -> float:
+    if message.type not in _SCALAR_FIELDS:
+        raise FormatError(f"{quoted(op.type)} has a scalar that is not a real number")
+    return getattr(message, _SCALAR_FIELDS[message.type])
 
 
 def _decode_slots(slots: Any) -> dict[str, list[str]]:

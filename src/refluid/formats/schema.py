@@ -10,7 +10,7 @@ from typing import Any
 from refluid.errors import FormatError
 from refluid.ir import AttrType, VarType
 
-# PaddlePaddle 2's codes. They parse, so that they can be refused by name.
+# PaddlePaddle 2's codes. Its attributes become Fluid's, and its variables are refused by name.
 LaterAttrType = IntEnum("LaterAttrType", "FLOAT64S VAR VARS FLOAT64 SCALAR SCALARS", start=12)
 LaterVarType = IntEnum(
     "LaterVarType",
@@ -125,8 +125,23 @@ _MESSAGES = {
 }
 # What the files of other releases hold besides, as far as refluid has a use for it.
 _OTHER_RELEASES = {
-    "ProgramDesc": ["optional bytes op_version_map 5"],
-    "OpDesc.Attr": ["repeated double float64s 16"],
+    "ProgramDesc": ["optional OpVersionMap op_version_map 5"],
+    "OpVersionMap": ["repeated OpVersionPair pair 1"],
+    "OpVersionPair": ["required string op_name 1", "required Version op_version 2"],
+    "OpDesc.Attr": [
+        "repeated double float64s 16",
+        "optional string var_name 17",
+        "repeated string vars_name 18",
+        "optional double float64 19",
+        "optional Scalar scalar 20",
+        "repeated Scalar scalars 21",
+    ],
+    "Scalar": [
+        "required int32 type 1",
+        "optional bool b 2",
+        "optional int64 i 3",
+        "optional double r 4",
+    ],
     # Until February 2018, programs declared their variables in one of two other ways.
     "EarlyProgram": ["repeated EarlyBlock blocks 1"],
     "EarlyBlock": [

@@ -1,37 +1,20 @@
 """Decides whether the operators in a file mean what they mean here.
 
-PaddlePaddle 2 kept the file format and the operators' names. It gave them new attributes and
-slots, and changed what some of them compute.
+PaddlePaddle 2 kept the file format and the operators' names, and gave them new attributes and
+slots. Whatever `formats.paddle2` has not translated is refused here.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from refluid.core.primitive import REGISTRY, Primitive
 from refluid.errors import Unsupported
+from refluid.formats.hints import HARMLESS, NEUTRAL, REFUSED
 from refluid.formats.limits import quoted
-from refluid.ir import BlockDesc, OpDesc, ProgramDesc, VarSpec, VarType
+from refluid.ir import OpDesc, ProgramDesc
 from refluid.ir.gradient_ops import is_original_gradient, starts_gradient
 from refluid.ir.program import PADDLE_2
 
-# From this release on, a variable declared without axes is a tensor of rank 0.
-_PADDLE_2_5 = 2_005_000
-
-# Attributes that change no result on an operator that does not take them.
-_HARMLESS_EVERYWHERE = {
-    # Bookkeeping, and the notes of quantization tools.
-    *("op_callstack", "op_device", "op_namescope", "op_role", "op_role_var", "with_quant_attr"),
-    *("activation_bits", "out_max", "out_min", "out_threshold", "quantization_type"),
-    *("quantize_weight_bits", "skip_quant"),
-    # The choice of a kernel or a device, and what the engine may cache or free.
-    *("@ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@", "@ENABLE_CACHE_RUNTIME_CONTEXT@"),
-    *("exhaustive_search", "force_cpu", "is_test", "skip_eager_deletion_vars", "use_addto"),
-    *("use_cudnn", "use_mkldnn", "workspace_size_MB"),
-    # The settings of `fuse_activation` and `fuse_brelu`, which are refused.
-    *("fuse_alpha", "fuse_beta", "fuse_brelu_threshold"),
-    # Where parameter servers keep a table.
-    *("epmap", "height_sections", "remote_prefetch", "table_names", "trainer_id"),
-}
 _TABLE_SETTINGS = {"entry", "entry_config", "grad_inplace", "is_distributed", "slot", "table_class"}
 _HARMLESS: dict[str, set[str]] = {
     "adam": {"min_row_size_to_use_multithread"},
@@ -41,6 +24,7 @@ _HARMLESS: dict[str, set[str]] = {
     "cudnn_lstm": {"input_size", "max_len"},
     # X is a matrix, and only the original's CUDA kernel updated the statistics itself.
     "data_norm": {"data_layout", "summary_decay_rate", "sync_stats"},
+    **{name: {"im2col_step"} for name in ("deformable_conv", "deformable_conv_v1")},
     "fill_constant": {"place_type"},
     "frobenius_norm": {"in_dtype"},
     "fused_elemwise_activation": {"save_intermediate_out"},
@@ -66,21 +50,9 @@ _HARMLESS: dict[str, set[str]] = {
     "transpose": {"data_format"},
     "transpose2": {"data_format"},
     "while": {"sub_block"},
-    "yolo_box": {"iou_aware_factor"},
 }
 
 # Attributes that change results, with the values at which they do not.
-_NEUTRAL_EVERYWHERE: dict[str, tuple[Any, ...]] = {
-    **{f"Scale_{of}": (1,) for of in ("in", "in_eltwise", "out", "x", "y")},
-    **{f"fused_{how}_{of}": ([],) for how in ("reshape", "transpose") for of in ("X", "Y", "Out")},
-    "Scale_weights": ([1],),
-    "fuse_eltwise": (False,),
-    "mkldnn_data_type": ("float32",),
-    "multi_precision": (False,),
-    "rescale_grad": (1,),
-    "x_data_format": ("",),
-    "y_data_format": ("",),
-}
 _NEUTRAL: dict[str, dict[str, tuple[Any, ...]]] = {
     "adam": {"use_global_beta_pow": (False,)},
     "arg_max": {"flatten": (False,)},
@@ -101,52 +73,10 @@ _NEUTRAL: dict[str, dict[str, tuple[Any, ...]]] = {
     "softmax_with_cross_entropy": {"use_softmax": (True,)},
     "softplus": {"beta": (1,), "threshold": (20,)},
     "temporal_shift": {"data_format": ("NCHW",)},
-    "yolo_box": {"iou_aware": (False,)},
 }
 
 # Outputs of PaddlePaddle 2 that only its own engine reads.
 _HARMLESS_OUTPUTS = {"batch_norm": {"ReserveSpace"}}
-
-# Operators that PaddlePaddle 2 computes differently, with no new attribute to tell: how, and when.
-_Applies = Callable[[dict[str, Any], list[VarSpec]], bool]
-_CHANGED: dict[str, tuple[str, _Applies]] = {
-    "adam": ("scales epsilon by the second moment's correction", lambda attrs, inputs: True),
-    "elementwise_floordiv": ("rounds down, not toward zero", lambda attrs, inputs: True),
-    "elementwise_mod": (
-        "gives the remainder of integers the sign of Y, not of X",
-        lambda attrs, inputs: not all(spec.dtype.is_floating for spec in inputs),
-    ),
-    "leaky_relu": (
-        "scales the negative values when alpha is over 1, not the positive ones",
-        lambda attrs, inputs: _exceeds(attrs.get("alpha"), 1),
-    ),
-    **dict.fromkeys(
-        ("pool2d", "pool3d"),
-        (
-            "divides by less where a window that is not exclusive passes the padding",
-            lambda attrs, inputs: _may_overhang(attrs),
-        ),
-    ),
-    "reduce_sum": (
-        "adds int32 and bool up as int64",
-        lambda attrs, inputs: (
-            attrs.get("out_dtype", -1) == -1
-            and any(spec.dtype in (VarType.INT32, VarType.BOOL) for spec in inputs)
-        ),
-    ),
-}
-# Attributes that PaddlePaddle 2.5 and later ignore, with the values that they use instead.
-_FIXED = {
-    "hard_swish": {"offset": 3, "scale": 6, "threshold": 6},
-    "relu6": {"threshold": 6},
-    "swish": {"beta": 1},
-}
-
-# A tensor of rank 0 has the shape [1] here. These would pass that axis on to a larger result.
-_RANK_SENSITIVE = {
-    *("gather", "gather_nd", "lookup_table_v2", "one_hot_v2", "scatter", "sequence_mask", "shape"),
-    *("stack", "tensor_array_to_tensor", "unsqueeze", "unsqueeze2", "where_index"),
-}
 
 
 def has_attribute(definition: Primitive, name: str) -> bool:
@@ -154,27 +84,47 @@ def has_attribute(definition: Primitive, name: str) -> bool:
     return (
         definition.attribute(name) is not None
         or name in definition.refuses
-        or name in _HARMLESS_EVERYWHERE
+        or name in HARMLESS
         or name in _HARMLESS.get(definition.name, ())
     )
 
 
 def check_compatible(program: ProgramDesc, source: str) -> None:
-    """Refuse a program from a file if one of its operators would be misread."""
+    """Refuse a program from a file if any of its operators would be misread, and name all."""
+    faults: dict[str, None] = {}
     trains = any(starts_gradient(op) for _, op in program.walk())
-    for block, op in program.walk():
+    for _, op in program.walk():
         # These never run, and may carry the attributes of their forward operators.
         if trains and is_original_gradient(op):
             continue
-        for fault in incompatibilities(program, block, op):
-            raise Unsupported(f"{source}: {fault}")
+        faults |= dict.fromkeys(incompatibilities(program, op))
+        if program.version >= PADDLE_2 and REFUSED not in op.attrs:
+            faults |= dict.fromkeys(_cannot_run(op))
+    if faults:
+        raise Unsupported(f"{source}:" + ("\n  " if len(faults) > 1 else " ") + "\n  ".join(faults))
 
 
-def incompatibilities(program: ProgramDesc, block: BlockDesc, op: OpDesc) -> Iterator[str]:
-    """Why a saved operator would be misread. One of an unknown type is refused when it runs."""
-    if (definition := REGISTRY.get(op.type)) is None:
+def _cannot_run(op: OpDesc) -> Iterator[str]:
+    if op.type in ("feed", "fetch"):
         return
-    neutral = _NEUTRAL_EVERYWHERE | _NEUTRAL.get(op.type, {})
+    definition = REGISTRY.get(op.type)
+    if definition is None or definition.internal:
+        yield f"refluid has no operator {quoted(op.type)}"
+        return
+    try:
+        definition.decode_attrs(op.attrs)
+    except (TypeError, ValueError, Unsupported) as error:
+        yield f"{op.type}: {error}"
+
+
+def incompatibilities(program: ProgramDesc, op: OpDesc) -> Iterator[str]:
+    """Why a saved operator would be misread, given that its type is known."""
+    if REFUSED in op.attrs:
+        yield str(op.attrs[REFUSED])
+        return
+    if (definition := REGISTRY.get(op.type)) is None or definition.internal:
+        return
+    neutral = NEUTRAL | _NEUTRAL.get(op.type, {})
     # Quantization tools note the range of an input under its name.
     notes = {name + end for name in op.input_names for end in (".min", ".max", "_quant_scale")}
     for name, value in op.attrs.items():
@@ -186,19 +136,8 @@ def incompatibilities(program: ProgramDesc, block: BlockDesc, op: OpDesc) -> Ite
     if program.version < PADDLE_2:
         return
     yield from _later_slots(definition, op)
-    variables = filter(None, (program.find_var(name, block.idx) for name in op.input_names))
-    inputs = [var.spec for var in variables]
-    if op.type in _CHANGED:
-        change, applies = _CHANGED[op.type]
-        if applies(op.attrs, inputs):
-            yield f"PaddlePaddle 2's {op.type} is not supported: it {change}"
-    if program.version < _PADDLE_2_5:
-        return
-    for name, value in _FIXED.get(op.type, {}).items():
-        if op.attrs.get(name, value) != value:
-            yield f"PaddlePaddle 2's {op.type} is not supported: it ignores the attribute {name!r}"
-    if op.type in _RANK_SENSITIVE and any(not spec.rank for spec in inputs):
-        yield f"{op.type} reads a tensor of rank 0, which is not supported"
+    if op.type == "adam":
+        yield "PaddlePaddle 2's adam is not supported: it scales epsilon by a moment's correction"
 
 
 def _later_slots(definition: Primitive, op: OpDesc) -> Iterator[str]:
@@ -213,19 +152,3 @@ def _later_slots(definition: Primitive, op: OpDesc) -> Iterator[str]:
         for slot, names in given.items():
             if names and slot not in known:
                 yield f"{op.type} has the {role} {quoted(slot)}, which is not supported"
-
-
-def _may_overhang(attrs: dict[str, Any]) -> bool:
-    """Whether an average that counts padding may have a window beyond symmetric padding."""
-    if attrs.get("pooling_type") != "avg" or attrs.get("exclusive", True):
-        return False
-    if attrs.get("adaptive") or attrs.get("global_pooling"):
-        return False
-    pads, window = attrs.get("paddings"), attrs.get("ksize")
-    paired = isinstance(pads, list) and isinstance(window, list) and len(pads) > len(window)
-    uneven = isinstance(pads, list) and paired and pads[::2] != pads[1::2]
-    return uneven or bool(attrs.get("ceil_mode")) or attrs.get("padding_algorithm") == "SAME"
-
-
-def _exceeds(value: Any, limit: float) -> bool:
-    return isinstance(value, int | float) and value > limit

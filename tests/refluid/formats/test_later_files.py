@@ -9,7 +9,7 @@ from paddle.fluid import core, io, layers
 from refluid.cli import main
 from refluid.errors import FormatError, Unsupported
 from refluid.formats.program import decode_program, encode_program
-from refluid.formats.schema import LaterAttrType, LaterVarType, parse_message
+from refluid.formats.schema import LaterVarType, parse_message
 from refluid.ir import OpDesc, ProgramDesc, VarDesc, VarSpec, VarType
 from refluid.runtime.inference_model import add_ports
 from running import start
@@ -17,7 +17,6 @@ from running import start
 SQUARE = np.float32([[1, -2], [-3, 4]])
 FLOATS, INTEGERS = VarSpec((2, 2)), VarSpec((2,), VarType.INT64)
 PAIR = {"X": INTEGERS, "Y": INTEGERS}
-OVERHANGING = {"pooling_type": "avg", "exclusive": False, "ceil_mode": True}
 GATHERED = {"X": FLOATS, "Index": INTEGERS}
 
 
@@ -43,7 +42,7 @@ def result(message, **feed):
 
 @pytest.fixture
 def folder(tmp_path):
-    message = message_of("gather", GATHERED, {"axis": 1})
+    message = message_of("gather", GATHERED, {"axis": 1}, version=1_008_005)
     (tmp_path / "__model__").write_bytes(message.SerializeToString())
     return tmp_path
 
@@ -73,7 +72,7 @@ def test_the_command_names_an_unknown_attribute(command, folder, capsys, monkeyp
     assert "gather has the attribute 'axis'=1" in "".join(capsys.readouterr())
 
 
-@pytest.mark.parametrize("version", [0, 1_008_005, 2_006_002])
+@pytest.mark.parametrize("version", [0, 1_008_005])
 @pytest.mark.parametrize(
     ("op_type", "name", "value"),
     [
@@ -114,14 +113,9 @@ def test_append_op_drops_an_attribute_that_the_operator_lacks(tmp_path):
 @pytest.mark.parametrize(
     ("op_type", "inputs", "attrs", "text"),
     [
-        ("elementwise_mod", PAIR, {}, "sign of Y"),
-        ("elementwise_floordiv", PAIR, {}, "rounds down"),
-        ("leaky_relu", {"X": FLOATS}, {"alpha": 2.0}, "alpha is over 1"),
-        ("reduce_sum", {"X": FLOATS.with_dtype(VarType.INT32)}, {}, "as int64"),
-        ("pool2d", {"X": FLOATS}, OVERHANGING, "passes the padding"),
-        ("relu6", {"X": FLOATS}, {"threshold": 2.0}, "ignores the attribute 'threshold'"),
-        ("unsqueeze2", {"X": VarSpec()}, {}, "rank 0"),
-        ("gather", GATHERED | {"Axis": INTEGERS}, {}, "the input 'Axis'"),
+        ("adam", {}, {}, "scales epsilon"),
+        ("where_index", {"Condition": VarSpec()}, {}, "rank 0"),
+        ("gather", GATHERED | {"Axis": INTEGERS}, {}, "a computed tensor as its attribute 'axis'"),
     ],
 )
 def test_an_operator_whose_meaning_changed_is_refused_in_later_files(op_type, inputs, attrs, text):
@@ -145,17 +139,8 @@ def test_a_later_output_is_refused():
 def test_a_build_of_paddle_2_without_a_version_is_known_by_its_operator_versions():
     message = message_of("elementwise_mod", PAIR, {}, version=0)
     assert result(message, X=np.int64([-7, 7]), Y=np.int64([3, -3])) == [-1, 1]
-    message.op_version_map = b""
-    with pytest.raises(Unsupported, match="elementwise_mod"):
-        parsed(message)
-
-
-@pytest.mark.parametrize("kind", LaterAttrType)
-def test_a_later_kind_of_attribute_is_named(kind):
-    message = message_of("relu", {"X": FLOATS}, {})
-    message.blocks[0].ops[1].attrs.add(name="later", type=kind, float64s=[1])
-    with pytest.raises(FormatError, match=f"'later' of 'relu' .* {kind.name},"):
-        parsed(message)
+    message.op_version_map.SetInParent()
+    assert result(message, X=np.int64([-7, 7]), Y=np.int64([3, -3])) == [2, -2]
 
 
 def test_a_later_type_of_element_is_named():

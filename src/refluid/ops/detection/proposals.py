@@ -49,6 +49,7 @@ def generate_proposals(
     nms_thresh: float,
     min_size: float,
     eta: float,
+    pixel_offset: bool = True,
 ) -> tuple[Ragged, Ragged, Tensor]:
     """Each image's best anchors, moved, clipped and suppressed, their scores and their row ends."""
     require_shape("Scores", scores.shape, [-1] * 4)
@@ -62,14 +63,17 @@ def generate_proposals(
     deltas = deltas.permute(0, 2, 3, 1).reshape(images, count, 4).take_along_dim(best[..., None], 1)
     deltas = deltas * variances.reshape(count, 4)[best]
     sizes, scales = image_rows(im_info, images).to(deltas.dtype)[:, None].split(2, -1)
-    boxes = decode_deltas(anchors.reshape(count, 4)[best], deltas, _MAX_LOG_SCALE)
-    boxes = clip_boxes(boxes, sizes)
-    sides = (boxes[..., 2:] - boxes[..., :2]) / scales + 1
+    # Without the offset, a box ends just before its second corner, and may reach the image's edge.
+    beyond = 1 - pixel_offset
+    ends = deltas.new_tensor([0, 0, beyond, beyond])
+    boxes = decode_deltas(anchors.reshape(count, 4)[best] - ends, deltas, _MAX_LOG_SCALE) + ends
+    boxes = clip_boxes(boxes, sizes + beyond)
+    sides = (boxes[..., 2:] - boxes[..., :2]) / scales + int(pixel_offset)
     kept = np.flatnonzero((sides >= max(min_size, 1)).all(-1).numpy(force=True))
     boxes = boxes.flatten(0, 1)
     if nms_thresh > 0:
         level, candidates = group_level(kept // limit, images), take(boxes, kept).cpu()
-        flags = nms(candidates, level=level, threshold=nms_thresh, decay=eta, normalized=False)
+        flags = nms(candidates, level=level, threshold=nms_thresh, decay=eta, normalized=not pixel_offset)
         kept = kept[flags.numpy()]
         if post_nms_top_n > 0:
             kept = kept[group_level(kept // limit, images).positions < post_nms_top_n]
@@ -131,13 +135,13 @@ def _distribute_shape(
 
 @operator("FpnRois -> MultiFpnRois, RestoreIndex", infer=_distribute_shape, no_grad=True)
 def distribute_fpn_proposals(
-    regions: Ragged, *, min_level: int, max_level: int, refer_level: int, refer_scale: int
+    regions: Ragged, *, min_level: int, max_level: int, refer_level: int, refer_scale: int, pixel_offset: bool = True
 ) -> tuple[list[Ragged], Tensor]:
     """The regions of each level, by their size, and where each region is once those are joined."""
     images, boxes = regions.sequences, regions.rows
     check_shape("FpnRois", boxes, images.total, 4)
     sides = boxes[:, 2:] - boxes[:, :2]
-    areas = (sides + 1).prod(1).where((sides >= 0).all(1), 0)
+    areas = (sides + int(pixel_offset)).prod(1).where((sides >= 0).all(1), 0)
     levels = ((areas.sqrt() / refer_scale + 1e-6).log2() + refer_level).floor()
     targets = levels.clamp(min_level, max_level).numpy(force=True)
     members = [np.flatnonzero(targets == level) for level in range(min_level, max_level + 1)]

@@ -105,14 +105,19 @@ def roi_align(
     pooled_height: int = 1,
     pooled_width: int = 1,
     sampling_ratio: int = -1,
+    aligned: bool = False,
 ) -> Tensor:
-    """Cut each region into a grid of bins, and average bilinear samples of each bin."""
+    """Cut each region into a grid of bins, and average bilinear samples of each bin.
+
+    An `aligned` region is moved back by half a pixel, and may be smaller than one.
+    """
     (_, channels, height, width), level = x.shape, region_images(x, regions, offsets)
     scaled = (regions.rows * spatial_scale).numpy(force=True)
     require(np.isfinite(scaled).all(), "ROIs must be finite")
-    left, top, right, bottom = scaled.T
-    rows, row_weights, by_row = _taps(top, bottom, pooled_height, height, sampling_ratio)
-    columns, column_weights, by_column = _taps(left, right, pooled_width, width, sampling_ratio)
+    left, top, right, bottom = (scaled - 0.5 if aligned else scaled).T
+    tall, wide = (np.maximum(each, -np.inf if aligned else 1) for each in (bottom - top, right - left))
+    rows, row_weights, by_row = _taps(top, tall, pooled_height, height, sampling_ratio)
+    columns, column_weights, by_column = _taps(left, wide, pooled_width, width, sampling_ratio)
     rows += level.segment_ids[by_row.segment_ids // pooled_height] * height
 
     # A bin is a weighted sum over each pair of a tap of its row and a tap of its column.
@@ -139,13 +144,13 @@ def roi_align(
 
 
 def _taps(
-    first: np.ndarray, last: np.ndarray, count: int, size: int, sampling_ratio: int
+    first: np.ndarray, extent: np.ndarray, count: int, size: int, sampling_ratio: int
 ) -> tuple[Indices, np.ndarray, Level]:
     """Along one axis, the pixels that each bin of each region reads, and their weights."""
     real = first.dtype.type
-    step = (np.maximum(last - first, 1) / real(count)).repeat(count)
+    step = (extent / real(count)).repeat(count)
     starts = first.repeat(count) + np.tile(np.arange(count, dtype=real), len(first)) * step
-    grid = np.full_like(step, sampling_ratio) if sampling_ratio > 0 else np.ceil(step)
+    grid = np.full_like(step, sampling_ratio) if sampling_ratio > 0 else np.ceil(step).clip(0)
     samples = Level.from_lengths(grid.astype(np.int64))
     bins = samples.segment_ids
     places = starts[bins] + (samples.positions.astype(real) + real(0.5)) * step[bins] / grid[bins]

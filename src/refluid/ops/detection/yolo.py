@@ -22,10 +22,10 @@ from refluid.ops.sequence.segments import segment_pool
 _OBJECTNESS, _CLASSES = 4, 5
 
 
-def _check_head(x: VarSpec, anchors: Sequence[int], used: int, class_num: int) -> None:
+def _check_head(x: VarSpec, anchors: Sequence[int], used: int, class_num: int, extra: int = 0) -> None:
     require(anchors and len(anchors) % 2 == 0, "anchors must be pairs of a width and a height")
     require(class_num > 0, f"class_num must be positive, not {class_num}")
-    require_shape("X", floats(x).shape, [-1, used * (_CLASSES + class_num), -1, -1])
+    require_shape("X", floats(x).shape, [-1, used * (_CLASSES + class_num + extra), -1, -1])
 
 
 def _by_anchor(x: Tensor, anchors: int, class_num: int) -> Tensor:
@@ -42,9 +42,9 @@ def _decode_boxes(head: Tensor, anchors: Tensor, scale_x_y: float) -> tuple[Tens
 
 
 def _yolo_box_shape(
-    x: VarSpec, image_sizes: VarSpec, *, class_num: int, anchors: Sequence[int]
+    x: VarSpec, image_sizes: VarSpec, *, class_num: int, anchors: Sequence[int], iou_aware: bool
 ) -> tuple[VarSpec, VarSpec]:
-    _check_head(x, anchors, len(anchors) // 2, class_num)
+    _check_head(x, anchors, len(anchors) // 2, class_num, iou_aware)
     require_shape("ImgSize", image_sizes.shape, [x.shape[0], 2])
     count = product([len(anchors) // 2, *x.shape[2:]])
     return x.with_shape(x.shape[0], count, 4), x.with_shape(x.shape[0], count, class_num)
@@ -61,18 +61,32 @@ def yolo_box(
     conf_thresh: float = 0.01,
     clip_bbox: bool = True,
     scale_x_y: float = 1.0,
+    iou_aware: bool = False,
+    iou_aware_factor: float = 0.5,
+    square_grid: bool = True,
 ) -> tuple[Tensor, Tensor]:
-    """Each prediction's box in pixels and its class scores, or zeros below `conf_thresh`."""
+    """Each prediction's box in pixels and its class scores, or zeros below `conf_thresh`.
+
+    With `iou_aware`, a channel for each anchor comes first, and is mixed into the confidence.
+    A `square_grid` is taken to be as wide as it is high.
+    """
+    overlaps, x = x.tensor_split([len(anchors) // 2 * iou_aware], 1)
     check_shape("ImgSize", image_sizes, len(x), 2)
     head = _by_anchor(x, len(anchors) // 2, class_num)
     shapes = x.new_tensor(anchors).view(-1, 2) / (downsample_ratio * x.shape[2])
     extent = image_sizes.flip(1).to(x.dtype)[:, None, :, None, None]
     centers, sizes = _decode_boxes(head, shapes, scale_x_y)
-    boxes = to_corners(centers * extent, sizes * extent, 2)
+    span = extent
+    if not square_grid:
+        span = extent * x.new_tensor([x.shape[2] / x.shape[3], 1])[:, None, None]
+    boxes = to_corners(centers * span, sizes * span, 2)
     if clip_bbox:
         boxes[:, :, :2].clamp_min_(0)
         boxes[:, :, 2:].clamp_max_(extent - 1)
     confidence = head[:, :, _OBJECTNESS, None].sigmoid()
+    if iou_aware:
+        overlap = overlaps[:, :, None].sigmoid()
+        confidence = confidence ** (1 - iou_aware_factor) * overlap**iou_aware_factor
     below_threshold = confidence < conf_thresh
     scores = head[:, :, _CLASSES:].sigmoid().mul_(confidence.masked_fill_(below_threshold, 0))
     boxes.masked_fill_(below_threshold, 0)

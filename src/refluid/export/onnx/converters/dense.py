@@ -173,6 +173,7 @@ def _define_reduction(name: str, kind: str) -> None:
 
 for _kind in ("Sum", "Mean", "Prod", "Max", "Min"):
     _define_reduction(f"reduce_{_kind.lower()}", _kind)
+_define_reduction("frobenius_norm", "L2")
 _define_reduction("reduce_all", "Min")
 _define_reduction("reduce_any", "Max")
 

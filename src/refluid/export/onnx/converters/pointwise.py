@@ -44,6 +44,7 @@ def _round(x: OnnxValue) -> OnnxValue:
 
 
 _SAME_NAME = (
+    *("acosh", "asinh", "atanh", "cosh", "sinh", "tan"),
     *("abs", "acos", "asin", "atan", "ceil", "cos", "erf", "floor", "log", "reciprocal", "relu"),
     *("sigmoid", "sign", "sin", "softplus", "softsign", "sqrt", "tanh"),
 )

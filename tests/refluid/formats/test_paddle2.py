@@ -1,0 +1,89 @@
+"""The operators of PaddlePaddle 2 give NumPy's results, or are refused as the model loads."""
+
+import numpy as np
+import pytest
+
+import paddle.fluid as fluid
+from paddle2_samples import CUBE, DIVISORS, INTS, SAMPLES, M, op, with_later_attributes
+from refluid.errors import FormatError, Unsupported
+from refluid.formats.schema import LaterAttrType
+from running import start
+
+
+def parsed(message):
+    return fluid.Program.parse_from_string(message.SerializeToString())
+
+
+def assert_gives_its_outputs(sample, program):
+    wanted = sample.arrays(sample.outputs)
+    feed = {name: np.asarray(array) for name, array in sample.arrays(sample.inputs).items()}
+    results = start().run(program, feed, list(wanted), return_numpy=False)
+    for got, want in zip(map(np.array, results), wanted.values(), strict=True):
+        assert (got.shape, got.dtype) == (want.shape, want.dtype)
+        np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.type)
+def test_an_operator_is_translated_and_can_be_saved_again(sample):
+    program = parsed(sample.message())
+    assert_gives_its_outputs(sample, program)
+    saved = program.desc.serialize_to_string()
+    assert_gives_its_outputs(sample, fluid.Program.parse_from_string(saved))
+
+
+def test_a_matmul_by_a_matrix_becomes_the_one_that_fuses():
+    program = parsed(op("matmul_v2", {"X": CUBE, "Y": M.T}, CUBE @ M.T).message())
+    assert [each.type for each in program.global_block().ops][2:] == ["matmul", "fetch"]
+
+
+def test_the_release_decides_what_an_operator_means():
+    toward_zero = op("elementwise_floordiv", {"X": INTS, "Y": DIVISORS}, np.int64([-2, -2, 2, 2]))
+    low_ceiling = op("relu6", M * 9, (M * 9).clip(0, 2), threshold=2.0)
+    for sample in (toward_zero, low_ceiling):
+        assert_gives_its_outputs(sample, parsed(sample.message(2_002_002)))
+
+
+def test_the_operator_version_decides_too():
+    sample = op("leaky_relu", M, np.maximum(M, 2 * M), alpha=2.0)
+    message = sample.message()
+    pair = message.op_version_map.pair.add(op_name="leaky_relu", op_version={"version": 0})
+    assert_gives_its_outputs(sample, parsed(message))
+    pair.op_version.version = 2
+    with pytest.raises(Unsupported, match="'leaky_relu' in its version 2"):
+        parsed(message)
+
+
+def test_the_later_kinds_of_attribute_are_read_in_full_precision():
+    (total,) = start().run(parsed(with_later_attributes()), {}, ["Out"])
+    assert total.tolist() == [np.pi + 0.1]
+
+
+def test_a_complex_attribute_is_refused():
+    message = op("relu", M, M).message()
+    message.blocks[0].ops[1].attrs.add(name="z", type=LaterAttrType.SCALAR, scalar={"type": 4})
+    with pytest.raises(FormatError, match="not a real number"):
+        parsed(message)
+
+
+def test_one_error_lists_all_that_is_lacking():
+    message = op("fft_c2c", M, M).message()
+    others = [
+        op("silu", M, M, slope=2.0),
+        op("relu", M, M, unheard_of=1),
+        op("nms", M, M),
+        op("bitwise_not", M, M),
+        op("top_k_v2", M, M, axis="last"),
+        op("pad3d", M, M, mode="mirror"),
+    ]
+    message.blocks[0].ops.extend(sample.message().blocks[0].ops[1] for sample in others)
+    with pytest.raises(Unsupported) as raised:
+        parsed(message)
+    assert str(raised.value).split("\n  ")[1:] == [
+        "refluid has no operator 'fft_c2c'",
+        "'silu' with the attribute 'slope'=2.0 is not supported",
+        "relu has the attribute 'unheard_of'=1, which is not supported",
+        "refluid has no operator 'nms'",
+        "'bitwise_not' on integers is not supported",
+        "'top_k_v2' with inputs and attributes that do not fit is not supported",
+        "pad3d: mode='mirror' is not one of 'circular', 'constant', 'reflect', 'replicate'",
+    ]
