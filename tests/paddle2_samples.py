@@ -45,7 +45,9 @@ def _named(slot, value):
 
 def op(op_type, inputs, outputs, /, **attrs):
     inputs = inputs if isinstance(inputs, dict) else {"X": inputs}
-    return Sample(op_type, inputs, outputs if isinstance(outputs, dict) else {"Out": outputs}, attrs)
+    return Sample(
+        op_type, inputs, outputs if isinstance(outputs, dict) else {"Out": outputs}, attrs
+    )
 
 
 def assigned(x, index, value):
@@ -167,7 +169,9 @@ def with_later_attributes():
         block.vars.add(name=name, type={"type": 7, "lod_tensor": {"tensor": tensor}})
     del block.ops[:]
     block.ops.append(values)
-    axis = block.ops.add(type="fill_constant", outputs=[{"parameter": "Out", "arguments": ["axis"]}])
+    axis = block.ops.add(
+        type="fill_constant", outputs=[{"parameter": "Out", "arguments": ["axis"]}]
+    )
     axis.attrs.add(name="shape", type=3, ints=[1])
     axis.attrs.add(name="dtype", type=0, i=3)
     axis.attrs.add(name="value", type=LaterAttrType.SCALAR, scalar={"type": 2, "i": 1})

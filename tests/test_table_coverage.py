@@ -8,6 +8,8 @@ from refluid.core.primitive import REGISTRY
 TESTED_IN_PROGRAMS = {"backward", "beam_search_2018", "beam_search_decode_2018", "py_func"}
 TESTED_IN_PROGRAMS |= {"load", "load_combine", "save", "save_combine"}
 TESTED_IN_PROGRAMS |= {"get_tensor_from_selected_rows", "merge_selected_rows"}
+# Only a fetch may read its result. It is tested in `formats/`.
+TESTED_IN_PROGRAMS |= {"to_scalar"}
 # These need a job, and are tested in `cluster/`.
 TESTED_IN_PROGRAMS |= {name for name in REGISTRY if name.startswith("c_")}
 

@@ -42,7 +42,9 @@ def recurrence(mode, gates, lengths=None):
         h, c = np.where(running, new_h, h), np.where(running, new_c, c)
         steps.append(h[0] * running)
     outputs = {"Out": np.stack(steps), "State": many(*[h, c][:count])}
-    return op(f"{mode} with the lengths {lengths}", "rnn", inputs, outputs, mode=mode, hidden_size=2)
+    return op(
+        f"{mode} with the lengths {lengths}", "rnn", inputs, outputs, mode=mode, hidden_size=2
+    )
 
 
 FUNCTIONS = {
@@ -54,8 +56,13 @@ FUNCTIONS = {
 
 CASES = [
     *(op(f"{name} of each value", name, {"X": x}, f(x)) for name, (f, x) in FUNCTIONS.items()),
-    op("what is not one number keeps its axes", "to_scalar", {"X": A}, A),
-    op("-1 keeps a size", "expand_v2", {"X": A[:, :1]}, np.tile(A[:, :1], (2, 1, 3)), shape=[2, -1, 3]),
+    op(
+        "-1 keeps a size",
+        "expand_v2",
+        {"X": A[:, :1]},
+        np.tile(A[:, :1], (2, 1, 3)),
+        shape=[2, -1, 3],
+    ),
     op(
         "batches broadcast",
         "matmul_v2",

@@ -1,12 +1,15 @@
 """The operators of PaddlePaddle 2 give NumPy's results, or are refused as the model loads."""
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import paddle.fluid as fluid
 from paddle2_samples import CUBE, DIVISORS, INTS, SAMPLES, M, op, with_later_attributes
 from refluid.errors import FormatError, Unsupported
+from refluid.export.onnx.model import to_onnx
 from refluid.formats.schema import LaterAttrType
+from refluid.runtime.inference_model import InferenceModel
 from running import start
 
 
@@ -87,3 +90,10 @@ def test_one_error_lists_all_that_is_lacking():
         "'top_k_v2' with inputs and attributes that do not fit is not supported",
         "pad3d: mode='mirror' is not one of 'circular', 'constant', 'reflect', 'replicate'",
     ]
+
+
+def test_a_result_of_rank_0_is_exported_as_one():
+    message = op("reduce_mean", M, M.mean(), dim=[], reduce_all=True).message()
+    exported = to_onnx(InferenceModel.decode(message.SerializeToString(), "the model"))
+    (mean,) = onnxruntime.InferenceSession(exported.data).run(None, {"X": M})
+    assert mean.shape == () and mean == pytest.approx(M.mean())

@@ -2,7 +2,16 @@
 
 import math
 
-from refluid.formats.paddle2.rewriter import PADDLE_2_5, PADDLE_2_6, Results, Rewriter, Var, axis_in, refuse_if, translates
+from refluid.formats.paddle2.rewriter import (
+    PADDLE_2_5,
+    PADDLE_2_6,
+    Results,
+    Rewriter,
+    Var,
+    axis_in,
+    refuse_if,
+    translates,
+)
 from refluid.ir import VarType
 
 

@@ -53,7 +53,9 @@ def _proposals(op: Rewriter) -> Results:
     else:
         info = op.emit("pad", X=op.input("ImShape"), paddings=[0, 0, 0, 1], pad_value=1.0)
     inputs = {slot: op.input(slot) for slot in ("Scores", "BboxDeltas", "Anchors", "Variances")}
-    attrs = op.rest("eta", "min_size", "nms_thresh", "pixel_offset", "post_nms_topN", "pre_nms_topN")
+    attrs = op.rest(
+        "eta", "min_size", "nms_thresh", "pixel_offset", "post_nms_topN", "pre_nms_topN"
+    )
     found = {slot: op.temporary(inputs["Scores"].dtype) for slot in ("RpnRois", "RpnRoiProbs")}
     op.append("generate_proposals", found, ImInfo=info, **inputs, **attrs)
     return _counted(op, "RpnRoisNum", [found["RpnRois"]], found)

@@ -126,7 +126,9 @@ def _norm(op: Rewriter) -> None:
             op.set_input(slot, op.constant(value, x.dtype, channels))
 
 
-@translates(*(f"{how}_interp_v2" for how in "bicubic bilinear linear nearest trilinear".split()))
+@translates(
+    *(f"{how}_interp_v2" for how in ["bicubic", "bilinear", "linear", "nearest", "trilinear"])
+)
 def _interpolate(op: Rewriter) -> Var:
     """Pixels are 1 / scale apart, where Fluid's follow from the rounded size."""
     rank, method = op.peek().rank, op.attr("interp_method", "bilinear")
@@ -149,7 +151,9 @@ def _interpolate(op: Rewriter) -> Var:
         )
     kind = {"bicubic": "cubic", "nearest": "nearest"}.get(method, "linear")
     return _in_layout(
-        op, last, lambda x: op.emit("resample", X=x, sizes=sizes, scale=scale, method=kind, **common)
+        op,
+        last,
+        lambda x: op.emit("resample", X=x, sizes=sizes, scale=scale, method=kind, **common),
     )
 
 

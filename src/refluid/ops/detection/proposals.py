@@ -73,7 +73,9 @@ def generate_proposals(
     boxes = boxes.flatten(0, 1)
     if nms_thresh > 0:
         level, candidates = group_level(kept // limit, images), take(boxes, kept).cpu()
-        flags = nms(candidates, level=level, threshold=nms_thresh, decay=eta, normalized=not pixel_offset)
+        flags = nms(
+            candidates, level=level, threshold=nms_thresh, decay=eta, normalized=not pixel_offset
+        )
         kept = kept[flags.numpy()]
         if post_nms_top_n > 0:
             kept = kept[group_level(kept // limit, images).positions < post_nms_top_n]
@@ -135,7 +137,13 @@ def _distribute_shape(
 
 @operator("FpnRois -> MultiFpnRois, RestoreIndex", infer=_distribute_shape, no_grad=True)
 def distribute_fpn_proposals(
-    regions: Ragged, *, min_level: int, max_level: int, refer_level: int, refer_scale: int, pixel_offset: bool = True
+    regions: Ragged,
+    *,
+    min_level: int,
+    max_level: int,
+    refer_level: int,
+    refer_scale: int,
+    pixel_offset: bool = True,
 ) -> tuple[list[Ragged], Tensor]:
     """The regions of each level, by their size, and where each region is once those are joined."""
     images, boxes = regions.sequences, regions.rows

@@ -115,7 +115,9 @@ def roi_align(
     scaled = (regions.rows * spatial_scale).numpy(force=True)
     require(np.isfinite(scaled).all(), "ROIs must be finite")
     left, top, right, bottom = (scaled - 0.5 if aligned else scaled).T
-    tall, wide = (np.maximum(each, -np.inf if aligned else 1) for each in (bottom - top, right - left))
+    tall, wide = (
+        np.maximum(each, -np.inf if aligned else 1) for each in (bottom - top, right - left)
+    )
     rows, row_weights, by_row = _taps(top, tall, pooled_height, height, sampling_ratio)
     columns, column_weights, by_column = _taps(left, wide, pooled_width, width, sampling_ratio)
     rows += level.segment_ids[by_row.segment_ids // pooled_height] * height

@@ -22,7 +22,9 @@ from refluid.ops.sequence.segments import segment_pool
 _OBJECTNESS, _CLASSES = 4, 5
 
 
-def _check_head(x: VarSpec, anchors: Sequence[int], used: int, class_num: int, extra: int = 0) -> None:
+def _check_head(
+    x: VarSpec, anchors: Sequence[int], used: int, class_num: int, extra: int = 0
+) -> None:
     require(anchors and len(anchors) % 2 == 0, "anchors must be pairs of a width and a height")
     require(class_num > 0, f"class_num must be positive, not {class_num}")
     require_shape("X", floats(x).shape, [-1, used * (_CLASSES + class_num + extra), -1, -1])

@@ -1,11 +1,11 @@
 """PaddlePaddle 2's operators that follow NumPy's rules, and that none of Fluid's can express."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from typing import Literal
 
 from refluid.core.checks import check_indices
 from refluid.core.primitive import operator
