@@ -17,8 +17,10 @@ bench: $(READY)
 	$(BIN)/python bench/scaling.py
 	$(BIN)/python bench/workers.py
 
+# Writes docs/coverage.md, and the API reference as build/api/index.html.
 docs: $(READY)
 	$(BIN)/python docs/make_coverage.py
+	$(BIN)/python docs/make_api.py
 
 lint: $(READY)
 	$(BIN)/ruff check
