@@ -12,6 +12,11 @@ def batch(
 ) -> Callable[[], Iterator[list[Any]]]:
     """Yield lists of `batch_size` samples, and a shorter last one unless `drop_last`.
 
+    Args:
+        reader: A function that returns an iterable of samples. The result is one too.
+        batch_size: The number of samples in a list.
+        drop_last: Leave out a last list that is short.
+
     >>> list(batch(lambda: range(5), 2)())
     [[0, 1], [2, 3], [4]]
     """

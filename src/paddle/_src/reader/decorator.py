@@ -53,7 +53,16 @@ def map_readers(func: Callable[..., Any], *readers: Reader) -> Reader:
 
 
 def shuffle(reader: Reader, buf_size: int) -> Reader:
-    """Shuffle each run of `buf_size` samples. `random.seed` fixes the order."""
+    """Shuffle each run of `buf_size` samples. `random.seed` fixes the order.
+
+    Args:
+        reader: A function that returns an iterable of samples. The result is one too.
+        buf_size: How many samples are held at once. A sample never leaves its run.
+
+    >>> samples = list(fluid.io.shuffle(lambda: range(6), 3)())
+    >>> sorted(samples[:3]), sorted(samples[3:])
+    ([0, 1, 2], [3, 4, 5])
+    """
     run_length = math.ceil(min(max(buf_size, 1), sys.maxsize))
 
     def shuffled() -> Iterator[Any]:

@@ -32,6 +32,16 @@ def xmap_readers(
     """Apply `mapper` on `process_num` threads, working about `buffer_size` samples ahead.
 
     Results come as they are ready, or in the reader's order with `order`.
+
+    Args:
+        mapper: A function of one sample.
+        reader: A function that returns an iterable of samples. The result is one too.
+        process_num: The number of threads.
+        buffer_size: How far to work ahead.
+        order: Keep the reader's order.
+
+    >>> list(fluid.io.xmap_readers(abs, lambda: [-1, -2, -3], 2, 4, order=True)())
+    [1, 2, 3]
     """
     if process_num < 1:
         raise ValueError(f"process_num must be at least 1, not {process_num}")

@@ -40,6 +40,27 @@ def save_inference_model(
     """Save what computes the targets from the feeds, in test mode, with its weights.
 
     Returns the names of the model's outputs. The caller's program is left as it was.
+
+    Args:
+        dirname: The folder, which is created if need be.
+        feeded_var_names: The names of the model's inputs.
+        target_vars: The variables that are its outputs.
+        executor: Not used: the values are those of the global scope.
+        main_program: The program, by default the main one.
+        model_filename: The program's file, by default `__model__`.
+        params_filename: One file for all the weights. By default each gets a file with its name.
+        export_for_deployment: If False, the whole program is saved, unpruned, and its file's name
+            ends in `.main_program`.
+        program_only: Save no weights.
+
+    >>> x = fluid.data("x", [None, 2])
+    >>> y = layers.fc(x, 1)
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> _ = exe.run(fluid.default_startup_program())
+    >>> outputs = fluid.io.save_inference_model("model", ["x"], [y], exe)
+    >>> import os
+    >>> sorted(os.listdir("model"))
+    ['__model__', 'fc_0.b_0', 'fc_0.w_0']
     """
     feeds, targets = as_list(feeded_var_names), as_list(target_vars)
     if not all(isinstance(name, str) for name in feeds):
@@ -114,6 +135,22 @@ def load_inference_model(
     """Load a model into the global scope. Returns its program, feed names and output variables.
 
     Without a folder, the two file names hold the files' bytes.
+
+    Args:
+        dirname: The folder that `save_inference_model` wrote, or None.
+        executor: Not used: the values are those of the global scope.
+        model_filename: The program's file, by default `__model__`.
+        params_filename: The weights' file, if they were saved in one.
+        pserver_endpoints: Must be None: tables are not sharded over servers.
+
+    >>> x = fluid.data("x", [None, 2])
+    >>> y = layers.fc(x, 1)
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> _ = exe.run(fluid.default_startup_program())
+    >>> _ = fluid.io.save_inference_model("model", ["x"], [y], exe)
+    >>> program, feeds, outputs = fluid.io.load_inference_model("model", exe)
+    >>> exe.run(program, {feeds[0]: np.zeros([1, 2], "float32")}, outputs)
+    [array([[0.]], dtype=float32)]
     """
     if dirname is None:
         if not (isinstance(model_filename, bytes) and isinstance(params_filename, bytes)):

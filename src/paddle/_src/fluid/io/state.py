@@ -35,7 +35,23 @@ _PARTS = {".pdparams": is_parameter, ".pdopt": is_belong_to_optimizer}
 
 
 def save(program: Program, model_path: StrPath) -> None:
-    """Write `model_path` with the endings .pdparams, .pdopt and .pdmodel: all three, or none."""
+    """Write `model_path` with the endings .pdparams, .pdopt and .pdmodel: all three, or none.
+
+    The first holds the parameters and the second the optimizer's state, both as pickled dicts of
+    arrays. The third holds the program.
+
+    Args:
+        program: The program, whose values are taken from the global scope.
+        model_path: A path without an ending, such as "out/model".
+
+    >>> x = fluid.data("x", [None, 2])
+    >>> y = layers.fc(x, 1)
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> _ = exe.run(fluid.default_startup_program())
+    >>> fluid.save(fluid.default_main_program(), "out/model")
+    >>> sorted(fluid.load_program_state("out/model"))
+    ['fc_0.b_0', 'fc_0.w_0']
+    """
     folder, prefix = os.path.split(model_path)
     if not prefix:
         raise ValueError(f"model_path must end in a file name, as in 'out/model': {model_path!r}")
@@ -57,7 +73,14 @@ def load(
     executor: Executor | None = None,
     var_list: Sequence[Variable] | None = None,
 ) -> None:
-    """Load what `save` wrote, or a folder of tensors, or a combined file with its `var_list`."""
+    """Load what `save` wrote, or a folder of tensors, or a combined file with its `var_list`.
+
+    Args:
+        program: The program whose variables get values, in the global scope.
+        model_path: What `save` was given, or the folder, or the file.
+        executor: Not used: the values are those of the global scope.
+        var_list: The variables to read from a folder or a combined file.
+    """
     program, path = program_of(program), _without_ending(model_path)
     tensors: dict[str, LoDArray] = {}
     with saved_folder(path.parent) as saved:
@@ -79,7 +102,12 @@ def load(
 def load_program_state(
     model_path: StrPath, var_list: Sequence[Variable] | None = None
 ) -> dict[str, Any]:
-    """Read anything that `load` can, as arrays by name."""
+    """Read anything that `load` can, as arrays by name.
+
+    Args:
+        model_path: What `save` was given, or a folder of tensors, or a combined file.
+        var_list: The variables to read from a folder or a combined file.
+    """
     path = _without_ending(model_path)
     with saved_folder(path.parent) as saved:
         pickled = _is_pickled(saved, model_path, var_list)

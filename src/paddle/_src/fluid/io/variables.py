@@ -38,6 +38,11 @@ def is_parameter(var: Variable) -> bool:
 
 
 def is_persistable(var: Variable) -> bool:
+    """Whether `save_persistables` saves a variable.
+
+    Args:
+        var: A variable of a program.
+    """
     return is_saved(var.ir)
 
 
@@ -103,6 +108,14 @@ def save_vars(
     """Save the given variables, or those that the predicate picks: all of them, or none.
 
     With neither a folder nor a file name, this returns the bytes of a combined file.
+
+    Args:
+        executor: Not used: the values are those of the global scope.
+        dirname: The folder, which is created if need be.
+        main_program: The program, by default the main one.
+        vars: The variables. With them, the program and the predicate are not consulted.
+        predicate: Takes each variable of the program, and returns whether to include it.
+        filename: One file for all the values. By default each variable gets a file with its name.
     """
     chosen = [var.ir for var in _chosen(main_program, vars, predicate)]
     with between_steps():
@@ -125,7 +138,23 @@ def save_params(
     main_program: Program | None = None,
     filename: StrPath | None = None,
 ) -> bytes | None:
-    """Save a program's parameters."""
+    """Save a program's parameters. To resume training, use `save_persistables`.
+
+    Args:
+        executor: Not used: the values are those of the global scope.
+        dirname: The folder, which is created if need be.
+        main_program: The program, by default the main one.
+        filename: One file for all the values. By default each variable gets a file with its name.
+
+    >>> x = fluid.data("x", [None, 2])
+    >>> y = layers.fc(x, 1)
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> _ = exe.run(fluid.default_startup_program())
+    >>> fluid.io.save_params(exe, "weights")
+    >>> import os
+    >>> sorted(os.listdir("weights"))
+    ['fc_0.b_0', 'fc_0.w_0']
+    """
     return save_vars(executor, dirname, main_program, None, is_parameter, filename)
 
 
@@ -136,7 +165,14 @@ def save_persistables(
     main_program: Program | None = None,
     filename: StrPath | None = None,
 ) -> bytes | None:
-    """Save all that training needs to go on: parameters, and the optimizer's state."""
+    """Save all that training needs to go on: parameters, and the optimizer's state.
+
+    Args:
+        executor: Not used: the values are those of the global scope.
+        dirname: The folder, which is created if need be.
+        main_program: The program, by default the main one.
+        filename: One file for all the values. By default each variable gets a file with its name.
+    """
     return save_vars(executor, dirname, main_program, None, is_persistable, filename)
 
 
@@ -152,6 +188,14 @@ def load_vars(
     """Load the given variables, or those that the predicate picks: all of them, or none.
 
     Without a folder, `filename` holds the bytes of a combined file.
+
+    Args:
+        executor: Not used: the values are those of the global scope.
+        dirname: The folder.
+        main_program: The program, by default the main one.
+        vars: The variables. With them, the program and the predicate are not consulted.
+        predicate: Takes each variable of the program, and returns whether to include it.
+        filename: The combined file, if one was saved.
     """
     chosen = expected_of(_chosen(main_program, vars, predicate))
     if dirname is not None:
@@ -175,7 +219,14 @@ def load_params(
     main_program: Program | None = None,
     filename: Any = None,
 ) -> None:
-    """Load a program's parameters."""
+    """Load a program's parameters.
+
+    Args:
+        executor: Not used: the values are those of the global scope.
+        dirname: The folder.
+        main_program: The program, by default the main one.
+        filename: The combined file, if one was saved.
+    """
     load_vars(executor, dirname, main_program, None, is_parameter, filename)
 
 
@@ -186,7 +237,14 @@ def load_persistables(
     main_program: Program | None = None,
     filename: Any = None,
 ) -> None:
-    """Load what `save_persistables` saved."""
+    """Load what `save_persistables` saved.
+
+    Args:
+        executor: Not used: the values are those of the global scope.
+        dirname: The folder.
+        main_program: The program, by default the main one.
+        filename: The combined file, if one was saved.
+    """
     load_vars(executor, dirname, main_program, None, is_persistable, filename)
 
 

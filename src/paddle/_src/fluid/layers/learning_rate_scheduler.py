@@ -76,7 +76,20 @@ def _periods(step: Variable, length: float, whole: bool) -> Variable:
 def exponential_decay(
     learning_rate: Rate, decay_steps: int, decay_rate: float, staircase: bool = False
 ) -> Any:
-    """`learning_rate * decay_rate ** (step / decay_steps)`. `staircase` floors the quotient."""
+    """A learning rate of `learning_rate * decay_rate ** (step / decay_steps)`.
+
+    Args:
+        learning_rate: The rate at step 0.
+        decay_steps: The number of steps in a period.
+        decay_rate: The factor for each period.
+        staircase: Floor the quotient, so that the rate falls only at the end of a period.
+
+    >>> rate = layers.exponential_decay(1.0, 2, 0.5, staircase=True)
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> _ = exe.run(fluid.default_startup_program())
+    >>> [exe.run(fetch_list=[rate])[0].item() for _ in range(5)]
+    [1.0, 1.0, 0.5, 0.5, 0.25]
+    """
     if in_dygraph_mode():
         return decays.ExponentialDecay(learning_rate, decay_steps, decay_rate, staircase)
     with _schedule() as step:
@@ -110,7 +123,25 @@ def polynomial_decay(
     power: float = 1.0,
     cycle: bool = False,
 ) -> Any:
-    """Fall to `end_learning_rate` at `decay_steps`, or with `cycle` at each multiple of it."""
+    """A learning rate that falls to `end_learning_rate` along a polynomial.
+
+        done = min(step / decay_steps, 1)
+        (learning_rate - end_learning_rate) * (1 - done) ** power + end_learning_rate
+
+    Args:
+        learning_rate: The rate at step 0.
+        decay_steps: The step at which the end is reached.
+        end_learning_rate: The last rate.
+        power: 1 gives a straight line.
+        cycle: Once past `decay_steps`, use its next multiple in its place, so that the rate rises
+            and falls again.
+
+    >>> rate = layers.polynomial_decay(1.0, 2, end_learning_rate=0.5)
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> _ = exe.run(fluid.default_startup_program())
+    >>> [exe.run(fetch_list=[rate])[0].item() for _ in range(4)]
+    [1.0, 0.75, 0.5, 0.5]
+    """
     if in_dygraph_mode():
         return decays.PolynomialDecay(learning_rate, decay_steps, end_learning_rate, power, cycle)
     with _schedule() as step:
@@ -124,7 +155,21 @@ def polynomial_decay(
 
 
 def piecewise_decay(boundaries: Sequence[int], values: Sequence[float]) -> Any:
-    """The value for the first boundary that the step has not reached, or else the last value."""
+    """A learning rate that is `values[i]` while `boundaries[i - 1] <= step < boundaries[i]`.
+
+    Args:
+        boundaries: Increasing step numbers. Steps count from 0.
+        values: The rates, one more than there are boundaries.
+
+    Returns:
+        A variable of shape [1] to give an optimizer, or a `PiecewiseDecay` in dygraph mode.
+
+    >>> rate = layers.piecewise_decay([2], [1.0, 0.5])
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> _ = exe.run(fluid.default_startup_program())
+    >>> [exe.run(fetch_list=[rate])[0].item() for _ in range(3)]
+    [1.0, 1.0, 0.5]
+    """
     if len(values) != len(boundaries) + 1:
         raise ValueError(
             f"{len(boundaries)} boundaries need {len(boundaries) + 1} values, not {len(values)}"
@@ -141,7 +186,21 @@ def piecewise_decay(boundaries: Sequence[int], values: Sequence[float]) -> Any:
 
 
 def noam_decay(d_model: float, warmup_steps: int, learning_rate: Rate = 1.0) -> Any:
-    """The Transformer's: rise in a line for `warmup_steps`, then fall as one over the root."""
+    """The Transformer's learning rate, which rises in a line and then falls as one over the root.
+
+        learning_rate * d_model ** -0.5 * min(step ** -0.5, step * warmup_steps ** -1.5)
+
+    Args:
+        d_model: The model's width.
+        warmup_steps: The step of the peak. Steps count from 1.
+        learning_rate: A factor.
+
+    >>> rate = layers.noam_decay(4, warmup_steps=4)
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> _ = exe.run(fluid.default_startup_program())
+    >>> [round(exe.run(fetch_list=[rate])[0].item(), 4) for _ in range(5)]
+    [0.0625, 0.125, 0.1875, 0.25, 0.2236]
+    """
     if in_dygraph_mode():
         return decays.NoamDecay(d_model, warmup_steps, learning_rate=learning_rate)
     with _schedule(begin=1) as step:
@@ -150,7 +209,21 @@ def noam_decay(d_model: float, warmup_steps: int, learning_rate: Rate = 1.0) -> 
 
 
 def cosine_decay(learning_rate: Rate, step_each_epoch: int, epochs: int) -> Any:
-    """Fall along half a cosine, an epoch at a time, to zero after `epochs`."""
+    """A learning rate that falls along half a cosine, an epoch at a time.
+
+        learning_rate * (cos(pi * (step // step_each_epoch) / epochs) + 1) / 2
+
+    Args:
+        learning_rate: The rate of the first epoch.
+        step_each_epoch: The number of steps in an epoch.
+        epochs: The epoch at which the rate is zero.
+
+    >>> rate = layers.cosine_decay(1.0, step_each_epoch=1, epochs=3)
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> _ = exe.run(fluid.default_startup_program())
+    >>> [round(exe.run(fetch_list=[rate])[0].item(), 3) for _ in range(4)]
+    [1.0, 0.75, 0.25, 0.0]
+    """
     if not isinstance(learning_rate, int | float | Variable):
         raise TypeError(f"learning_rate must be a float or a Variable, not {learning_rate!r}")
     if in_dygraph_mode():
@@ -161,7 +234,21 @@ def cosine_decay(learning_rate: Rate, step_each_epoch: int, epochs: int) -> Any:
 
 
 def linear_lr_warmup(learning_rate: Rate, warmup_steps: int, start_lr: float, end_lr: float) -> Any:
-    """Go in a line from `start_lr` towards `end_lr` for `warmup_steps`, then be `learning_rate`."""
+    """Go in a line from `start_lr` towards `end_lr` for `warmup_steps`, then be `learning_rate`.
+
+    Args:
+        learning_rate: The rate afterward: a number, or another schedule, whose steps count from the
+            very start.
+        warmup_steps: The number of steps on the line.
+        start_lr: The rate at step 0.
+        end_lr: Where the line would be at step `warmup_steps`.
+
+    >>> rate = layers.linear_lr_warmup(0.25, 2, start_lr=0.0, end_lr=1.0)
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> _ = exe.run(fluid.default_startup_program())
+    >>> [exe.run(fetch_list=[rate])[0].item() for _ in range(3)]
+    [0.0, 0.5, 0.25]
+    """
     if in_dygraph_mode():
         return decays.LinearLrWarmup(learning_rate, warmup_steps, start_lr, end_lr)
     with _schedule() as step:

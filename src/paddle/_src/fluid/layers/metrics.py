@@ -23,9 +23,20 @@ def accuracy(
     correct: Variable | None = None,
     total: Variable | None = None,
 ) -> Variable:
-    """The share of rows whose label is among their `k` highest scores.
+    """The share of rows whose label is among their `k` highest scores, with shape [1].
 
-    `correct` and `total`, if given, receive the two counts.
+    Args:
+        input: Scores or probabilities, [N, classes].
+        label: int64 class ids, [N, 1].
+        k: How many guesses a row has.
+        correct: A variable to receive the number of rows that are right.
+        total: A variable to receive N.
+
+    >>> with fluid.dygraph.guard():
+    ...     scores = layers.assign(np.float32([[0.1, 0.9], [0.8, 0.2]]))
+    ...     label = layers.assign(np.int64([[1], [1]]))
+    ...     print(layers.accuracy(scores, label).numpy())
+    [0.5]
     """
     scores, indices = topk(input, k)
     return emit("accuracy", Out=scores, Indices=indices, Label=label, Correct=correct, Total=total)[
@@ -43,9 +54,26 @@ def auc(
     topk: int = 1,
     slide_steps: int = 1,
 ) -> tuple[Variable, Variable, list[Variable]]:
-    """The area under the ROC curve so far, that of the last `slide_steps` batches, and their state.
+    """The area under the ROC curve of a binary classifier, accumulated over runs.
 
-    Set the four state variables to zero to start afresh.
+    Args:
+        input: Probabilities, [N, 2]. Column 1 is that of the positive class.
+        label: 0 or 1 for each row, [N, 1].
+        curve: The kind of curve, "ROC".
+        num_thresholds: Probabilities are counted in `num_thresholds + 1` buckets.
+        topk: Not used.
+        slide_steps: How many batches the second area covers.
+
+    Returns:
+        The area so far, that of the last `slide_steps` batches, and a list of four state variables.
+        Set those to zero to start afresh.
+
+    >>> p = layers.assign(np.float32([[0.9, 0.1], [0.4, 0.6], [0.2, 0.8]]))
+    >>> area, _, _ = layers.auc(p, layers.assign(np.int64([[0], [1], [0]])))
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> _ = exe.run(fluid.default_startup_program())
+    >>> exe.run(fetch_list=[area])[0].item()
+    0.5
     """
     layer = LayerHelper("auc")
     areas = [layer.create_variable_for_type_inference("float64") for _ in range(2)]
@@ -89,6 +117,15 @@ def chunk_eval(
 
     The scheme is IOB, IOE, IOBES or plain. A label is its chunk's type times the scheme's number
     of tags, plus its tag; the label after all those is outside any chunk.
+
+    Args:
+        input: Predicted int64 labels: LoD sequences, [steps, 1], or with `seq_length` a padded
+            batch.
+        label: The true labels, in the same form.
+        chunk_scheme: "IOB", "IOE", "IOBES" or "plain".
+        num_chunk_types: The number of types of chunk.
+        excluded_chunk_types: Types that are not counted.
+        seq_length: int64 lengths of a padded batch, [sequences].
     """
     return emit(
         "chunk_eval",

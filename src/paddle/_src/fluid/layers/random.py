@@ -38,8 +38,18 @@ def dropout(
 ) -> Variable:
     """Zero each value with probability `dropout_prob` in training.
 
-    "downgrade_in_infer" scales the values down in testing, and "upscale_in_train" scales them up
-    in training. With `seed`, or the program's `random_seed`, every step drops the same places.
+    Args:
+        x: A float tensor, whose shape and LoD are kept.
+        dropout_prob: The probability p of dropping a value.
+        is_test: Drop nothing. `Program.clone(for_test=True)` sets it.
+        seed: With this, or the program's `random_seed`, every step drops the same places.
+        name: A prefix for the names of the variables that it creates.
+        dropout_implementation: "downgrade_in_infer" multiplies by 1 - p in testing.
+            "upscale_in_train" divides by 1 - p in training, as PyTorch does.
+
+    >>> y = layers.dropout(layers.ones([2], "float32"), 0.25, is_test=True)
+    >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y])
+    [array([0.75, 0.75], dtype=float32)]
     """
     layer = LayerHelper("dropout", name=name)
     out = mask = None
@@ -69,7 +79,18 @@ def dropout_seed(seed: int | None) -> dict[str, Any]:
 def uniform_random(
     shape: Integers, dtype: Any = "float32", min: float = -1.0, max: float = 1.0, seed: int = 0
 ) -> Variable:
-    """Values spread evenly from `min` to `max`."""
+    """Values spread evenly from `min` to `max`.
+
+    Args:
+        shape: The sizes, as numbers or variables, or as one integer variable.
+        dtype: A float type.
+        min: The lower bound.
+        max: The upper bound.
+        seed: Any but 0 gives the same values in every run.
+
+    >>> layers.uniform_random([2, 3]).shape
+    (2, 3)
+    """
     layer = LayerHelper("uniform_random")
     sizes = integer_arguments(shape, "shape", "ShapeTensor", "ShapeTensorList", layer)
     return layer.emit(
@@ -81,7 +102,18 @@ def uniform_random(
 def gaussian_random(
     shape: Integers, mean: float = 0.0, std: float = 1.0, seed: int = 0, dtype: Any = "float32"
 ) -> Variable:
-    """Values from a normal distribution."""
+    """Values from a normal distribution.
+
+    Args:
+        shape: The sizes, as numbers or variables, or as one integer variable.
+        mean: The distribution's mean.
+        std: Its standard deviation.
+        seed: Any but 0 gives the same values in every run.
+        dtype: A float type.
+
+    >>> layers.gaussian_random([2, 3]).shape
+    (2, 3)
+    """
     sizes = integer_arguments(shape, "shape", "ShapeTensor", "ShapeTensorList")
     return emit("gaussian_random", **sizes, dtype=_floating(dtype), mean=mean, std=std, seed=seed)
 

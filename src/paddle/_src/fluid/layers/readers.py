@@ -67,7 +67,23 @@ def py_reader(
     name: str | None = None,
     use_double_buffer: bool = True,
 ) -> ReaderVariable:
-    """A reader that keeps up to `capacity` batches of a Python generator ready."""
+    """A reader that keeps batches of a Python generator ready. `read_file` gives its variables.
+
+    Give it the generator by `decorate_paddle_reader` or `decorate_tensor_provider`. For each epoch
+    call `start()`, run without a feed until `EOFException`, and call `reset()`.
+
+    Args:
+        capacity: How many batches to keep ready.
+        shapes: The shape of each field of a batch, with -1 for a free size.
+        dtypes: The type of each.
+        lod_levels: The LoD level of each, by default 0.
+        name: A prefix for the names of the variables that it creates.
+        use_double_buffer: Does not change the result.
+
+    >>> reader = layers.py_reader(4, [[-1, 8], [-1, 1]], ["float32", "int64"])
+    >>> [each.shape for each in layers.read_file(reader)]
+    [(-1, 8), (-1, 1)]
+    """
     specs = declared_reads(shapes, dtypes, lod_levels)
     return _fed_by_python(capacity, specs, name, use_double_buffer)
 
@@ -115,7 +131,11 @@ def double_buffer(reader: Variable, place: Any = None, name: str | None = None) 
 
 @accepts_2018(renamed={"file_obj": "reader"})
 def read_file(reader: Variable) -> Any:
-    """The variables that hold a reader's next batch: a list, unless there is only one."""
+    """The variables that hold a reader's next batch: a list, unless there is only one.
+
+    Args:
+        reader: A reader variable, such as `py_reader` returns.
+    """
     check_kind("read_file", "reader", reader, VarType.READER)
     block, prefix = default_main_program().current_block(), unique_name.generate("read_file")
     outputs = [

@@ -10,7 +10,32 @@ from paddle._src.fluid.optimizer.spellings import accepts_2018_optimizer
 
 
 class AdamOptimizer(Optimizer):
-    """Adam. With `lazy_mode`, a sparse gradient updates only the rows that it has."""
+    """Adam: steps by the gradient's moving mean over its moving root mean square. At step t:
+
+        m = beta1 * m + (1 - beta1) * grad
+        v = beta2 * v + (1 - beta2) * grad ** 2
+        rate = learning_rate * sqrt(1 - beta2 ** t) / (1 - beta1 ** t)
+        param -= rate * m / (sqrt(v) + epsilon)
+
+    Args:
+        learning_rate: A number, a variable such as `layers.piecewise_decay` gives, or in dygraph
+            mode a `LearningRateDecay`.
+        beta1: The decay of m: a number, or a variable of shape [1].
+        beta2: The decay of v, likewise.
+        epsilon: Keeps the divisor above zero.
+        parameter_list: The parameters to train. Dygraph mode needs it; a program's default is all.
+        regularization: The weight decay of parameters that have none of their own.
+        grad_clip: How gradients are clipped, such as a `GradientClipByGlobalNorm`.
+        name: A prefix for the names of the variables that it creates.
+        lazy_mode: A sparse gradient updates only the rows that it has.
+
+    >>> w = layers.create_parameter([1], "float32", is_bias=True)
+    >>> _ = fluid.optimizer.Adam(0.1).minimize(layers.mean(2 * w))
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> _ = exe.run(fluid.default_startup_program())
+    >>> [round(exe.run(fetch_list=[w])[0].item(), 3) for _ in range(2)]
+    [-0.1, -0.2]
+    """
 
     type = "adam"
     _state: ClassVar = {
@@ -54,7 +79,30 @@ class AdamOptimizer(Optimizer):
 
 
 class AdamaxOptimizer(Optimizer):
-    """Adam with a decaying maximum in place of the mean square."""
+    """Adam with a decaying maximum in place of the mean square. At step t:
+
+        m = beta1 * m + (1 - beta1) * grad
+        u = max(beta2 * u + epsilon, abs(grad))
+        param -= learning_rate / (1 - beta1 ** t) * m / u
+
+    Args:
+        learning_rate: A number, a variable such as `layers.piecewise_decay` gives, or in dygraph
+            mode a `LearningRateDecay`.
+        beta1: The decay of m.
+        beta2: The decay of u.
+        epsilon: Keeps the divisor above zero.
+        parameter_list: The parameters to train. Dygraph mode needs it; a program's default is all.
+        regularization: The weight decay of parameters that have none of their own.
+        grad_clip: How gradients are clipped, such as a `GradientClipByGlobalNorm`.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> w = layers.create_parameter([1], "float32", is_bias=True)
+    >>> _ = fluid.optimizer.Adamax(0.1).minimize(layers.mean(2 * w))
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> _ = exe.run(fluid.default_startup_program())
+    >>> [round(exe.run(fetch_list=[w])[0].item(), 3) for _ in range(2)]
+    [-0.1, -0.2]
+    """
 
     type = "adamax"
     _state: ClassVar = {"Moment": "moment", "InfNorm": "inf_norm", "Beta1Pow": "beta1_pow_acc"}
@@ -88,7 +136,26 @@ class AdamaxOptimizer(Optimizer):
 
 
 class LambOptimizer(AdamOptimizer):
-    """Adam with weight decay and a rate for each layer, for very large batches."""
+    """Adam with weight decay and a rate for each layer, for very large batches.
+
+        step = m / (sqrt(v) + epsilon) + lamb_weight_decay * param
+        param -= learning_rate * norm(param) / norm(step) * step
+
+    m and v are Adam's, without bias correction. The ratio of norms is 1 where either is zero.
+
+    Args:
+        learning_rate: A number, a variable such as `layers.piecewise_decay` gives, or in dygraph
+            mode a `LearningRateDecay`.
+        lamb_weight_decay: The factor of the weight decay.
+        beta1: The decay of m.
+        beta2: The decay of v.
+        epsilon: Keeps the divisor above zero.
+        parameter_list: The parameters to train. Dygraph mode needs it; a program's default is all.
+        regularization: The weight decay of parameters that have none of their own.
+        grad_clip: How gradients are clipped, such as a `GradientClipByGlobalNorm`.
+        exclude_from_weight_decay_fn: Takes a parameter, and returns True to spare it the decay.
+        name: A prefix for the names of the variables that it creates.
+    """
 
     type = "lamb"
 

@@ -8,7 +8,28 @@ from paddle._src.fluid.optimizer.spellings import accepts_2018_optimizer
 
 
 class AdagradOptimizer(Optimizer):
-    """Slows each weight by the root of the sum of its squared gradients."""
+    """Slows each weight by the root of the sum of its squared gradients.
+
+        moment += grad ** 2
+        param -= learning_rate * grad / (sqrt(moment) + epsilon)
+
+    Args:
+        learning_rate: A number, a variable such as `layers.piecewise_decay` gives, or in dygraph
+            mode a `LearningRateDecay`.
+        epsilon: Keeps the divisor above zero.
+        parameter_list: The parameters to train. Dygraph mode needs it; a program's default is all.
+        regularization: The weight decay of parameters that have none of their own.
+        grad_clip: How gradients are clipped, such as a `GradientClipByGlobalNorm`.
+        name: A prefix for the names of the variables that it creates.
+        initial_accumulator_value: What the moment starts at.
+
+    >>> w = layers.create_parameter([1], "float32", is_bias=True)
+    >>> _ = fluid.optimizer.Adagrad(0.1).minimize(layers.mean(2 * w))
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> _ = exe.run(fluid.default_startup_program())
+    >>> [round(exe.run(fetch_list=[w])[0].item(), 3) for _ in range(2)]
+    [-0.1, -0.171]
+    """
 
     type = "adagrad"
     _state: ClassVar = {"Moment": "moment"}
@@ -36,7 +57,28 @@ class AdagradOptimizer(Optimizer):
 
 
 class DecayedAdagradOptimizer(Optimizer):
-    """Adagrad that forgets old gradients."""
+    """Adagrad that forgets old gradients.
+
+        moment = decay * moment + (1 - decay) * grad ** 2
+        param -= learning_rate * grad / (sqrt(moment) + epsilon)
+
+    Args:
+        learning_rate: A number, a variable such as `layers.piecewise_decay` gives, or in dygraph
+            mode a `LearningRateDecay`.
+        decay: The share of the moment that a step keeps.
+        epsilon: Keeps the divisor above zero.
+        parameter_list: The parameters to train. Dygraph mode needs it; a program's default is all.
+        regularization: The weight decay of parameters that have none of their own.
+        grad_clip: How gradients are clipped, such as a `GradientClipByGlobalNorm`.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> w = layers.create_parameter([1], "float32", is_bias=True)
+    >>> _ = fluid.optimizer.DecayedAdagrad(0.1, decay=0.75).minimize(layers.mean(2 * w))
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> _ = exe.run(fluid.default_startup_program())
+    >>> [round(exe.run(fetch_list=[w])[0].item(), 3) for _ in range(2)]
+    [-0.2, -0.351]
+    """
 
     type = "decayed_adagrad"
     _state: ClassVar = {"Moment": "moment"}
@@ -60,7 +102,23 @@ class DecayedAdagradOptimizer(Optimizer):
 
 
 class AdadeltaOptimizer(Optimizer):
-    """Sizes each step like the recent ones. As in Fluid, `learning_rate` plays no part."""
+    """Sizes each step like the recent ones.
+
+        g = rho * g + (1 - rho) * grad ** 2
+        u = rho * u + (1 - rho) * grad ** 2 * (u + epsilon) / (g + epsilon)
+        param -= grad * sqrt((u + epsilon) / (g + epsilon))
+
+    The last line uses the new u, as Fluid does, where the paper uses the old one.
+
+    Args:
+        learning_rate: Plays no part, as in Fluid.
+        epsilon: Sets the size of the first steps.
+        rho: The decay of both means.
+        parameter_list: The parameters to train. Dygraph mode needs it; a program's default is all.
+        regularization: The weight decay of parameters that have none of their own.
+        grad_clip: How gradients are clipped, such as a `GradientClipByGlobalNorm`.
+        name: A prefix for the names of the variables that it creates.
+    """
 
     type = "adadelta"
     _state: ClassVar = {
@@ -87,7 +145,31 @@ class AdadeltaOptimizer(Optimizer):
 
 
 class RMSPropOptimizer(Optimizer):
-    """Divides each gradient by its recent root mean square, or its deviation if `centered`."""
+    """Divides each gradient by its recent root mean square.
+
+        square = rho * square + (1 - rho) * grad ** 2
+        velocity = momentum * velocity + learning_rate * grad / sqrt(square + epsilon)
+        param -= velocity
+
+    Args:
+        learning_rate: A number, a variable such as `layers.piecewise_decay` gives, or in dygraph
+            mode a `LearningRateDecay`.
+        rho: The decay of the moving means.
+        epsilon: Added under the root.
+        momentum: The share of the velocity that a step keeps.
+        centered: Under the root, subtract the square of the gradient's moving mean.
+        parameter_list: The parameters to train. Dygraph mode needs it; a program's default is all.
+        regularization: The weight decay of parameters that have none of their own.
+        grad_clip: How gradients are clipped, such as a `GradientClipByGlobalNorm`.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> w = layers.create_parameter([1], "float32", is_bias=True)
+    >>> _ = fluid.optimizer.RMSProp(0.1, rho=0.75).minimize(layers.mean(2 * w))
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> _ = exe.run(fluid.default_startup_program())
+    >>> [round(exe.run(fetch_list=[w])[0].item(), 3) for _ in range(2)]
+    [-0.2, -0.351]
+    """
 
     type = "rmsprop"
     _state: ClassVar = {"Moment": "momentum", "MeanSquare": "mean_square", "MeanGrad": "mean_grad"}

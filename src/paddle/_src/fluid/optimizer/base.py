@@ -103,6 +103,13 @@ class Optimizer(OptimizerState):
         """`backward`, then `apply_optimize`. Returns the updates and the (parameter, gradient)s.
 
         In dygraph mode it uses the gradients that `loss.backward()` left, and clears none.
+
+        Args:
+            loss: The variable to make smaller, of shape [1].
+            startup_program: Where the optimizer's state is initialized, by default the startup
+                program.
+            parameter_list: The parameters to update, or their names.
+            no_grad_set: Variables, or names, that get no gradient.
         """
         pairs = self.backward(
             loss,

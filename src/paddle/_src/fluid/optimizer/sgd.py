@@ -8,14 +8,51 @@ from paddle._src.fluid.optimizer.spellings import accepts_2018_optimizer
 
 
 class SGDOptimizer(Optimizer):
-    """Plain gradient descent."""
+    """Plain gradient descent: `param -= learning_rate * grad`.
+
+    Args:
+        learning_rate: A number, a variable such as `layers.piecewise_decay` gives, or in dygraph
+            mode a `LearningRateDecay`.
+        parameter_list: The parameters to train. Dygraph mode needs it; a program's default is all.
+        regularization: The weight decay of parameters that have none of their own.
+        grad_clip: How gradients are clipped, such as a `GradientClipByGlobalNorm`.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> w = layers.create_parameter([1], "float32", is_bias=True)
+    >>> _ = fluid.optimizer.SGD(0.1).minimize(layers.mean(2 * w))
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> _ = exe.run(fluid.default_startup_program())
+    >>> [round(exe.run(fetch_list=[w])[0].item(), 3) for _ in range(2)]
+    [-0.2, -0.4]
+    """
 
     type = "sgd"
     __init__ = accepts_2018_optimizer("learning_rate")(Optimizer.__init__)
 
 
 class MomentumOptimizer(Optimizer):
-    """Gradient descent with momentum, Nesterov's if asked."""
+    """Gradient descent with momentum.
+
+        velocity = momentum * velocity + grad
+        param -= learning_rate * velocity
+
+    Args:
+        learning_rate: A number, a variable such as `layers.piecewise_decay` gives, or in dygraph
+            mode a `LearningRateDecay`.
+        momentum: The share of the velocity that a step keeps.
+        parameter_list: The parameters to train. Dygraph mode needs it; a program's default is all.
+        use_nesterov: Step by `grad + momentum * velocity` instead.
+        regularization: The weight decay of parameters that have none of their own.
+        grad_clip: How gradients are clipped, such as a `GradientClipByGlobalNorm`.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> w = layers.create_parameter([1], "float32", is_bias=True)
+    >>> _ = fluid.optimizer.Momentum(0.1, 0.5).minimize(layers.mean(2 * w))
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> _ = exe.run(fluid.default_startup_program())
+    >>> [round(exe.run(fetch_list=[w])[0].item(), 3) for _ in range(2)]
+    [-0.2, -0.5]
+    """
 
     type = "momentum"
     _velocity_acc_str = "velocity"
@@ -40,7 +77,25 @@ class MomentumOptimizer(Optimizer):
 
 
 class LarsMomentumOptimizer(Optimizer):
-    """Momentum with a rate for each layer, for very large batches."""
+    """Momentum with a rate for each layer, for very large batches.
+
+        trust = lars_coeff * norm(param) / (norm(grad) + lars_weight_decay * norm(param))
+        velocity = momentum * velocity + learning_rate * trust * (grad + lars_weight_decay * param)
+        param -= velocity
+
+    The trust is 1 where either norm is zero.
+
+    Args:
+        learning_rate: A number, a variable such as `layers.piecewise_decay` gives, or in dygraph
+            mode a `LearningRateDecay`.
+        momentum: The share of the velocity that a step keeps.
+        lars_coeff: The factor of the trust.
+        lars_weight_decay: The factor of the weight decay.
+        parameter_list: The parameters to train. Dygraph mode needs it; a program's default is all.
+        regularization: The weight decay of parameters that have none of their own.
+        grad_clip: How gradients are clipped, such as a `GradientClipByGlobalNorm`.
+        name: A prefix for the names of the variables that it creates.
+    """
 
     type = "lars_momentum"
     _state: ClassVar = {"Velocity": "velocity"}

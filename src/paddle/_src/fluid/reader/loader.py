@@ -26,6 +26,22 @@ class DataLoader:
     """Iterate over it for feeds, a list with one for each place, or in dygraph mode for variables.
 
     With `num_workers`, forked processes load the batches, which still come in order.
+
+    Args:
+        dataset: A `Dataset`, whose items are samples.
+        feed_list: The variables that a sample's fields feed, in order.
+        places: The places that each get a batch in a step.
+        return_list: Give each batch as a list, and not as a dict by name. Dygraph mode always does.
+        batch_sampler: Yields each batch's indices, in place of the next three arguments.
+        batch_size: The number of samples in a batch.
+        shuffle: Take the samples in a new random order in each epoch.
+        drop_last: Leave out a last batch that is short.
+        collate_fn: Turns a list of samples into a batch. The default stacks each field.
+        num_workers: The number of processes, or 0 to load in this one.
+        use_buffer_reader: Has no effect.
+        use_shared_memory: Has no effect.
+        timeout: How many seconds to wait for a worker's batch, or 0 for no limit.
+        worker_init_fn: Called in each worker with its number.
     """
 
     def __init__(
@@ -98,10 +114,27 @@ class DataLoader:
         use_multiprocess: bool = False,
         drop_last: bool = True,
     ) -> GeneratorLoader:
-        """A loader that keeps up to `capacity` batches of a Python generator ready.
+        """A loader that keeps batches of a Python generator ready.
 
-        With `drop_last`, the last batches are dropped if there are fewer of them than places.
-        In dygraph mode, `use_multiprocess` runs the generator in a forked process.
+        Give it the generator by `set_sample_generator`, `set_sample_list_generator` or
+        `set_batch_generator`.
+
+        Args:
+            feed_list: The variables that a batch's fields feed, in order.
+            capacity: How many batches to keep ready.
+            use_double_buffer: Does not change the result.
+            iterable: If False, the program reads the batches itself: call `start()`, run without a
+                feed until `EOFException`, and call `reset()`.
+            return_list: Give each batch as a list, and not as a dict by name.
+            use_multiprocess: In dygraph mode, run the generator in a forked process.
+            drop_last: Drop the last batches if there are fewer of them than places.
+
+        >>> x = fluid.data("x", [None, 1])
+        >>> loader = fluid.io.DataLoader.from_generator([x], capacity=2)
+        >>> _ = loader.set_batch_generator(lambda: [[np.float32([[7]])]], fluid.CPUPlace())
+        >>> exe = fluid.Executor(fluid.CPUPlace())
+        >>> [exe.run(feed=feed, fetch_list=[x])[0].item() for feed in loader]
+        [7.0]
         """
         return GeneratorLoader(
             feed_list,

@@ -22,14 +22,33 @@ from refluid.ir import VarType
 @accepts_2018()
 @checked(x=WIDE_NUMBERS)
 def increment(x: Variable, value: float = 1.0, in_place: bool = True) -> Variable:
-    """Add `value` to a variable of one element, or to a copy of it."""
+    """Add `value` to a variable of one element, or to a copy of it.
+
+    Args:
+        x: A variable of shape [1], such as the counter of a `While`.
+        value: The number to add.
+        in_place: Write the sum into `x`.
+
+    >>> with fluid.dygraph.guard():
+    ...     print(layers.increment(layers.zeros([1], "int64"), 2).numpy())
+    [2]
+    """
     return emit("increment", X=x, Out=x if in_place else None, step=float(value))
 
 
 @accepts_2018()
 @checked(x=WIDE_NUMBERS)
 def is_empty(x: Variable, cond: Variable | None = None) -> Variable:
-    """Whether a tensor has no elements. The answer goes into `cond`, if that is given."""
+    """Whether a tensor has no elements, with shape [1].
+
+    Args:
+        x: A tensor.
+        cond: A bool variable to write into.
+
+    >>> with fluid.dygraph.guard():
+    ...     print(layers.is_empty(layers.zeros([2], "float32")).numpy())
+    [False]
+    """
     if cond is not None:
         check_dtype("is_empty", "cond", cond, ["bool"])
     return emit("is_empty", X=x, Out=cond, stop_gradient=cond is None)
@@ -52,14 +71,30 @@ def _as_index(i: Any) -> int:
 
 @accepts_2018()
 def create_array(dtype: Any) -> Any:
-    """An empty tensor array."""
+    """An empty tensor array.
+
+    Args:
+        dtype: The type of the items that `array_write` will put in it.
+    """
     return [] if in_dygraph_mode() else _new_array(LayerHelper("array"), dtype)
 
 
 @accepts_2018()
 @checked(i=("int64",))
 def array_write(x: Variable, i: Variable, array: Any = None) -> Any:
-    """Put `x` at index `i` of an array, or of a new one, and return the array."""
+    """Put `x` at index `i` of an array, or of a new one, and return the array.
+
+    Args:
+        x: The item, whose LoD is kept.
+        i: An int64 variable of shape [1].
+        array: A tensor array, which in dygraph mode is a list.
+
+    >>> with fluid.dygraph.guard():
+    ...     i = layers.zeros([1], "int64")
+    ...     array = layers.array_write(layers.ones([2], "float32"), i)
+    ...     print(layers.array_read(array, i).numpy())
+    [1. 1.]
+    """
     check_type("array_write", "x", x, Variable)
     if in_dygraph_mode():
         items, index = _as_items("array_write", [] if array is None else array), _as_index(i)
@@ -75,7 +110,12 @@ def array_write(x: Variable, i: Variable, array: Any = None) -> Any:
 @accepts_2018()
 @checked(i=("int64",))
 def array_read(array: Variable, i: Variable) -> Variable:
-    """The item at index `i`."""
+    """The item at index `i`.
+
+    Args:
+        array: A tensor array, as `array_write` returns.
+        i: An int64 variable of shape [1].
+    """
     if in_dygraph_mode():
         return _as_items("array_read", array)[_as_index(i)]
     check_kind("array_read", "array", array, VarType.LOD_TENSOR_ARRAY)

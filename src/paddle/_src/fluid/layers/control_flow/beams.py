@@ -46,11 +46,23 @@ def beam_search(
     name: str | None = None,
     return_parent_idx: bool = False,
 ) -> Any:
-    """The ids and scores of each source's best continuations, and the prefix of each if asked.
+    """One step of beam search: each source's best continuations of its prefixes.
 
-    `scores` has a row of candidates for each prefix, and a LoD that groups the rows by source.
-    Without `ids`, a candidate's id is its column. Unless `is_accumulated`, scores are
-    probabilities, whose logarithms are added to `pre_scores`.
+    Args:
+        pre_ids: The last id of each prefix, [prefixes, 1].
+        pre_scores: The score of each prefix, [prefixes, 1].
+        ids: The candidates, [prefixes, K]. If None, a candidate's id is its column.
+        scores: Their scores, [prefixes, K], with a LoD that groups the rows by source.
+        beam_size: How many continuations a source keeps.
+        end_id: The id that finishes a prefix.
+        level: The level of the LoD that holds the sources.
+        is_accumulated: If False, `scores` are probabilities, whose logarithms are added to
+            `pre_scores`.
+        name: A prefix for the names of the variables that it creates.
+        return_parent_idx: Also return the prefix of each continuation.
+
+    Returns:
+        The chosen ids and scores, both [chosen, 1], with a LoD of sources and then prefixes.
     """
     layer = LayerHelper("beam_search", name=name)
     results = layer.emit(
@@ -74,7 +86,18 @@ def beam_search(
 def beam_search_decode(
     ids: Variable, scores: Variable, beam_size: int, end_id: int, name: str | None = None
 ) -> tuple[Variable, Variable]:
-    """From arrays of each step's selections, the words and scores by source and by sentence."""
+    """From arrays of each step's selections, the words and scores by source and by sentence.
+
+    Args:
+        ids: A tensor array of the ids that `beam_search` chose at each step.
+        scores: A tensor array of their scores.
+        beam_size: As given to `beam_search`.
+        end_id: The id that finishes a sentence.
+        name: A prefix for the names of the variables that it creates.
+
+    Returns:
+        Ids and scores, with a LoD of sources and then sentences.
+    """
     require_static("beam_search_decode")
     layer = LayerHelper("beam_search_decode", name=name)
     return layer.emit(
@@ -90,5 +113,16 @@ def beam_search_decode(
 
 @checked(ids=INTEGERS, parents=INTEGERS)
 def gather_tree(ids: Variable, parents: Variable) -> Variable:
-    """Each beam's whole path, from the ids and parent beams of shape [steps, batch, beams]."""
+    """Each beam's whole path, traced back from the last step.
+
+    Args:
+        ids: The id that each beam chose, [steps, batch, beams]. The result has this shape.
+        parents: The beam of the step before that each one continued, of the same shape.
+
+    >>> with fluid.dygraph.guard():
+    ...     ids = layers.assign(np.int64([[[1, 2]], [[3, 4]]]))
+    ...     parents = layers.assign(np.int64([[[0, 0]], [[1, 0]]]))
+    ...     print(layers.gather_tree(ids, parents).numpy().tolist())
+    [[[2, 1]], [[3, 4]]]
+    """
     return emit("gather_tree", Ids=ids, Parents=parents)

@@ -69,7 +69,20 @@ def _only_if(condition: Variable) -> AbstractContextManager[Block]:
 
 
 class Switch:
-    """Inside `with Switch() as switch:`, runs the first `case` that holds, or else `default`."""
+    """Inside `with Switch() as switch:`, runs the first `case` that holds, or else `default`.
+
+    Args:
+        name: A prefix for the names of the variables that it creates.
+
+    >>> y = layers.zeros([1], "float32")
+    >>> with layers.Switch() as switch:
+    ...     with switch.case(y > 0):
+    ...         _ = layers.assign(y - 1, y)
+    ...     with switch.default():
+    ...         _ = layers.assign(y + 5, y)
+    >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y])[0].item()
+    5.0
+    """
 
     def __init__(self, name: str | None = None) -> None:
         require_static("Switch")
@@ -182,7 +195,19 @@ def case(
     default: Branch | None = None,
     name: str | None = None,
 ) -> Any:
-    """Run the function of the first true predicate, or else `default`, or else the last one."""
+    """Run the function of the first true predicate, or else `default`, or else the last one.
+
+    Args:
+        pred_fn_pairs: Pairs of a bool variable of shape [1] and a function without arguments. All
+            the functions return the same structure of variables.
+        default: The function for when no predicate holds.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> x = layers.ones([1], "float32")
+    >>> y = layers.case([(x < 0, lambda: x - 1), (x > 0, lambda: x + 1)])
+    >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y])[0].item()
+    2.0
+    """
     LayerHelper("case", name=name)
     check_type("case", "pred_fn_pairs", pred_fn_pairs, list, tuple)
     pairs = _checked_pairs("case", pred_fn_pairs, Variable)

@@ -24,6 +24,22 @@ class DynamicRNN(KeepsPrograms):
 
     A step sees the sequences longest first, and only those that are still running. Calling the
     object afterwards gives each output as sequences, in the order of the input.
+
+    Args:
+        name: A prefix for the names of the variables that it creates.
+
+    >>> x = fluid.data("x", [None, 1], lod_level=1)
+    >>> feed = {"x": fluid.create_lod_tensor(np.float32([[1], [2], [5]]), [[2, 1]], None)}
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> rnn = layers.DynamicRNN()
+    >>> with rnn.block():
+    ...     step = rnn.step_input(x)
+    ...     before = rnn.memory(shape=[1], value=0.0)
+    ...     total = before + step
+    ...     rnn.update_memory(before, total)
+    ...     rnn.output(total)
+    >>> exe.run(feed=feed, fetch_list=[layers.sequence_last_step(rnn())])[0].tolist()
+    [[3.0], [5.0]]
     """
 
     BEFORE_RNN, IN_RNN, AFTER_RNN = range(3)

@@ -20,6 +20,18 @@ class While(KeepsPrograms):
     """Repeats the layers inside `with loop.block():` for as long as `cond` is true.
 
     The block must write `cond`, and whatever else is to outlast an iteration, into outer variables.
+
+    Args:
+        cond: A bool variable of shape [1].
+        is_test: The loop needs no gradient.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> i, n = layers.zeros([1], "int64"), layers.fill_constant([1], "int64", 3)
+    >>> going = layers.less_than(i, n)
+    >>> with layers.While(going).block():
+    ...     _ = layers.less_than(layers.increment(i), n, cond=going)
+    >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[i])[0].item()
+    3
     """
 
     @accepts_earlier(["cond name"], handled=KEPT_PROGRAMS)

@@ -31,6 +31,20 @@ class StaticRNN(KeepsPrograms):
     """Runs the layers inside `with rnn.step():` once for each slice of its inputs along axis 0.
 
     Calling the object afterwards gives each output with its steps stacked.
+
+    Args:
+        name: A prefix for the names of the variables that it creates.
+
+    >>> x = layers.ones([3, 1, 1], "float32")
+    >>> first = layers.zeros([1, 1], "float32")
+    >>> rnn = layers.StaticRNN()
+    >>> with rnn.step():
+    ...     before = rnn.memory(init=first)
+    ...     total = before + rnn.step_input(x)
+    ...     rnn.update_memory(before, total)
+    ...     rnn.step_output(total)
+    >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[rnn()])[0].ravel().tolist()
+    [1.0, 2.0, 3.0]
     """
 
     @accepts_earlier(handled=KEPT_PROGRAMS)

@@ -23,10 +23,31 @@ def multiclass_nms(
     background_label: int = 0,
     name: str | None = None,
 ) -> Variable:
-    """Each image's best boxes that overlap no better one of their class, or [[-1]] for none at all.
+    """Each image's best boxes that overlap no better one of their class.
 
-    `bboxes` is [images, boxes, 4] and `scores` [images, classes, boxes]. Or `bboxes` has a sequence
-    an image of rows [classes, 4], and `scores` is [rows, classes].
+    Args:
+        bboxes: [images, boxes, 4], as (xmin, ymin, xmax, ymax). Or [rows, classes, 4], with a
+            sequence for each image.
+        scores: [images, classes, boxes], or for the second form [rows, classes].
+        score_threshold: Only boxes that score more take part.
+        nms_top_k: How many of each class take part, or -1 for all.
+        keep_top_k: How many an image keeps in the end, or -1 for all.
+        nms_threshold: A box is dropped if its IoU with a kept one is greater.
+        normalized: If False, coordinates are pixels, and a side is `max - min + 1` long.
+        nms_eta: If under 1, it multiplies a threshold above 0.5 after each kept box.
+        background_label: A class to skip, or -1 for none.
+        name: A prefix for the names of the variables that it creates.
+
+    Returns:
+        Rows of (class, score, xmin, ymin, xmax, ymax), with a sequence for each image, or [[-1]] if
+        no image has any.
+
+    >>> boxes = layers.assign(np.float32([[[0, 0, 4, 4], [0, 0, 4, 3]]]))
+    >>> scores = layers.assign(np.float32([[[0.5, 0.75]]]))
+    >>> y = layers.multiclass_nms(boxes, scores, 0.1, -1, -1, background_label=-1)
+    >>> [out] = fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y], return_numpy=False)
+    >>> np.array(out).tolist()
+    [[0.0, 0.75, 0.0, 0.0, 4.0, 3.0]]
     """
     layer = LayerHelper("multiclass_nms", name=name)
     options = _suppression(score_threshold, nms_top_k, keep_top_k, nms_threshold, nms_eta)

@@ -34,7 +34,26 @@ __all__ = [
 def cross_entropy(
     input: Variable, label: Variable, soft_label: bool = False, ignore_index: int = -100
 ) -> Variable:
-    """The cross entropy of probabilities against class ids or, with `soft_label`, distributions."""
+    """The cross entropy of probabilities: `-log(input[label])`.
+
+    For logits, use `softmax_with_cross_entropy`.
+
+    Args:
+        input: Probabilities, [..., classes].
+        label: int64 class ids, [..., 1].
+        soft_label: `label` holds distributions shaped like `input`, and the loss is `-sum(label *
+            log(input))`.
+        ignore_index: A class id whose rows cost 0.
+
+    Returns:
+        [..., 1], with the LoD of `input`.
+
+    >>> with fluid.dygraph.guard():
+    ...     p = layers.assign(np.float32([[0.5, 0.5]]))
+    ...     label = layers.assign(np.int64([[1]]))
+    ...     print(layers.cross_entropy(p, label).numpy().round(3))
+    [[0.693]]
+    """
     if soft_label:
         return emit("cross_entropy", X=input, Label=label, soft_label=True)
     return emit("cross_entropy2", X=input, Label=label, ignore_index=ignore_index)
@@ -49,7 +68,24 @@ def softmax_with_cross_entropy(
     return_softmax: bool = False,
     axis: int = -1,
 ) -> Variable | tuple[Variable, Variable]:
-    """The cross entropy of the softmax of `logits`, always computed in the stable way."""
+    """The cross entropy of logits: `logsumexp(logits) - logits[label]`.
+
+    Args:
+        logits: Scores, with the classes along `axis`.
+        label: int64 class ids, shaped like `logits` but with size 1 along `axis`.
+        soft_label: `label` holds distributions shaped like `logits`, and the loss is `-sum(label *
+            log(softmax(logits)))`.
+        ignore_index: A class id whose places cost 0.
+        numeric_stable_mode: Has no effect: the stable form is always used.
+        return_softmax: Return the pair of the loss and the probabilities.
+        axis: The axis of classes. The loss has size 1 along it.
+
+    >>> with fluid.dygraph.guard():
+    ...     logits = layers.assign(np.float32([[3, 3]]))
+    ...     label = layers.assign(np.int64([[0]]))
+    ...     print(layers.softmax_with_cross_entropy(logits, label).numpy().round(3))
+    [[0.693]]
+    """
     options: dict[str, Any] = {"soft_label": soft_label, "ignore_index": ignore_index, "axis": axis}
     if may_fuse() and not return_softmax:
         return bind(softmax_loss, logits, label, name="softmax_with_cross_entropy", **options)
@@ -61,7 +97,18 @@ def softmax_with_cross_entropy(
 @accepts_2018()
 @checked(input=WIDE_FLOATS, label=WIDE_FLOATS)
 def square_error_cost(input: Variable, label: Variable) -> Variable:
-    """(input - label) ** 2, value by value."""
+    """(input - label) ** 2, value by value.
+
+    Args:
+        input: Predictions. The result has their shape: nothing is summed or halved.
+        label: Targets of the same shape.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([1, 5]))
+    ...     label = layers.assign(np.float32([2, 2]))
+    ...     print(layers.square_error_cost(x, label).numpy())
+    [1. 9.]
+    """
     layer = LayerHelper("square_error_cost")
     return layer.emit("square", X=layer.emit("elementwise_sub", X=input, Y=label))
 
@@ -81,7 +128,21 @@ def sigmoid_cross_entropy_with_logits(
     name: str | None = None,
     normalize: bool = False,
 ) -> Variable:
-    """The binary cross entropy of each logit. `normalize` divides by the labels not ignored."""
+    """The binary cross entropy of each logit: `log(1 + exp(x)) - label * x`.
+
+    Args:
+        x: Logits. The result has their shape.
+        label: Targets from 0 to 1, with the shape and type of `x`.
+        ignore_index: A target whose places cost 0.
+        name: A prefix for the names of the variables that it creates.
+        normalize: Divide by the number of targets that are not ignored.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([[0, 0]]))
+    ...     label = layers.assign(np.float32([[1, -100]]))
+    ...     print(layers.sigmoid_cross_entropy_with_logits(x, label).numpy().round(3))
+    [[0.693 0.   ]]
+    """
     op_type = "sigmoid_cross_entropy_with_logits"
     return emit(op_type, name, X=x, Label=label, ignore_index=ignore_index, normalize=normalize)
 
@@ -90,7 +151,22 @@ def sigmoid_cross_entropy_with_logits(
 def log_loss(
     input: Variable, label: Variable, epsilon: float = 0.0001, name: str | None = None
 ) -> Variable:
-    """The binary cross entropy of a column of probabilities, kept finite by `epsilon`."""
+    """The binary cross entropy of probabilities.
+
+        -label * log(input + epsilon) - (1 - label) * log(1 - input + epsilon)
+
+    Args:
+        input: Probabilities, [N, 1]. The result has this shape.
+        label: Float targets, [N, 1].
+        epsilon: Keeps the logarithms finite.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> with fluid.dygraph.guard():
+    ...     p = layers.assign(np.float32([[0.5]]))
+    ...     label = layers.assign(np.float32([[1]]))
+    ...     print(layers.log_loss(p, label).numpy().round(3))
+    [[0.693]]
+    """
     return emit("log_loss", name, Predicted=input, Labels=label, epsilon=epsilon)
 
 
@@ -102,9 +178,25 @@ def smooth_l1(
     outside_weight: Variable | None = None,
     sigma: float | None = None,
 ) -> Variable:
-    """Each row's sum of a loss that is quadratic within 1 / sigma ** 2, and linear beyond.
+    """Each row's sum of a loss that is quadratic near zero, and linear beyond.
 
-    `inside_weight` scales the differences, and `outside_weight` their losses.
+        d = inside_weight * (x - y)
+        loss = (sigma * d) ** 2 / 2 if abs(d) < 1 / sigma ** 2 else abs(d) - 0.5 / sigma ** 2
+
+    Args:
+        x: Predictions, [N, ...].
+        y: Targets of the same shape.
+        inside_weight: Factors of the differences, of the same shape.
+        outside_weight: Factors of the losses, given together with `inside_weight`.
+        sigma: By default 1.
+
+    Returns:
+        [N, 1].
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([[0.5, 3]]))
+    ...     print(layers.smooth_l1(x, layers.zeros_like(x)).numpy())
+    [[2.625]]
     """
     layer = LayerHelper("smooth_l1_loss")
     weights = {"InsideWeight": inside_weight, "OutsideWeight": outside_weight}

@@ -73,7 +73,12 @@ def _pointwise(op_type: str, meaning: str) -> Callable[..., Variable]:
         return bind(op, x) if name is None else emit(op_type, name, X=x)
 
     layer.__name__ = layer.__qualname__ = op_type
-    layer.__doc__ = f"For each value x, {meaning}."
+    layer.__doc__ = f"""For each value x, {meaning}.
+
+    Args:
+        x: A float tensor, whose shape and LoD are kept.
+        name: A prefix for the result's name.
+    """
     return accepts_2018()(layer)
 
 
@@ -102,7 +107,15 @@ tanh_shrink = _pointwise("tanh_shrink", "x - tanh(x)")
 
 
 def sign(x: Variable | np.ndarray) -> Variable:
-    """-1, 0 or 1 for each value."""
+    """-1, 0 or 1 for each value.
+
+    Args:
+        x: A variable or an array.
+
+    >>> with fluid.dygraph.guard():
+    ...     print(layers.sign(np.float32([-5, 0, 2])).numpy())
+    [-1.  0.  1.]
+    """
     return emit("sign", X=assign(x) if isinstance(x, np.ndarray) else x)
 
 
@@ -114,7 +127,18 @@ def erf(x: Variable) -> Variable:
 @accepts_2018()
 @checked(x=WIDE_NUMBERS)
 def pow(x: Variable, factor: float | Variable = 1.0, name: str | None = None) -> Variable:
-    """Raise each value to one power."""
+    """Raise each value to one power.
+
+    Args:
+        x: A tensor, whose shape and LoD are kept.
+        factor: The exponent: a number, or a variable of shape [1] that gets no gradient.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([2, 3]))
+    ...     print(layers.pow(x, 2.0).numpy())
+    [4. 9.]
+    """
     if isinstance(factor, Variable):
         check_dtype("pow", "factor", factor, WIDE_FLOATS)
         factor.stop_gradient = True
@@ -127,21 +151,55 @@ def pow(x: Variable, factor: float | Variable = 1.0, name: str | None = None) ->
 def brelu(
     x: Variable, t_min: float = 0.0, t_max: float = 24.0, name: str | None = None
 ) -> Variable:
-    """Bound each value by `t_min` and `t_max`."""
+    """Bound each value by `t_min` and `t_max`.
+
+    Args:
+        x: A float tensor, whose shape and LoD are kept.
+        t_min: The lower bound.
+        t_max: The upper bound.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([-1, 3, 30]))
+    ...     print(layers.brelu(x).numpy())
+    [ 0.  3. 24.]
+    """
     return emit("brelu", name, X=x, t_min=t_min, t_max=t_max)
 
 
 @accepts_2018()
 @checked(x=FLOATS)
 def relu6(x: Variable, threshold: float = 6.0, name: str | None = None) -> Variable:
-    """Bound each value by 0 and `threshold`."""
+    """Bound each value by 0 and `threshold`.
+
+    Args:
+        x: A float tensor, whose shape and LoD are kept.
+        threshold: The upper bound.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([-1, 3, 9]))
+    ...     print(layers.relu6(x).numpy())
+    [0. 3. 6.]
+    """
     return emit("relu6", name, X=x, threshold=threshold)
 
 
 @accepts_2018()
 @checked(x=FLOATS)
 def leaky_relu(x: Variable, alpha: float = 0.02, name: str | None = None) -> Variable:
-    """max(x, alpha * x)."""
+    """For each value, x if it is positive, and otherwise `alpha * x`.
+
+    Args:
+        x: A float tensor, whose shape and LoD are kept.
+        alpha: The slope below zero.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([-2, 3]))
+    ...     print(layers.leaky_relu(x, alpha=0.5).numpy())
+    [-1.  3.]
+    """
     return emit("leaky_relu", name, X=x, alpha=alpha)
 
 
@@ -162,7 +220,18 @@ def soft_relu(x: Variable, threshold: float = 40.0, name: str | None = None) -> 
 @accepts_2018()
 @checked(x=FLOATS)
 def elu(x: Variable, alpha: float = 1.0, name: str | None = None) -> Variable:
-    """x where it is positive, and alpha * (exp(x) - 1) elsewhere."""
+    """x where it is positive, and alpha * (exp(x) - 1) elsewhere.
+
+    Args:
+        x: A float tensor, whose shape and LoD are kept.
+        alpha: The result tends to `-alpha` far below zero.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([-100, 3]))
+    ...     print(layers.elu(x).numpy())
+    [-1.  3.]
+    """
     return emit("elu", name, X=x, alpha=alpha)
 
 
@@ -251,5 +320,17 @@ def prelu(x: Variable, mode: str, param_attr: Any = None, name: str | None = Non
 def softmax(
     input: Variable, use_cudnn: bool = False, name: str | None = None, axis: int = -1
 ) -> Variable:
-    """Turn scores into probabilities along an axis."""
+    """Turn scores into probabilities: `exp(input) / sum(exp(input), axis)`.
+
+    Args:
+        input: A float tensor, whose shape and LoD are kept.
+        use_cudnn: Does not change the result.
+        name: A prefix for the names of the variables that it creates.
+        axis: The axis along which the result sums to 1.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([[0, np.log(3)]]))
+    ...     print(layers.softmax(x).numpy())
+    [[0.25       0.75000006]]
+    """
     return emit("softmax", name, X=input, axis=axis)

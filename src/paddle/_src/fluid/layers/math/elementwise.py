@@ -46,7 +46,19 @@ def _elementwise(op_type: str, meaning: str) -> Callable[..., Variable]:
         return helper.append_activation(helper.emit(op_type, X=x, Y=y, axis=axis))
 
     layer.__name__ = layer.__qualname__ = op_type
-    layer.__doc__ = f"{meaning} The shorter operand lines up with the longer at `axis`, or its end."
+    layer.__doc__ = f"""{meaning} Value by value, with broadcasting.
+
+    Args:
+        x, y: Tensors of one type. Axes of size 1 are repeated to fit. The LoD of `x` is kept.
+        axis: The axis of the longer shape at which the shorter starts. -1 lines up their ends, as
+            NumPy does. With `axis=1`, a `y` of shape [C] meets the channels of [N, C, H, W].
+        act: The name of an activation to apply to the result, such as "relu".
+        name: A prefix for the result's name.
+
+    >>> x, y = fluid.data("x", [2, 3, 4], "int64"), fluid.data("y", [3], "int64")
+    >>> layers.{op_type}(x, y, axis=1).shape
+    (2, 3, 4)
+    """
     return accepts_2018()(layer)
 
 
@@ -71,7 +83,21 @@ def scale(
     act: str | None = None,
     name: str | None = None,
 ) -> Variable:
-    """Multiply by a number and add another."""
+    """Multiply by a number and add another: `act(scale * x + bias)`.
+
+    Args:
+        x: A tensor, whose shape and LoD are kept.
+        scale: A number, or a variable of one element.
+        bias: A number.
+        bias_after_scale: If False, compute `scale * (x + bias)`.
+        act: The name of an activation to apply to the result, such as "relu".
+        name: A prefix for the names of the variables that it creates.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([1, 2]))
+    ...     print(layers.scale(x, 10.0, bias=1.0).numpy())
+    [11. 21.]
+    """
     layer = LayerHelper("scale", act=act, name=name)
     factor = {"ScaleTensor" if isinstance(scale, Variable) else "scale": scale}
     scaled = layer.emit("scale", X=x, **factor, bias=bias, bias_after_scale=bias_after_scale)
@@ -81,7 +107,17 @@ def scale(
 @accepts_2018()
 @checked(input=WIDE_NUMBERS, out=WIDE_NUMBERS)
 def sums(input: Variable | Sequence[Variable], out: Variable | None = None) -> Variable:
-    """Add tensors of one shape, into `out` if that is given."""
+    """Add tensors, value by value.
+
+    Args:
+        input: A list of tensors of one shape and type.
+        out: A variable to write into, which may be one of them.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([1, 2]))
+    ...     print(layers.sums([x, x, x]).numpy())
+    [3. 6.]
+    """
     return emit("sum", X=input, Out=out)
 
 
@@ -95,5 +131,15 @@ def sum(x: Variable | Sequence[Variable]) -> Variable:
 @accepts_2018()
 @checked(x=FLOATS)
 def mean(x: Variable, name: str | None = None) -> Variable:
-    """The mean of all the values, with shape [1]."""
+    """The mean of all the values, with shape [1].
+
+    Args:
+        x: A float tensor of any shape.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([[1, 2], [3, 6]]))
+    ...     print(layers.mean(x).numpy())
+    [3.]
+    """
     return emit("mean", name, X=x)

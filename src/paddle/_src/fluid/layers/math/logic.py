@@ -31,7 +31,20 @@ def _compare(op_type: str, x: Variable, y: Variable, cond: Variable | None) -> V
 def less_than(
     x: Variable, y: Variable, force_cpu: bool | None = None, cond: Variable | None = None
 ) -> Variable:
-    """x < y, into `cond` if that is given."""
+    """Whether `x < y`, value by value.
+
+    Args:
+        x: A tensor.
+        y: A tensor of the same type, which is broadcast against `x`.
+        force_cpu: Has no effect.
+        cond: A bool variable to write into, such as the condition of a `While`.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([1, 2]))
+    ...     y = layers.assign(np.float32([2, 2]))
+    ...     print(layers.less_than(x, y).numpy())
+    [ True False]
+    """
     if not isinstance(force_cpu, bool | None):
         raise TypeError(f"less_than: force_cpu is a bool, not {force_cpu!r:.60}")
     return _compare("less_than", x, y, cond)
@@ -42,7 +55,12 @@ def _comparison(op_type: str, sign: str) -> Callable[..., Variable]:
         return _compare(op_type, x, y, cond)
 
     layer.__name__ = layer.__qualname__ = op_type
-    layer.__doc__ = f"x {sign} y, into `cond` if that is given."
+    layer.__doc__ = f"""Whether `x {sign} y`, value by value.
+
+    Args:
+        x, y: Tensors of one type, which are broadcast against each other.
+        cond: A bool variable to write into, such as the condition of a `While`.
+    """
     return layer
 
 
@@ -57,7 +75,19 @@ greater_equal = _comparison("greater_equal", ">=")
 def logical_and(
     x: Variable, y: Variable, out: Variable | None = None, name: str | None = None
 ) -> Variable:
-    """Whether both are true."""
+    """Whether both are true.
+
+    Args:
+        x: A bool tensor.
+        y: A bool tensor.
+        out: A bool variable to write into.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([0, 1, 2]))
+    ...     print(layers.logical_and(x > 0, x < 2).numpy())
+    [False  True False]
+    """
     return emit("logical_and", name, X=x, Y=y, Out=out)
 
 
@@ -65,7 +95,19 @@ def logical_and(
 def logical_or(
     x: Variable, y: Variable, out: Variable | None = None, name: str | None = None
 ) -> Variable:
-    """Whether either is true."""
+    """Whether either is true.
+
+    Args:
+        x: A bool tensor.
+        y: A bool tensor.
+        out: A bool variable to write into.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([0, 1, 2]))
+    ...     print(layers.logical_or(x < 1, x > 1).numpy())
+    [ True False  True]
+    """
     return emit("logical_or", name, X=x, Y=y, Out=out)
 
 
@@ -79,5 +121,16 @@ def logical_xor(
 
 @accepts_2018()
 def logical_not(x: Variable, out: Variable | None = None, name: str | None = None) -> Variable:
-    """Whether it is false."""
+    """Whether it is false.
+
+    Args:
+        x: A bool tensor.
+        out: A bool variable to write into.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([0, 1]))
+    ...     print(layers.logical_not(x > 0).numpy())
+    [ True False]
+    """
     return emit("logical_not", name, X=x, Out=out)

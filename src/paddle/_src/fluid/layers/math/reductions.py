@@ -41,7 +41,19 @@ def _reduction(
         return emit(op_type, name, X=input, dim=axes, keep_dim=keep_dim, reduce_all=everything)
 
     layer.__name__ = layer.__qualname__ = op_type
-    layer.__doc__ = f"{meaning} along the axes `dim`, by default all. `keep_dim` leaves them as 1."
+    layer.__doc__ = f"""{meaning} along some axes.
+
+    Args:
+        input: A tensor of {" or ".join(dtypes)}.
+        dim: An axis or a list of them. Negative ones count from the end. The default is all,
+            which gives the shape [1].
+        keep_dim: Leave the reduced axes in the result, with size 1.
+        name: A prefix for the result's name.
+
+    >>> x = fluid.data("x", [2, 3, 4], "{dtypes[-1]}")
+    >>> layers.{op_type}(x, 1).shape, layers.{op_type}(x, 1, keep_dim=True).shape
+    ((2, 4), (2, 1, 4))
+    """
     return layer
 
 
@@ -58,7 +70,19 @@ reduce_any = _reduction("reduce_any", "Whether any is true", ["bool"])
 def cumsum(
     x: Variable, axis: int | None = None, exclusive: bool | None = None, reverse: bool | None = None
 ) -> Variable:
-    """Running sums along an axis, by default the last. `exclusive` stops short of each value."""
+    """Running sums along an axis.
+
+    Args:
+        x: A tensor, whose shape is kept.
+        axis: By default the last.
+        exclusive: Leave each value out of its own sum.
+        reverse: Sum from the end.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([1, 2, 3]))
+    ...     print(layers.cumsum(x, exclusive=True).numpy())
+    [0. 1. 3.]
+    """
     return emit("cumsum", X=x, axis=axis, exclusive=exclusive, reverse=reverse)
 
 
@@ -80,7 +104,22 @@ def has_nan(x: Variable) -> Variable:
 
 @accepts_2018()
 def topk(input: Variable, k: int | Variable, name: str | None = None) -> tuple[Variable, Variable]:
-    """The `k` greatest values of the last axis, and their places. Both stop gradients."""
+    """The `k` greatest values of the last axis, and their places. Both stop gradients.
+
+    Args:
+        input: [..., N].
+        k: How many to take: a number, or a variable of one element.
+        name: A prefix for the names of the variables that it creates.
+
+    Returns:
+        The values, greatest first, and their int64 indices. Both are [..., k].
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([3, 9, 5]))
+    ...     values, indices = layers.topk(x, 2)
+    ...     print(values.numpy(), indices.numpy())
+    [9. 5.] [1 2]
+    """
     count = {"K" if isinstance(k, Variable) else "k": k}
     return emit("top_k", name, X=input, **count, stop_gradient=True)
 
@@ -90,13 +129,36 @@ def topk(input: Variable, k: int | Variable, name: str | None = None) -> tuple[V
 def argsort(
     input: Variable, axis: int = -1, descending: bool = False, name: str | None = None
 ) -> tuple[Variable, Variable]:
-    """The values sorted along an axis, and where they came from. Both stop gradients."""
+    """The values sorted along an axis, and where they came from. Both stop gradients.
+
+    Args:
+        input: A tensor. Both results have its shape.
+        axis: The axis to sort along.
+        descending: Put the greatest first.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([3, 1, 2]))
+    ...     values, indices = layers.argsort(x)
+    ...     print(values.numpy(), indices.numpy())
+    [1. 2. 3.] [1 2 0]
+    """
     return emit("argsort", name, X=input, axis=axis, descending=descending, stop_gradient=True)
 
 
 @checked(x=(*WIDE_NUMBERS, "int16", "uint8"))
 def argmax(x: Variable, axis: int = 0) -> Variable:
-    """The place of the first greatest value along an axis."""
+    """The place of the first greatest value along an axis.
+
+    Args:
+        x: A tensor.
+        axis: The axis, which the int64 result lacks. The default is the first, not the last.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([[1, 9], [7, 2]]))
+    ...     print(layers.argmax(x, axis=1).numpy())
+    [1 0]
+    """
     return emit("arg_max", X=x, axis=axis, stop_gradient=True)
 
 

@@ -17,7 +17,20 @@ def label_smooth(
     dtype: Any = "float32",
     name: str | None = None,
 ) -> Variable:
-    """Give the share `epsilon` of each distribution to a prior. The result has the label's type."""
+    """Soften one-hot labels: `(1 - epsilon) * label + epsilon * prior_dist`.
+
+    Args:
+        label: Distributions, [..., classes].
+        prior_dist: [1, classes], by default uniform.
+        epsilon: The prior's share, from 0 to 1.
+        dtype: Not used: the result has the label's type.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> with fluid.dygraph.guard():
+    ...     label = layers.assign(np.float32([[0, 1]]))
+    ...     print(layers.label_smooth(label, epsilon=0.5).numpy())
+    [[0.25 0.75]]
+    """
     if not 0 <= epsilon <= 1:
         raise ValueError(f"label_smooth: epsilon must be from 0 to 1, not {epsilon}")
     smoothed = emit("label_smooth", name, X=label, PriorDist=prior_dist, epsilon=epsilon)

@@ -30,10 +30,25 @@ def fc(
     act: str | None = None,
     name: str | None = None,
 ) -> Variable:
-    """A fully connected layer. Several inputs get a weight each, and their products are summed.
+    """A fully connected layer: `act(input @ W + b)`.
 
-    >>> fc(fluid.data("x", [None, 4, 5]), 3).shape
-    (-1, 3)
+    Args:
+        input: A variable, or a list of them. Each gets its own W, and the products are summed.
+        size: The number of outputs.
+        num_flatten_dims: How many leading axes are kept. The rest are flattened into features. -1
+            keeps all but the last.
+        param_attr: The ParamAttr of W, whose shape is [features, size], or a list with one for each
+            input.
+        bias_attr: The ParamAttr of b, whose shape is [size], or False for no bias.
+        act: The name of an activation to apply to the result, such as "relu".
+        name: A prefix for the names of the variables that it creates.
+
+    Returns:
+        The kept axes and then `size`, with the LoD of `input`.
+
+    >>> x = fluid.data("x", [None, 4, 5])
+    >>> layers.fc(x, 3).shape, layers.fc(x, 3, num_flatten_dims=2).shape
+    ((-1, 3), (-1, 4, 3))
     """
     layer = LayerHelper(
         "fc", input=input, param_attr=param_attr, bias_attr=bias_attr, act=act, name=name
@@ -60,7 +75,21 @@ def mul(
     y_num_col_dims: int = 1,
     name: str | None = None,
 ) -> Variable:
-    """Multiply two tensors as matrices, whose rows are the given numbers of leading axes."""
+    """Flatten two tensors to matrices, and multiply those.
+
+    Args:
+        x: A float tensor.
+        y: A float tensor.
+        x_num_col_dims: How many leading axes of `x` make its rows.
+        y_num_col_dims: How many leading axes of `y` make its rows.
+        name: A prefix for the names of the variables that it creates.
+
+    Returns:
+        A tensor of shape `x.shape[:x_num_col_dims] + y.shape[y_num_col_dims:]`.
+
+    >>> layers.mul(fluid.data("x", [2, 3, 4]), fluid.data("y", [12, 5])).shape
+    (2, 5)
+    """
     return emit("mul", name, X=x, Y=y, x_num_col_dims=x_num_col_dims, y_num_col_dims=y_num_col_dims)
 
 
@@ -79,7 +108,21 @@ def embedding(
 ) -> Variable:
     """A row of a new table for each id, in place of the ids' last axis, which is 1.
 
-    With `is_sparse`, the table's gradient holds only the rows that were looked up.
+    `fluid.embedding` takes ids without that axis.
+
+    Args:
+        input: int64 ids, [..., 1]. Their LoD is kept.
+        size: The table's shape: [number of ids, width].
+        is_sparse: The table's gradient holds only the rows that were looked up.
+        is_distributed: Must be False: tables are not sharded over servers.
+        padding_idx: An id that gives zeros and is not trained. A negative one counts from the end.
+        param_attr: The ParamAttr of the table.
+        dtype: The table's type.
+
+    >>> words = fluid.data("words", [None, 1], "int64", lod_level=1)
+    >>> vectors = layers.embedding(words, [1000, 16])
+    >>> vectors.shape, vectors.lod_level
+    ((-1, 16), 1)
     """
     options = is_sparse, is_distributed, padding_idx, param_attr, dtype
     return embedding_lookup("lookup_table", input, size, *options)

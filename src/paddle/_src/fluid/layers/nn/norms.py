@@ -23,7 +23,19 @@ def _clipped(op_type: str, x: Variable, name: str | None, **bounds: float) -> Va
 @accepts_2018()
 @checked(x=FLOATS)
 def clip(x: Variable, min: float, max: float, name: str | None = None) -> Variable:
-    """Bound each value by `min` and `max`."""
+    """Bound each value by `min` and `max`.
+
+    Args:
+        x: A float tensor, whose shape and LoD are kept.
+        min: The least value of the result.
+        max: The greatest.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([-3, 0.5, 3]))
+    ...     print(layers.clip(x, -1.0, 1.0).numpy())
+    [-1.   0.5  1. ]
+    """
     return _clipped("clip", x, name, min=min, max=max)
 
 
@@ -38,7 +50,19 @@ def clip_by_norm(x: Variable, max_norm: float, name: str | None = None) -> Varia
 def l2_normalize(
     x: Variable, axis: int | None, epsilon: float = 1e-12, name: str | None = None
 ) -> Variable:
-    """Scale to unit length along an axis. `epsilon` is added to the squared length."""
+    """Scale to unit length along an axis: `x / sqrt(sum(x ** 2, axis) + epsilon)`.
+
+    Args:
+        x: A float tensor, whose shape is kept.
+        axis: The axis. None means 1, and a vector always uses its only one.
+        epsilon: Keeps the divisor above zero.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([[3, 4]]))
+    ...     print(layers.l2_normalize(x, axis=1).numpy())
+    [[0.6 0.8]]
+    """
     layer = LayerHelper("l2_normalize", x=x, name=name)
     if len(layer.input("x").shape) == 1:
         axis = 0
@@ -57,7 +81,26 @@ def layer_norm(
     act: str | None = None,
     name: str | None = None,
 ) -> Variable:
-    """Give the axes from `begin_norm_axis` mean 0 and variance 1, then a learnt scale and shift."""
+    """Normalize each sample over its last axes: `gain * (x - mean) / sqrt(variance + epsilon) +
+    bias`.
+
+    Args:
+        input: A float tensor, whose shape is kept.
+        scale: Whether there is a gain.
+        shift: Whether there is a bias.
+        begin_norm_axis: The first of the axes over which the mean and variance are taken.
+        epsilon: Added to the variance.
+        param_attr: The ParamAttr of the gain, a flat vector over those axes that starts at 1.
+        bias_attr: The ParamAttr of the bias, of the same shape, which starts at 0.
+        act: The name of an activation to apply to the result, such as "relu".
+        name: A prefix for the names of the variables that it creates.
+
+    >>> y = layers.layer_norm(layers.assign(np.float32([[1, 5]])), epsilon=0.0)
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> _ = exe.run(fluid.default_startup_program())
+    >>> exe.run(fetch_list=[y])[0].tolist()
+    [[-1.0, 1.0]]
+    """
     layer = LayerHelper("layer_norm", input=input, act=act, name=name)
     dtype = layer.input_dtype()
     shape = [math.prod(input.shape[begin_norm_axis:])]

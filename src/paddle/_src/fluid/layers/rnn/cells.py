@@ -168,9 +168,23 @@ def rnn(
     is_reverse: bool = False,
     **kwargs: Any,
 ) -> tuple[Any, Any]:
-    """Run a cell over padded sequences: its outputs at every step, and its last states.
+    """Run a cell over padded sequences.
 
-    Past a sequence's length its states stay as they are. `kwargs` go to the cell.
+    Args:
+        cell: An `RNNCell`, such as a `GRUCell`.
+        inputs: [batch, steps, ...], or a nest of such tensors.
+        initial_states: By default the cell's own, which are zeros.
+        sequence_length: [batch]. Past its length, a sequence's states stay as they are.
+        time_major: Inputs and outputs are [steps, batch, ...].
+        is_reverse: Run from the last step to the first.
+        kwargs: Passed to the cell.
+
+    Returns:
+        The outputs of every step, and the last states.
+
+    >>> outputs, state = layers.rnn(layers.GRUCell(16), fluid.data("x", [4, 5, 8]))
+    >>> outputs.shape
+    (4, 5, 16)
     """
     require_static("rnn")
     for each in flatten(inputs):

@@ -43,10 +43,20 @@ def dynamic_decode(
     return_length: bool = False,
     **kwargs: Any,
 ) -> tuple[Any, ...]:
-    """Step until every sequence is finished, or for `max_step_num + 1` steps.
+    """Run a decoder until every sequence is finished.
 
-    Returns the outputs, the last states and, if asked, the lengths. With `impute_finished`, the
-    states of a finished sequence stay as they are. `kwargs` go to the decoder's `step`.
+    Args:
+        decoder: A `Decoder`, such as a `BeamSearchDecoder`.
+        inits: What its `initialize` takes, usually the cell's first states.
+        max_step_num: Stop after `max_step_num + 1` steps at the latest.
+        output_time_major: Outputs are [steps, batch, ...], and not [batch, steps, ...].
+        impute_finished: The states of a finished sequence stay as they are.
+        is_test: The loop needs no gradient.
+        return_length: Also return the length of each sequence.
+        kwargs: Passed to the decoder's `step`.
+
+    Returns:
+        The outputs, the last states and, if asked, the lengths.
     """
     require_static("dynamic_decode")
     outer = default_main_program().current_block()

@@ -22,10 +22,30 @@ def dynamic_gru(
     h_0: Variable | None = None,
     origin_mode: bool = False,
 ) -> Variable:
-    """A GRU of `size` units. Its input is already projected, by an fc of 3 * size.
+    """A GRU over LoD sequences. Its input is already projected, by an fc of 3 * size.
+
+        u = gate_activation(x_u + h @ W_u + b_u)
+        r = gate_activation(x_r + h @ W_r + b_r)
+        c = candidate_activation(x_c + (r * h) @ W_c + b_c)
+        h = (1 - u) * h + u * c
+
+    Args:
+        input: Sequences, [steps, 3 * size]. A row holds x_u, x_r and x_c.
+        size: The number of units.
+        param_attr: The ParamAttr of the weight, [size, 3 * size]. Its memory holds the matrix [W_u,
+            W_r], and then W_c.
+        bias_attr: The ParamAttr of the bias, [1, 3 * size].
+        is_reverse: Read each sequence from its end. The result stays in the input's order.
+        gate_activation: "sigmoid", "tanh", "relu" or "identity".
+        candidate_activation: "sigmoid", "tanh", "relu" or "identity".
+        h_0: The first states, [sequences, size]. The default is zeros.
+        origin_mode: Use `h = u * h + (1 - u) * c`.
+
+    Returns:
+        The state after each step, [steps, size], with the LoD of `input`.
 
     >>> words = fluid.data("words", [None, 8], lod_level=1)
-    >>> dynamic_gru(fluid.layers.fc(words, 3 * 16), 16).shape
+    >>> layers.dynamic_gru(layers.fc(words, 3 * 16), 16).shape
     (-1, 16)
     """
     layer = LayerHelper("gru", input=input)
@@ -63,7 +83,38 @@ def dynamic_lstm(
     dtype: Any = "float32",
     name: str | None = None,
 ) -> tuple[Variable, Variable]:
-    """The hidden states and cells of an LSTM of size / 4 units, whose input is `size` wide."""
+    """An LSTM of D = size / 4 units over LoD sequences. Its input is already projected, by an fc.
+
+        g, i, f, o = split(x + h @ W + b, 4)
+        i, f = gate_activation(i + p_i * c), gate_activation(f + p_f * c)
+        c = f * c + i * candidate_activation(g)
+        h = gate_activation(o + p_o * c) * cell_activation(c)
+
+    Args:
+        input: Sequences, [steps, 4 * D].
+        size: Four times the number of units.
+        h_0: The first hidden states, [sequences, D]. The default is zeros.
+        c_0: The first cells, given together with `h_0`.
+        param_attr: The ParamAttr of W, [D, 4 * D].
+        bias_attr: The ParamAttr of b, [1, 4 * D]. With peepholes it is [1, 7 * D]: b, p_i, p_f and
+            p_o.
+        use_peepholes: Whether the terms with p are there.
+        is_reverse: Read each sequence from its end. The results stay in the input's order.
+        gate_activation: "sigmoid", "tanh", "relu" or "identity".
+        cell_activation: "sigmoid", "tanh", "relu" or "identity".
+        candidate_activation: "sigmoid", "tanh", "relu" or "identity".
+        dtype: The parameters' type.
+        name: A prefix for the names of the variables that it creates.
+
+    Returns:
+        h and c after each step, both [steps, D] with the LoD of `input`. No gradient comes back
+        through c.
+
+    >>> words = fluid.data("words", [None, 8], lod_level=1)
+    >>> hidden, cell = layers.dynamic_lstm(layers.fc(words, 4 * 16), 4 * 16)
+    >>> hidden.shape
+    (-1, 16)
+    """
     layer = LayerHelper("lstm", name=name)
     units = size // 4
     biases = (7 if use_peepholes else 4) * units

@@ -42,10 +42,25 @@ def gru_unit(
     gate_activation: str = "sigmoid",
     origin_mode: bool = False,
 ) -> tuple[Variable, Variable, Variable]:
-    """One step of a GRU: the new hidden state, the old one after the reset gate, and the gates.
+    """One step of a GRU, by the formula of `dynamic_gru`.
 
-    `size` is the width of `input`, three times that of `hidden`. As in 1.8.5, whose saved weights
-    depend on it, the activations are always tanh and sigmoid: asking for others gives a warning.
+    Args:
+        input: The projected input, [N, 3 * D].
+        hidden: The state before the step, [N, D].
+        size: 3 * D.
+        param_attr: The ParamAttr of the weight, [D, 3 * D].
+        bias_attr: The ParamAttr of the bias, [1, 3 * D].
+        activation: Always tanh, as in 1.8.5, whose saved weights depend on it. Another gives a
+            warning.
+        gate_activation: Always sigmoid, likewise.
+        origin_mode: Use `h = u * h + (1 - u) * c`.
+
+    Returns:
+        The new state, the old one after the reset gate, and u, r and c side by side.
+
+    >>> x, h = fluid.data("x", [None, 12]), fluid.data("h", [None, 4])
+    >>> [each.shape for each in layers.gru_unit(x, h, 12)]
+    [(-1, 4), (-1, 4), (-1, 12)]
     """
     if not isinstance(size, int):
         raise TypeError(f"gru_unit: size is an integer, not {type(size).__name__}")

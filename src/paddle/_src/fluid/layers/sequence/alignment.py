@@ -52,8 +52,23 @@ def ctc_greedy_decoder(
 ) -> Variable | tuple[Variable, Variable]:
     """Take the best class at each step, merge repeats and drop blanks.
 
-    With `input_length`, `input` is [sequences, steps, classes], and the result is a padded batch
-    and its lengths.
+    Args:
+        input: Scores: LoD sequences, [steps, classes], or with `input_length` a padded batch,
+            [sequences, padded length, classes].
+        blank: The class that stands for no token.
+        input_length: int64 lengths, [sequences, 1].
+        padding_value: What fills the padded result after each sequence's tokens.
+        name: A prefix for the names of the variables that it creates.
+
+    Returns:
+        LoD sequences of tokens, or with `input_length` a padded batch and its lengths.
+
+    >>> with fluid.dygraph.guard():
+    ...     scores = layers.assign(np.float32([np.eye(3)[[1, 1, 0, 1]]]))
+    ...     length = layers.assign(np.int64([[4]]))
+    ...     tokens, _ = layers.ctc_greedy_decoder(scores, 0, length)
+    ...     print(tokens.numpy())
+    [[1 1 0 0]]
     """
     layer = LayerHelper("ctc_greedy_decoder", name=name)
     _, best = topk(input, k=1)

@@ -38,7 +38,18 @@ __all__ = [
 def lod_reset(
     x: Variable, y: Variable | None = None, target_lod: Sequence[int] | None = None
 ) -> Variable:
-    """Regroup the rows of `x`: by the LoD of `y`, or by the offsets in `y` or `target_lod`."""
+    """Group the rows of `x` into new sequences. The values stay as they are.
+
+    Args:
+        x: A tensor.
+        y: A variable whose LoD is taken or, if it has none, whose int32 values are offsets.
+        target_lod: Offsets, from 0 to the number of rows, for when there is no `y`.
+
+    >>> y = layers.lod_reset(layers.zeros([5, 1], "float32"), target_lod=[0, 2, 5])
+    >>> [out] = fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y], return_numpy=False)
+    >>> out.recursive_sequence_lengths()
+    [[2, 3]]
+    """
     if y is None and target_lod is None:
         raise ValueError("lod_reset needs y or target_lod")
     return emit("lod_reset", X=x, Y=y, target_lod=target_lod if y is None else None)
@@ -58,11 +69,22 @@ def lod_append(x: Variable, level: Variable | Iterable[int]) -> Variable:
 def sequence_pool(
     input: Variable, pool_type: str, is_test: bool = False, pad_value: float = 0.0
 ) -> Variable:
-    """Pool each sequence to one row: its average, sum, sqrt, max, first or last.
+    """Pool each sequence to one row.
 
-    >>> words = fluid.data("words", [None, 8], lod_level=1)
-    >>> sequence_pool(words, "max").lod_level
-    0
+    Args:
+        input: Sequences, [steps, ...].
+        pool_type: "average", "sum", "max", "first", "last", or "sqrt" for `sum / sqrt(length)`.
+        is_test: Has no effect.
+        pad_value: What an empty sequence gives.
+
+    Returns:
+        [sequences, ...], without the innermost level of the LoD.
+
+    >>> x = fluid.data("x", [None, 1], lod_level=1)
+    >>> feed = {"x": fluid.create_lod_tensor(np.float32([[1], [2], [5]]), [[2, 1]], None)}
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> exe.run(feed=feed, fetch_list=[layers.sequence_pool(x, "sum")])[0].tolist()
+    [[3.0], [5.0]]
     """
     pooltype = pool_type.upper()
     return emit("sequence_pool", X=input, pooltype=pooltype, pad_value=pad_value, is_test=is_test)
@@ -78,7 +100,20 @@ def sequence_first_step(input: Variable) -> Variable:
 @accepts_2018()
 @checked(input=WIDE_FLOATS)
 def sequence_last_step(input: Variable) -> Variable:
-    """The last row of each sequence, or zeros if it is empty."""
+    """The last row of each sequence, or zeros if it is empty.
+
+    Args:
+        input: Sequences, [steps, ...].
+
+    Returns:
+        [sequences, ...], without the innermost level of the LoD.
+
+    >>> x = fluid.data("x", [None, 1], lod_level=1)
+    >>> feed = {"x": fluid.create_lod_tensor(np.float32([[1], [2], [5]]), [[2, 1]], None)}
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> exe.run(feed=feed, fetch_list=[layers.sequence_last_step(x)])[0].tolist()
+    [[2.0], [5.0]]
+    """
     return sequence_pool(input, "last")
 
 
@@ -89,7 +124,20 @@ def sequence_last_step(input: Variable) -> Variable:
 )
 @checked(input=WIDE_FLOATS)
 def sequence_softmax(input: Variable, use_cudnn: bool = False, name: str | None = None) -> Variable:
-    """Turn one score a row into weights that add up to 1 in each sequence."""
+    """Turn one score a row into weights that add up to 1 in each sequence.
+
+    Args:
+        input: Sequences, [steps, 1] or [steps]. The shape and LoD are kept.
+        use_cudnn: Does not change the result.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> x = fluid.data("x", [None, 1], lod_level=1)
+    >>> feed = {"x": fluid.create_lod_tensor(np.float32([[1], [2], [5]]), [[2, 1]], None)}
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> y = layers.sequence_softmax(x * 0)
+    >>> exe.run(feed=feed, fetch_list=[y])[0].tolist()
+    [[0.5], [0.5], [1.0]]
+    """
     return emit("sequence_softmax", name, X=input, use_cudnn=use_cudnn)
 
 
@@ -101,6 +149,19 @@ def sequence_expand(
     """Repeat each sequence of `x` as many times as the matching sequence of `y` is long.
 
     If `x` has no LoD, its rows are repeated, and the result has no LoD either.
+
+    Args:
+        x: A tensor with no LoD, or with one level.
+        y: A variable with a LoD. Its values are not read.
+        ref_level: The level of that LoD whose lengths are the counts. -1 is the innermost.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> x = fluid.data("x", [None, 1], lod_level=1)
+    >>> feed = {"x": fluid.create_lod_tensor(np.float32([[1], [2], [5]]), [[2, 1]], None)}
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> y = layers.sequence_expand(layers.sequence_first_step(x), x)
+    >>> exe.run(feed=feed, fetch_list=[y])[0].tolist()
+    [[1.0], [1.0], [5.0]]
     """
     return emit("sequence_expand", name, X=x, Y=y, ref_level=ref_level)
 
@@ -139,7 +200,15 @@ def sequence_slice(
 
 @checked(input=WIDE_NUMBERS)
 def sequence_reshape(input: Variable, new_dim: int) -> Variable:
-    """Cut the values of each sequence into rows of `new_dim`."""
+    """Cut the values of each sequence into rows of `new_dim`.
+
+    Args:
+        input: Sequences, [steps, D]. `new_dim` must divide each one's `length * D`.
+        new_dim: The new width. The lengths change to fit.
+
+    >>> layers.sequence_reshape(fluid.data("x", [None, 8], lod_level=1), 4).shape
+    (-1, 4)
+    """
     return emit("sequence_reshape", X=input, new_dim=new_dim)
 
 
@@ -155,9 +224,23 @@ def sequence_scatter(
 def sequence_pad(
     x: Variable, pad_value: Variable, maxlen: int | None = None, name: str | None = None
 ) -> tuple[Variable, Variable]:
-    """A batch of shape [sequences, steps, ...], and the length of each sequence.
+    """Pad LoD sequences at their ends, to one length.
 
-    `pad_value` holds one number or one row. Without `maxlen`, the longest sequence sets the steps.
+    Args:
+        x: Sequences, [steps, ...].
+        pad_value: A variable that holds one number or one row.
+        maxlen: The padded length, by default that of the longest sequence.
+        name: A prefix for the names of the variables that it creates.
+
+    Returns:
+        The batch, [sequences, padded length, ...], and the int64 lengths, [sequences].
+
+    >>> x = fluid.data("x", [None, 1], lod_level=1)
+    >>> feed = {"x": fluid.create_lod_tensor(np.float32([[1], [2], [5]]), [[2, 1]], None)}
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> padded = layers.sequence_pad(x, layers.zeros([1], "float32"))
+    >>> [each.tolist() for each in exe.run(feed=feed, fetch_list=list(padded))]
+    [[[[1.0], [2.0]], [[5.0], [0.0]]], [2, 1]]
     """
     out, length = emit("sequence_pad", name, X=x, PadValue=pad_value, padded_length=maxlen)
     pad_value.stop_gradient = length.stop_gradient = True
@@ -166,7 +249,22 @@ def sequence_pad(
 
 @checked(x=WIDE_NUMBERS, length=("int64",))
 def sequence_unpad(x: Variable, length: Variable, name: str | None = None) -> Variable:
-    """Make sequences of the first `length` steps of a padded batch."""
+    """Make sequences of the first `length` steps of a padded batch.
+
+    Args:
+        x: [sequences, padded length, ...].
+        length: int64 lengths, [sequences].
+        name: A prefix for the names of the variables that it creates.
+
+    Returns:
+        [sum(length), ...], with one level of LoD.
+
+    >>> x = layers.assign(np.float32([[[1], [0]], [[2], [3]]]))
+    >>> y = layers.sequence_unpad(x, layers.assign(np.int64([1, 2])))
+    >>> [out] = fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y], return_numpy=False)
+    >>> np.array(out).tolist(), out.recursive_sequence_lengths()
+    ([[1.0], [2.0], [3.0]], [[1, 2]])
+    """
     out = emit("sequence_unpad", name, X=x, Length=length)
     length.stop_gradient = True
     return out
@@ -177,8 +275,17 @@ def sequence_mask(
 ) -> Variable:
     """For each length in `x`, that many ones and then zeros, along a new last axis.
 
-    >>> sequence_mask(fluid.data("lengths", [None], "int64"), maxlen=7).shape
-    (-1, 7)
+    Args:
+        x: Integer lengths, of any shape.
+        maxlen: The size of the new axis, by default the greatest length.
+        dtype: The result's type.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> with fluid.dygraph.guard():
+    ...     lengths = layers.assign(np.int64([1, 3]))
+    ...     print(layers.sequence_mask(lengths, maxlen=4).numpy())
+    [[1 0 0 0]
+     [1 1 1 0]]
     """
     width = {"MaxLenTensor" if isinstance(maxlen, Variable) else "maxlen": maxlen}
     out_dtype = VarType.of(dtype)

@@ -61,9 +61,18 @@ def data(
     type: VarType = VarType.LOD_TENSOR,
     stop_gradient: bool = True,
 ) -> Variable:
-    """A variable to feed, whose feeds are not checked. It gains a batch axis if it has no free one.
+    """A variable to feed. Unlike those of `fluid.data`, its feeds are not checked.
 
-    >>> data("pixels", [3, 8, 8]).shape
+    Args:
+        name: Its key in a feed.
+        shape: The shape of one sample. -1 or None is a free size.
+        append_batch_size: Put a batch axis of -1 first, unless `shape` has a free size already.
+        dtype: Its type.
+        lod_level: 0 for a plain tensor, 1 for sequences, 2 for sequences of sequences.
+        type: The kind of variable.
+        stop_gradient: Pass False to get a gradient with respect to it.
+
+    >>> layers.data("pixels", [3, 8, 8]).shape
     (-1, 3, 8, 8)
     """
     if append_batch_size and all(size is not None and size >= 0 for size in shape):
@@ -81,7 +90,18 @@ def data(
 
 @accepts_2018()
 def create_tensor(dtype: Any, name: str | None = None, persistable: bool = False) -> Variable:
-    """A variable for a later operator to write."""
+    """A variable for a later operator to write.
+
+    Args:
+        dtype: Its type.
+        name: Its name.
+        persistable: Keep its value from one run to the next.
+
+    >>> out = layers.create_tensor("float32")
+    >>> out = layers.assign(layers.ones([2], "float32"), out)
+    >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[out])
+    [array([1., 1.], dtype=float32)]
+    """
     layer = LayerHelper("create_tensor", name=name)
     return layer.create_variable(name=layer.name, dtype=dtype, persistable=persistable)
 
@@ -96,7 +116,20 @@ def create_parameter(
     is_bias: bool = False,
     default_initializer: Initializer | None = None,
 ) -> Parameter:
-    """A parameter of no particular layer."""
+    """A parameter of no particular layer.
+
+    Args:
+        shape: Its sizes, all known.
+        dtype: Its type.
+        name: Its name, if there is no `attr`.
+        attr: Its ParamAttr.
+        is_bias: Start at zero, and not by Xavier's rule, if no initializer is given.
+        default_initializer: The initializer, if `attr` has none.
+
+    >>> w = layers.create_parameter([3, 2], "float32", name="w")
+    >>> w.name, w.shape, w.trainable
+    ('w', (3, 2), True)
+    """
     layer = LayerHelper("create_parameter", name=name)
     attr = ParamAttr(name) if attr is None else attr
     return layer.create_parameter(attr, shape, dtype, is_bias, default_initializer)
@@ -111,7 +144,23 @@ def create_global_var(
     force_cpu: bool = False,
     name: str | None = None,
 ) -> Variable:
-    """A variable of the outermost block, which the startup program fills with `value`."""
+    """A variable of the outermost block, which the startup program fills with `value`.
+
+    Args:
+        shape: Its sizes.
+        value: The number that it starts with.
+        dtype: Its type.
+        persistable: Keep its value from one run to the next, and save it with `save_persistables`.
+        force_cpu: Does not change the result.
+        name: Its name.
+
+    >>> count = layers.create_global_var([1], 5, "int64", persistable=True)
+    >>> count = layers.increment(count)
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> _ = exe.run(fluid.default_startup_program())
+    >>> [exe.run(fetch_list=[count])[0].item() for _ in range(2)]
+    [6, 7]
+    """
     layer = LayerHelper("global_var", name=name)
     var = layer.create_global_variable(
         persistable, name=name, shape=shape, dtype=dtype, stop_gradient=True
@@ -128,7 +177,19 @@ def fill_constant(
     force_cpu: bool = False,
     out: Variable | None = None,
 ) -> Variable:
-    """A tensor full of one value."""
+    """A tensor full of one value. It takes no gradient.
+
+    Args:
+        shape: The sizes, as numbers or variables, or as one integer variable.
+        dtype: The type, such as "float32", "int64" or "bool".
+        value: A number, or a variable of one element.
+        force_cpu: Does not change the result.
+        out: A variable of that type to write into.
+
+    >>> with fluid.dygraph.guard():
+    ...     print(layers.fill_constant([1, 3], "int64", 7).numpy())
+    [[7 7 7]]
+    """
     layer = LayerHelper("fill_constant")
     dtype = VarType.of(dtype)
     if dtype.numpy.name not in (*NUMBERS, "bool"):
@@ -162,7 +223,22 @@ def fill_constant_batch_size_like(
     output_dim_idx: int = 0,
     force_cpu: bool = False,
 ) -> Variable:
-    """A constant with one size taken from `input`. Its batch size counts sequences, if any."""
+    """A constant with one size taken from `input`. Its batch size counts sequences, if any.
+
+    Args:
+        input: The tensor that gives the size.
+        shape: The result's sizes, of which the one at `output_dim_idx` is replaced.
+        dtype: The result's type.
+        value: The number to fill it with.
+        input_dim_idx: The axis of `input` to read.
+        output_dim_idx: The axis of the result to set.
+        force_cpu: Does not change the result.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.zeros([3, 8], "float32")
+    ...     print(layers.fill_constant_batch_size_like(x, [-1, 2], "float32", 1.0).shape)
+    [3, 2]
+    """
     return emit(
         "fill_constant_batch_size_like",
         Input=input,
@@ -184,13 +260,33 @@ def ones(shape: Integers, dtype: Any, force_cpu: bool = False) -> Variable:
 
 @accepts_2018()
 def zeros(shape: Integers, dtype: Any, force_cpu: bool = False) -> Variable:
-    """A tensor full of zeros."""
+    """A tensor full of zeros.
+
+    Args:
+        shape: The sizes, as numbers or variables, or as one integer variable.
+        dtype: The type.
+        force_cpu: Does not change the result.
+
+    >>> with fluid.dygraph.guard():
+    ...     print(layers.zeros([3], "int64").numpy())
+    [0 0 0]
+    """
     return fill_constant(shape, dtype, 0.0, force_cpu)
 
 
 @checked(x=(*WIDE_NUMBERS, "bool"), out=(*WIDE_NUMBERS, "bool"))
 def zeros_like(x: Variable, out: Variable | None = None) -> Variable:
-    """Zeros with the shape, dtype and LoD of `x`."""
+    """Zeros with the shape, dtype and LoD of `x`.
+
+    Args:
+        x: A tensor. It gets no gradient.
+        out: A variable to write into.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([4, 5]))
+    ...     print(layers.zeros_like(x).numpy())
+    [0. 0.]
+    """
     return _like("zeros_like", "fill_zeros_like", x, out, stop_gradient=True)
 
 
@@ -207,7 +303,18 @@ def _like(name: str, op_type: str, x: Variable, out: Variable | None, **argument
 def range(
     start: float | Variable, end: float | Variable, step: float | Variable, dtype: Any
 ) -> Variable:
-    """The numbers from `start` up to, but not including, `end`."""
+    """The numbers from `start` up to, but not including, `end`.
+
+    Args:
+        start: A number, or a variable of shape [1].
+        end: A number, or a variable of shape [1].
+        step: A number, or a variable of shape [1].
+        dtype: The result's type.
+
+    >>> with fluid.dygraph.guard():
+    ...     print(layers.range(1, 8, 3, "int32").numpy())
+    [1 4 7]
+    """
     return _range(start, end, step, dtype)
 
 
@@ -245,7 +352,16 @@ def arange(
 
 
 def diag(diagonal: Variable | np.ndarray) -> Variable:
-    """A square matrix with these values on its diagonal."""
+    """A square matrix with these values on its diagonal.
+
+    Args:
+        diagonal: A vector, as a variable or an array. It gets no gradient.
+
+    >>> with fluid.dygraph.guard():
+    ...     print(layers.diag(np.int32([1, 2])).numpy())
+    [[1 0]
+     [0 2]]
+    """
     diagonal = assign(diagonal) if isinstance(diagonal, np.ndarray) else diagonal
     check_dtype("diag", "diagonal", diagonal, NUMBERS)
     return emit("diag", Diagonal=diagonal, stop_gradient=True)
@@ -281,13 +397,33 @@ def integer_arguments(
 
 @accepts_2018()
 def cast(x: Variable, dtype: Any) -> Variable:
-    """Convert to another type."""
+    """Convert to another type.
+
+    Args:
+        x: A tensor, whose shape and LoD are kept. Floats become integers by rounding toward zero.
+        dtype: A name such as "int64", a NumPy dtype or a `VarType`.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([1.9, -1.9]))
+    ...     print(layers.cast(x, "int32").numpy())
+    [ 1 -1]
+    """
     return emit("cast", X=x, in_dtype=getattr(x, "dtype", None), out_dtype=VarType.of(dtype))
 
 
 @accepts_2018()
 def assign(input: Variable | np.ndarray, output: Variable | None = None) -> Variable:
-    """Copy a variable or an array, into `output` if that is given."""
+    """Copy a variable, with its LoD, or make a constant of a NumPy array.
+
+    Args:
+        input: The variable or array.
+        output: A variable to overwrite. This is how the body of a `While` or `Switch` changes a
+            variable outside it.
+
+    >>> with fluid.dygraph.guard():
+    ...     print(layers.assign(np.arange(3, dtype="int32")).numpy())
+    [0 1 2]
+    """
     check_type("assign", "input", input, Variable, np.ndarray)
     layer = LayerHelper("assign")
     if isinstance(input, np.ndarray):

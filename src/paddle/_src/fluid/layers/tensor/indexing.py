@@ -32,12 +32,39 @@ __all__ = [
 
 
 def gather(input: Variable, index: Variable, overwrite: bool = True) -> Variable:
-    """The row of `input` for each index. A row taken twice always gets both gradients."""
+    """The row of `input` for each index, as `input[index]` in NumPy.
+
+    Args:
+        input: [N, ...].
+        index: Integers, [K] or [K, 1]. The result is [K, ...].
+        overwrite: Has no effect: a row taken twice always gets both gradients.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([10, 20, 30]))
+    ...     index = layers.assign(np.int64([2, 0, 2]))
+    ...     print(layers.gather(x, index).numpy())
+    [30. 10. 30.]
+    """
     return emit("gather", X=input, Index=index, overwrite=overwrite)
 
 
 def gather_nd(input: Variable, index: Variable, name: str | None = None) -> Variable:
-    """The part of `input` at each list of coordinates on the last axis of `index`."""
+    """The part of `input` at each list of coordinates on the last axis of `index`.
+
+    Args:
+        input: A tensor with at least K axes.
+        index: Integers, [..., K].
+        name: A prefix for the names of the variables that it creates.
+
+    Returns:
+        A tensor of shape `index.shape[:-1] + input.shape[K:]`.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([[1, 2], [3, 4]]))
+    ...     index = layers.assign(np.int64([[1, 0], [0, 1]]))
+    ...     print(layers.gather_nd(x, index).numpy())
+    [3. 2.]
+    """
     return emit("gather_nd", name, X=input, Index=index)
 
 
@@ -92,13 +119,40 @@ def multiplex(inputs: Sequence[Variable], index: Variable) -> Variable:
 
 
 def where(condition: Variable) -> Variable:
-    """The coordinates of the values that are true, a row for each."""
+    """The coordinates of the values that are true, a row for each.
+
+    Args:
+        condition: A bool tensor.
+
+    Returns:
+        int64, [true values, axes], as `numpy.argwhere` gives.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([[0, 5, 0]]))
+    ...     print(layers.where(x > 0).numpy())
+    [[0 1]]
+    """
     return emit("where_index", Condition=condition)
 
 
 @checked(input=INTEGERS)
 def one_hot(input: Variable, depth: int | Variable, allow_out_of_range: bool = False) -> Variable:
-    """A row of `depth` zeros for each id, with a one at the id, in place of a last axis of 1."""
+    """A row of `depth` zeros for each id, with a one at the id, in place of a last axis of 1.
+
+    Args:
+        input: Integer ids, [..., 1]. `fluid.one_hot` takes ids without that axis.
+        depth: The number of classes.
+        allow_out_of_range: Give zeros for an id outside 0 to `depth - 1`, which is otherwise an
+            error.
+
+    Returns:
+        float32, [..., depth].
+
+    >>> with fluid.dygraph.guard():
+    ...     ids = layers.assign(np.int64([[2]]))
+    ...     print(layers.one_hot(ids, 4).numpy())
+    [[0. 0. 1. 0.]]
+    """
     return encode_ids("one_hot", input, depth, allow_out_of_range)
 
 

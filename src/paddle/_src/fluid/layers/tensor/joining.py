@@ -33,8 +33,16 @@ def concat(
 ) -> Variable:
     """Join tensors, or the items of a tensor array, along an axis that they have.
 
-    >>> concat([fluid.data("a", [None, 2]), fluid.data("b", [None, 3])], axis=1).shape
-    (-1, 5)
+    Args:
+        input: Tensors that differ in shape only along `axis`, or a tensor array.
+        axis: The axis to join along. A negative one counts from the end.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> with fluid.dygraph.guard():
+    ...     a = layers.assign(np.float32([[1, 2]]))
+    ...     b = layers.assign(np.float32([[3]]))
+    ...     print(layers.concat([a, b], axis=1).numpy())
+    [[1. 2. 3.]]
     """
     if type(input) is list and type(axis) is int and may_fuse() and _hold_float32(input):
         return bind(_CONCAT, input, axis=axis)
@@ -53,7 +61,16 @@ def _hold_float32(parts: list[Any]) -> bool:
 
 
 def stack(x: Variable | Sequence[Variable], axis: int | None = 0) -> Variable:
-    """Join tensors of one shape, or the items of a tensor array, along a new axis."""
+    """Join tensors of one shape, or the items of a tensor array, along a new axis.
+
+    Args:
+        x: A list of tensors, or a tensor array.
+        axis: The place of the new axis in the result.
+
+    >>> x = fluid.data("x", [4, 5])
+    >>> layers.stack([x, x, x], axis=1).shape
+    (4, 3, 5)
+    """
     return _join("stack", x, axis or 0)
 
 
@@ -79,7 +96,18 @@ def split(
     dim: int | Variable = -1,
     name: str | None = None,
 ) -> list[Variable]:
-    """Cut an axis into so many equal parts, or into these sizes, of which one may be -1."""
+    """Cut a tensor into a list of parts along an axis.
+
+    Args:
+        input: A tensor.
+        num_or_sections: The number of equal parts, or their sizes, of which one may be -1 for the
+            rest.
+        dim: The axis, by default the last.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> [part.shape for part in layers.split(fluid.data("x", [4, 9]), [2, -1, 3])]
+    [(4, 2), (4, 4), (4, 3)]
+    """
     if type(num_or_sections) is type(dim) is int and may_fuse():
         return bind(_SPLIT, input, num=num_or_sections, axis=dim)
     check_type("split", "input", input, Variable)
@@ -106,7 +134,18 @@ def unstack(x: Variable, axis: int = 0, num: int | None = None) -> list[Variable
 
 @checked(x=(*WIDE_NUMBERS, "bool"))
 def expand(x: Variable, expand_times: Integers, name: str | None = None) -> Variable:
-    """Repeat the whole tensor so many times along each axis, as `numpy.tile` does."""
+    """Repeat the whole tensor so many times along each axis, as `numpy.tile` does.
+
+    Args:
+        x: A tensor.
+        expand_times: A count for each axis, as numbers or variables, or as one int32 variable.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([[1, 2]]))
+    ...     print(layers.expand(x, [1, 2]).numpy())
+    [[1. 2. 1. 2.]]
+    """
     layer = LayerHelper("expand", name=name)
     slots = "ExpandTimes", "expand_times_tensor"
     times = integer_arguments(expand_times, "expand_times", *slots, layer)

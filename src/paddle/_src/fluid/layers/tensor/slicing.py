@@ -39,7 +39,14 @@ __all__ = [
 def slice(input: Variable, axes: Sequence[int], starts: Integers, ends: Integers) -> Variable:
     """Python's `start:end` on each of the axes.
 
-    >>> slice(fluid.data("x", [None, 8]), axes=[1], starts=[2], ends=[-1]).shape
+    Args:
+        input: A tensor.
+        axes: The axes to cut. The others stay whole.
+        starts: The first index on each, as numbers or variables. A negative one counts from the
+            end.
+        ends: The index after the last on each. One past the size means the end.
+
+    >>> layers.slice(fluid.data("x", [None, 8]), axes=[1], starts=[2], ends=[-1]).shape
     (-1, 5)
     """
     for bound in (starts, ends):
@@ -69,7 +76,17 @@ def strided_slice(
 @accepts_2018()
 @checked(x=(*WIDE_NUMBERS, "uint8"), axis=(Integral, tuple, list))
 def reverse(x: Variable, axis: int | Sequence[int]) -> Variable:
-    """Turn one axis, or several, back to front."""
+    """Turn one axis, or several, back to front.
+
+    Args:
+        x: A tensor.
+        axis: An axis, or a list of them.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([[1, 2, 3]]))
+    ...     print(layers.reverse(x, 1).numpy())
+    [[3. 2. 1.]]
+    """
     return emit("reverse", X=x, axis=axis)
 
 
@@ -80,7 +97,19 @@ def crop(
     offsets: Sequence[int] | Variable | None = None,
     name: str | None = None,
 ) -> Variable:
-    """The part at `offsets` with this shape. A variable given as `shape` lends its own shape."""
+    """Cut out a box of a tensor.
+
+    Args:
+        x: A tensor.
+        shape: The box's size on every axis, or a variable that has that shape.
+        offsets: Its start on every axis, as numbers or an int32 variable. The default is zeros.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([[1, 2, 3], [4, 5, 6]]))
+    ...     print(layers.crop(x, [1, 2], [1, 1]).numpy())
+    [[5. 6.]]
+    """
     check_type("crop", "shape", shape, list, tuple, Variable)
     offsets = [0] * len(x.shape) if offsets is None else offsets
     part: dict[str, Any] = {
@@ -107,7 +136,21 @@ def pad2d(
     data_format: str = "NCHW",
     name: str | None = None,
 ) -> Variable:
-    """Pad images at the top, bottom, left and right. `mode` is constant, reflect or edge."""
+    """Pad the edges of images.
+
+    Args:
+        input: Images, [N, C, H, W].
+        paddings: (top, bottom, left, right), as numbers or an int32 variable.
+        mode: "constant", "reflect" to mirror about the outermost pixel, or "edge" to repeat it.
+        pad_value: The constant.
+        data_format: "NCHW", or "NHWC" for channels last.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([[[[1, 2, 3]]]]))
+    ...     print(layers.pad2d(x, [0, 0, 2, 0], mode="reflect").numpy())
+    [[[[3. 2. 1. 2. 3.]]]]
+    """
     dynamic = isinstance(paddings, Variable)
     return emit(
         "pad2d",

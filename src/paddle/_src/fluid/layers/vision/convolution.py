@@ -50,9 +50,26 @@ def conv2d(
 ) -> Variable:
     """Slide new filters over images, then add a bias and apply `act`.
 
-    `padding` is "SAME", "VALID", a number, one for each axis, or one for each end of each axis.
+    Filters are not flipped. Each side of the result has the size
 
-    >>> conv2d(fluid.data("x", [None, 3, 8, 8]), 16, 3, stride=2, padding=1).shape
+        (size + both paddings - dilation * (filter_size - 1) - 1) // stride + 1
+
+    Args:
+        input: Images, [N, C, H, W].
+        num_filters: The number of output channels.
+        filter_size: A number, or (height, width).
+        stride: The step between windows: a number or a pair.
+        padding: "SAME", "VALID", a number, one for each axis, or one for each end of each axis.
+        dilation: The step between a filter's taps: a number or a pair.
+        groups: Cut channels and filters into so many groups, each connected only to its own.
+        param_attr: The ParamAttr of the filters, [num_filters, C / groups, height, width].
+        bias_attr: The ParamAttr of the bias, [num_filters], or False for no bias.
+        use_cudnn: Does not change the result.
+        act: The name of an activation to apply to the result, such as "relu".
+        name: A prefix for the names of the variables that it creates.
+        data_format: "NCHW", or "NHWC" for channels last.
+
+    >>> layers.conv2d(fluid.data("x", [None, 3, 8, 8]), 16, 3, stride=2, padding=1).shape
     (-1, 16, 4, 4)
     """
     conv = _Convolution("conv2d", input, num_filters, groups, use_cudnn, data_format)
@@ -76,7 +93,26 @@ def conv3d(
     name: str | None = None,
     data_format: str = "NCDHW",
 ) -> Variable:
-    """`conv2d` for volumes."""
+    """`conv2d` for volumes.
+
+    Args:
+        input: Volumes, [N, C, D, H, W].
+        num_filters: The number of output channels.
+        filter_size: A number, or one for each of depth, height and width.
+        stride: A number, or one for each of depth, height and width.
+        padding: "SAME", "VALID", a number, one for each axis, or one for each end of each axis.
+        dilation: A number, or one for each of depth, height and width.
+        groups: Cut channels and filters into so many groups, each connected only to its own.
+        param_attr: The ParamAttr of the filters, [num_filters, C / groups, depth, height, width].
+        bias_attr: The ParamAttr of the bias, [num_filters], or False for no bias.
+        use_cudnn: Does not change the result.
+        act: The name of an activation to apply to the result, such as "relu".
+        name: A prefix for the names of the variables that it creates.
+        data_format: "NCDHW", or "NDHWC" for channels last.
+
+    >>> layers.conv3d(fluid.data("x", [None, 3, 8, 8, 8]), 4, 3).shape
+    (-1, 4, 6, 6, 6)
+    """
     conv = _Convolution("conv3d", input, num_filters, groups, use_cudnn, data_format)
     layer = conv.layer(param_attr, bias_attr, act, name)
     return conv.forward(layer, filter_size, conv.placement(stride, padding, dilation))
@@ -106,10 +142,28 @@ def conv2d_transpose(
 ) -> Variable:
     """Spread each pixel over a window, which enlarges the image by `stride`.
 
-    `output_size` gives the filter's size if that is missing, and otherwise adds up to
-    `stride - 1` rows and columns.
+    This is the gradient of `conv2d` with respect to its input. Each side of the result has the size
 
-    >>> conv2d_transpose(fluid.data("x", [None, 3, 4, 4]), 8, filter_size=2, stride=2).shape
+        (size - 1) * stride - both paddings + dilation * (filter_size - 1) + 1
+
+    Args:
+        input: Images, [N, C, H, W].
+        num_filters: The number of output channels.
+        output_size: Gives the filter's size if that is missing, and otherwise adds up to `stride -
+            1` rows and columns.
+        filter_size: A number, or (height, width).
+        padding: What is cut from the result's edges, in any form that `conv2d` takes.
+        stride: The step between windows: a number or a pair.
+        dilation: The step between a filter's taps: a number or a pair.
+        groups: Cut channels and filters into so many groups, each connected only to its own.
+        param_attr: The ParamAttr of the filters, [C, num_filters / groups, height, width].
+        bias_attr: The ParamAttr of the bias, [num_filters], or False for no bias.
+        use_cudnn: Does not change the result.
+        act: The name of an activation to apply to the result, such as "relu".
+        name: A prefix for the names of the variables that it creates.
+        data_format: "NCHW", or "NHWC" for channels last.
+
+    >>> layers.conv2d_transpose(fluid.data("x", [None, 3, 4, 4]), 8, filter_size=2, stride=2).shape
     (-1, 8, 8, 8)
     """
     conv = _Convolution("conv2d_transpose", input, num_filters, groups, use_cudnn, data_format)

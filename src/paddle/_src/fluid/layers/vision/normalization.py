@@ -102,10 +102,33 @@ def batch_norm(
     do_model_average_for_mean_and_var: bool = True,
     use_global_stats: bool = False,
 ) -> Variable:
-    """Standardise each channel over the batch, then scale and shift it.
+    """Normalize each channel over the batch: `scale * (x - mean) / sqrt(variance + epsilon) +
+    bias`.
 
-    Training keeps running statistics. They replace the batch's in a test program, and with
-    `is_test` or `use_global_stats`.
+    Training uses the batch's statistics and keeps running ones, which a test program uses.
+
+    Args:
+        input: [N, C], or [N, C, ...] with up to three more axes. The shape is kept.
+        act: The name of an activation to apply to the result, such as "relu".
+        is_test: Use the running statistics, and leave them as they are.
+        momentum: `running = momentum * running + (1 - momentum) * batch`. PyTorch's is 1 minus
+            this.
+        epsilon: Added to the variance.
+        param_attr: The ParamAttr of the scale, [C], which starts at 1.
+        bias_attr: The ParamAttr of the bias, [C], which starts at 0.
+        data_layout: "NCHW", or "NHWC" for channels last.
+        in_place: Give the result the name of `input`.
+        name: A prefix for the names of the variables that it creates.
+        moving_mean_name: The name of the running mean, [C], which starts at 0.
+        moving_variance_name: The name of the running variance, [C], which starts at 1.
+        do_model_average_for_mean_and_var: Whether `ModelAverage` covers the running statistics.
+        use_global_stats: Use the running statistics in training too, as fine-tuning does.
+
+    >>> y = layers.batch_norm(layers.assign(np.float32([[1], [5]])), epsilon=0.0)
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> _ = exe.run(fluid.default_startup_program())
+    >>> exe.run(fetch_list=[y])[0].tolist()
+    [[-1.0], [1.0]]
     """
     layer = LayerHelper(
         "batch_norm", param_attr=param_attr, bias_attr=bias_attr, act=act, name=name
@@ -208,9 +231,20 @@ def group_norm(
     data_layout: str = "NCHW",
     name: str | None = None,
 ) -> Variable:
-    """Standardise each group of channels of each image.
+    """Normalize each group of channels of each image to mean 0 and variance 1.
 
-    It has a scale only if `param_attr` is given, and a bias only if `bias_attr` is.
+    Args:
+        input: Images, [N, C, H, W]. The shape is kept.
+        groups: The number of groups of neighboring channels.
+        epsilon: Added to the variance.
+        param_attr: The ParamAttr of a scale, [C]. Without it there is no scale.
+        bias_attr: The ParamAttr of a bias, [C]. Without it there is no bias.
+        act: The name of an activation to apply to the result, such as "relu".
+        data_layout: "NCHW", or "NHWC" for channels last.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> layers.group_norm(fluid.data("x", [None, 6, 4, 4]), groups=2).shape
+    (-1, 6, 4, 4)
     """
     layer = LayerHelper("group_norm", act=act, name=name)
     shape, dtype = _channel_shape(input, data_layout), input.dtype
@@ -281,7 +315,22 @@ def affine_channel(
     name: str | None = None,
     act: str | None = None,
 ) -> Variable:
-    """Multiply each channel by its `scale` and add its `bias`, as a frozen batch norm does."""
+    """Multiply each channel by its `scale` and add its `bias`, as a frozen batch norm does.
+
+    Args:
+        x: [N, C, H, W] or [N, C]. The shape is kept.
+        scale: [C].
+        bias: [C].
+        data_layout: "NCHW", or "NHWC" for channels last.
+        name: A prefix for the names of the variables that it creates.
+        act: The name of an activation to apply to the result, such as "relu".
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([[1, 1]]))
+    ...     scale = layers.assign(np.float32([2, 3]))
+    ...     print(layers.affine_channel(x, scale, layers.ones([2], "float32")).numpy())
+    [[3. 4.]]
+    """
     layer = LayerHelper("affine_channel", name=name, act=act)
     out = layer.emit("affine_channel", X=x, Scale=scale, Bias=bias, data_layout=data_layout)
     return layer.append_activation(out)

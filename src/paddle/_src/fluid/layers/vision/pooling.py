@@ -29,9 +29,26 @@ def pool2d(
     exclusive: bool = True,
     data_format: str = "NCHW",
 ) -> Variable:
-    """The "max" or "avg" of each window. An `exclusive` average does not count padding.
+    """The maximum or the average of each window, channel by channel.
 
-    >>> pool2d(fluid.data("x", [None, 3, 7, 7]), 2, pool_stride=2, ceil_mode=True).shape
+    Each side of the result has the size `(size + both paddings - pool_size) // pool_stride + 1`.
+
+    Args:
+        input: Images, [N, C, H, W].
+        pool_size: A number, or (height, width).
+        pool_type: "max" or "avg".
+        pool_stride: The step between windows: a number or a pair. The default is 1, not
+            `pool_size`.
+        pool_padding: "SAME", "VALID", a number, one for each axis, or one for each end of each
+            axis.
+        global_pooling: Take the whole image as one window, which gives [N, C, 1, 1].
+        use_cudnn: Does not change the result.
+        ceil_mode: Round the division up, so that a last, partial window counts.
+        name: A prefix for the names of the variables that it creates.
+        exclusive: An average does not count padding.
+        data_format: "NCHW", or "NHWC" for channels last.
+
+    >>> layers.pool2d(fluid.data("x", [None, 3, 7, 7]), 2, pool_stride=2, ceil_mode=True).shape
     (-1, 3, 4, 4)
     """
     window = pool_size, pool_stride, pool_padding, global_pooling, ceil_mode, exclusive
@@ -65,7 +82,21 @@ def adaptive_pool2d(
     require_index: bool = False,
     name: str | None = None,
 ) -> Any:
-    """Pool images down to `pool_size`. `require_index` adds the places of the maxima."""
+    """Pool images down to a given size.
+
+    Along an axis, window i runs from `floor(i * size / new_size)` to `ceil((i + 1) * size /
+    new_size)`.
+
+    Args:
+        input: Images, [N, C, H, W].
+        pool_size: The result's size: a number, or (height, width).
+        pool_type: "max" or "avg".
+        require_index: With "max", also return the place of each maximum in its flattened image.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> layers.adaptive_pool2d(fluid.data("x", [None, 3, 7, 9]), 2).shape
+    (-1, 3, 2, 2)
+    """
     return _adaptive_pool(2, input, pool_size, pool_type, require_index, name)
 
 

@@ -39,11 +39,21 @@ def image_resize(
     align_mode: int = 1,
     data_format: str = "NCHW",
 ) -> Variable:
-    """Resize to `out_shape`, or else by `scale`. A tensor in `actual_shape` overrides both.
+    """Resize images by interpolation.
 
-    Without `align_corners`, mode 0 lines up the edges of the images and mode 1 their first pixels.
+    Args:
+        input: Images, [N, C, H, W], or volumes for "TRILINEAR".
+        out_shape: The new (height, width), as numbers or variables, or as one int32 variable.
+        scale: A factor of the sizes, for when there is no `out_shape`.
+        name: A prefix for the names of the variables that it creates.
+        resample: "BILINEAR", "NEAREST" or "TRILINEAR".
+        actual_shape: An int32 variable that overrides both `out_shape` and `scale`.
+        align_corners: Line up the centers of the corner pixels.
+        align_mode: Without `align_corners`, 0 lines up the edges of the images, as PyTorch does,
+            and 1 their first pixels.
+        data_format: "NCHW", or "NHWC" for channels last.
 
-    >>> image_resize(fluid.data("x", [None, 3, 4, 6]), scale=1.5).shape
+    >>> layers.image_resize(fluid.data("x", [None, 3, 4, 6]), scale=1.5).shape
     (-1, 3, 6, 9)
     """
     if resample == "BICUBIC":
@@ -122,7 +132,24 @@ def resize_bilinear(
     align_mode: int = 1,
     data_format: str = "NCHW",
 ) -> Variable:
-    """`image_resize`, linearly along the height and the width."""
+    """`image_resize`, linearly along the height and the width.
+
+    Args:
+        input: Images, [N, C, H, W].
+        out_shape: The new (height, width).
+        scale: A factor of the sizes, for when there is no `out_shape`.
+        name: A prefix for the names of the variables that it creates.
+        actual_shape: An int32 variable that overrides both.
+        align_corners: Output pixel i reads the input at `i * (size - 1) / (new_size - 1)`.
+        align_mode: Without `align_corners`, 0 reads at `(i + 0.5) * size / new_size - 0.5`, and 1
+            at `i * size / new_size`.
+        data_format: "NCHW", or "NHWC" for channels last.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([[[[0, 4]]]]))
+    ...     print(layers.resize_bilinear(x, [1, 5]).numpy())
+    [[[[0. 1. 2. 3. 4.]]]]
+    """
     options = actual_shape, align_corners, align_mode, data_format
     return image_resize(input, out_shape, scale, name, "BILINEAR", *options)
 
@@ -151,7 +178,23 @@ def resize_nearest(
     align_corners: bool = True,
     data_format: str = "NCHW",
 ) -> Variable:
-    """`image_resize`, by copying the nearest pixel."""
+    """`image_resize`, by copying the nearest pixel.
+
+    Args:
+        input: Images, [N, C, H, W].
+        out_shape: The new (height, width).
+        scale: A factor of the sizes, for when there is no `out_shape`.
+        name: A prefix for the names of the variables that it creates.
+        actual_shape: An int32 variable that overrides both.
+        align_corners: Output pixel i copies `round(i * (size - 1) / (new_size - 1))`, and otherwise
+            `floor(i * size / new_size)`.
+        data_format: "NCHW", or "NHWC" for channels last.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([[[[0, 4]]]]))
+    ...     print(layers.resize_nearest(x, [1, 4]).numpy())
+    [[[[0. 0. 4. 4.]]]]
+    """
     options = actual_shape, align_corners, 1, data_format
     return image_resize(input, out_shape, scale, name, "NEAREST", *options)
 
@@ -183,7 +226,22 @@ def pixel_shuffle(x: Variable, upscale_factor: int) -> Variable:
 def temporal_shift(
     x: Variable, seg_num: int, shift_ratio: float = 0.25, name: str | None = None
 ) -> Variable:
-    """In clips of `seg_num` frames, delay one share of the channels and advance another."""
+    """In clips of `seg_num` frames, delay one share of the channels and advance another.
+
+    Args:
+        x: Frames, [clips * seg_num, C, H, W]. The shape is kept.
+        seg_num: The number of frames in a clip.
+        shift_ratio: The first `C * shift_ratio` channels come from the frame before, and as many
+            after them from the next one. Beyond a clip's ends are zeros.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([[1, 2, 3, 4], [5, 6, 7, 8]]))
+    ...     y = layers.temporal_shift(layers.reshape(x, [2, 4, 1, 1]), 2)
+    ...     print(layers.flatten(y).numpy())
+    [[0. 6. 3. 4.]
+     [1. 0. 7. 8.]]
+    """
     check_type("temporal_shift", "seg_num", seg_num, int)
     check_type("temporal_shift", "shift_ratio", shift_ratio, float)
     return emit("temporal_shift", name, X=x, seg_num=seg_num, shift_ratio=shift_ratio)
