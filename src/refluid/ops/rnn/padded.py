@@ -48,8 +48,8 @@ def rnn(
     require(len(weights) == 4 * count, f"WeightList must hold {4 * count} tensors")
     # Torch's kernels check none of these.
     widths = [x.shape[2]] * directions + [hidden_size * directions] * (count - directions)
-    shapes = [(rows, size) for width in widths for size in (width, hidden_size)]
-    shapes += [(rows,)] * (2 * count)
+    matrices = [(rows, size) for width in widths for size in (width, hidden_size)]
+    shapes = [*matrices, *[(rows,)] * len(matrices)]
     require([each.shape for each in weights] == shapes, "the weights do not fit the sizes")
     wanted = [(count, x.shape[1], hidden_size)] * (1 + (mode == "LSTM"))
     require([each.shape for each in states] == wanted, f"PreState must have the shapes {wanted}")

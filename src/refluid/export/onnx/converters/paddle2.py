@@ -14,7 +14,7 @@ _GATE_ORDERS = {"GRU": [1, 0, 2], "LSTM": [0, 3, 1, 2], "RNN": [0]}
 
 @converts()
 def to_scalar(x: OnnxValue) -> OnnxValue:
-    return x.reshape() if x.shape == (1,) else x
+    return x.reshape() if x.rank == 1 and x.shape[0] <= 1 else x
 
 
 @converts()
@@ -150,7 +150,7 @@ def resample(
     }
     if scale and not size_parts:
         refuse_if(out_size, "with both a scale and a size")
-        scales = np.float32([1, 1, *np.broadcast_to(scale, x.rank - 2)])
+        scales = np.array([1, 1, *np.broadcast_to(scale, x.rank - 2)], "float32")
         return x.op("Resize", None, x.builder.constant(scales), **options)
     new_sizes = int_list(x.builder, sizes, None if size_parts else out_size, size_parts)
     return x.op("Resize", None, None, [x.sizes(0, 2), new_sizes], **options)
