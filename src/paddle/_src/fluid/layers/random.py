@@ -130,7 +130,21 @@ def uniform_random_batch_size_like(
     max: float = 1.0,
     seed: int = 0,
 ) -> Variable:
-    """`uniform_random`, with one size taken from `input`."""
+    """`uniform_random`, with one size taken from `input`.
+
+    Args:
+        input: The tensor that gives the size.
+        shape: The result's sizes, of which the one at `output_dim_idx` is replaced.
+        dtype: As in `uniform_random`.
+        input_dim_idx: The axis of `input` to read.
+        output_dim_idx: The axis of the result to set.
+        min, max, seed: As in `uniform_random`.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.zeros([3, 8], "float32")
+    ...     print(layers.uniform_random_batch_size_like(x, [-1, 2]).shape)
+    [3, 2]
+    """
     batch = _for_batch(input, shape, dtype, input_dim_idx, output_dim_idx)
     return emit("uniform_random_batch_size_like", **batch, min=min, max=max, seed=seed)
 
@@ -146,7 +160,21 @@ def gaussian_random_batch_size_like(
     seed: int = 0,
     dtype: Any = "float32",
 ) -> Variable:
-    """`gaussian_random`, with one size taken from `input`."""
+    """`gaussian_random`, with one size taken from `input`.
+
+    Args:
+        input: The tensor that gives the size.
+        shape: The result's sizes, of which the one at `output_dim_idx` is replaced.
+        input_dim_idx: The axis of `input` to read.
+        output_dim_idx: The axis of the result to set.
+        mean, std: As in `gaussian_random`.
+        seed, dtype: As in `gaussian_random`.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.zeros([3, 8], "float32")
+    ...     print(layers.gaussian_random_batch_size_like(x, [-1, 2]).shape)
+    [3, 2]
+    """
     batch = _for_batch(input, shape, dtype, input_dim_idx, output_dim_idx)
     return emit("gaussian_random_batch_size_like", **batch, mean=mean, std=std, seed=seed)
 
@@ -169,7 +197,20 @@ def _floating(dtype: Any) -> VarType:
 def sampling_id(
     x: Variable, min: float = 0.0, max: float = 1.0, seed: int = 0, dtype: Any = "float32"
 ) -> Variable:
-    """Draw a column for each row of probabilities. The ids are int64, whatever `dtype` says."""
+    """Draw a column for each row of probabilities.
+
+    Args:
+        x: [N, classes]. The result is [N].
+        min: The lower bound of the uniform number that is compared with a row's running sums.
+        max: Its upper bound.
+        seed: The seed of the draw, or 0 for none.
+        dtype: Not used: the ids are int64.
+
+    >>> with fluid.dygraph.guard():
+    ...     p = layers.assign(np.float32([[0, 1, 0]]))
+    ...     print(layers.sampling_id(p).numpy())
+    [1]
+    """
     return emit("sampling_id", X=x, min=min, max=max, seed=seed)
 
 

@@ -38,8 +38,7 @@ class DataLoader:
         drop_last: Leave out a last batch that is short.
         collate_fn: Turns a list of samples into a batch. The default stacks each field.
         num_workers: The number of processes, or 0 to load in this one.
-        use_buffer_reader: Has no effect.
-        use_shared_memory: Has no effect.
+        use_buffer_reader, use_shared_memory: Have no effect.
         timeout: How many seconds to wait for a worker's batch, or 0 for no limit.
         worker_init_fn: Called in each worker with its number.
     """

@@ -54,10 +54,20 @@ def py_func(
     backward_func: Callable[..., Any] | None = None,
     skip_vars_in_backward_input: Any = None,
 ) -> Any:
-    """Call `func` with a LoDTensor for each of `x`, and put its results in the variables `out`.
+    """Call a Python function while the program runs. It is not saved with the program.
 
-    `backward_func` takes the inputs and outputs that are not skipped, then each output's gradient
-    or None, and returns the inputs' gradients. The functions are not saved with the program.
+    Args:
+        func: Takes a LoDTensor for each of `x`, and returns an array for each of `out`.
+        x: A variable, or a list of them.
+        out: The variables to write, created beforehand with a shape and a type. They are returned.
+        backward_func: Takes the inputs and outputs that are not skipped, then each output's
+            gradient or None, and returns the inputs' gradients.
+        skip_vars_in_backward_input: Those of `x` and `out` that `backward_func` does not take.
+
+    >>> y = fluid.default_main_program().global_block().create_var(shape=[2], dtype="float32")
+    >>> y = layers.py_func(lambda x: np.array(x) * 3, layers.ones([2], "float32"), y)
+    >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y])[0].tolist()
+    [3.0, 3.0]
     """
     require_static("py_func")
     layer = LayerHelper("py_func")

@@ -62,7 +62,19 @@ def while_loop(
     is_test: bool = False,
     name: str | None = None,
 ) -> Sequence[Any]:
-    """While `cond(*loop_vars)` holds, assign them `body(*loop_vars)`. Returns `loop_vars`."""
+    """While `cond(*loop_vars)` holds, assign them `body(*loop_vars)`. Returns `loop_vars`.
+
+    Args:
+        cond: Takes the loop's variables, and returns a bool variable of shape [1].
+        body: Takes them, and returns their next values in the same structure.
+        loop_vars: A list of variables, or of nests of them.
+        is_test: The loop needs no gradient.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> [y] = layers.while_loop(lambda x: x < 5, lambda x: x * 2, [layers.ones([1], "int64")])
+    >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y])[0].item()
+    8
+    """
     LayerHelper("while_loop", name=name)
     check_callable("while_loop", "cond", cond)
     check_callable("while_loop", "body", body)

@@ -29,6 +29,24 @@ def prior_box(
 
     A cell has a box for each min size and aspect ratio, and a square for each max size.
 
+    Args:
+        input: A feature map, [N, C, H, W]. Only its size is read.
+        image: The images, [N, C, height, width]. Only their size is read.
+        min_sizes: Sides in pixels. With ratio r, a box is `size * sqrt(r)` by `size / sqrt(r)`.
+        max_sizes: One for each min size. The square's side is `sqrt(min_size * max_size)`.
+        aspect_ratios: Widths over heights. 1 is always among them.
+        variance: The four numbers that each box gets as its variances.
+        flip: Add the reciprocal of each ratio.
+        clip: Bound the corners by 0 and 1.
+        steps: A cell's width and height in pixels. Zeros mean the image's size over the map's.
+        offset: Where in its cell a box is centered.
+        name: A prefix for the names of the variables that it creates.
+        min_max_aspect_ratios_order: Put the max size's square before the other ratios, as Caffe
+            does.
+
+    Returns:
+        Corners and variances, both [H, W, boxes in a cell, 4].
+
     >>> features, image = fluid.data("f", [None, 8, 3, 5]), fluid.data("i", [None, 3, 30, 50])
     >>> prior_box(features, image, 10, [20], [2], flip=True)[0].shape
     (3, 5, 4, 4)

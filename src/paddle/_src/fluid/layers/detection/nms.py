@@ -94,7 +94,23 @@ def detection_output(
     nms_eta: float = 1.0,
     return_index: bool = False,
 ) -> Variable | tuple[Variable, Variable]:
-    """The detections of a single-shot detector, from the outputs of `multi_box_head`."""
+    """The detections of a single-shot detector, from the outputs of `multi_box_head`.
+
+    It decodes the boxes, takes the softmax of the scores and applies `multiclass_nms`.
+
+    Args:
+        loc: Offsets from the priors, [images, priors, 4].
+        scores: Logits, [images, priors, classes].
+        prior_box: The priors' corners, [priors, 4].
+        prior_box_var: Their variances, [priors, 4].
+        background_label, nms_threshold: As in `multiclass_nms`.
+        nms_top_k, keep_top_k: As in `multiclass_nms`.
+        score_threshold, nms_eta: As in `multiclass_nms`.
+        return_index: Also return the index of each detection's box.
+
+    Returns:
+        Rows of (class, score, xmin, ymin, xmax, ymax), with a sequence for each image.
+    """
     layer = LayerHelper("detection_output")
     boxes = box_coder(prior_box, prior_box_var, loc, "decode_center_size")
     chances = transpose(softmax(scores), [0, 2, 1])

@@ -125,10 +125,29 @@ def ssd_loss(
     normalize: bool = True,
     sample_size: int | None = None,
 ) -> Variable:
-    """Each image's loss, [images, 1], against a sequence of true boxes and labels an image.
+    """The loss of a single-shot detector for each image, [images, 1].
 
     Priors that match a true box learn its place and class, and the worst of the others learn the
-    background. `normalize` divides by the number of matched priors in the batch.
+    background.
+
+    Args:
+        location: Predicted offsets, [images, priors, 4].
+        confidence: Logits, [images, priors, classes].
+        gt_box: True corners, [boxes, 4], with a sequence for each image.
+        gt_label: Their classes, [boxes, 1], with the same LoD.
+        prior_box: The priors' corners, [priors, 4].
+        prior_box_var: Their variances, [priors, 4].
+        background_label: The class of priors without a match.
+        overlap_threshold: The IoU from which "per_prediction" matches a prior.
+        neg_pos_ratio: The most background priors that are trained for each matched one.
+        neg_overlap: A background prior's best IoU is under this.
+        loc_loss_weight: The factor of the boxes' smooth L1 loss.
+        conf_loss_weight: The factor of the classes' cross entropy.
+        match_type: "bipartite" gives each true box one prior. "per_prediction" adds those that
+            overlap it enough.
+        mining_type: Must be "max_negative".
+        normalize: Divide by the number of matched priors in the batch.
+        sample_size: Plays no part in "max_negative" mining.
     """
     layer = LayerHelper("ssd_loss")
     if mining_type != "max_negative":

@@ -20,7 +20,26 @@ def yolo_box(
     name: str | None = None,
     scale_x_y: float = 1.0,
 ) -> tuple[Variable, Variable]:
-    """Each prediction's corners and class scores, in images of (height, width) `img_size`."""
+    """Decode one scale of a YOLOv3 head into boxes and class scores.
+
+    Args:
+        x: [images, A * (5 + class_num), H, W], for A anchors.
+        img_size: The int32 (height, width) of each image, [images, 2].
+        anchors: The width and height of each anchor in pixels, in one flat list.
+        class_num: The number of classes.
+        conf_thresh: A prediction whose objectness is under this gives zeros.
+        downsample_ratio: The size of the network's input over that of `x`.
+        clip_bbox: Keep the corners inside the image.
+        name: A prefix for the names of the variables that it creates.
+        scale_x_y: Stretches the offset of a center about the middle of its cell.
+
+    Returns:
+        Corners in pixels, [images, A * H * W, 4], and scores, [images, A * H * W, class_num].
+
+    >>> x, sizes = fluid.data("x", [1, 2 * 8, 4, 4]), fluid.data("sizes", [1, 2], "int32")
+    >>> [each.shape for each in layers.yolo_box(x, sizes, [10, 13, 16, 30], 3, 0.01, 32)]
+    [(1, 32, 4), (1, 32, 3)]
+    """
     check_type("yolo_box", "anchors", anchors, list, tuple)
     check_type("yolo_box", "class_num", class_num, int)
     check_type("yolo_box", "conf_thresh", conf_thresh, float)
@@ -56,10 +75,23 @@ def yolov3_loss(
     name: str | None = None,
     scale_x_y: float = 1.0,
 ) -> Variable:
-    """Each image's loss. `anchor_mask` picks the anchors that this scale predicts.
+    """The loss of one scale of a YOLOv3 head for each image, [images].
 
-    `gt_box` is [images, boxes, 4] of (centre x, centre y, width, height) as fractions of the image,
-    padded with zeros. `gt_score` weighs each box.
+    Args:
+        x: [images, len(anchor_mask) * (5 + class_num), H, W].
+        gt_box: [images, boxes, 4] of (center x, center y, width, height) as fractions of the image,
+            padded with zeros.
+        gt_label: int32 classes, [images, boxes].
+        anchors: The width and height of the anchors of all scales, in one flat list.
+        anchor_mask: The indices of the anchors that this scale predicts.
+        class_num: The number of classes.
+        ignore_thresh: An unmatched prediction whose IoU with a true box is greater has no
+            objectness loss.
+        downsample_ratio: The size of the network's input over that of `x`.
+        gt_score: The weight of each box, [images, boxes], by default 1.
+        use_label_smooth: Move the class targets slightly away from 0 and 1.
+        name: A prefix for the names of the variables that it creates.
+        scale_x_y: As in `yolo_box`.
     """
     check_type("yolov3_loss", "anchors", anchors, list, tuple)
     check_type("yolov3_loss", "anchor_mask", anchor_mask, list, tuple)

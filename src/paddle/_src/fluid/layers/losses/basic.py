@@ -234,7 +234,19 @@ def dice_loss(
 
 @checked(input=FLOATS)
 def bpr_loss(input: Variable, label: Variable, name: str | None = None) -> Variable:
-    """Bayesian personalised ranking: the loss of the label's score against each other score."""
+    """Bayesian personalized ranking: the mean over j != label of `-log(sigmoid(x[label] - x[j]))`.
+
+    Args:
+        input: The scores x, [N, classes].
+        label: int64 class ids, [N, 1]. The result has this shape.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([[1, 1, 1]]))
+    ...     label = layers.assign(np.int64([[0]]))
+    ...     print(layers.bpr_loss(x, label).numpy().round(3))
+    [[0.693]]
+    """
     return emit("bpr_loss", name, X=input, Label=label)
 
 

@@ -150,8 +150,16 @@ def sampled_softmax_with_cross_entropy(
 ) -> Variable:
     """The cross entropy of a softmax over each label and `num_samples` log-uniform classes.
 
-    `customized_samples` holds each row's label and then its other classes. `num_true` divides the
-    loss; a row has one label.
+    Args:
+        logits: [N, classes].
+        label: int64 class ids, [N, 1]. The result has this shape.
+        num_samples: How many other classes are drawn.
+        num_true: Divides the loss. A row has one label.
+        remove_accidental_hits: A drawn class that is the row's label does not count.
+        use_customized_samples: Take the next two arguments in place of a draw.
+        customized_samples: Each row's label and then its other classes, [N, 1 + num_samples].
+        customized_probabilities: The chance that each had of being drawn.
+        seed: The seed of the draw.
     """
     layer = LayerHelper("sample_logits")
     given = {"Samples": customized_samples, "Probabilities": customized_probabilities}

@@ -206,7 +206,17 @@ def leaky_relu(x: Variable, alpha: float = 0.02, name: str | None = None) -> Var
 @accepts_2018()
 @checked(x=FLOATS)
 def thresholded_relu(x: Variable, threshold: float | None = None) -> Variable:
-    """Zero the values that are not above `threshold`, by default 1."""
+    """Zero the values that are not above `threshold`, by default 1.
+
+    Args:
+        x: A float tensor, whose shape and LoD are kept.
+        threshold: The greatest value that becomes zero.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([1, 2]))
+    ...     print(layers.thresholded_relu(x).numpy())
+    [0. 2.]
+    """
     return emit("thresholded_relu", X=x, threshold=threshold)
 
 
@@ -283,7 +293,18 @@ def stanh(
 @accepts_2018()
 @checked(x=FLOATS)
 def swish(x: Variable, beta: float = 1.0, name: str | None = None) -> Variable:
-    """x * sigmoid(beta * x)."""
+    """x * sigmoid(beta * x).
+
+    Args:
+        x: A float tensor, whose shape and LoD are kept.
+        beta: The sharpness: a great one comes close to `relu`.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([4]))
+    ...     print(layers.swish(x, beta=0.0).numpy())
+    [2.]
+    """
     return emit("swish", name, X=x, beta=beta)
 
 

@@ -124,7 +124,17 @@ def sums(input: Variable | Sequence[Variable], out: Variable | None = None) -> V
 @accepts_2018()
 @checked(x=WIDE_NUMBERS)
 def sum(x: Variable | Sequence[Variable]) -> Variable:
-    """Add tensors of one shape."""
+    """Add tensors of one shape.
+
+    Args:
+        x: A list of tensors, which are added value by value. To sum along an axis, use
+            `reduce_sum`.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([1, 2]))
+    ...     print(layers.sum([x, x]).numpy())
+    [2. 4.]
+    """
     return sums(x)
 
 

@@ -78,8 +78,7 @@ def logical_and(
     """Whether both are true.
 
     Args:
-        x: A bool tensor.
-        y: A bool tensor.
+        x, y: Bool tensors.
         out: A bool variable to write into.
         name: A prefix for the names of the variables that it creates.
 
@@ -98,8 +97,7 @@ def logical_or(
     """Whether either is true.
 
     Args:
-        x: A bool tensor.
-        y: A bool tensor.
+        x, y: Bool tensors.
         out: A bool variable to write into.
         name: A prefix for the names of the variables that it creates.
 

@@ -88,7 +88,16 @@ def cumsum(
 
 @checked(x=WIDE_NUMBERS)
 def isfinite(x: Variable) -> Variable:
-    """Whether every value is finite, with shape [1]."""
+    """Whether every value is finite, with shape [1].
+
+    Args:
+        x: A tensor.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = layers.assign(np.float32([1, np.inf]))
+    ...     print(layers.isfinite(x).numpy())
+    [False]
+    """
     return emit("isfinite", X=x)
 
 

@@ -78,8 +78,7 @@ def mul(
     """Flatten two tensors to matrices, and multiply those.
 
     Args:
-        x: A float tensor.
-        y: A float tensor.
+        x, y: Float tensors.
         x_num_col_dims: How many leading axes of `x` make its rows.
         y_num_col_dims: How many leading axes of `y` make its rows.
         name: A prefix for the names of the variables that it creates.

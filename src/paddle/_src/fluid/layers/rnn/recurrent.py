@@ -36,8 +36,7 @@ def dynamic_gru(
             W_r], and then W_c.
         bias_attr: The ParamAttr of the bias, [1, 3 * size].
         is_reverse: Read each sequence from its end. The result stays in the input's order.
-        gate_activation: "sigmoid", "tanh", "relu" or "identity".
-        candidate_activation: "sigmoid", "tanh", "relu" or "identity".
+        gate_activation, candidate_activation: "sigmoid", "tanh", "relu" or "identity".
         h_0: The first states, [sequences, size]. The default is zeros.
         origin_mode: Use `h = u * h + (1 - u) * c`.
 
@@ -100,8 +99,7 @@ def dynamic_lstm(
             p_o.
         use_peepholes: Whether the terms with p are there.
         is_reverse: Read each sequence from its end. The results stay in the input's order.
-        gate_activation: "sigmoid", "tanh", "relu" or "identity".
-        cell_activation: "sigmoid", "tanh", "relu" or "identity".
+        gate_activation, cell_activation: "sigmoid", "tanh", "relu" or "identity".
         candidate_activation: "sigmoid", "tanh", "relu" or "identity".
         dtype: The parameters' type.
         name: A prefix for the names of the variables that it creates.

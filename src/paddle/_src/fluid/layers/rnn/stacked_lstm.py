@@ -27,9 +27,29 @@ def lstm(
     default_initializer: Initializer | None = None,
     seed: int = -1,
 ) -> tuple[Variable, Variable, Variable]:
-    """Stacked LSTMs over `[steps, batch, width]`: the outputs, last hidden states and last cells.
+    """Stacked LSTMs over a padded batch, with all their weights in one flat parameter.
 
-    `max_len` sized cuDNN's buffers, and sets no limit here.
+    Args:
+        input: [steps, batch, width].
+        init_h: The first hidden states, [num_layers * directions, batch, hidden_size].
+        init_c: The first cells, of the same shape.
+        max_len: Sized cuDNN's buffers, and sets no limit here.
+        hidden_size: The number of units in each direction.
+        num_layers: The height of the stack.
+        dropout_prob: The dropout between layers.
+        is_bidirec: Run in both directions, and join their outputs.
+        is_test: Drop nothing.
+        name: A prefix for the names of the variables that it creates.
+        default_initializer: The initializer of the weights.
+        seed: The seed of the dropout, or -1 for none.
+
+    Returns:
+        The outputs, [steps, batch, directions * hidden_size], the last hidden states and the last
+        cells.
+
+    >>> x, first = fluid.data("x", [5, 2, 8]), fluid.data("first", [1, 2, 16])
+    >>> layers.lstm(x, first, first, 5, hidden_size=16, num_layers=1)[0].shape
+    (5, 2, 16)
     """
     helper = LayerHelper("cudnn_lstm", name=name)
     sizes = {"max_len": max_len, "hidden_size": hidden_size, "num_layers": num_layers}

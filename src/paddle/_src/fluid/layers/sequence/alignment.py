@@ -24,10 +24,19 @@ def warpctc(
     input_length: Variable | None = None,
     label_length: Variable | None = None,
 ) -> Variable:
-    """The CTC loss of each sequence of unnormalised scores.
+    """The CTC loss: minus the log of the total probability of all alignments of each label.
 
-    With both lengths, `input` is [steps, sequences, classes] and `label` is [sequences, tokens].
-    `norm_by_times` divides only the gradient by the number of steps.
+    Args:
+        input: Logits: LoD sequences, [steps, classes], or with both lengths [padded length,
+            sequences, classes].
+        label: int32 tokens: LoD sequences, [tokens, 1], or with both lengths [sequences, tokens].
+        blank: The class that stands for no token.
+        norm_by_times: Divide the gradient, but not the loss, by the number of steps.
+        input_length: The int64 number of steps of each sequence.
+        label_length: The int64 number of tokens of each.
+
+    Returns:
+        [sequences, 1].
     """
     if input_length is None or label_length is None:
         input_length = label_length = None

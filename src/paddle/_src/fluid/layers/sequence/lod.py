@@ -168,7 +168,20 @@ def sequence_expand(
 
 @checked(x=WIDE_NUMBERS)
 def sequence_expand_as(x: Variable, y: Variable, name: str | None = None) -> Variable:
-    """Repeat each row of `x` along its sequence in `y`. The result has the LoD of `y`."""
+    """Repeat each row of `x` along its sequence in `y`. The result has the LoD of `y`.
+
+    Args:
+        x: One row for each sequence of `y`.
+        y: A variable with one level of LoD. Its values are not read.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> x = fluid.data("x", [None, 1], lod_level=1)
+    >>> feed = {"x": fluid.create_lod_tensor(np.float32([[1], [2], [5]]), [[2, 1]], None)}
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> y = layers.sequence_expand_as(layers.sequence_pool(x, "sum"), x)
+    >>> exe.run(feed=feed, fetch_list=[y], return_numpy=False)[0].recursive_sequence_lengths()
+    [[2, 1]]
+    """
     return emit("sequence_expand_as", name, X=x, Y=y)
 
 
@@ -184,7 +197,19 @@ def sequence_concat(input: list[Variable], name: str | None = None) -> Variable:
 
 @checked(x=(*WIDE_NUMBERS, "int8"))
 def sequence_reverse(x: Variable, name: str | None = None) -> Variable:
-    """Turn each sequence back to front."""
+    """Turn each sequence back to front.
+
+    Args:
+        x: Sequences, [steps, ...]. The shape and LoD are kept.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> x = fluid.data("x", [None, 1], lod_level=1)
+    >>> feed = {"x": fluid.create_lod_tensor(np.float32([[1], [2], [5]]), [[2, 1]], None)}
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> [out] = exe.run(feed=feed, fetch_list=[layers.sequence_reverse(x)], return_numpy=False)
+    >>> np.array(out).tolist()
+    [[2.0], [1.0], [5.0]]
+    """
     return emit("sequence_reverse", name, X=x)
 
 

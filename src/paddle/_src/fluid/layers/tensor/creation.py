@@ -254,7 +254,17 @@ def fill_constant_batch_size_like(
 
 @accepts_2018()
 def ones(shape: Integers, dtype: Any, force_cpu: bool = False) -> Variable:
-    """A tensor full of ones."""
+    """A tensor full of ones.
+
+    Args:
+        shape: The sizes, as numbers or variables, or as one integer variable.
+        dtype: The type.
+        force_cpu: Does not change the result.
+
+    >>> with fluid.dygraph.guard():
+    ...     print(layers.ones([3], "int64").numpy())
+    [1 1 1]
+    """
     return fill_constant(shape, dtype, 1.0, force_cpu)
 
 
@@ -306,9 +316,7 @@ def range(
     """The numbers from `start` up to, but not including, `end`.
 
     Args:
-        start: A number, or a variable of shape [1].
-        end: A number, or a variable of shape [1].
-        step: A number, or a variable of shape [1].
+        start, end, step: A number, or a variable of shape [1].
         dtype: The result's type.
 
     >>> with fluid.dygraph.guard():

@@ -125,7 +125,16 @@ def split(
 
 
 def unstack(x: Variable, axis: int = 0, num: int | None = None) -> list[Variable]:
-    """The items along an axis. `num` is their number, if the declared shape does not say."""
+    """A list of the items along an axis, which they lack.
+
+    Args:
+        x: A tensor.
+        axis: The axis.
+        num: Its size, if the declared shape does not say.
+
+    >>> [each.shape for each in layers.unstack(fluid.data("x", [2, 5]))]
+    [(5,), (5,)]
+    """
     check_type("unstack", "x", x, Variable)
     if num is None and x.shape[axis] <= 0:
         raise ValueError(f"unstack: give num, as axis {axis} of {list(x.shape)} has no known size")

@@ -98,8 +98,7 @@ def conv3d(
     Args:
         input: Volumes, [N, C, D, H, W].
         num_filters: The number of output channels.
-        filter_size: A number, or one for each of depth, height and width.
-        stride: A number, or one for each of depth, height and width.
+        filter_size, stride: A number, or one for each of depth, height and width.
         padding: "SAME", "VALID", a number, one for each axis, or one for each end of each axis.
         dilation: A number, or one for each of depth, height and width.
         groups: Cut channels and filters into so many groups, each connected only to its own.

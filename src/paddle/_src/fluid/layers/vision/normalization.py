@@ -214,7 +214,18 @@ def instance_norm(
     bias_attr: Any = None,
     name: str | None = None,
 ) -> Variable:
-    """Standardise each channel of each image, then scale and shift it."""
+    """Normalize each channel of each image: `scale * (x - mean) / sqrt(variance + epsilon) + bias`.
+
+    Args:
+        input: Images, [N, C, H, W]. The shape is kept.
+        epsilon: Added to the variance.
+        param_attr: The ParamAttr of the scale, [C], which starts at 1.
+        bias_attr: The ParamAttr of the bias, [C], which starts at 0.
+        name: A prefix for the names of the variables that it creates.
+
+    >>> layers.instance_norm(fluid.data("x", [None, 3, 4, 4])).shape
+    (-1, 3, 4, 4)
+    """
     layer = LayerHelper("instance_norm", param_attr=param_attr, bias_attr=bias_attr, name=name)
     slots = _standardizing(layer, _channel_shape(input, "NCHW"), input.dtype)
     return layer.emit("instance_norm", X=input, epsilon=epsilon, **slots)
@@ -271,7 +282,15 @@ def spectral_norm(
     eps: float = 1e-12,
     name: str | None = None,
 ) -> Variable:
-    """Divide a weight by an estimate of its largest singular value, with `dim` as the rows."""
+    """Divide a weight by an estimate of its largest singular value.
+
+    Args:
+        weight: A tensor with two or more axes, whose shape is kept.
+        dim: The axis that makes the matrix's rows. The others make its columns.
+        power_iters: How many steps of power iteration refine the estimate.
+        eps: Keeps the norms of the two singular vectors above zero.
+        name: A prefix for the names of the variables that it creates.
+    """
     check_type("spectral_norm", "dim", dim, int)
     check_type("spectral_norm", "power_iters", power_iters, int)
     check_type("spectral_norm", "eps", eps, float)
@@ -319,8 +338,7 @@ def affine_channel(
 
     Args:
         x: [N, C, H, W] or [N, C]. The shape is kept.
-        scale: [C].
-        bias: [C].
+        scale, bias: [C].
         data_layout: "NCHW", or "NHWC" for channels last.
         name: A prefix for the names of the variables that it creates.
         act: The name of an activation to apply to the result, such as "relu".

@@ -69,7 +69,23 @@ def pool3d(
     exclusive: bool = True,
     data_format: str = "NCDHW",
 ) -> Variable:
-    """`pool2d` for volumes."""
+    """`pool2d` for volumes.
+
+    Args:
+        input: Volumes, [N, C, D, H, W].
+        pool_size: A number, or one for each of depth, height and width.
+        pool_type: As in `pool2d`.
+        pool_stride: A number, or one for each of depth, height and width.
+        pool_padding, global_pooling: As in `pool2d`.
+        use_cudnn: Does not change the result.
+        ceil_mode: As in `pool2d`.
+        name: A prefix for the names of the variables that it creates.
+        exclusive: As in `pool2d`.
+        data_format: "NCDHW", or "NDHWC" for channels last.
+
+    >>> layers.pool3d(fluid.data("x", [None, 3, 8, 8, 8]), 2, pool_stride=2).shape
+    (-1, 3, 4, 4, 4)
+    """
     window = pool_size, pool_stride, pool_padding, global_pooling, ceil_mode, exclusive
     return _pool(3, input, pool_type, *window, use_cudnn, data_format, name)
 
