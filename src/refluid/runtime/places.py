@@ -36,19 +36,32 @@ class CUDAPinnedPlace(_Place):
 
 class CUDAPlace(_Place):
     def __init__(self, device_id: int) -> None:
+        self._device_id = device_id
+        if _gpus_are_the_cpu() and device_id >= 0:
+            self.device = CPUPlace.device
+            return
         if not 0 <= device_id < get_cuda_device_count():
             raise EnforceNotMet(
                 f"CUDAPlace({device_id}) does not exist: PyTorch sees {get_cuda_device_count()} "
-                "GPUs. Use CPUPlace(), or install a CUDA build of PyTorch on a machine with a GPU."
+                "GPUs. Use CPUPlace() or `refluid run --device cpu`, or install a CUDA build of "
+                "PyTorch on a machine with a GPU."
             )
         self.device = torch.device(GPU_TYPE, device_id)
         _keep_float32()
 
     def get_device_id(self) -> int:
-        return self.device.index
+        return self._device_id
 
     def __repr__(self) -> str:
-        return f"CUDAPlace({self.device.index})"
+        return f"CUDAPlace({self._device_id})"
+
+
+def _gpus_are_the_cpu() -> bool:
+    """With REFLUID_DEVICE=cpu a program sees one GPU, and any that it names is the CPU."""
+    device = os.environ.get("REFLUID_DEVICE", "")
+    if device not in ("", "cpu"):
+        raise EnforceNotMet(f"REFLUID_DEVICE must be cpu or unset, not {device!r}")
+    return device == "cpu"
 
 
 @cache
@@ -91,12 +104,12 @@ AnyPlace = CPUPlace | CUDAPinnedPlace | CUDAPlace | Place
 
 
 def get_cuda_device_count() -> int:
-    return torch.cuda.device_count()
+    return 1 if _gpus_are_the_cpu() else torch.cuda.device_count()
 
 
 def is_compiled_with_cuda() -> bool:
     """Whether there is a GPU to use. Scripts choose their place by it."""
-    return torch.cuda.is_available()
+    return _gpus_are_the_cpu() or torch.cuda.is_available()
 
 
 def cpu_places(device_count: int | None = None) -> list[CPUPlace]:

@@ -52,9 +52,9 @@ def _gpus(options: argparse.Namespace, parser: argparse.ArgumentParser) -> list[
 
 
 def _gpu_count() -> int:
-    import torch
+    from refluid.runtime.places import get_cuda_device_count
 
-    return torch.cuda.device_count()
+    return get_cuda_device_count()
 
 
 def _items(text: str) -> list[str]:

@@ -12,7 +12,7 @@ from refluid.ir import ProgramDesc
 from refluid.runtime import Scope
 from refluid.runtime.distributed.data_parallel import DataParallel
 from refluid.runtime.distributed.partition import with_operators
-from refluid.runtime.places import AnyPlace, cpu_places, cuda_places
+from refluid.runtime.places import AnyPlace, CUDAPlace, cpu_places, cuda_places
 
 __all__ = ["BuildStrategy", "CompiledProgram", "ExecutionStrategy"]
 
@@ -107,7 +107,8 @@ class CompiledProgram:
     def _default_places(self, place: AnyPlace) -> list[Any]:
         if not self._is_data_parallel:
             return [place]
-        return cpu_places() if place.device.type == "cpu" else cuda_places()
+        on_gpu = isinstance(place, CUDAPlace) or place.device.type != "cpu"
+        return cuda_places() if on_gpu else cpu_places()
 
     def _refuse_options(self, place_count: int) -> None:
         options = self._build_strategy

@@ -125,7 +125,7 @@ class AnalysisConfig:
 
     def fraction_of_gpu_memory_for_pool(self) -> float:
         """The share of the GPU's memory that was asked for. PyTorch takes only what it needs."""
-        if self._gpu is None:
+        if self._gpu is None or CUDAPlace(self._gpu).device.type == "cpu":
             return 0.0
         return self._pool_mb * 2**20 / torch.cuda.get_device_properties(self._gpu).total_memory
 
