@@ -92,7 +92,6 @@ def knover(checkout, run):
 
 
 def _run_seeded(script):
-    """Knover names a GPU, so that place stands for the CPU here."""
     import numpy as np
 
     import paddle.fluid as fluid
@@ -103,7 +102,8 @@ def _run_seeded(script):
 
     fluid.Program.__init__ = seeded
     fluid.default_main_program().random_seed = fluid.default_startup_program().random_seed = 7
-    if "--task" in sys.argv:
+    if "--task" in sys.argv and "refluid" not in sys.modules:
+        # Knover names a GPU, and the original has nothing like `--device cpu`.
         fluid.CUDAPlace = lambda _: fluid.CPUPlace()
         fluid.is_compiled_with_cuda = lambda: True
     if "train_with_eval" in script:
@@ -127,8 +127,9 @@ def main():
     parser.add_argument("checkout", type=lambda path: Path(path).resolve())
     parser.add_argument("--python")
     options = parser.parse_args()
+    device = ["--device", "cpu"] if options.project == "knover" else []
     python = (
-        [options.python] if options.python else [Path(sys.executable).parent / "refluid", "run"]
+        [options.python] if options.python else [sys.executable, "-m", "refluid", "run", *device]
     )
     path = os.pathsep.join([str(options.checkout), os.environ.get("PYTHONPATH", "")])
 

@@ -30,7 +30,7 @@ def python_with_another_paddle(tmp_path):
 
 def test_run_selects_our_paddle_for_a_script_and_its_children(python_with_another_paddle, tmp_path):
     (tmp_path / "a script.py").write_text(SCRIPT)
-    done = python_with_another_paddle("-m", "refluid.cli", "run", tmp_path / "a script.py", "-h", 2)
+    done = python_with_another_paddle("-m", "refluid", "run", tmp_path / "a script.py", "-h", 2)
     assert (done.stdout, done.returncode) == ("1.8.5 1.8.5 -h 2\n", 3)
 
 
@@ -52,7 +52,7 @@ assert np.allclose(draw.textsize("Hg"), page.getbbox()[2:], atol=1)
 def test_only_run_restores_removed_names(python_with_another_paddle, tmp_path, monkeypatch):
     monkeypatch.delenv("REFLUID_REMOVED_NAMES", raising=False)
     (tmp_path / "old.py").write_text(OLD_NAMES)
-    run = "-m", "refluid.cli", "run", tmp_path / "old.py"
+    run = "-m", "refluid", "run", tmp_path / "old.py"
     assert python_with_another_paddle(*run).stdout == "float64 LANCZOS True\n"
     plain = python_with_another_paddle("-c", "import refluid; refluid.activate()" + OLD_NAMES)
     assert "has no attribute 'float'" in plain.stderr

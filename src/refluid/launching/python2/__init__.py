@@ -1,0 +1,1 @@
+"""Running Python 2 source, translated in memory."""
