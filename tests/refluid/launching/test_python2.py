@@ -82,7 +82,7 @@ PROJECT = {
     "nets/deep/__init__.py": "",
     "nets/deep/a.py": "M = 7 / 2",
     "nets/b.py": "M = 9 / 2",
-    "deps/library.py": "N = 1 / 2",
+    "store/library.py": "N = 1 / 2",
     "deps/library-1.dist-info/METADATA": "",
 }
 
@@ -90,6 +90,8 @@ PROJECT = {
 @pytest.mark.parametrize("target", [["app/train.py"], ["-m", "app.train"]])
 def test_only_the_project_is_translated(run, target, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "deps"), prepend=os.pathsep)
+    (tmp_path / "deps").mkdir()
+    (tmp_path / "deps/library.py").symlink_to(tmp_path / "store/library.py")
     done = run(PROJECT, "--python2", *target)
     assert (done.stdout, done.stderr) == ("0 7 0.5 1.5\n", "")
 

@@ -48,23 +48,28 @@ class _Finder:
     ) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path, target)
         if spec and isinstance(spec.loader, SourceFileLoader):
-            file = Path(spec.loader.path).resolve()
+            file = _absolute(spec.loader.path)
             if not any(map(file.is_relative_to, self._libraries)):
                 spec.loader = Loader(name, spec.loader.path)
         return spec
 
 
+def _absolute(path: str | Path) -> Path:
+    """Links are not followed, because an installer may link a library's files from elsewhere."""
+    return Path(os.path.abspath(path))
+
+
 def _library_folders(project: Path) -> list[Path]:
     """The standard library, refluid, and whatever pip installed, with `--target` or `-e` too."""
-    given = {Path(entry).resolve() for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep)}
+    given = {_absolute(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep)}
     ours = [Path(__file__).parents[2], paddle_home() / "paddle"]
     installed = [
         folder
-        for folder in (Path(entry).resolve() for entry in sys.path)
+        for folder in (_absolute(entry) for entry in sys.path)
         if any(folder.glob("*.dist-info"))
         or not (folder in given or project.is_relative_to(folder))
     ]
-    return [folder.resolve() for folder in (Path(sysconfig.get_path("stdlib")), *ours, *installed)]
+    return [_absolute(folder) for folder in (sysconfig.get_path("stdlib"), *ours, *installed)]
 
 
 def _set_default_encoding(name: str) -> None:
@@ -74,6 +79,6 @@ def _set_default_encoding(name: str) -> None:
 
 def install(project: Path) -> None:
     """From now on, read every module outside the libraries as Python 2."""
-    finder = _Finder(_library_folders(project.resolve()))
+    finder = _Finder(_library_folders(project))
     sys.meta_path.insert(sys.meta_path.index(PathFinder), finder)
     vars(sys)["setdefaultencoding"] = _set_default_encoding
