@@ -69,7 +69,7 @@ def _library_folders(project: Path) -> list[Path]:
         if any(folder.glob("*.dist-info"))
         or not (folder in given or project.is_relative_to(folder))
     ]
-    return [_absolute(folder) for folder in (sysconfig.get_path("stdlib"), *ours, *installed)]
+    return [_absolute(folder) for folder in (Path(sysconfig.get_path("stdlib")), *ours, *installed)]
 
 
 def _set_default_encoding(name: str) -> None:
