@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from pathlib import Path
 
 
 class EnforceNotMet(Exception):
@@ -37,3 +38,10 @@ def near_match(name: str, known: Iterable[str], likeness: float = 0.6) -> str:
     """A sentence to append to an error about a misspelt name, or nothing."""
     matches = difflib.get_close_matches(name, list(known), n=1, cutoff=likeness)
     return f" Did you mean {matches[0]!r}?" if matches else ""
+
+
+def manual_page(name: str) -> Path:
+    """Where a page of the manual is: inside the package in a wheel, at the top of a checkout."""
+    package = Path(__file__).parent
+    home = package if (package / "docs").is_dir() else package.parents[1]
+    return home / "docs" / f"{name}.md"

@@ -15,7 +15,7 @@ from typing import Any
 
 from paddle._src.later_names import is_later_name
 from paddle._src.passed_on import passed_on_by, resolve
-from refluid.errors import near_match
+from refluid.errors import manual_page, near_match
 
 
 def module_getattr(
@@ -57,13 +57,13 @@ def _message(module: ModuleType, name: str) -> str:
     if is_later_name(dotted := f"{module.__name__}.{name}"):
         return (
             f"refluid does not offer {dotted}, which belongs to the API of PaddlePaddle 2. "
-            "PaddlePaddle 3 still runs that: see docs/paddle2.md."
+            f"PaddlePaddle 3 still runs that: see {manual_page('paddle2')}."
         )
     submodules = (each.name for each in pkgutil.iter_modules(vars(module).get("__path__", [])))
     public = [each for each in (*vars(module), *submodules) if not each.startswith("_")]
     return (
         f"refluid does not offer {module.__name__}.{name}.{near_match(name, public)} "
-        "The coverage table is docs/coverage.md."
+        f"The coverage table is {manual_page('coverage')}."
     )
 
 

@@ -74,6 +74,10 @@ def _taking_ragged_lists(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def is_restored(module: ModuleType, name: str) -> bool:
+    return name in _REMOVED.get(module, ())
+
+
 def restore() -> None:
     """Put each name back, as an alias of what replaced it."""
     for module, names in _REMOVED.items():

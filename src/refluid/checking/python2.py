@@ -2,8 +2,6 @@
 
 import re
 
-ADVICE = "Convert it to Python 3: see docs/migrating.md."
-
 # What Python 3 dropped, with what replaces it.
 BUILTINS = {
     "basestring": "str",

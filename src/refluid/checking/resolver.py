@@ -4,21 +4,26 @@ Order is ignored, so a name has a symbol for each of its bindings. It is missing
 """
 
 import ast
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 from pathlib import Path
 
-from refluid.checking import symbols
-from refluid.checking.source import Assignment, Binding, Import, LexicalScope, SourceFile, dotted
+from refluid.checking import installed, symbols
+from refluid.checking.source import Assignment, Binding, Definition, Import, LexicalScope, SourceFile, dotted
 from refluid.checking.symbols import Instance, Known, Missing
+from refluid.errors import Unsupported
 
-UNREADABLE = (SyntaxError, OSError, ValueError, RecursionError, MemoryError)
+UNREADABLE = (SyntaxError, OSError, ValueError, Unsupported, RecursionError, MemoryError)
 _MAX_CANDIDATES = 32
+_MAX_FOLDERS_UP = 4
+_DOTTED = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)+")
 
 
 @dataclass(frozen=True)
 class Local:
-    """One of the project's modules or packages, as a path without `.py`."""
+    """A module or a package that is read and not imported, as a path without `.py`."""
 
     stem: Path
 
@@ -32,12 +37,14 @@ class Local:
         return bool(self.file) or self.stem.is_dir()
 
 
-Symbols = list[symbols.Symbol | Local | str]
+Symbols = list[symbols.Symbol | Local | Definition | str]
 
 
 class Resolver:
     def __init__(self, root: Path) -> None:
         self._root = root
+        self._installed_in = cache(installed.folder_holding)
+        self._modules: dict[tuple[str, int, Path], Local | None] = {}
         self._files: dict[Path, SourceFile] = {}
         self._names: dict[tuple[LexicalScope, str], Symbols] = {}
 
@@ -58,8 +65,17 @@ class Resolver:
                 if (path := dotted(node)) and scope.owner_of(path):
                     return self.name(path, scope) or [None]
                 return self._attribute(self.expression(node.value, scope), node.attr, scope.file)
-            case ast.Call(ast.Name("getattr"), [owner, ast.Constant(str(name))]):
-                return self._attribute(self.expression(owner, scope), name, scope.file)
+            case ast.Call(ast.Name("getattr"), [owner, named]):
+                owners = self.expression(owner, scope)
+                found: Symbols = []
+                for name in self.expression(named, scope):
+                    is_text = isinstance(name, str)
+                    found += self._attribute(owners, str(name), scope.file) if is_text else [None]
+                return found
+            case ast.Call(ast.Name("eval"), [ast.Constant(str(text))]) if _DOTTED.fullmatch(text):
+                return self.expression(ast.parse(text, mode="eval").body, scope)
+            case ast.Call(ast.Name("import_module") | ast.Attribute(attr="import_module"), [ast.Constant(str(text))]):
+                return [symbols.imported(text)]
             case ast.Call():
                 callees = self.expression(node.func, scope)
                 return [symbols.result_of(c) if isinstance(c, Known) else None for c in callees]
@@ -89,13 +105,28 @@ class Resolver:
         return self._attribute(found, source.name, file) if source.name else found
 
     def local_module(self, source: Import, file: SourceFile) -> Local | None:
-        """Scripts add the folders above them to `sys.path`, so any within the project will do."""
+        """A module of the project, or of an installed package that is built on Paddle."""
+        key = source.module, source.level, file.path
+        if key not in self._modules:
+            parts = source.module.split(".")
+            options = (Local(each.joinpath(*parts)) for each in self._search_path(source, file))
+            self._modules[key] = next((each for each in options if each.exists), None)
+        return self._modules[key]
+
+    def _search_path(self, source: Import, file: SourceFile) -> Iterator[Path]:
         if source.level:
-            folders = list(file.path.parents[source.level - 1 : source.level])
-        else:
-            folders = [each for each in file.path.parents if each.is_relative_to(self._root)]
-        options = (Local(folder.joinpath(*source.module.split("."))) for folder in folders)
-        return next((each for each in options if each.exists), None)
+            yield from file.path.parents[source.level - 1 : source.level]
+            return
+        package = source.module.partition(".")[0]
+        if symbols.is_checked(package):
+            return
+        # Scripts add the folders above them to `sys.path`, so any within the project will do.
+        yield from (each for each in file.path.parents if each.is_relative_to(self._root))
+        if folder := self._installed_in(package):
+            yield folder
+        elif not installed.is_installed(package):
+            above = file.path.parents[:_MAX_FOLDERS_UP]
+            yield from (each for each in above if Local(each / package).file)
 
     def _bound(self, binding: Binding, file: SourceFile) -> Symbols:
         match binding:
@@ -105,6 +136,8 @@ class Resolver:
                 # `import a.b as c` takes attributes, and a function may hide a module.
                 package, *parts = module.split(".")
                 return [reduce(symbols.attribute, parts, symbols.imported(package))]
+            case Definition():
+                return [binding]
             case Import():
                 return self.imported(binding, file)
         return [None]
@@ -131,7 +164,7 @@ class Resolver:
                 inner = Local(owner.stem / name)
                 is_module = name.isidentifier() and inner.exists
                 found += [inner] if is_module else self._defined_in(owner, name) or [None]
-            elif isinstance(owner, str):
+            elif isinstance(owner, str | Definition):
                 found.append(None)
             else:
                 symbol = symbols.attribute(owner, name)

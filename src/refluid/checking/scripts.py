@@ -2,18 +2,21 @@
 
 import ast
 import inspect
+from collections import defaultdict
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeGuard
 
 from paddle._src.fluid.framework.spellings import accepts_earlier
 from paddle._src.later_names import is_later_name
 from paddle._src.refusals import is_unsupported, refused_arguments
 from refluid.checking import python2
 from refluid.checking.findings import Finding, Kind
-from refluid.checking.resolver import UNREADABLE, Local, Resolver, Symbols
+from refluid.checking.resolver import UNREADABLE, Resolver, Symbols
 from refluid.checking.saved import operator_error
-from refluid.checking.source import Import, Use
-from refluid.checking.symbols import Known, Missing
+from refluid.checking.source import Body, Definition, Import, SourceFile, Use
+from refluid.checking.symbols import Known, Missing, original_lacks
 from refluid.errors import near_match
 
 # A finding without its place.
@@ -21,38 +24,101 @@ Diagnostic = tuple[Kind, str, str]
 _OPERATOR_METHODS = {"append_op": 0, "prepend_op": 0, "_prepend_op": 0, "_insert_op": 1}
 
 
-def check_script(path: Path, shown: str, resolver: Resolver) -> list[Finding]:
+@dataclass
+class Script:
+    """What one file needs, and what its code leads to."""
+
+    # Each finding with the code that always meets it, or None if it is on a branch.
+    findings: list[tuple[Finding, Body | None]] = field(default_factory=list)
+    # The imports and calls that each body makes with no condition.
+    leads_to: dict[Body, set[Body]] = field(default_factory=lambda: defaultdict(set))
+    imported_files: set[Path] = field(default_factory=set)
+    unread_packages: set[str] = field(default_factory=set)
+    cuda_lines: set[int] = field(default_factory=set)
+    has_main: bool = False
+
+
+def check_script(path: Path, shown: str, resolver: Resolver) -> Script:
+    line = None
     try:
-        file = resolver.read(path)
-        diagnostics = {
-            (use.node.lineno, f) for use in file.uses for f in _diagnostics(use, resolver)
-        }
+        return _check_file(resolver.read(path), shown, resolver)
     except SyntaxError as error:
         line = error.lineno or None
-        if python2.explains(error):
-            return [Finding(shown, line, *_python2("syntax", "this line's syntax"))]
-        return [Finding(shown, line, "unreadable", shown, f"Python cannot read this: {error.msg}")]
+        fault: Diagnostic = "unreadable", shown, f"Python cannot read this: {error.msg}"
     except UNREADABLE as error:
         cause = "it nests too deeply" if isinstance(error, RecursionError | MemoryError) else error
-        return [Finding(shown, None, "unreadable", shown, f"cannot be checked: {cause}")]
-    diagnostics |= {(line, _python2("print", "print >>")) for line in file.print_statements}
-    return sorted(Finding(shown, line, *diagnostic) for line, diagnostic in diagnostics)
+        fault = "unreadable", shown, f"cannot be checked: {cause}"
+    return Script([(Finding(shown, line, *fault), (path, "import"))])
 
 
-def imported_files(path: Path, resolver: Resolver) -> Iterator[Path]:
-    """The project's own files that a script imports."""
-    try:
-        file = resolver.read(path)
-    except UNREADABLE:
-        return
-    for source in (each for use in file.uses for each in _imports(use.node)):
+def _check_file(file: SourceFile, shown: str, resolver: Resolver) -> Script:
+    script = Script(has_main=any(use.flow.in_main for use in file.uses))
+    if file.python2_line:
+        finding = Finding(shown, file.python2_line, *_python2("syntax", "this line's syntax"))
+        script.findings.append((finding, (file.path, "import")))
+    failing_tries = set()
+    for use in file.uses:
+        flow = use.flow
+        if any(_outcome(test, use, resolver) is (not needed) for test, needed in flow.conditions):
+            continue
+        findings = list(_findings(use, shown, resolver))
+        is_certain = not (flow.in_branch or flow.caught_by)
+        if flow.caught_by:
+            failing_tries |= {flow.caught_by} if findings else set()
+            findings = [each for each in findings if each.kind in ("argument", "operator")]
+        if flow.fallback_of and flow.fallback_of not in failing_tries:
+            findings, is_certain = [], False
+        script.findings += [(each, use.body if is_certain else None) for each in findings]
+        _note_destinations(script, use, is_certain, resolver)
+    for line in file.print_statements:
+        script.findings.append((Finding(shown, line, *_python2("print", "print >>")), None))
+    return script
+
+
+def _outcome(test: ast.expr, use: Use, resolver: Resolver) -> bool | None:
+    """What a test for a name comes to on refluid. None for any other test."""
+    match test:
+        case ast.UnaryOp(ast.Not(), operand):
+            outcome = _outcome(operand, use, resolver)
+            return None if outcome is None else not outcome
+        case ast.BoolOp(operator, values):
+            decisive = isinstance(operator, ast.Or)
+            outcomes = {_outcome(each, use, resolver) for each in values}
+            return decisive if decisive in outcomes else None if None in outcomes else not decisive
+        case ast.Call(ast.Name("hasattr"), [owner, ast.Constant(str(name))]) | ast.Compare(
+            ast.Constant(str(name)), [ast.In()], [ast.Call(ast.Name("dir"), [owner])]
+        ):
+            match resolver.expression(ast.Attribute(owner, name), use.scope):
+                case [Missing()]:
+                    return False
+                case [Known()]:
+                    return True
+    return None
+
+
+def _note_destinations(script: Script, use: Use, is_certain: bool, resolver: Resolver) -> None:
+    bodies: list[Body] = []
+    for source in _imports(use.node):
         parts = [*source.module.split("."), source.name or ""]
         for count in range(1, len(parts) + 1):
-            module = resolver.local_module(
-                Import(".".join(parts[:count]), None, source.level), file
-            )
-            if isinstance(module, Local) and module.file:
-                yield module.file
+            prefix = Import(".".join(parts[:count]), None, source.level)
+            module = resolver.local_module(prefix, use.scope.file)
+            if module and (path := module.file):
+                script.imported_files.add(path)
+                bodies.append((path, "import"))
+            elif count == 1 and is_certain and not (module or source.level):
+                script.unread_packages.add(parts[0])
+    if not is_certain:
+        return
+    if isinstance(use.node, ast.Call):
+        match resolver.expression(use.node.func, use.scope):
+            case [Definition(ast.ClassDef(body=members), file)]:
+                bodies += [(file.path, m) for m in members if getattr(m, "name", "") == "__init__"]
+            case [Definition(function, file)]:
+                bodies.append((file.path, function))
+            case [Known(name)] if name.endswith(".CUDAPlace"):
+                script.cuda_lines.add(use.node.lineno)
+    script.leads_to[use.body].update(bodies)
 
 
 def _imports(node: ast.AST) -> list[Import]:
@@ -62,45 +128,65 @@ def _imports(node: ast.AST) -> list[Import]:
     return [Import(alias.name) for alias in node.names] if isinstance(node, ast.Import) else []
 
 
-def _diagnostics(use: Use, resolver: Resolver) -> Iterator[Diagnostic]:
+def _findings(use: Use, shown: str, resolver: Resolver) -> Iterator[Finding]:
     node, scope = use.node, use.scope
     if isinstance(node, ast.Import | ast.ImportFrom):
-        for source in _imports(node):
-            yield from _missing(resolver.imported(source, scope.file), use)
-            is_old = source.module in python2.MODULES and not (use.guarded or source.level)
-            if is_old and not resolver.local_module(source, scope.file):
-                yield _python2(source.module, source.module, python2.MODULES[source.module])
-        return
-    yield from _missing(resolver.expression(node, scope), use)
+        meanings = [resolver.imported(source, scope.file) for source in _imports(node)]
+    else:
+        meanings = [resolver.expression(node, scope)]
+    for candidates in meanings:
+        missing = [each for each in candidates if _is_missing(each)]
+        # A name with several bindings needs one that works. A string names each of its values.
+        if len(missing) == len(candidates) or _is_getattr(node):
+            for each in missing:
+                yield from _missing(each, use, shown)
+    for diagnostic in _diagnostics(use, resolver):
+        yield Finding(shown, node.lineno, *diagnostic)
+
+
+def _is_missing(symbol: object) -> TypeGuard[Known | Missing]:
+    return isinstance(symbol, Missing) or (isinstance(symbol, Known) and is_unsupported(symbol.value))
+
+
+def _is_getattr(node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and getattr(node.func, "id", "") == "getattr"
+
+
+def _missing(symbol: Known | Missing, use: Use, shown: str) -> Iterator[Finding]:
+    name, line = symbol.name, use.node.lineno
+    if isinstance(symbol, Known):
+        # A refused name exists, so only a call of it fails.
+        yield Finding(shown, line, "name", name, f"refluid does not offer {name}.", "branch")
+    elif is_later_name(name):
+        message = f"{name} belongs to the API of PaddlePaddle 2."
+        yield Finding(shown, line, "paddle2", name, message, original_lacks=True)
+    elif not name.startswith("numpy."):
+        message = f"refluid does not offer {name}.{symbol.hint}"
+        yield Finding(shown, line, "name", name, message, original_lacks=original_lacks(symbol))
+    elif not use.flow.portable:
+        yield Finding(shown, line, "numpy", name, f"current NumPy has no {name}.")
+
+
+def _diagnostics(use: Use, resolver: Resolver) -> Iterator[Diagnostic]:
+    node, scope = use.node, use.scope
     if isinstance(node, ast.Call):
-        yield from _check_call(node, resolver.expression(node.func, scope))
-        yield from _check_operator(node, use, resolver)
-    elif isinstance(node, ast.Name) and node.id in python2.BUILTINS and not use.guarded:
-        is_defined = resolver.name(node.id, scope)
-        if not is_defined:
-            yield _python2(node.id, node.id, python2.BUILTINS[node.id])
+        callees = resolver.expression(node.func, scope)
+        yield from _check_call(node, callees)
+        yield from _check_operator(node, callees, use, resolver)
+    if use.flow.portable:
+        return
+    for source in _imports(node):
+        is_old = source.module in python2.MODULES and not source.level
+        if is_old and not resolver.local_module(source, scope.file):
+            yield _python2(source.module, source.module)
+    if isinstance(node, ast.Name) and node.id in python2.BUILTINS and not resolver.name(node.id, scope):
+        yield _python2(node.id, node.id)
 
 
-def _python2(name: str, subject: str, replacement: str | None = None) -> Diagnostic:
-    advice = f"Use {replacement}." if replacement else python2.ADVICE
-    return "python2", name, f"{subject} is Python 2. {advice}"
-
-
-def _refused_as_missing(symbol: object) -> object:
-    if isinstance(symbol, Known) and is_unsupported(symbol.value):
-        return Missing(symbol.name)
-    return symbol
-
-
-def _missing(candidates: Symbols, use: Use) -> Iterator[Diagnostic]:
-    missing = [each for each in map(_refused_as_missing, candidates) if isinstance(each, Missing)]
-    for each in missing if len(missing) == len(candidates) else ():
-        if is_later_name(each.name):
-            yield "paddle2", each.name, f"{each.name} belongs to the API of PaddlePaddle 2."
-        elif not each.name.startswith("numpy."):
-            yield "name", each.name, f"refluid does not offer {each.name}.{each.hint}"
-        elif not use.guarded:
-            yield "numpy", each.name, f"current NumPy has no {each.name}: see docs/migrating.md."
+def _python2(name: str, subject: str) -> Diagnostic:
+    replacement = python2.BUILTINS.get(name) or python2.MODULES.get(name)
+    advice = f" Python 3 has {replacement}." if replacement else ""
+    return "python2", name, f"{subject} is Python 2.{advice}"
 
 
 def _check_call(call: ast.Call, callees: Symbols) -> list[Diagnostic]:
@@ -174,13 +260,17 @@ def _is_spelled_earlier(call: ast.Call, names: list[str]) -> bool:
     return keywords <= set(names[len(call.args) :])
 
 
-def _check_operator(call: ast.Call, use: Use, resolver: Resolver) -> Iterator[Diagnostic]:
+def _check_operator(
+    call: ast.Call, callees: Symbols, use: Use, resolver: Resolver
+) -> Iterator[Diagnostic]:
+    keywords = {keyword.arg: keyword.value for keyword in call.keywords}
+    named = []
     # A block or a helper is mostly a parameter, of unknown class, so the method's name decides.
-    position = _OPERATOR_METHODS.get(getattr(call.func, "attr", ""))
-    if position is None:
-        return
-    named = [keyword.value for keyword in call.keywords if keyword.arg == "type"]
-    for argument in named or call.args[position : position + 1]:
+    if (position := _OPERATOR_METHODS.get(getattr(call.func, "attr", ""))) is not None:
+        named = [keywords["type"]] if "type" in keywords else call.args[position : position + 1]
+    elif "act" in keywords and any(isinstance(each, Known) for each in callees):
+        named = [keywords["act"]]
+    for argument in named:
         for op_type in resolver.expression(argument, use.scope):
-            if isinstance(op_type, str) and (message := operator_error(op_type)):
+            if op_type and isinstance(op_type, str) and (message := operator_error(op_type)):
                 yield "operator", op_type, message

@@ -1,19 +1,16 @@
 """Parses a Python file, and notes what each scope binds each name to."""
 
 import ast
-import re
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from refluid.errors import FormatError
+from refluid.checking.control_flow import Flow, flow_into
+from refluid.checking.parsing import parse_file
 
-MAX_SOURCE_BYTES = 2**23
 _FUNCTIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _COMPREHENSIONS = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
-_VERSION_TEST = re.compile(r"py_?[23]|python_?[23]|version", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -31,8 +28,16 @@ class Assignment:
     scope: "LexicalScope"
 
 
+@dataclass(frozen=True)
+class Definition:
+    """A function or a class."""
+
+    node: ast.FunctionDef | ast.ClassDef
+    file: "SourceFile"
+
+
 # None is a binding whose value cannot be told, such as a parameter.
-Binding = Import | Assignment | None
+Binding = Import | Assignment | Definition | None
 
 
 @dataclass(eq=False)
@@ -42,6 +47,7 @@ class LexicalScope:
     file: "SourceFile"
     parent: "LexicalScope | None" = None
     is_class: bool = False
+    function: ast.AST | None = None
     bindings: dict[str, list[Binding]] = field(default_factory=lambda: defaultdict(list))
     # Names declared `global` or `nonlocal`, with the scope that has them.
     borrowed: dict[str, "LexicalScope"] = field(default_factory=dict)
@@ -74,8 +80,16 @@ class Use:
 
     node: ast.Import | ast.ImportFrom | ast.Call | ast.Name | ast.Attribute
     scope: LexicalScope
-    # Under a `try` or near a test of versions, where code for several Pythons is usual.
-    guarded: bool
+    flow: Flow
+
+    @property
+    def body(self) -> "Body":
+        function = next((each.function for each in self.scope.outwards() if each.function), None)
+        return self.scope.file.path, function or ("main" if self.flow.in_main else "import")
+
+
+# Code that runs as a whole: a function, or a file's "import" or "main" part.
+Body = tuple[Path, ast.AST | str]
 
 
 class SourceFile:
@@ -89,21 +103,23 @@ class SourceFile:
         self.set_attributes: set[str] = set()
         self.print_statements: list[int] = []
         self._assigned: dict[ast.expr, Binding] = {}
+        tree, self.python2_line = parse_file(path)
         # A stack, since generated code nests deeper than Python recurses.
-        pending: list[tuple[ast.AST, LexicalScope, bool]] = [(_parse(path), self.top, False)]
+        pending: list[tuple[ast.AST, LexicalScope, Flow]] = [(tree, self.top, Flow())]
         while pending:
-            node, scope, guarded = pending.pop()
+            node, scope, flow = pending.pop()
             self._note_bindings(node, scope)
-            self._note_use(node, scope, guarded)
-            guarded = guarded or _guards(node)
-            pending += reversed([(*child, guarded) for child in _children(node, scope)])
+            self._note_use(node, scope, flow)
+            if children := _children(node, scope):
+                flows = flow_into(node, flow)
+                pending += [(c, inner, flows.get(c, flow)) for c, inner in reversed(children)]
 
-    def _note_use(self, node: ast.AST, scope: LexicalScope, guarded: bool) -> None:
+    def _note_use(self, node: ast.AST, scope: LexicalScope, flow: Flow) -> None:
         match node:
             case ast.Import() | ast.ImportFrom() | ast.Call():
-                self.uses.append(Use(node, scope, guarded))
+                self.uses.append(Use(node, scope, flow))
             case ast.Name(ctx=ast.Load()) | ast.Attribute(ctx=ast.Load()):
-                self.uses.append(Use(node, scope, guarded))
+                self.uses.append(Use(node, scope, flow))
             case ast.BinOp(left=ast.Name("print"), op=ast.RShift()):
                 self.print_statements.append(node.lineno)
 
@@ -129,13 +145,19 @@ class SourceFile:
                     self.set_attributes.add(node.attr)
                 if name := dotted(node):
                     scope.bind(name, self._assigned.pop(node, None))
+            case ast.For(ast.Name() as target, ast.List(values) | ast.Tuple(values)) if values:
+                self._assigned[target] = Assignment(values[0], scope)
+                for value in values[1:]:
+                    scope.bind(target.id, Assignment(value, scope))
             case ast.Global():
                 scope.borrowed |= dict.fromkeys(node.names, self.top)
             case ast.Nonlocal():
                 scope.borrowed |= {name: scope.owner_of(name) or scope for name in node.names}
-            case ast.arg(arg=name) | ast.ExceptHandler(name=str(name)) | ast.ClassDef(name=name):
+            case ast.arg(arg=name) | ast.ExceptHandler(name=str(name)):
                 scope.bind(name, None)
-            case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.MatchAs(name=str(name)):
+            case ast.FunctionDef(name) | ast.ClassDef(name):
+                scope.bind(name, Definition(node, self))
+            case ast.AsyncFunctionDef(name) | ast.MatchAs(name=str(name)):
                 scope.bind(name, None)
 
     def _note_assignment(self, target: ast.expr, value: ast.expr, scope: LexicalScope) -> None:
@@ -155,13 +177,6 @@ def dotted(node: ast.expr) -> str | None:
     return ".".join([node.id, *reversed(parts)]) if isinstance(node, ast.Name) else None
 
 
-def _parse(path: Path) -> ast.Module:
-    if path.stat().st_size > MAX_SOURCE_BYTES:
-        raise FormatError(f"it is over the limit of {MAX_SOURCE_BYTES >> 20} MB for a source file")
-    with warnings.catch_warnings(action="ignore"):
-        return ast.parse(path.read_bytes(), str(path))
-
-
 def _children(node: ast.AST, scope: LexicalScope) -> list[tuple[ast.AST, LexicalScope]]:
     """What is inside a node, with the scope that each part is evaluated in."""
     children = list(ast.iter_child_nodes(node))
@@ -175,18 +190,8 @@ def _children(node: ast.AST, scope: LexicalScope) -> list[tuple[ast.AST, Lexical
     elif isinstance(node, _FUNCTIONS | ast.ClassDef):
         inner = LexicalScope(scope.file, scope, is_class=isinstance(node, ast.ClassDef))
         if not isinstance(node, ast.ClassDef):
+            inner.function = node
             children = [*ast.iter_child_nodes(node.args), *children[1:]]
         body = set(node.body) if isinstance(node.body, list) else {node.body}
         return [(c, inner if c in body or isinstance(c, ast.arg) else scope) for c in children]
     return [(child, scope) for child in children]
-
-
-def _guards(node: ast.AST) -> bool:
-    if isinstance(node, ast.FunctionDef):
-        # One version's branch may return early, and leave the rest to the other.
-        return any(isinstance(each, ast.If) and _guards(each) for each in node.body)
-    if isinstance(node, ast.If | ast.IfExp | ast.BoolOp):
-        test = node.values[0] if isinstance(node, ast.BoolOp) else node.test
-        words = (getattr(each, "id", "") + getattr(each, "attr", "") for each in ast.walk(test))
-        return any(map(_VERSION_TEST.search, words))
-    return isinstance(node, ast.Try)

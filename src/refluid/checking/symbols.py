@@ -7,8 +7,10 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
+from paddle._src.removed_names import is_restored
 from refluid.errors import near_match
 
 # NumPy is here because old scripts use names that it has removed.
@@ -34,6 +36,8 @@ class Instance:
 @dataclass(frozen=True)
 class Missing:
     name: str
+    # The first part of the name that is not there.
+    part: str
     hint: str = ""
 
 
@@ -52,23 +56,37 @@ def imported(module: str) -> Symbol:
         return None
     try:
         return Known(module, importlib.import_module(module))
-    except ImportError:
-        return Missing(module)
+    except ImportError as error:
+        return Missing(module, (error.name or module).rpartition(".")[2])
 
 
 def attribute(owner: Symbol, name: str) -> Symbol:
     match owner:
         case Missing():
-            return Missing(f"{owner.name}.{name}")
+            return Missing(f"{owner.name}.{name}", owner.part)
         case Instance():
             return _member(owner.cls, name)
         case Known(value=value) if inspect.ismodule(value) or inspect.isclass(value):
+            if inspect.ismodule(value) and is_restored(value, name):
+                return None
             try:
                 found = getattr(value, name)
             except (AttributeError, ImportError):
-                return Missing(f"{owner.name}.{name}", near_match(name, exported(owner), 0.85))
+                hint = near_match(name, exported(owner), 0.85)
+                return Missing(f"{owner.name}.{name}", name, hint)
             return Known(f"{owner.name}.{name}", found) if _is_ours(found) else None
     return None
+
+
+def original_lacks(missing: Missing) -> bool:
+    """Whether 1.8.5 did not have a name either. It says nothing of v2, which came before."""
+    return not missing.name.startswith("paddle.v2.") and missing.part not in _gaps()
+
+
+@cache
+def _gaps() -> set[str]:
+    """The modules, and the members of modules and classes, that 1.8.5 has and refluid has not."""
+    return set(Path(__file__).with_name("gaps.txt").read_text().split())
 
 
 def exported(module: Known) -> list[str]:
@@ -109,7 +127,7 @@ def _member(cls: type, name: str) -> Symbol:
         hasattr(each, "__getattr__") or name in _fields(each) for each in _subclasses(cls)
     ):
         return None
-    return Missing(full_name, near_match(name, dir(cls), 0.85))
+    return Missing(full_name, name, near_match(name, dir(cls), 0.85))
 
 
 def _subclasses(cls: type) -> Iterator[type]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from paddle._src.refusals import unsupported
 from refluid.core.primitive import REGISTRY, Primitive
-from refluid.errors import near_match
+from refluid.errors import manual_page, near_match
 from refluid.ir import AttrType
 
 # The attributes whose saved names are not those of their parameters.
@@ -82,7 +82,7 @@ class OpProtoHolder:
 
 @unsupported(
     "load_op_library: a library that was compiled against PaddlePaddle cannot be loaded. "
-    "Write its operators in Python with refluid.register_operator: see docs/extending.md"
+    f"Write its operators in Python with refluid.register_operator: see {manual_page('extending')}"
 )
 def load_op_library(lib_filename: str) -> None:
     """Not offered: `refluid.register_operator` takes its place."""
