@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-Kind = Literal["name", "argument", "operator", "python2", "paddle2", "numpy", "unreadable"]
+Kind = Literal["name", "argument", "operator", "python2", "paddle2", "numpy", "scipy", "unreadable"]
 # A line runs whenever its file is imported, or whenever some script is run, or only on a branch.
 When = Literal["import", "run", "branch"]
 Verdict = Literal["runs", "starts", "partly", "stops", "python2", "paddle2"]
@@ -38,12 +38,12 @@ class Report:
     @property
     def verdict(self) -> Verdict:
         certain = {each.kind for each in self.findings if each.when != "branch"}
-        # An old project may have a branch for the later API. A later one has little else.
-        later = sum(each.kind == "paddle2" for each in self.findings)
-        if "paddle2" in certain or 2 * later > len(self.findings):
+        # A project may have a few files for another release, of Paddle or of Python.
+        mostly_stops = 2 * len(self.stopped) >= len(self.entry_points)
+        if mostly_stops and "paddle2" in certain:
             return "paddle2"
+        if mostly_stops and certain == {"python2"}:
+            return "python2"
         if not self.stopped:
             return "starts" if self.findings else "runs"
-        if len(self.stopped) < len(self.entry_points):
-            return "partly"
-        return "python2" if certain == {"python2"} else "stops"
+        return "partly" if len(self.stopped) < len(self.entry_points) else "stops"

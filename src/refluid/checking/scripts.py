@@ -21,6 +21,7 @@ from refluid.errors import near_match
 
 # A finding without its place.
 Diagnostic = tuple[Kind, str, str]
+_REMOVED_FROM_SCIPY = ("imread", "imresize", "imrotate", "imsave", "toimage")
 _OPERATOR_METHODS = {"append_op": 0, "prepend_op": 0, "_prepend_op": 0, "_insert_op": 1}
 
 
@@ -176,6 +177,9 @@ def _diagnostics(use: Use, resolver: Resolver) -> Iterator[Diagnostic]:
     if use.flow.portable:
         return
     for source in _imports(node):
+        if source.module == "scipy.misc" and source.name in _REMOVED_FROM_SCIPY:
+            name = f"scipy.misc.{source.name}"
+            yield "scipy", name, f"current SciPy has no {name}. Use Pillow or imageio."
         is_old = source.module in python2.MODULES and not source.level
         if is_old and not resolver.local_module(source, scope.file):
             yield _python2(source.module, source.module)

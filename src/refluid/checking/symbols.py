@@ -146,7 +146,8 @@ def _fields(cls: type) -> set[str]:
         for method in filter(inspect.isfunction, vars(base).values()):
             steps = dis.get_instructions(inspect.unwrap(method))
             names.update(step.argval for step in steps if step.opname == "STORE_ATTR")
-    return names
+    # A protobuf message has no attribute for a field until it is made.
+    return names.union(getattr(getattr(cls, "DESCRIPTOR", None), "fields_by_name", ()))
 
 
 def _is_ours(value: Any) -> bool:

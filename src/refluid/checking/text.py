@@ -46,20 +46,25 @@ def _verdict(report: Report) -> str:
         case "python2":
             return "it is written for Python 2."
         case "paddle2":
-            return "this project is written for PaddlePaddle 2, at least in part."
+            return "it is written for PaddlePaddle 2."
     return "it stops as it is."
 
 
 def _next_steps(report: Report) -> Iterator[str]:
-    if report.verdict == "paddle2":
+    if report.verdict != "paddle2":
+        yield from _steps_on_refluid(report)
+    if any(each.kind == "paddle2" for each in report.findings):
         yield (
-            "run it on PaddlePaddle 3, or on 2.5 if it also imports paddle.fluid. refluid serves "
-            f"the models that it saves as .pdmodel: see {manual_page('paddle2')}."
+            "run what is written for PaddlePaddle 2 on PaddlePaddle 3, or on 2.5 if it also "
+            "imports paddle.fluid. refluid serves the models that it saves as .pdmodel: "
+            f"see {manual_page('paddle2')}."
         )
-        return
+
+
+def _steps_on_refluid(report: Report) -> Iterator[str]:
     if report.not_installed:
-        yield f"install what provides {', '.join(report.not_installed)}, and check again."
-    if any(each.when != "branch" and each.kind != "python2" for each in report.findings):
+        yield f"these are not installed, and were not read: {', '.join(report.not_installed)}. Install those you need."
+    if report.stopped and any(each.when != "branch" and each.kind != "python2" for each in report.findings):
         yield f"change the lines that stop it. What refluid offers is in {manual_page('coverage')}."
     if report.verdict != "stops" and report.sources:
         script = report.entry_points[0] if len(report.entry_points) == 1 else "SCRIPT"

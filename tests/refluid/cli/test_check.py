@@ -49,6 +49,7 @@ def found(path):
         ("helper.append_op(type='absent')", "operator", "absent"),
         ("np.asscalar(x)", "numpy", "numpy.asscalar"),
         ("for n in 'fc', 'absent': getattr(fluid.layers, n)", "name", "paddle.fluid.layers.absent"),
+        ("from scipy.misc import imsave", "scipy", "scipy.misc.imsave"),
         ("eval('fluid.layers.absent')", "name", "paddle.fluid.layers.absent"),
         ("importlib.import_module('paddle.absent')", "name", "paddle.absent"),
         ("fluid.layers.fc(x, 3, act='absent')", "operator", "absent"),
@@ -78,6 +79,7 @@ def test_a_fault_is_found_on_its_line(code, kind, name):
         "fluid.dygraph.Conv2D(3, 4, 3).parameters(); fluid.core.ops.relu(x)",
         "fluid.LayerNorm(scope, begin_norm_axis=2); fluid.Pool2D(name_scope='a', dtype=d)",
         "helper.append_op(type='relu')",
+        "fluid.proto.framework_pb2.VarType.TensorDesc().dims",
         "np.float(1); fluid.layers.fc(x, 3, act='relu')",
         "try:\n    from paddle.fluid import absent\nexcept ImportError:\n    absent = None",
         "try:\n    f = fluid.data\nexcept AttributeError:\n    f = fluid.absent",
@@ -256,3 +258,12 @@ def test_the_next_step(code, advice, capsys):
 
 def test_the_pages_that_errors_name_exist():
     assert all(manual_page(name).is_file() for name in ("coverage", "extending", "paddle2"))
+
+
+@pytest.mark.parametrize(
+    ("code", "verdict"),
+    [("import paddle.nn", "paddle2"), ("import paddle\ndef f(x): paddle.tanh(x)", "starts")],
+)
+def test_a_branch_for_the_later_api_does_not_decide_the_verdict(code, verdict):
+    write({"a.py": code})
+    assert check_path(Path("a.py")).verdict == verdict
