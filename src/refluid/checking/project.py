@@ -94,7 +94,9 @@ def _check_scripts(paths: list[Path], root: Path, report: Report) -> None:
     own_files = set(given)
     failing = set()
     for path, script in scripts.items():
-        is_own = path in own_files or (path.is_relative_to(full_root) and "site-packages" not in path.parts)
+        is_own = path in own_files or (
+            path.is_relative_to(full_root) and "site-packages" not in path.parts
+        )
         findings: dict[tuple, Finding] = {}
         for finding, body in script.findings:
             when: When = "branch"
@@ -114,7 +116,11 @@ def _check_scripts(paths: list[Path], root: Path, report: Report) -> None:
     report.stopped += [shown[entry] for entry in entries if reached[entry] & failing]
     # A script may put any folder of the project on `sys.path`.
     own_names = {part.removesuffix(".py") for path in scripts for part in path.parts}
-    needed = {name for path in {path for path, _ in ever_reached} for name in scripts[path].unread_packages}
+    needed = {
+        name
+        for path in {path for path, _ in ever_reached}
+        for name in scripts[path].unread_packages
+    }
     unknown = needed - own_names - set(python2.MODULES)
     report.not_installed = sorted(name for name in unknown if not is_installed(name))
 
@@ -132,7 +138,9 @@ def _reached_from(entry: Path, scripts: dict[Path, Script]) -> set[Body]:
 
 
 def _check_model(path: Path, report: Report) -> None:
-    _add_model(str(path), check_program(read_program(path, checked=False).program, str(path)), report)
+    _add_model(
+        str(path), check_program(read_program(path, checked=False).program, str(path)), report
+    )
 
 
 def _add_model(shown: str, findings: list[Finding], report: Report) -> None:

@@ -11,7 +11,15 @@ from functools import cache, reduce
 from pathlib import Path
 
 from refluid.checking import installed, symbols
-from refluid.checking.source import Assignment, Binding, Definition, Import, LexicalScope, SourceFile, dotted
+from refluid.checking.source import (
+    Assignment,
+    Binding,
+    Definition,
+    Import,
+    LexicalScope,
+    SourceFile,
+    dotted,
+)
 from refluid.checking.symbols import Instance, Known, Missing
 from refluid.errors import Unsupported
 
@@ -74,7 +82,10 @@ class Resolver:
                 return found
             case ast.Call(ast.Name("eval"), [ast.Constant(str(text))]) if _DOTTED.fullmatch(text):
                 return self.expression(ast.parse(text, mode="eval").body, scope)
-            case ast.Call(ast.Name("import_module") | ast.Attribute(attr="import_module"), [ast.Constant(str(text))]):
+            case ast.Call(
+                ast.Name("import_module") | ast.Attribute(attr="import_module"),
+                [ast.Constant(str(text))],
+            ):
                 return [symbols.imported(text)]
             case ast.Call():
                 callees = self.expression(node.func, scope)

@@ -146,7 +146,9 @@ def _findings(use: Use, shown: str, resolver: Resolver) -> Iterator[Finding]:
 
 
 def _is_missing(symbol: object) -> TypeGuard[Known | Missing]:
-    return isinstance(symbol, Missing) or (isinstance(symbol, Known) and is_unsupported(symbol.value))
+    return isinstance(symbol, Missing) or (
+        isinstance(symbol, Known) and is_unsupported(symbol.value)
+    )
 
 
 def _is_getattr(node: ast.AST) -> bool:
@@ -183,7 +185,11 @@ def _diagnostics(use: Use, resolver: Resolver) -> Iterator[Diagnostic]:
         is_old = source.module in python2.MODULES and not source.level
         if is_old and not resolver.local_module(source, scope.file):
             yield _python2(source.module, source.module)
-    if isinstance(node, ast.Name) and node.id in python2.BUILTINS and not resolver.name(node.id, scope):
+    if (
+        isinstance(node, ast.Name)
+        and node.id in python2.BUILTINS
+        and not resolver.name(node.id, scope)
+    ):
         yield _python2(node.id, node.id)
 
 

@@ -63,8 +63,11 @@ def _next_steps(report: Report) -> Iterator[str]:
 
 def _steps_on_refluid(report: Report) -> Iterator[str]:
     if report.not_installed:
-        yield f"these are not installed, and were not read: {', '.join(report.not_installed)}. Install those you need."
-    if report.stopped and any(each.when != "branch" and each.kind != "python2" for each in report.findings):
+        packages = ", ".join(report.not_installed)
+        yield f"install those that you need of {packages}. They were not found, so not read."
+    if report.stopped and any(
+        each.when != "branch" and each.kind != "python2" for each in report.findings
+    ):
         yield f"change the lines that stop it. What refluid offers is in {manual_page('coverage')}."
     if report.verdict != "stops" and report.sources:
         script = report.entry_points[0] if len(report.entry_points) == 1 else "SCRIPT"

@@ -25,11 +25,11 @@ _SKIPPED = re.compile(r"%%time$|%autoreload|%(re)?load_ext autoreload|%config In
 
 def run(path: Path, namespace: Namespace, parse: Parser) -> None:
     """Run in the notebook's folder, as Jupyter does. No cell runs unless all of them parse."""
-    cells = {f"{path}, cell {number}": text for number, text in enumerate(_read_cells(path), 1)}
+    cells = {f"{path}, cell {number}": text for number, text in enumerate(read_cells(path), 1)}
     trees = {}
     for name, text in cells.items():
         linecache.cache[name] = len(text), None, text.splitlines(keepends=True), name
-        trees[name] = _parse_cell(text, name, parse)
+        trees[name] = parse_cell(text, name, parse)
     sys.excepthook = traceback.print_exception  # The built-in one does not read `linecache`.
     os.chdir(path.parent)
     namespace["display"] = print
@@ -41,7 +41,7 @@ def run(path: Path, namespace: Namespace, parse: Parser) -> None:
         exec(compile(ast.Interactive(shown), name, "single"), namespace)
 
 
-def _read_cells(path: Path) -> list[str]:
+def read_cells(path: Path) -> list[str]:
     try:
         cells = json.loads(path.read_bytes())["cells"]
         return ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
@@ -49,7 +49,7 @@ def _read_cells(path: Path) -> list[str]:
         raise FormatError(f"{path} is not a Jupyter notebook of format 4") from None
 
 
-def _parse_cell(text: str, name: str, parse: Parser) -> ast.Module:
+def parse_cell(text: str, name: str, parse: Parser) -> ast.Module:
     """Only a line that Python rejects is IPython's: `%` may also continue an expression."""
     lines = text.split("\n")
     while True:
