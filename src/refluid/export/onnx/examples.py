@@ -64,8 +64,13 @@ def generated_examples(graph: Graph) -> Iterator[Example]:
                 level = np.resize(np.array(lengths, np.int64), rows)
                 example[lengths_name(name, depth)], rows = level, int(level.sum())
             shape = _shape(value.spec, rows, dynamic_size)
-            if value.spec.dtype.is_floating:
-                values: np.ndarray = random.random(shape)
+            values: np.ndarray
+            if shape[1:] == [3] and "ImInfo" in _slots(graph, value):
+                values = np.tile([_image_side(graph, dynamic_size)] * 2 + [1], (shape[0], 1))
+            elif value.spec.dtype.is_floating:
+                values = random.random(shape)
+            elif "ImgSize" in _slots(graph, value):
+                values = random.integers(200, 600, shape)
             else:
                 limit = min(_limits(graph, value, dynamic_size), default=2)
                 values = random.integers(limit, size=shape)
@@ -79,6 +84,17 @@ def _shape(spec: VarSpec, rows: int, dynamic_size: int) -> list[int]:
     first, *rest = spec.shape or (-1,)
     sizes = [dynamic_size if size < 0 else size for size in rest]
     return [rows if first < 0 or spec.lod_level else first, *sizes]
+
+
+def _slots(graph: Graph, feed: Value) -> set[str]:
+    """The slots that an input fills. Those of a detector need the size of an image."""
+    inputs = (pair for node in graph.walk() for pair in node.slot_inputs())
+    return {slot.name for slot, value in inputs if value is feed}
+
+
+def _image_side(graph: Graph, dynamic_size: int) -> int:
+    shapes = (_shape(feed.spec, 1, dynamic_size) for feed in graph.feeds.values())
+    return next((shape[-1] for shape in shapes if len(shape) == 4), dynamic_size)
 
 
 def _limits(graph: Graph, feed: Value, dynamic_size: int) -> Iterator[int]:

@@ -115,7 +115,20 @@ def _translate(model: InferenceModel, examples: Sequence[Example]) -> tuple[Tran
     if not runs:
         raise FeedError(f"the model takes no generated input ({errors[0]}): give it an --example")
     weights = {name: array for name, (array, _) in model.tensors.items()}
-    return Translation(graph, weights, tracer), runs
+    return Translation(graph, weights, tracer, _output_names(model)), runs
+
+
+def _output_names(model: InferenceModel) -> list[str]:
+    """The names of the targets, which `save_inference_model` hides behind a scale by 1 each."""
+    scales = (op for op in model.program.blocks[0].ops if op.type == "scale")
+    targets = {name: op.inputs["X"][0] for op in scales for name in op.output_names}
+    names: list[str] = []
+    for fetch in model.fetches:
+        name = fetch
+        while name.startswith("save_infer_model/scale_") and name in targets:
+            name = targets.pop(name)
+        names.append(fetch if name in (*names, *model.feeds) else name)
+    return names
 
 
 def _inference_graph(model: InferenceModel) -> Graph:

@@ -30,7 +30,9 @@ BUILT_IN = _LITERALS | {"while", "conditional_block", "recurrent", "feed", "fetc
 class Translation:
     """Converts every node that it can. `refused` names the others."""
 
-    def __init__(self, graph: Graph, weights: dict[str, np.ndarray], seen: Tracer) -> None:
+    def __init__(
+        self, graph: Graph, weights: dict[str, np.ndarray], seen: Tracer, outputs: Sequence[str]
+    ) -> None:
         self.refused: list[str] = []
         # The position of a fetch and the depth of its level, for each output that holds lengths.
         self.output_levels: list[tuple[int, int]] = []
@@ -41,7 +43,7 @@ class Translation:
         fed = {value: builder.symbol(n, seen[value][0].dtype) for n, value in graph.feeds.items()}
         self._inputs = [port for pair in fed.items() for port in self._feed(*pair)]
         self._fed_levels = {level for value in fed for level in self._symbols[value].lod}
-        self._outputs = [(value, builder.unique(value.name)) for value in graph.fetches]
+        self._outputs = list(zip(graph.fetches, map(builder.unique, outputs)))
         for name, value in graph.state.items():
             refuse_if(
                 name not in weights, f"{name!r} is kept between runs, and ONNX keeps no state"

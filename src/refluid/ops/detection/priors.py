@@ -12,7 +12,7 @@ from refluid.errors import require
 from refluid.ir import VarSpec, VarType
 
 
-def _distinct_ratios(aspect_ratios: Sequence[float], flip: bool) -> list[float]:
+def distinct_ratios(aspect_ratios: Sequence[float], flip: bool) -> list[float]:
     ratios = [1.0]
     for ratio in aspect_ratios:
         if all(abs(ratio - known) >= 1e-6 for known in ratios):
@@ -24,7 +24,7 @@ def _to_float32(number: float) -> float:
     return torch.tensor(number, dtype=torch.float32).item()
 
 
-def _box_sizes(
+def box_sizes(
     min_sizes: Sequence[float], max_sizes: Sequence[float], ratios: list[float], squares_first: bool
 ) -> list[tuple[float, float]]:
     """The width and height of each of a cell's boxes."""
@@ -61,7 +61,7 @@ def _prior_box_shape(
             len(max_sizes) == len(min_sizes) and all(a < b for a, b in zip(min_sizes, max_sizes)),
             f"each of min_sizes {list(min_sizes)} needs a greater max_size, not {list(max_sizes)}",
         )
-    count = len(_distinct_ratios(aspect_ratios, flip)) * len(min_sizes) + len(max_sizes)
+    count = len(distinct_ratios(aspect_ratios, flip)) * len(min_sizes) + len(max_sizes)
     dtype = VarType.FP64 if features.dtype is VarType.FP64 else VarType.FP32
     boxes = VarSpec((*features.shape[2:], count, 4), dtype)
     return boxes, boxes
@@ -95,9 +95,9 @@ def prior_box(
     centers = (
         grid_coordinates(rows, columns, extent).permute(1, 2, 0)[:, :, None] + offset
     ) * steps
-    ratios = _distinct_ratios(aspect_ratios, flip)
+    ratios = distinct_ratios(aspect_ratios, flip)
     half_sizes = (
-        extent.new_tensor(_box_sizes(min_sizes, max_sizes, ratios, min_max_aspect_ratios_order)) / 2
+        extent.new_tensor(box_sizes(min_sizes, max_sizes, ratios, min_max_aspect_ratios_order)) / 2
     )
     boxes = torch.cat([(centers - half_sizes) / extent, (centers + half_sizes) / extent], -1)
     if clip:

@@ -19,7 +19,7 @@ from refluid.ops.detection.greedy_nms import nms
 from refluid.ops.detection.top_k import group_level
 from refluid.ops.sequence.rows import take
 
-_MAX_LOG_SCALE = math.log(1000 / 16)
+MAX_LOG_SCALE = math.log(1000 / 16)
 
 
 def _generate_proposals_shape(scores: VarSpec, deltas: VarSpec) -> tuple[VarSpec, ...]:
@@ -66,7 +66,7 @@ def generate_proposals(
     # Without the offset, a box ends just before its second corner, and may reach the image's edge.
     beyond = 1 - pixel_offset
     ends = deltas.new_tensor([0, 0, beyond, beyond])
-    boxes = decode_deltas(anchors.reshape(count, 4)[best] - ends, deltas, _MAX_LOG_SCALE) + ends
+    boxes = decode_deltas(anchors.reshape(count, 4)[best] - ends, deltas, MAX_LOG_SCALE) + ends
     boxes = clip_boxes(boxes, sizes + beyond)
     sides = (boxes[..., 2:] - boxes[..., :2]) / scales + int(pixel_offset)
     kept = np.flatnonzero((sides >= max(min_size, 1)).all(-1).numpy(force=True))

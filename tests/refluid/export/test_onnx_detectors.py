@@ -1,0 +1,102 @@
+import numpy as np
+import onnxruntime
+import pytest
+
+import paddle.fluid as fluid
+from paddle.fluid import layers
+from refluid.export.onnx.model import to_onnx
+from refluid.runtime.inference_model import InferenceModel
+from running import start
+
+
+@pytest.fixture
+def exported(tmp_path):
+    def export(feeds, outputs, examples=()):
+        fluid.default_startup_program().random_seed = 3
+        fluid.io.save_inference_model(str(tmp_path), [v.name for v in feeds], outputs, start())
+        return to_onnx(InferenceModel.read(tmp_path), examples)
+
+    return export
+
+
+def assert_agrees(model, output, feed):
+    """The detections and their counts are those of the executor. Returns the detections."""
+    program = fluid.default_main_program().clone(for_test=True)
+    (wanted,) = fluid.Executor(fluid.CPUPlace()).run(program, feed, [output], return_numpy=False)
+    rows, lengths = onnxruntime.InferenceSession(model.data).run(None, feed)
+    np.testing.assert_allclose(rows, np.array(wanted), rtol=1e-3, atol=1e-3, strict=True)
+    assert [lengths.tolist()] == wanted.recursive_sequence_lengths()
+    return rows
+
+
+def images(count, side):
+    return np.random.default_rng(side).normal(size=(count, 3, side, side)).astype("float32")
+
+
+@pytest.mark.parametrize(
+    "suppress",
+    [
+        lambda *given: layers.multiclass_nms(*given, 0.2, 50, 20, 0.45, False, 1.0, -1),
+        lambda *given: layers.multiclass_nms(*given, 0.2, -1, -1, 0.9, False, 0.9, 0),
+        lambda *given: layers.matrix_nms(*given, 0.2, 0.1, 50, 20, normalized=False),
+        lambda *given: layers.matrix_nms(*given, 0.2, 0.1, -1, 30, True, background_label=-1),
+    ],
+)
+def test_yolo(suppress, exported):
+    image, sizes = (
+        fluid.data("image", [None, 3, None, None]),
+        fluid.data("size", [None, 2], "int32"),
+    )
+    head = layers.conv2d(image, 2 * (5 + 3), 4, 4)
+    boxes, scores = layers.yolo_box(head, sizes, [6, 9, 14, 8], 3, 0.3, 4)
+    found = suppress(boxes, layers.transpose(scores, [0, 2, 1]))
+    model = exported([image, sizes], [found])
+    assert model.outputs == [found.name, f"{found.name}_lengths"]
+    feed = {"image": images(2, 24), "size": np.array([[200, 300], [90, 60]], "int32")}
+    assert len(assert_agrees(model, found, feed)) > 10
+
+
+def test_outputs_have_the_names_of_the_targets_where_those_are_free(exported):
+    x = fluid.data("x", [None, 3])
+    logits = layers.fc(x, 2, name="logits")
+    copy = layers.assign(logits)
+    saved = [f"save_infer_model/scale_{index}.tmp_0" for index in (2, 3)]
+    assert exported([x], [logits, copy, logits, x]).outputs == ["logits.tmp_1", copy.name, *saved]
+
+
+def test_ssd(exported):
+    image = fluid.data("image", [None, 3, 32, 32])
+    maps = [layers.conv2d(image, 4, size, size) for size in (8, 16)]
+    sizes = {"min_sizes": [6.0, 12.0], "max_sizes": [12.0, 20.0]}
+    heads = layers.multi_box_head(maps, image, 32, 3, [[2.0], [2.0, 3.0]], **sizes)
+    found = layers.detection_output(*heads, keep_top_k=15)
+    assert len(assert_agrees(exported([image], [found]), found, {"image": images(3, 32)})) == 45
+
+
+def test_a_batch_with_no_detections(exported):
+    boxes, scores = fluid.data("boxes", [None, 5, 4]), fluid.data("scores", [None, 3, 5])
+    found = layers.multiclass_nms(boxes, scores, 0.1, 4, 3)
+    feed = {"boxes": np.ones((2, 5, 4), "float32"), "scores": np.zeros((2, 3, 5), "float32")}
+    assert assert_agrees(exported([boxes, scores], [found]), found, feed).tolist() == [[-1]]
+
+
+def test_faster_rcnn_with_a_pyramid(exported):
+    image, info = fluid.data("image", [None, 3, None, None]), fluid.data("info", [None, 3])
+    maps, proposals = [layers.conv2d(image, 4, 3, stride, 1) for stride in (4, 8)], []
+    for features, stride in zip(maps, (4.0, 8.0)):
+        anchors = layers.anchor_generator(features, [2 * stride], [0.5, 1.0], stride=[stride] * 2)
+        scores, deltas = layers.conv2d(features, 2, 1, act="sigmoid"), layers.conv2d(features, 8, 1)
+        proposals.append(layers.generate_proposals(scores, deltas, info, *anchors, 40, 12))
+    regions = layers.collect_fpn_proposals(*map(list, zip(*proposals)), 2, 3, 30)
+    parts, restore = layers.distribute_fpn_proposals(regions, 2, 3, 3, 12)
+    pooled = [layers.roi_align(*each, 2, 2, s) for *each, s in zip(maps, parts, (1 / 4, 1 / 8))]
+    features = layers.lod_reset(layers.gather(layers.concat(pooled), restore), regions)
+    codes = layers.reshape(layers.fc(features, 12), [-1, 3, 4])
+    boxes = layers.box_coder(
+        regions, [0.1, 0.1, 0.2, 0.2], codes, "decode_center_size", False, axis=1
+    )
+    scores = layers.fc(features, 3, act="softmax")
+    found = layers.multiclass_nms(layers.box_clip(boxes, info), scores, 0.05, -1, 9, 0.5, False)
+    model = exported([image, info], [found])
+    feed = {"image": images(2, 40), "info": np.array([[40, 40, 1], [32, 40, 1]], "float32")}
+    assert len(assert_agrees(model, found, feed)) == 18
