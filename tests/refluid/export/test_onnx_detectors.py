@@ -80,7 +80,8 @@ def test_a_batch_with_no_detections(exported):
     assert assert_agrees(exported([boxes, scores], [found]), found, feed).tolist() == [[-1]]
 
 
-def test_faster_rcnn_with_a_pyramid(exported):
+@pytest.mark.parametrize("paddle_2", [False, True])
+def test_faster_rcnn_with_a_pyramid(paddle_2, exported):
     image, info = fluid.data("image", [None, 3, None, None]), fluid.data("info", [None, 3])
     maps, proposals = [layers.conv2d(image, 4, 3, stride, 1) for stride in (4, 8)], []
     for features, stride in zip(maps, (4.0, 8.0)):
@@ -97,6 +98,28 @@ def test_faster_rcnn_with_a_pyramid(exported):
     )
     scores = layers.fc(features, 3, act="softmax")
     found = layers.multiclass_nms(layers.box_clip(boxes, info), scores, 0.05, -1, 9, 0.5, False)
+    set_attributes("roi_align", aligned=paddle_2)
+    for op_type in ("generate_proposals", "distribute_fpn_proposals"):
+        set_attributes(op_type, pixel_offset=not paddle_2)
     model = exported([image, info], [found])
     feed = {"image": images(2, 40), "info": np.array([[40, 40, 1], [32, 40, 1]], "float32")}
     assert len(assert_agrees(model, found, feed)) == 18
+
+
+def set_attributes(op_type, **attributes):
+    for op in fluid.default_main_program().global_block().ops:
+        if op.type == op_type:
+            op.ir.attrs.update(attributes)
+
+
+def test_the_yolo_attributes_of_paddle_2(exported):
+    image, sizes = fluid.data("image", [None, 3, 16, 24]), fluid.data("size", [None, 2], "int32")
+    head = layers.conv2d(image, 2 * (6 + 3), 4, 4)
+    block = fluid.default_main_program().global_block()
+    boxes, scores = (block.create_var(name=name, dtype="float32") for name in ("boxes", "scores"))
+    attrs = {"class_num": 3, "anchors": [6, 9, 14, 8], "iou_aware": True, "square_grid": False}
+    outputs = {"Boxes": boxes, "Scores": scores}
+    block.append_op("yolo_box", {"X": head, "ImgSize": sizes}, outputs, attrs)
+    found = layers.multiclass_nms(boxes, layers.transpose(scores, [0, 2, 1]), 0.1, -1, -1, 0.9)
+    feed = {"image": images(2, 24)[:, :, :16], "size": np.array([[200, 300], [90, 60]], "int32")}
+    assert len(assert_agrees(exported([image, sizes], [found]), found, feed)) > 10

@@ -170,18 +170,27 @@ def yolo_box(
     conf_thresh: float,
     clip_bbox: bool,
     scale_x_y: float,
+    iou_aware: bool,
+    iou_aware_factor: float,
+    square_grid: bool,
 ) -> list[OnnxValue]:
     images, rows = x.sizes(0, 1), x.sizes(2, 3).cast(x.dtype)
-    head = x.reshape(images, len(anchors) // 2, 5 + class_num, x.sizes(2)).permute(0, 1, 3, 4, 2)
+    count = len(anchors) // 2
+    head = x.part(1, count) if iou_aware else x
+    head = head.reshape(images, count, 5 + class_num, x.sizes(2)).permute(0, 1, 3, 4, 2)
+    grid = rows if square_grid else x.sizes(2).flip(0).cast(x.dtype)
     extent = image_sizes.flip(1).cast(x.dtype).unsqueeze(1, 2, 3)
     within = head.part(4, 0, 2).op("Sigmoid") * scale_x_y - (scale_x_y - 1) / 2
     shapes = x.builder.constant(np.reshape(anchors, (-1, 1, 1, 2)), x.dtype)
-    sizes = head.part(4, 2, 4).op("Exp") * (shapes / (rows * downsample_ratio))
-    boxes = corners((_cells(x).squeeze(2) + within) / rows * extent, sizes * extent)
+    sizes = head.part(4, 2, 4).op("Exp") * (shapes / (grid * downsample_ratio))
+    boxes = corners((_cells(x).squeeze(2) + within) / grid * extent, sizes * extent)
     if clip_bbox:
         low, high = boxes.chunks(2, -1)
         boxes = low.op("Max", 0).op("Concat", high.op("Min", extent - 1), axis=-1)
     confidence = head.part(4, 4, 5).op("Sigmoid")
+    if iou_aware:
+        overlap = x.part(1, 0, count).unsqueeze(4).op("Sigmoid").op("Pow", iou_aware_factor)
+        confidence = confidence.op("Pow", 1 - iou_aware_factor) * overlap
     confident = (confidence < conf_thresh).op("Not")
     scores = head.part(4, 5).op("Sigmoid") * confidence.where(confident, 0)
     return [boxes.where(confident, 0).reshape(images, -1, 4), scores.reshape(images, -1, class_num)]

@@ -24,20 +24,21 @@ def generate_proposals(
     nms_thresh: float,
     min_size: float,
     eta: float,
+    pixel_offset: bool,
 ) -> list[OnnxValue]:
-    images = scores.sizes(0, 1)
+    images, extra = scores.sizes(0, 1), int(pixel_offset)
     scores = scores.permute(0, 2, 3, 1).op("Flatten", axis=1)
     best, order = top_k(scores, pre_nms_top_n or -1)
     flat_order = order + images.arange().unsqueeze(1) * scores.sizes(1)
     codes = deltas.permute(0, 2, 3, 1).reshape(-1, 4).take(flat_order)
     priors, variances = (each.reshape(-1, 4).take(order) for each in (anchors, variances))
     info = im_info.part(0, 0, images).cast(deltas.dtype).unsqueeze(1)
-    boxes = clip(decode(priors, codes * variances, 1, MAX_LOG_SCALE), info)
+    boxes = clip(decode(priors, codes * variances, extra, MAX_LOG_SCALE), info + (1 - extra))
     low, high = boxes.chunks(2, -1)
-    sides = (high - low) / info.part(2, 2) + 1
+    sides = (high - low) / info.part(2, 2) + extra
     kept = sides.reduce("Min", 2).op("GreaterOrEqual", max(min_size, 1))
     if nms_thresh > 0:
-        kept = greedy_nms(boxes, kept, nms_thresh, eta, 1, post_nms_top_n or -1)
+        kept = greedy_nms(boxes, kept, nms_thresh, eta, extra, post_nms_top_n or -1)
     picks, level = true_positions(kept)
     rows = (boxes.reshape(-1, 4).take(picks), best.reshape(-1, 1).take(picks))
     return [*(replace(each, lod=(level,)) for each in rows), level.ends]
@@ -67,11 +68,18 @@ def collect_fpn_proposals(
 
 @converts()
 def distribute_fpn_proposals(
-    regions: OnnxValue, *, min_level: int, max_level: int, refer_level: int, refer_scale: int
+    regions: OnnxValue,
+    *,
+    min_level: int,
+    max_level: int,
+    refer_level: int,
+    refer_scale: int,
+    pixel_offset: bool,
 ) -> tuple[list[OnnxValue], OnnxValue]:
     low, high = regions.chunks(2, -1)
     sides, images = high - low, regions.lod[-1]
-    areas = (sides + 1).reduce("Prod", 1).where(sides.reduce("Min", 1).op("GreaterOrEqual", 0), 0)
+    areas = (sides + int(pixel_offset)).reduce("Prod", 1)
+    areas = areas.where(sides.reduce("Min", 1).op("GreaterOrEqual", 0), 0)
     octaves = (areas.op("Sqrt") / refer_scale + 1e-6).op("Log") / math.log(2)
     targets = (octaves + refer_level).op("Floor").op("Clip", min_level, max_level)
     parts, members = [], []
@@ -95,6 +103,7 @@ def roi_align(
     pooled_height: int,
     pooled_width: int,
     sampling_ratio: int,
+    aligned: bool,
 ) -> OnnxValue:
     refuse_if(not (offsets or regions.lod), "on regions without a LoD")
     level = OnnxLevel(offsets.part(0, 1) - offsets.part(0, 0, -1)) if offsets else regions.lod[-1]
@@ -102,7 +111,7 @@ def roi_align(
         "RoiAlign",
         regions,
         level.segment_ids,
-        coordinate_transformation_mode="output_half_pixel",
+        coordinate_transformation_mode="half_pixel" if aligned else "output_half_pixel",
         output_height=pooled_height,
         output_width=pooled_width,
         sampling_ratio=max(sampling_ratio, 0),
