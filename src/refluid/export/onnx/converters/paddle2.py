@@ -61,13 +61,8 @@ def scatter(x: OnnxValue, ids: OnnxValue, updates: OnnxValue) -> OnnxValue:
 
 
 @converts()
-def tril_triu(x: OnnxValue, *, diagonal: int, lower: bool) -> OnnxValue:
-    return x.op("Trilu", x.builder.constant(diagonal, "int64"), upper=int(not lower))
-
-
-@converts()
 def roll(x: OnnxValue, *, shifts: Shape, dims: Shape) -> OnnxValue:
-    for shift, axis in zip(shifts, (each % x.rank for each in dims)):
+    for shift, axis in zip(shifts, [each % x.rank for each in dims]):
         size = x.sizes(axis, axis + 1)
         x = x.take((size.arange() - shift).op("Mod", size), axis)
     return x
@@ -92,11 +87,6 @@ def shuffle_channel(x: OnnxValue, *, group: int) -> OnnxValue:
 def p_norm(x: OnnxValue, *, porder: float, axis: int, keepdim: bool) -> OnnxValue:
     refuse_if(porder not in (1, 2), f"with porder={porder}")
     return x.reduce(f"L{porder:.0f}", axis % x.rank, keep=keepdim or x.rank == 1)
-
-
-@converts()
-def mish(x: OnnxValue) -> OnnxValue:
-    return x * x.op("Softplus").op("Tanh")
 
 
 @converts()
