@@ -58,6 +58,11 @@ def test_every_table_row_gives_its_values_or_is_refused_by_name():
             continue
         if not all(np.isfinite(each.array).any() for each in flat(case.outputs).values()):
             continue
+        # ONNX's recurrences take their gates in another order, so their weights must be stored.
+        for key in [key for key in built.feeds if key.startswith("WeightList")]:
+            weight = built.inputs.pop(key)
+            weight.persistable = True
+            built.scope.var(weight.name).get_tensor().set(built.feeds.pop(key).array)
         for key, (array, lengths) in built.feeds.items():
             name = built.inputs[key].name
             inputs[name] = array
