@@ -15,6 +15,7 @@ import atheris
 MEMORY_CAP_BYTES = 1 << 30
 
 with atheris.instrument_imports(include=["refluid.formats", "refluid.ir", "tarfile"]):
+    import refluid.formats.paddle2  # noqa: F401  The reader imports it only on demand.
     from fuzz.targets import TARGETS
 
 target, seeds = TARGETS[sys.argv[1]]

@@ -73,7 +73,7 @@ def test_one_error_lists_all_that_is_lacking():
     others = [
         op("silu", M, M, slope=2.0),
         op("relu", M, M, unheard_of=1),
-        op("nms", M, M),
+        op("linear", M, M),
         op("bitwise_not", M, M),
         op("top_k_v2", M, M, axis="last"),
         op("pad3d", M, M, mode="mirror"),
@@ -85,7 +85,7 @@ def test_one_error_lists_all_that_is_lacking():
         "refluid has no operator 'fft_c2c'",
         "'silu' with the attribute 'slope'=2.0 is not supported",
         "relu has the attribute 'unheard_of'=1, which is not supported",
-        "refluid has no operator 'nms'",
+        "refluid has no operator 'linear'",
         "'bitwise_not' on integers is not supported",
         "'top_k_v2' with inputs and attributes that do not fit is not supported",
         "pad3d: mode='mirror' is not one of 'circular', 'constant', 'reflect', 'replicate'",

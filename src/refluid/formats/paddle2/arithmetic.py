@@ -12,6 +12,7 @@ from refluid.formats.paddle2.rewriter import (
     refuse_if,
     translates,
 )
+from refluid.formats.paddle2.shapes import broadcast
 from refluid.ir import VarType
 
 
@@ -255,3 +256,36 @@ def top_k_v2(op: Rewriter) -> Results:
 @translates()
 def trace(op: Rewriter) -> None:
     op.attrs.update(dim1=op.attr("axis1", 0), dim2=op.attr("axis2", 1))
+
+
+@translates()
+def kthvalue(op: Rewriter) -> Results:
+    x, k = op.input(), op.attr("k", 1)
+    axis = axis_in(op.attr("axis", -1), x.rank)
+    ordered = {"Out": op.temporary(x.dtype), "Indices": op.temporary(VarType.INT64)}
+    op.append("argsort", ordered, X=x, axis=axis)
+    dropped = [] if op.attr("keepdim", False) else [axis]
+    place = {"axes": [axis], "starts": [k - 1], "ends": [k], "decrease_axis": dropped}
+    return {slot: op.emit("slice", Input=each, **place) for slot, each in ordered.items()}
+
+
+@translates("elementwise_fmax", "elementwise_fmin")
+def _extreme_number(op: Rewriter) -> Var:
+    """A NaN loses to any number. Fluid's gives Y if either is one."""
+    x, y = broadcast(op, list(_operands(op)))
+    chosen = op.binary(op.type[-3:], x, y)
+    return op.emit("where", X=chosen, Y=x, Condition=op.compare("equal", y, y))
+
+
+@translates()
+def elementwise_heaviside(op: Rewriter) -> Var:
+    x, y = broadcast(op, list(_operands(op)))
+    step = op.cast(op.compare("greater_than", x, 0), x.dtype)
+    at_zero = op.compare("less_equal", op.emit("abs", X=x), 0)
+    return op.emit("where", X=y, Y=step, Condition=at_zero)
+
+
+@translates()
+def allclose(op: Rewriter) -> None:
+    """The tolerances became text."""
+    op.attrs.update({name: float(value) for name, value in op.rest("atol", "rtol").items()})

@@ -86,3 +86,21 @@ def collect_fpn_proposals(op: Rewriter) -> Results:
 def yolo_box(op: Rewriter) -> None:
     """Fluid measured both axes by the grid's height."""
     op.attrs["square_grid"] = False
+
+
+@translates()
+def nms(op: Rewriter) -> Var:
+    """The boxes come best first."""
+    boxes = op.input("Boxes")
+    scores = op.scale(op.cast(op.arange(op.sizes(boxes, [0])[0]), boxes.dtype), -1)
+    found = {"Out": op.temporary(boxes.dtype), "Index": op.temporary(VarType.INT32)}
+    op.append(
+        "multiclass_nms2",
+        found,
+        BBoxes=op.reshape(boxes, 1, -1, 4),
+        Scores=op.reshape(scores, 1, 1, -1),
+        nms_threshold=op.attr("iou_threshold", 1.0),
+        score_threshold=-3e38,
+        **dict.fromkeys(("background_label", "keep_top_k", "nms_top_k"), -1),
+    )
+    return op.cast(op.reshape(found["Index"], -1), VarType.INT64)

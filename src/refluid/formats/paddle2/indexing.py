@@ -3,7 +3,7 @@
 from typing import Any
 
 from refluid.formats.paddle2.rewriter import Results, Rewriter, Var, axis_in, refuse_if, translates
-from refluid.formats.paddle2.shapes import listed_values
+from refluid.formats.paddle2.shapes import broadcast, listed_values
 from refluid.ir import VarType
 
 
@@ -37,13 +37,8 @@ def where_index(op: Rewriter) -> None:
 
 @translates()
 def masked_select(op: Rewriter) -> Var:
-    x, mask = op.input(), op.input("Mask")
-    refuse_if(x.rank != mask.rank, "with a mask of another rank")
-    zeros = op.emit("fill_any_like", VarType.INT32, X=x, value=0.0, dtype=VarType.INT32)
-    # Each of the two broadcasts to the other.
-    mask = op.binary("add", zeros, op.cast(mask, VarType.INT32))
-    x = op.emit("expand_v2", X=x, Shape=op.shape(mask))
-    flags = op.cast(op.reshape(mask, -1), VarType.BOOL)
+    x, mask = broadcast(op, [op.input(), op.input("Mask")])
+    flags = op.reshape(mask, -1)
     places = op.emit("where_index", VarType.INT64, Condition=flags)
     return op.emit("gather", X=op.reshape(x, -1), Index=places)
 
@@ -96,9 +91,7 @@ def set_value(op: Rewriter) -> Var:
         bounds |= {"strides": steps, "StridesTensorList": step_parts}
     decreased, added = op.ints("decrease_axes"), op.ints("none_axes")
 
-    shape = op.shape(x)
-    count = op.emit("reduce_prod", X=op.cast(shape, VarType.INT64), reduce_all=True)
-    places = op.emit("reshape2", X=op.arange(count), Shape=shape)
+    places = _flat_indices(op, x)
     if axes:
         kind = "strided_slice" if strided else "slice"
         places = op.emit(kind, Input=places, decrease_axis=decreased, **bounds)
@@ -110,7 +103,69 @@ def set_value(op: Rewriter) -> Var:
     rank = max(x.rank - len(decreased), 1) + len(added)
     if value_rank > rank:
         places = op.emit("unsqueeze2", X=places, axes=list(range(value_rank - rank)))
+    return _put(op, x, places, value)
+
+
+def _flat_indices(op: Rewriter, x: Var) -> Var:
+    """A tensor of the shape of `x` that counts its values."""
+    return op.emit("reshape2", X=op.arange(op.emit("size", VarType.INT64, Input=x)), Shape=op.shape(x))
+
+
+def _put(op: Rewriter, x: Var, places: Var, value: Var, add: bool = False) -> Var:
+    """`x` with `value` written or added at flat indices, to whose shape it broadcasts."""
     values = op.emit("expand_v2", X=op.cast(value, x.dtype), Shape=op.shape(places))
-    flat = [op.reshape(each, -1) for each in (x, places, values)]
-    out = op.emit("scatter", X=flat[0], Ids=flat[1], Updates=flat[2])
-    return op.emit("reshape2", X=out, Shape=shape)
+    flat, ids, updates = op.reshape(x, -1), op.reshape(places, -1, 1), op.reshape(values, -1)
+    if add:
+        out = op.emit("scatter_nd_add", X=flat, Index=ids, Updates=updates)
+    else:
+        out = op.emit("scatter", X=flat, Ids=ids, Updates=updates)
+    return op.emit("reshape2", X=out, Shape=op.shape(x))
+
+
+@translates()
+def put_along_axis(op: Rewriter) -> Var:
+    x, how = op.input("Input"), op.attr("Reduce", "assign")
+    refuse_if(how not in ("add", "assign"), f"with Reduce={how!r:.40}")
+    refuse_if(not op.attr("Include_self", True) and how == "add", "without Include_self")
+    along = {"Index": op.input("Index"), "Axis": op.attr("Axis", 0)}
+    places = op.emit("take_along_axis", Input=_flat_indices(op, x), **along)
+    return _put(op, x, places, op.input("Value"), how == "add")
+
+
+@translates()
+def index_add(op: Rewriter) -> Var:
+    x, index, axis = op.input(), op.input("Index"), op.attr("axis", 0)
+    places = op.emit("index_select", X=_flat_indices(op, x), Index=index, dim=axis)
+    return _put(op, x, places, op.input("AddValue"), add=True)
+
+
+@translates()
+def index_put(op: Rewriter) -> Var:
+    x, indices = op.input("x"), op.inputs("indices")
+    if any(each.dtype is VarType.BOOL for each in indices):
+        refuse_if(len(indices) > 1, "with a mask beside another index")
+        coordinates = op.emit("where_index", VarType.INT64, Condition=indices[0])
+    else:
+        wrapped = []
+        for index, size in zip(indices, op.sizes(x, range(len(indices)))):
+            shift = op.binary("mul", op.cast(op.compare("less_than", index, 0), size.dtype), size)
+            wrapped.append(op.binary("add", op.cast(index, size.dtype), shift))
+        coordinates = op.emit("stack", X=broadcast(op, wrapped), axis=-1)
+    places = op.emit("gather_nd", X=_flat_indices(op, x), Index=coordinates)
+    return _put(op, x, places, op.input("value"), op.attr("accumulate", False))
+
+
+@translates()
+def fold(op: Rewriter) -> Var:
+    """Unfold the pixels' numbers, of which 0 is the padding, and add each value to its pixel."""
+    x, (height, width) = op.input(), op.ints("output_sizes")
+    numbers = op.scale(op.arange(op.constant(height * width, VarType.FP64)), 1, 1)
+    windows = op.rest("dilations", "kernel_sizes", "paddings", "strides")
+    places = op.emit("unfold", X=op.reshape(numbers, 1, 1, height, width), **windows)
+    places = op.reshape(op.cast(places, VarType.INT64), -1, 1)
+    planes = op.transpose(op.reshape(x, -1, *op.sizes(places, [0])), [1, 0])
+    sizes = [op.constant(height * width + 1), *op.sizes(planes, [1])]
+    zeros = op.emit("fill_constant", x.dtype, ShapeTensorList=sizes, shape=[-1, -1], dtype=x.dtype)
+    sums = op.emit("scatter_nd_add", X=zeros, Index=places, Updates=planes)
+    pixels = op.emit("slice", Input=sums, axes=[0], starts=[1], ends=[2**31 - 1])
+    return op.reshape(op.transpose(pixels, [1, 0]), *op.sizes(x, [0]), -1, height, width)

@@ -1,9 +1,10 @@
 """What a rule sees of one operator, and how it writes the operators that replace it."""
 
-import struct
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
+
+import numpy as np
 
 from refluid.errors import Unsupported
 from refluid.formats.hints import ATTRIBUTE_SLOT, is_hint
@@ -13,7 +14,7 @@ from refluid.ir import BlockDesc, OpDesc, ProgramDesc, VarDesc, VarSpec, VarType
 PADDLE_2_5, PADDLE_2_6 = 2_005_000, 2_006_000
 
 Default = TypeVar("Default")
-_OUTPUT_SLOTS = {"stack": "Y", "take_along_axis": "Result"}
+_OUTPUT_SLOTS = {"stack": "Y", "take_along_axis": "Result", "unfold": "Y"}
 # Outputs that only Paddle's own engine reads.
 _SCRATCH = {"DropoutState", "InnerCache", "Noise", "Reserve", "XShape"}
 
@@ -255,11 +256,11 @@ class Rewriter:
     def literal(self, values: Sequence[float], shape: Sequence[int], dtype: VarType) -> Var:
         listed: dict[str, Any]
         if dtype is VarType.FP64:
-            listed = {"fp64_bits": [struct.unpack("q", struct.pack("d", v))[0] for v in values]}
+            listed = {"fp64_bits": np.array(values, np.float64).view(np.int64).tolist()}
         elif dtype.is_floating:
             listed = {"fp32_values": [float(value) for value in values]}
         else:
-            listed = {"int64_values": [int(value) for value in values]}
+            listed = {"int64_values": np.array(values, np.int64).tolist()}
         return self.emit("assign_value", dtype, shape=list(shape) or [1], dtype=dtype, **listed)
 
     def scale(self, x: Var, scale: float, bias: float = 0.0) -> Var:

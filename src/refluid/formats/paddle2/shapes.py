@@ -1,5 +1,7 @@
 """Rules for operators that make tensors, or put the same values on other axes."""
 
+from functools import reduce
+
 from refluid.formats.paddle2.rewriter import Results, Rewriter, Var, axis_in, refuse_if, translates
 from refluid.ir import VarType
 
@@ -161,3 +163,14 @@ def roll(op: Rewriter) -> Var:
         return op.emit("roll", X=x, shifts=shifts, dims=axes)
     rolled = op.emit("roll", X=op.reshape(x, -1), shifts=shifts, dims=[0])
     return op.emit("reshape2", X=rolled, Shape=op.shape(x))
+
+
+def broadcast(op: Rewriter, tensors: list[Var]) -> list[Var]:
+    zeros = (op.emit("fill_any_like", VarType.INT32, X=x, dtype=VarType.INT32) for x in tensors)
+    shape = op.shape(reduce(lambda total, each: op.binary("add", total, each), zeros))
+    return [op.emit("expand_v2", X=x, Shape=shape) for x in tensors]
+
+
+@translates()
+def broadcast_tensors(op: Rewriter) -> Results:
+    return {"Out": broadcast(op, op.inputs("X"))}
