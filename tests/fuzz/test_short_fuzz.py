@@ -25,7 +25,19 @@ def test_mutated_files_load_or_are_refused(name):
         target(mutated(rng.choice(seeds), rng))
 
 
-ODD_VALUES = [0, -1, 2**31 - 1, 2**63 - 1, -(2**63), 1e30, float("inf"), float("nan"), True, "", "x"]
+ODD_VALUES = [
+    0,
+    -1,
+    2**31 - 1,
+    2**63 - 1,
+    -(2**63),
+    1e30,
+    float("inf"),
+    float("nan"),
+    True,
+    "",
+    "x",
+]
 
 
 def test_paddle_2_operators_with_odd_attributes_load_or_are_refused():

@@ -20,7 +20,7 @@ from refluid.runtime.inference_model import InferenceModel
 
 TABLES = sorted(path.stem for path in (Path(__file__).parents[2] / "tables").glob("*.py"))
 TESTED_IN_NETWORKS = {
-    *("crf_decoding", "is_empty", "to_scalar"),
+    *("crf_decoding", "is_empty", "rnn", "to_scalar"),
     # What the compiler makes of a StaticRNN.
     *("split_steps", "stack_steps"),
     *("v2_outer_sequences", "v2_windows"),

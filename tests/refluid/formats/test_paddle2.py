@@ -9,6 +9,7 @@ from paddle2_samples import CUBE, DIVISORS, INTS, SAMPLES, M, op, with_later_att
 from refluid.errors import FormatError, Unsupported
 from refluid.export.onnx.model import to_onnx
 from refluid.formats.schema import LaterAttrType
+from refluid.ir import NO_LOD
 from refluid.runtime.inference_model import InferenceModel
 from running import start
 
@@ -97,3 +98,24 @@ def test_a_result_of_rank_0_is_exported_as_one():
     exported = to_onnx(InferenceModel.decode(message.SerializeToString(), "the model"))
     (mean,) = onnxruntime.InferenceSession(exported.data).run(None, {"X": M})
     assert mean.shape == () and mean == pytest.approx(M.mean())
+
+
+@pytest.mark.parametrize(("mode", "gates"), [("LSTM", 4), ("GRU", 3), ("RNN_RELU", 1)])
+def test_onnx_runtime_agrees_on_stacked_recurrences_in_both_directions(mode, gates):
+    def normal(*shape):
+        return random.normal(size=shape).astype("float32")
+
+    random = np.random.default_rng(0)
+    weights = [normal(2 * gates, width) for width in (3, 2, 3, 2, 4, 2, 4, 2)]
+    weights += [normal(2 * gates) for _ in range(8)]
+    states = [normal(4, 3, 2) for _ in range(1 + (mode == "LSTM"))]
+    fed = {"Input": normal(5, 3, 3), "PreState": states, "SequenceLength": np.int64([2, 0, 5])}
+    outputs = {"Out": normal(5, 3, 4), "State": states}
+    attrs = {"mode": mode, "hidden_size": 2, "num_layers": 2, "is_bidirec": True}
+    sample = op("rnn", fed | {"WeightList": weights}, outputs, **attrs)
+    model = InferenceModel.decode(sample.message().SerializeToString(), "the model")
+    model.feeds = list(sample.arrays(fed))
+    for name, array in sample.arrays({"WeightList": weights}).items():
+        model.program.blocks[0].vars[name].persistable = True
+        model.tensors[name] = array, NO_LOD
+    assert to_onnx(model, [sample.arrays(fed)]).difference < 1e-4

@@ -108,7 +108,9 @@ def set_value(op: Rewriter) -> Var:
 
 def _flat_indices(op: Rewriter, x: Var) -> Var:
     """A tensor of the shape of `x` that counts its values."""
-    return op.emit("reshape2", X=op.arange(op.emit("size", VarType.INT64, Input=x)), Shape=op.shape(x))
+    return op.emit(
+        "reshape2", X=op.arange(op.emit("size", VarType.INT64, Input=x)), Shape=op.shape(x)
+    )
 
 
 def _put(op: Rewriter, x: Var, places: Var, value: Var, add: bool = False) -> Var:

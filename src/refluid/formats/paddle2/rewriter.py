@@ -129,7 +129,7 @@ class Rewriter:
 
     def ints(self, name: str) -> list[int]:
         value = self.attrs.pop(name, [])
-        values = value if isinstance(value, list) else [value]
+        values = list(_listed(value))
         if not all(isinstance(each, int) for each in values):
             raise TypeError(name)
         return values
@@ -217,6 +217,9 @@ class Rewriter:
                 refuse_if(slot not in results, f"with the output {quoted(slot)}")
                 for name, var in zip(names, _listed(results[slot]), strict=True):
                     self._store(var, name)
+        values = (v for op in self._emitted for each in op.attrs.values() for v in _listed(each))
+        wide = any(isinstance(value, int) and not -(2**63) <= value < 2**63 for value in values)
+        refuse_if(wide, "with sizes past 64 bits")
         self._block.vars.update(self._temporaries)
         return self._emitted
 
