@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 import paddle.fluid as fluid
 from paddle.fluid import core, layers
@@ -11,6 +12,15 @@ from running import PLACE, run, start, store, stored
 
 RANDOM = np.random.RandomState(0)
 IMAGES, LABELS = RANDOM.randn(6, 8, 3, 8, 8).astype("float32"), RANDOM.randint(0, 3, (6, 8, 1))
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """Another order of summation can move a value across a level, which changes every later step."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
 
 
 def classifier():
