@@ -16,7 +16,7 @@ IMAGES, LABELS = RANDOM.randn(6, 8, 3, 8, 8).astype("float32"), RANDOM.randint(0
 
 @pytest.fixture(autouse=True)
 def one_thread():
-    """Another order of summation can move a value across a level, which changes every later step."""
+    """Summing in another order can move a value across a level, and so change every later step."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     yield

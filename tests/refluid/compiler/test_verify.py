@@ -44,7 +44,7 @@ def test_a_damaged_graph_is_refused(damage, fault):
 
 
 def test_every_operator_that_reaches_a_graph_has_a_shape_rule():
-    lowered_to_others = {"py_func", "recurrent"}
+    lowered_to_others = {"load", "load_combine", "py_func", "recurrent"}
     assert {
         name for name, op in REGISTRY.items() if op.outputs and not op.infer
     } == lowered_to_others
