@@ -139,7 +139,8 @@ class OpDesc:
         )
 
 
-@dataclass(eq=False, slots=True)
+# Without slots, so that a stored module which lacks a field gets its default.
+@dataclass(eq=False)
 class BlockDesc:
     idx: int = 0
     parent_idx: int = -1
