@@ -19,9 +19,10 @@ def in_scope(*nodes: ast.AST) -> Iterator[ast.AST]:
 def parsed(source: str, at: ast.AST) -> list[Any]:
     """Statements that errors attribute to the first line of another."""
     tree = ast.parse(source)
+    line = at.lineno  # type: ignore[attr-defined]
     for node in ast.walk(tree):
-        line = at.lineno  # type: ignore[attr-defined]
-        vars(node).update(lineno=line, end_lineno=line, col_offset=0, end_col_offset=0)
+        if "lineno" in node._attributes:  # Every tree shares the others, such as `Load`.
+            vars(node).update(lineno=line, end_lineno=line, col_offset=0, end_col_offset=0)
     return tree.body
 
 
