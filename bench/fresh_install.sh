@@ -12,7 +12,7 @@ git clone --quiet "$checkout" clone
 cp -r clone/examples .
 wheel=$(echo "$folder"/refluid-*.whl)
 for python in "$@"; do
-  for source in "file://$wheel" "git+file://$folder/clone"; do
+  for source in "file://$wheel" "git+file://localhost$folder/clone"; do
     "$python" -m venv --clear environment
     environment/bin/pip install --quiet --no-compile "refluid[examples] @ $source"
     echo "$("$python" --version), ${source%%:*}"
