@@ -39,7 +39,7 @@ def main(other, folder=HERE, *workloads):
     source = Path(folder, "on_fluid.py").read_text()
     workloads = workloads or [
         "import",
-        *re.findall(r"^(?:def )?(\w+_(?:train|infer)\w*)\b", source, re.MULTILINE),
+        *re.findall(r"^(?:def )?([a-z]\w*_(?:train|infer)(?:_\d+)?)\b", source, re.MULTILINE),
     ]
     checkouts, slower = (Path(other).resolve(), HERE.parent), 0
     with tempfile.TemporaryDirectory() as bytecode:
