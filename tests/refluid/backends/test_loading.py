@@ -90,7 +90,7 @@ def test_a_cache_that_cannot_be_written_is_done_without(compiled):
 def test_a_warm_start_is_silent_and_needs_no_numba():
     for name in ("jobs.work", "updates.prepare", "updates.all_dense"):
         loading.load(name)
-    if not (loading.cache_folder() / "updates.all_dense.bin").exists():
+    if not loading.cache_path("updates.all_dense").exists():
         pytest.skip("the cache cannot be written")
     assert _python(WARM_START).stderr == ""
 
@@ -106,12 +106,12 @@ def test_numbas_debugging_settings_do_not_change_the_code(tmp_path):
 def test_an_edit_to_any_helper_changes_the_cache(helper, monkeypatch, tmp_path):
     copy = shutil.copytree(Path(refluid.__file__).parent / "backends" / "cpu", tmp_path / "cpu")
     monkeypatch.setattr(loading, "__file__", str(copy / "jit" / "loading.py"))
-    folder = loading.cache_folder.__wrapped__
-    before = folder()
-    assert folder() == before
+    digest = loading._source_digest.__wrapped__
+    before = digest("gru")
+    assert digest("gru") == before
     with (copy / helper).open("a") as source:
         source.write("\n")
-    assert folder() != before
+    assert digest("gru") != before
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the names are of x86 processors")

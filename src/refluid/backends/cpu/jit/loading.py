@@ -7,6 +7,7 @@ import hashlib
 import importlib
 import json
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -19,7 +20,10 @@ from refluid.core.forking import fork_safe_lock
 
 SYMBOL_PREFIX = "refluid."
 _DIGEST_BYTES = hashlib.sha256().digest_size
-_FOLDERS_KEPT = 16  # each serves one release on one kind of processor
+_FOLDERS_KEPT = 16  # each serves one compiler on one kind of processor
+_IMPORTS = re.compile(
+    rb"^from refluid\.backends\.cpu\.([\w.]+ import (?:\([^)]*|.*))", re.MULTILINE
+)
 
 
 class Build(NamedTuple):
@@ -41,20 +45,33 @@ def load(name: str) -> Loaded:
     """The routine called `module.function` in `refluid.backends.cpu.routines`."""
     with _lock:
         if name not in _loaded:
-            path = cache_folder() / f"{name}.bin"
+            path = cache_path(name)
             _loaded[name] = _link(name, _read(path) or _compile(name, path))
         return _loaded[name]
 
 
+def cache_path(name: str) -> Path:
+    """Any change to the routine's module, or to what that imports, gives another file."""
+    return cache_folder() / f"{name}-{_source_digest(name.partition('.')[0])}.bin"
+
+
+@cache
+def _source_digest(module: str) -> str:
+    here = Path(__file__).parent
+    unread = sorted([*here.glob("*.py"), *here.parent.glob("routines/*.py")])
+    key, names = hashlib.sha256(), {module}
+    while path := next((each for each in unread if each.stem in names), None):
+        unread.remove(path)
+        key.update(source := path.read_bytes())
+        names.update(re.findall(r"\w+", b" ".join(_IMPORTS.findall(source)).decode()))
+    return key.hexdigest()[:16]
+
+
 @cache
 def cache_folder() -> Path:
-    """Any change to the native sources, the compiler or the processor gives another folder."""
-    here = Path(__file__).parent
-    sources = sorted([*here.glob("*.py"), *here.parent.glob("routines/*.py")])
+    """Another compiler or processor gives another folder."""
     compiler = importlib.import_module("llvmlite").__version__  # Numba pins it
     key = hashlib.sha256(repr([compiler, target_machine().triple, *_processor()]).encode())
-    for source in sources:
-        key.update(source.read_bytes())
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     root = os.environ.get("NUMBA_CACHE_DIR") or home
     return Path(root, "refluid", f"kernels-{key.hexdigest()[:16]}")
