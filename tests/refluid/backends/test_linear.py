@@ -51,6 +51,28 @@ def test_activations_keep_their_digits_and_pass_nan_on(activation):
     np.testing.assert_allclose(actual[:, 0], expected, rtol=5e-6, atol=1e-37)
 
 
+GELUS = {
+    "gelu": lambda x: x * np.vectorize(math.erfc)(-x / 2**0.5) / 2,
+    "gelu_tanh": lambda x: x * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))) / 2,
+}
+
+
+@pytest.mark.parametrize("activation", GELUS)
+def test_gelu_follows_its_formula(activation):
+    x = np.concatenate([np.linspace(-15, 15, 9001), [1e-9, 1e30, -1e30, math.nan, math.inf]])
+    x = x.astype("float32")
+    actual = linear(torch.from_numpy(x)[:, None], torch.ones(1, 2), None, activation=activation)
+    expected = GELUS[activation](x.astype("float64"))
+    np.testing.assert_allclose(actual[:, 0], expected, rtol=3e-7, atol=1e-7)
+
+
+@pytest.mark.parametrize("activation", GELUS)
+def test_gelu_has_its_gradient(activation):
+    draw = Draw(0)
+    tensors = draw.tensor(9, 21), draw.tensor(21, 70), draw.tensor(70)
+    assert_matches_reference(draw, lambda *given: [linear(*given, activation=activation)], *tensors)
+
+
 def test_a_broadcast_gradient_is_read_through_its_zero_strides():
     x, weight = (Draw(0).tensor(20, 20).requires_grad_() for _ in range(2))
     linear(x, weight, None).sum().backward()

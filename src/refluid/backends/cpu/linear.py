@@ -20,6 +20,7 @@ from refluid.backends.cpu.pipelines import PipelineStage
 from refluid.core.dispatch import higher_order_by, needs_grad
 from refluid.ir import Level, VarSpec
 from refluid.ops.math.linear import as_matrix, fc, fc_stack, linear, matmul_shape
+from refluid.ops.math.named_activations import GELUS
 
 _DERIVATIVE, _COLUMN_SUMS = (
     NativeRoutine("matmul.times_derivative"),
@@ -62,6 +63,8 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, *, activation: str) 
     work, recorded = rows * depth * width, needs_grad(x, weight, bias)
     if not work or activation not in ACTIVATION_CODES:
         return NotImplemented
+    if recorded and activation in GELUS:
+        return GELUS[activation](linear(x, weight, bias))
     learns = recorded and weight.requires_grad
     if learns and depth * width >= _SMALLEST_IN_LOOP and is_packed(weight):
         shared = memoized(weight, _LoopWeight)
@@ -106,6 +109,8 @@ def _fc_stack(
     """The layers take a single place on the tape."""
     rows = as_matrix(x, in_num_col_dims)
     if not (needs_grad(rows, *weights, *biases) and _is_large(rows, weights, biases)):
+        return NotImplemented
+    if not GELUS.keys().isdisjoint(activations):
         return NotImplemented
     out = _Stack.apply(activations, rows, *weights, *biases)
     return out if in_num_col_dims == 1 else out.view(*x.shape[:in_num_col_dims], out.shape[1])

@@ -14,11 +14,11 @@ from refluid.backends.cpu.jit.launch import (
     padded,
     threads_for,
 )
-from refluid.ops.math.named_activations import ACTIVATIONS
+from refluid.ops.math.named_activations import ACTIVATIONS, GELUS
 
 PACK, MULTIPLY = NativeRoutine("matmul.pack"), NativeRoutine("matmul.multiply_part")
 
-ACTIVATION_CODES = {name: code for code, name in enumerate(ACTIVATIONS)}
+ACTIVATION_CODES = {name: code for code, name in enumerate(ACTIVATIONS | GELUS)}
 
 
 def multiply(

@@ -10,7 +10,7 @@ from refluid.core.primitive import operator
 from refluid.core.shapes import axis_size, product, sizes_fit
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec
-from refluid.ops.math.named_activations import activation_named
+from refluid.ops.math.named_activations import GELUS, activation_named
 
 
 def matmul_shape(x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[int, int, int]:
@@ -33,7 +33,8 @@ def linear(
     x: Tensor, weight: Tensor, bias: Tensor | None, *, activation: str = "identity"
 ) -> Tensor:
     """`activation(x @ weight + bias)`, for a matrix `x`."""
-    width, activate = matmul_shape(x, weight, bias)[2], activation_named(activation)
+    width = matmul_shape(x, weight, bias)[2]
+    activate = GELUS.get(activation) or activation_named(activation)
     if bias is None:
         return activate(x.mm(weight))
     return activate((bias if bias.dim() == 1 else bias.reshape(width)).addmm(x, weight))
@@ -79,7 +80,7 @@ def fc(
     bias: Tensor | None,
     *,
     in_num_col_dims: int = 1,
-    activation_type: Literal["", "relu", "tanh", "sigmoid"] = "",
+    activation_type: Literal["", "relu", "tanh", "sigmoid", "gelu", "gelu_tanh"] = "",
 ) -> Tensor:
     """A matmul, a bias and an activation in one step."""
     rows = as_matrix(x, in_num_col_dims)

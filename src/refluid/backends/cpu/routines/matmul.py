@@ -10,8 +10,9 @@ from refluid.backends.cpu.jit.microkernel import PANEL, TILE_ROWS, multiply_tile
 from refluid.backends.cpu.jit.toolchain import Floats, helper, routine
 from refluid.backends.cpu.jit.vectors import LANES, full, load, store, where
 from refluid.backends.cpu.routines.functions import add_to, clear, relu_gradient, sigmoid, tanh
+from refluid.backends.cpu.routines.gelu import gelu, gelu_tanh
 
-_RELU, _TANH = 1, 2  # places in ACTIVATIONS
+_RELU, _TANH, _SIGMOID, _GELU = 1, 2, 3, 4  # as in ACTIVATION_CODES
 
 
 @routine
@@ -206,8 +207,10 @@ def _activate(c: Floats, c_row: int, rows: int, width: int, activation: int) -> 
             x = load(c + (m * c_row + n), width - n)
             if activation == _RELU:
                 x = where(full(0.0) > x, 0.0, x)
-            else:
+            elif activation <= _SIGMOID:
                 x = tanh(x) if activation == _TANH else sigmoid(x)
+            else:
+                x = gelu(x) if activation == _GELU else gelu_tanh(x)
             store(c + (m * c_row + n), x, width - n)
 
 
