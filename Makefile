@@ -11,11 +11,14 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/pytest -q
 
-# Set ORIGINAL to a Python that has paddlepaddle==1.8.5, to time that too.
+# Set ORIGINAL to a Python that has paddlepaddle==1.8.5, to time that too, or DEVICE=cuda.
 bench: $(READY)
-	$(BIN)/python bench/compare.py $(if $(ORIGINAL),--original $(ORIGINAL))
+	$(BIN)/pip install --quiet --editable ".[bench]"
+	mkdir -p build
+	$(BIN)/python bench/compare.py $(if $(ORIGINAL),--original $(ORIGINAL)) --output build/speed.txt
+	$(BIN)/python bench/report.py build/speed.txt --chart build/speed.png
 	$(BIN)/python bench/scaling.py
-	$(BIN)/python bench/workers.py
+	DEVICE=cpu $(BIN)/python bench/workers.py
 
 # Writes docs/coverage.md, and the API reference as build/api/index.html.
 docs: $(READY)
