@@ -93,7 +93,7 @@ def test_an_empty_matmul_is_its_bias(shape):
         ((2, 5), 4, "relu", r"shapes \[2, 5\] and \[3, 4\]"),
         ((2, 1, 3), 4, "relu", r"matrix.*\[2, 1, 3\]"),
         ((2, 3), 3, "relu", r"bias must hold 4 values.*\[3\]"),
-        ((2, 3), 4, "gelu", "'gelu'"),
+        ((2, 3), 4, "elu", "'elu'"),
     ],
 )
 def test_a_bad_argument_is_named(x, bias, activation, message):
