@@ -1,8 +1,9 @@
 """The exceptions that refluid raises, and the wording that they share."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 
 class EnforceNotMet(Exception):
@@ -23,6 +24,14 @@ class Unsupported(EnforceNotMet, NotImplementedError):
 
 class ClusterError(EnforceNotMet):
     """The processes of a job cannot go on together."""
+
+
+class PartFailed(EnforceNotMet):
+    """A part of a fused operator fails: the operator that it was, and its place in each slot."""
+
+    def __init__(self, message: str, source: Any, positions: Mapping[str, int]) -> None:
+        super().__init__(message)
+        self.source, self.positions = source, positions
 
 
 class EOFException(Exception):

@@ -10,6 +10,7 @@ from refluid.compiler.autodiff.tape import record_tape
 from refluid.compiler.codegen.errors import refuse_unset_reads
 from refluid.compiler.codegen.python import Hook
 from refluid.compiler.fusions.attention import fuse_attention
+from refluid.compiler.fusions.embedding_bags import fuse_embedding_bags
 from refluid.compiler.fusions.folding import fold_batch_norms
 from refluid.compiler.fusions.images import fuse_batch_norms, fuse_convolutions
 from refluid.compiler.fusions.linear import fuse_linear, stack_linear_layers
@@ -46,6 +47,7 @@ REWRITES: list[Callable[[Graph], None]] = [
     fuse_linear,
     fuse_recurrences,
     fuse_max_pooling,
+    fuse_embedding_bags,
     hoist_from_loops,
     fuse_attention,
     fuse_softmax_loss,
@@ -96,6 +98,7 @@ def optimize(graph: Graph, options: Options) -> Graph:
     }
     if options.differentiable:  # What is computed once from the state would have no gradient.
         skipped |= {pack_weights, share_loop_weights, share_tables, make_pipelines, hoist_constants}
+        skipped.add(fuse_embedding_bags)  # A trace would fix its number of rows.
     if options.hooks:  # They time or check each operator.
         skipped.add(make_pipelines)
     passes: list[Callable[[Graph], None]] = [

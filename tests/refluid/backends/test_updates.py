@@ -48,13 +48,13 @@ RULES = {
 def test_a_step_follows_numpy(both_paths, rule):
     update, formula, moments, powers, skips = RULES[rule]
     draw, calls, expected = Draw(0), [], []
-    for shape in [(1,), (7, 3), (50, 2, 9), (130, 33)] * 8:
+    for shape in [(1,), (7, 3), (50, 2, 9), (130, 33), (5000, 1), (3, 1100)] * 8:
         state = [draw.tensor(*shape), *(draw.tensor(*shape).abs() for _ in range(moments))]
         state += [torch.tensor([draw.choice(0.2, 0.6)]) for _ in range(powers)]
         rate, grad = torch.tensor([draw.choice(0.1, 0.5)]), draw.layout(draw.tensor(*shape))
         dense, untouched = grad.numpy(), []
         if draw.flag():
-            ids = draw.ids(draw.choice(0, 1, 5, 60), shape[0])
+            ids = draw.ids(draw.choice(0, 1, 5, 60, 3000 * (shape[0] > 1000)), shape[0])
             grad = SparseRows(ids, draw.layout(draw.tensor(len(ids), *shape[1:])), shape[0])
             dense = np.zeros(shape)
             np.add.at(dense, ids.numpy(), grad.values.numpy())

@@ -2,20 +2,18 @@
 
 import math
 from array import array
-from collections.abc import Iterable
-from itertools import pairwise
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from refluid.backends.cpu.jit.launch import NativeRoutine, address, even_spans, launch, threads_for
+from refluid.backends.cpu.jit.launch import NativeRoutine, address, launch, padded, threads_for
+from refluid.core.checks import check_range
 from refluid.core.sparse import SparseRows
 from refluid.ops.optimizers.foreach import Gradients, Tensors, UpdateRule, checked_state, update_all
 
 _PREPARE, _ALL_DENSE = NativeRoutine("updates.prepare"), NativeRoutine("updates.all_dense")
-_SPARSE = NativeRoutine("updates.sparse")
+_CHECK_IDS, _SPARSE = NativeRoutine("updates.check_ids"), NativeRoutine("updates.sparse")
 _WORK_PER_VALUE = 16  # in multiply-adds of a matmul
 
 
@@ -37,7 +35,7 @@ def _update_all(
 
 def _native(rule: UpdateRule, grads: Gradients, arrays: Tensors, scalars: Tensors) -> None:
     """Lists the tensors in the table that `routines/updates.py` describes."""
-    count, work, widest, alive = len(grads), 0, 0, []
+    count, work, scratch, alive = len(grads), 0, 0, []
     dense = [grad.contiguous() if isinstance(grad, Tensor) else None for grad in grads]
     sizes = [-1 if grad is None else grad.numel() for grad in dense]
     table = array("q", [*sizes, *map(address, dense), *[0] * count])
@@ -47,34 +45,24 @@ def _native(rule: UpdateRule, grads: Gradients, arrays: Tensors, scalars: Tensor
     common = table.buffer_info()[0], count, rule.formula, rule.decay1, rule.decay2, rule.epsilon
     parts = torch.get_num_threads()
     chains = [_ALL_DENSE.call(*common, part, parts) for part in range(parts)]
-    for index, grad in enumerate(grads):
-        if isinstance(grad, SparseRows):
-            ids = np.ascontiguousarray(grad.ids.cpu().numpy(), np.int64)
-            values, order = grad.values.contiguous(), _stable_order(ids, grad.height)
-            width = math.prod(values.shape[1:])
-            given = address(values), width, ids.ctypes.data, order.ctypes.data, len(ids)
-            for part, rows in enumerate(_row_ranges(rule, ids, order, grad.height, parts)):
-                chains[part] += _SPARSE.call(*common, index, *given, *rows, rule.every_row)
-            work += width * (grad.height if rule.every_row else len(ids))
-            widest = max(widest, width)
-            alive.append((ids, values, order))
+    tables = [(index, grad) for index, grad in enumerate(grads) if isinstance(grad, SparseRows)]
+    # Each part of a table reads all of its ids, so many small tables go to the threads whole.
+    most_ids = sum(grad.ids.numel() for _, grad in tables) // (2 * parts)
+    refused, checks = array("q", [0]), []
+    for index, (ids, values, height) in tables:
+        ids, values = ids.cpu().long().contiguous(), values.contiguous()
+        width, given = math.prod(values.shape[1:]), (ids.data_ptr(), ids.numel(), height)
+        checks.append(_CHECK_IDS.call(*given, refused.buffer_info()[0]))
+        arguments = *common, index, values.data_ptr(), width, *given, rule.every_row
+        cuts = parts if rule.every_row or ids.numel() > most_ids else 1
+        chains += [_SPARSE.call(*arguments, part, cuts) for part in range(cuts)]
+        work += width * (height if rule.every_row else ids.numel())
+        scratch = max(scratch, padded(width) + 4 * ids.numel())
+        alive.append((ids, values))
+    if checks:
+        launch([b"".join(checks)])
+        for _, grad in tables if refused[0] else ():
+            check_range("row id", grad.ids, grad.height)
     launch([_PREPARE.call(*common)])
     shared = threads_for(max(work + sum(sizes), 0) * _WORK_PER_VALUE) > 1
-    launch(chains if shared else [b"".join(chains)], widest)
-
-
-def _row_ranges(
-    rule: UpdateRule, ids: np.ndarray, order: np.ndarray, height: int, parts: int
-) -> Iterable[tuple[int, int]]:
-    if rule.every_row or not len(ids):
-        return even_spans(height, parts)
-    cuts = [ids.item(order[len(ids) * part // parts]) for part in range(1, parts)]
-    return pairwise([0, *cuts, height])
-
-
-def _stable_order(ids: np.ndarray, height: int) -> np.ndarray:
-    """The stable argsort. Sorting keys that never tie is several times faster."""
-    count = len(ids)
-    if height * count >= 2**63:
-        return ids.argsort(kind="stable")
-    return np.sort(ids * count + np.arange(count)) % max(count, 1)
+    launch(chains if shared else [b"".join(chains)], scratch)

@@ -6,7 +6,7 @@ from refluid.compiler.codegen.python import GeneratedCode
 from refluid.compiler.graph import Graph, Node, Value
 from refluid.core.primitive import Tag
 from refluid.core.values import describe
-from refluid.errors import EnforceNotMet, FeedError
+from refluid.errors import EnforceNotMet, FeedError, PartFailed
 from refluid.ir import NO_LOD, ProgramDesc
 from refluid.ops import REGISTRY
 
@@ -35,6 +35,8 @@ def explained(error: Exception, generated: GeneratedCode) -> Exception:
         or (Tag.EFFECT in node.op.tags and not isinstance(error, EnforceNotMet))
     ):
         return error
+    if isinstance(error, PartFailed):
+        node, error = _part(node, error), EnforceNotMet(error)
     reason = str(error).strip()[:_LONGEST_REASON].partition("\n")[0] or type(error).__name__
     inputs = []
     for slot, value in list(node.slot_inputs())[:_MOST_INPUTS_SHOWN]:
@@ -47,6 +49,14 @@ def explained(error: Exception, generated: GeneratedCode) -> Exception:
         )
     kind = type(error) if isinstance(error, EnforceNotMet) else EnforceNotMet
     return kind(f"{operator_label(node)}: {reason}{''.join(inputs)}{built_at(node)}")
+
+
+def _part(node: Node, error: PartFailed) -> Node:
+    inputs = [
+        [given[error.positions[slot.name]]] if slot.name in error.positions else None
+        for slot, given in zip(node.op.inputs, node.inputs)
+    ]
+    return Node(node.op, inputs, [], {}, error.source)
 
 
 def refuse_unset_reads(graph: Graph, program: ProgramDesc) -> None:

@@ -9,7 +9,7 @@ from refluid.core.primitive import Tag
 from refluid.ops.autodiff.tape import track
 from refluid.ops.state.storage import prepack
 
-_MOST_SEPARATE_LOOKUPS = 8
+MOST_SEPARATE_LOOKUPS = 8
 
 
 def share_tables(graph: Graph) -> None:
@@ -26,7 +26,7 @@ def share_tables(graph: Graph) -> None:
             readers[node["W"]].append(node)
     additions: dict[Value, list[Node]] = {}
     for table, nodes in readers.items():
-        if len(nodes) > _MOST_SEPARATE_LOOKUPS or repeated.intersection(nodes):
+        if len(nodes) > MOST_SEPARATE_LOOKUPS or repeated.intersection(nodes):
             with building([]) as additions[table]:
                 shared = bind(prepack, table)
             for node in nodes:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from refluid.core.checks import check_shape
 from refluid.core.primitive import operator
 from refluid.core.sparse import SparseRows
 from refluid.errors import EnforceNotMet
@@ -47,6 +48,9 @@ def update_all(
     gradient is corrected by the advanced powers.
     """
     checked_state(params, grads, rates, state)
+    for grad in grads:
+        if isinstance(grad, SparseRows):
+            grad.check()
     with torch.no_grad():
         for index, (param, grad, rate) in enumerate(zip(params, grads, rates)):
             # Through `data`, graphs that hold them stay valid.
@@ -57,7 +61,7 @@ def update_all(
 def checked_state(
     params: Tensors, grads: Gradients, rates: Tensors, state: Tensors
 ) -> tuple[list[Tensor], list[Tensor]]:
-    """The parameters and moments, and the rates and powers. All are checked before any changes."""
+    """The parameters and moments, and the rates and powers. The shapes of all are checked."""
     moments = 2 * len(params)
     arrays, scalars = [*params, *state[:moments]], [*rates, *state[moments:]]
     shapes = [grad.shape if isinstance(grad, Tensor) else _checked_shape(grad) for grad in grads]
@@ -72,9 +76,10 @@ def checked_state(
     return arrays, scalars
 
 
-def _checked_shape(grad: SparseRows) -> torch.Size:
-    grad.check()
-    return torch.Size([grad.height, *grad.values.shape[1:]])
+def _checked_shape(grad: SparseRows) -> tuple[int, ...]:
+    count, *row_shape = grad.values.shape
+    check_shape("the ids of a sparse gradient", grad.ids, count)
+    return grad.height, *row_shape
 
 
 def _update(

@@ -6,14 +6,25 @@ a sparse gradient), room for the corrected rates, and addresses, which are null 
 
 import math
 
-from refluid.backends.cpu.jit.launch import MATMUL_SCRATCH
+from refluid.backends.cpu.jit.launch import BLOCK, MATMUL_SCRATCH
 from refluid.backends.cpu.jit.toolchain import Floats, Words, helper, routine
-from refluid.backends.cpu.jit.vectors import LANES, as_floats, floats_at, load, sqrt, store
+from refluid.backends.cpu.jit.vectors import (
+    LANES,
+    as_floats,
+    as_words,
+    floats_at,
+    load,
+    prefetch,
+    sqrt,
+    store,
+)
 from refluid.backends.cpu.routines.functions import add_to, clear, padded
 
 _SGD, _MOMENTUM, _NESTEROV, _ADAGRAD, _ADAM = range(5)  # as in `Formula`
 _SIZE, _GRAD, _STEP, _PARAM, _MOMENT1, _MOMENT2, _RATE, _POWER1, _POWER2 = range(9)
 _SMALLEST_SHARE = 1024
+_DIGIT_BITS = 11  # the most that one pass of the sort takes
+_ROWS_AHEAD = 12
 
 
 @routine
@@ -98,6 +109,15 @@ def _update(
 
 
 @routine
+def check_ids(scratch: Floats, ids: Words, given: int, height: int, refused: Words) -> None:
+    outside = False
+    for place in range(given):
+        outside |= (ids[place] < 0) | (ids[place] >= height)
+    if outside:
+        refused[0] = 1
+
+
+@routine
 def sparse(
     scratch: Floats,
     table: Words,
@@ -110,26 +130,70 @@ def sparse(
     values: Floats,
     width: int,
     ids: Words,
-    order: Words,
     given: int,
-    first: int,
-    last: int,
+    height: int,
     every_row: int,
+    part: int,
+    parts: int,
 ) -> None:
-    """Update the rows from `first` to `last`: those in `ids`, or all. `order` sorts the ids."""
-    grad = scratch + MATMUL_SCRATCH
-    place = 0
-    while _id_at(ids, order, place, given, last) < first:
-        place += 1
-    row = first if every_row else _id_at(ids, order, place, given, last)
+    """Update one part of the rows in `ids`, or of all rows.
+
+    The extra scratch holds a row and two words for each id.
+    """
+    column, grad = table + index, scratch + BLOCK
+    places = as_words(scratch + (MATMUL_SCRATCH + padded(width)))
+    first, last = (
+        (height * part // parts, height * (part + 1) // parts) if every_row else (0, height)
+    )
+    taken = 0
+    for place in range(given):
+        places[taken] = place
+        if every_row or parts == 1:
+            taken += (first <= ids[place]) & (ids[place] < last)
+        else:  # Frequent ids tend to be neighbors, so runs of 16 rows are dealt out by a hash.
+            taken += (((ids[place] >> 4) * 40503 & 0xFFFF) * parts >> 16) == part
+    order = _sorted(places, places + given, taken, ids, height, as_words(scratch))
+    rows_at_once = max(_SMALLEST_SHARE // max(width, 1), 1) if every_row else 1
+    place, found = 0, _id_at(ids, order, 0, taken, last)
+    row = first if every_row else found
     while row < last:
-        clear(grad, width)
-        while _id_at(ids, order, place, given, last) == row:
-            add_to(grad, values + order[place] * width, width)
+        stop = min(row + rows_at_once, last)
+        clear(grad, (stop - row) * width)
+        while found < stop:
+            add_to(grad + (found - row) * width, values + order[place] * width, width)
             place += 1
-        start, end = row * width, (row + 1) * width
-        _update(table + index, count, rule, decay1, decay2, epsilon, grad, start, end)
-        row = row + 1 if every_row else _id_at(ids, order, place, given, last)
+            found = _id_at(ids, order, place, taken, last)
+            ahead = _id_at(ids, order, place + _ROWS_AHEAD, taken, row) * width
+            for slot in range(_PARAM, _RATE):
+                if column[slot * count]:
+                    prefetch(floats_at(column[slot * count]) + ahead)
+        _update(column, count, rule, decay1, decay2, epsilon, grad, row * width, stop * width)
+        row = stop if every_row else found
+
+
+@helper
+def _sorted(
+    order: Words, spare: Words, count: int, ids: Words, height: int, starts: Words
+) -> Words:
+    """`order` or `spare`, holding the places in `order` by rising id. A stable radix sort."""
+    bits = 1
+    while (height - 1) >> bits > 0:
+        bits += 1
+    step = -(-bits // -(-bits // _DIGIT_BITS))
+    mask = (1 << step) - 1
+    for shift in range(0, bits, step):
+        for digit in range(mask + 2):
+            starts[digit] = 0
+        for place in range(count):
+            starts[(ids[order[place]] >> shift & mask) + 1] += 1
+        for digit in range(mask):
+            starts[digit + 1] += starts[digit]
+        for place in range(count):
+            digit = ids[order[place]] >> shift & mask
+            spare[starts[digit]] = order[place]
+            starts[digit] += 1
+        order, spare = spare, order
+    return order
 
 
 @helper
