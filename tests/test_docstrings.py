@@ -1,10 +1,12 @@
-"""The examples in docstrings run, and the arguments that docstrings list exist."""
+"""The examples in docstrings run, and docstrings name the arguments that there are."""
 
 import ast
 import builtins
 import doctest
 import importlib
+import inspect
 import re
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
@@ -12,19 +14,25 @@ import pytest
 
 import paddle
 import paddle.fluid as fluid
+import paddle.v2 as v2
 
 SOURCE = Path(paddle.__file__).parent.parent
 TEXTS = {path: path.read_text("utf-8") for path in sorted(SOURCE.glob("paddle/_src/**/*.py"))}
+V2 = "activation attr data_type evaluator event inference layer networks optimizer parameters"
+DOCUMENTED = [getattr(v2, name) for name in [*V2.split(), "pooling", "trainer"]]
 
 
 def examples():
-    at_hand = {"np": np, "paddle": paddle, "fluid": fluid, "layers": fluid.layers}
+    in_fluid = {"np": np, "paddle": paddle, "fluid": fluid, "layers": fluid.layers}
+    in_v2 = {"np": np, "paddle": v2, "layer": v2.layer}
+    in_v2 |= {"networks": v2.networks, "data_type": v2.data_type}
     for path, text in TEXTS.items():
         if ">>> " in text:
             name = ".".join(path.relative_to(SOURCE).with_suffix("").parts)
             module = importlib.import_module(name.removesuffix(".__init__"))
             # Layers such as `range` would hide the builtins that a reader has.
             names = {key: value for key, value in vars(module).items() if key not in vars(builtins)}
+            at_hand = in_v2 if name.startswith("paddle._src.v2.") else in_fluid
             found = doctest.DocTestFinder().find(module, globs=names | at_hand)
             yield from (each for each in found if each.examples)
 
@@ -35,16 +43,64 @@ def test_an_example_prints_what_it_shows(example, tmp_path, monkeypatch):
     assert doctest.DocTestRunner(verbose=False).run(example).failed == 0
 
 
+def listed_arguments(docstring):
+    """The names under "Args:". One that ends in * stands for all that start so."""
+    section = docstring.partition("Args:\n")[2].split("\n\n")[0]
+    heads = re.findall(r"^ {4}([\w*]+(?:, [\w*]+)*):", section, re.MULTILINE)
+    return {name for head in heads for name in head.split(", ")}
+
+
+def named_arguments(value, module):
+    """What a docstring lists, has in code or formulas, or takes from a base or "as in `other`"."""
+    names = set()
+    for each in value.__mro__ if inspect.isclass(value) else [value]:
+        text = inspect.cleandoc(each.__doc__ or "").partition(">>> ")[0]
+        formulas = [part for part in text.split("\n\n") if part.startswith("    ")]
+        code = " ".join([*re.findall(r"`([^`]+)`", text), *formulas])
+        names |= listed_arguments(text) | set(re.findall(r"\w+", code))
+        for other in re.findall(r"arguments\s+are\s+as\s+in\s+`([\w.]+)`", text):
+            names |= named_arguments(eval(other, vars(fluid) | vars(module)), module)
+    return names
+
+
+def public(module):
+    """Its functions and classes, but not the names that only refuse."""
+    package = "paddle._src.v2." if ".v2." in module.__name__ else "paddle._src."
+    for name, value in vars(module).items():
+        home = getattr(value, "__module__", "") if callable(value) and name[0] != "_" else ""
+        if home.startswith(package) and home != "paddle._src.refusals":
+            yield name, value
+
+
+def arguments_of(value):
+    if inspect.isclass(value) and issubclass(value, Exception):
+        return []
+    parameters = inspect.signature(value).parameters.values()
+    return [each.name for each in parameters if each.kind is not each.VAR_KEYWORD]
+
+
+@pytest.mark.parametrize("module", DOCUMENTED, ids=lambda module: module.__name__)
+def test_a_docstring_names_each_argument_that_its_module_does_not_explain(module):
+    common = listed_arguments(inspect.getdoc(module))
+    lacking = {}
+    for name, value in public(module):
+        known = common | named_arguments(value, module)
+        unnamed = [x for x in arguments_of(value) if not any(fnmatchcase(x, y) for y in known)]
+        if unnamed or not value.__doc__ or value.__doc__.startswith(f"{name}("):
+            lacking[name] = unnamed or "a docstring"
+    assert list(public(module))
+    assert lacking == {}
+
+
 def test_the_arguments_that_a_function_lists_exist():
-    listed = set()
-    taken = set()
+    listed, wrong = 0, []
     for path, text in TEXTS.items():
         for node in ast.walk(ast.parse(text)) if "Args:" in text else ():
             if isinstance(node, ast.FunctionDef):
-                section = (ast.get_docstring(node) or "").partition("Args:\n")[2].split("\n\n")[0]
-                names = ", ".join(re.findall(r"^ {4}(\w+(?:, \w+)*):", section, re.MULTILINE))
-                listed |= {(path.name, node.name, name) for name in re.findall(r"\w+", names)}
-                arguments = (each for each in ast.walk(node.args) if isinstance(each, ast.arg))
-                taken |= {(path.name, node.name, each.arg) for each in arguments}
+                taken = [each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)]
+                for name in listed_arguments(ast.get_docstring(node) or ""):
+                    listed += 1
+                    if not any(fnmatchcase(each, name) for each in taken):
+                        wrong.append((path.name, node.name, name))
     assert listed
-    assert listed - taken == set()
+    assert wrong == []

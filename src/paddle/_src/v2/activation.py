@@ -8,7 +8,10 @@ from refluid.errors import Unsupported
 
 
 class Base:
-    """An activation. Only those with `support_hppl` may be used inside an LSTM or a GRU."""
+    """An activation. Only those with `support_hppl` may be used inside an LSTM or a GRU.
+
+    `name` is the one that v2's configurations used.
+    """
 
     _attributes: ClassVar[dict[str, Any]] = {}
     _operator = ""

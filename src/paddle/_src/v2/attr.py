@@ -12,6 +12,9 @@ class HookAttribute:
     """A 'pruning' hook zeroes a parameter's smallest values as `train` starts, and keeps them so.
 
     `sparsity_ratio` is their share, by default 0.6.
+
+    Args:
+        type: Must be "pruning".
     """
 
     type: str
@@ -31,6 +34,22 @@ class ParameterAttribute:
     Values are normal, or uniform between `initial_min` and `initial_max`, or `initializer(name)`.
     A mean or a deviation outranks a range. With none of these, the deviation is one over the root
     of the parameter's first dimension.
+
+    Args:
+        name: By default it follows from the layer's, as `_hidden.w0` and `_hidden.wbias` do.
+        is_static: It is never updated.
+        initial_mean, initial_std: If only one is given, the other is 0 or 0.01.
+        l1_rate: After each step, values move towards zero by this times the learning rate.
+        l2_rate: Weight decay, in place of the optimizer's `L2Regularization`.
+        learning_rate: A factor on the optimizer's rate.
+        momentum, gradient_clipping_threshold: These replace the optimizer's, unless they are 0.
+        sparse_update: On the CPU, update only the rows that occur in a batch.
+        update_hooks: A `Hook`, or a list of them.
+
+    >>> x = layer.data("x", data_type.dense_vector(8))
+    >>> twos = paddle.attr.Param(name="w", initial_mean=2.0, initial_std=0.0)
+    >>> paddle.parameters.create(layer.fc(x, 3, param_attr=twos))["w"][0]
+    array([2., 2., 2.], dtype=float32)
     """
 
     name: str | None = None
@@ -75,6 +94,10 @@ class ExtraLayerAttribute:
 
     Not every layer has these. One that does not refuses them, or ignores them if the same object
     was first given to one that does. `device` does not change results, and has no effect.
+
+    Args:
+        error_clipping_threshold: Each value of the gradient is clamped to plus or minus this.
+        drop_rate: The probability that training zeroes a value. Testing multiplies by one minus it.
     """
 
     error_clipping_threshold: float | None = None

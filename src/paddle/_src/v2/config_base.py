@@ -59,7 +59,19 @@ _APPLY_EXTRA = {
 
 
 class LayerOutput:
-    """What a layer call returns, and other layers take as input."""
+    """What a layer call returns, and other layers take as input.
+
+    Layers add and subtract with `+` and `-`, and `*` scales one by a number or a layer of size 1.
+
+    Args:
+        layer_type: Its kind, such as "fc".
+        parents: The layers that it reads.
+        activation: What it applies to its result.
+        size: The width of its rows.
+        num_filters: The channels of its images.
+        outputs: The names of its results, for `get_output`.
+        img_norm_type, reverse: Kept as attributes, and otherwise unused.
+    """
 
     lower: Lower
 

@@ -8,6 +8,8 @@ Metrics = Callable[[], dict[str, float]]
 
 
 class WithMetric:
+    """An event that has `metrics`."""
+
     evaluator: Metrics
 
     @property
@@ -18,11 +20,15 @@ class WithMetric:
 
 @dataclass
 class BeginPass:
+    """A pass over the reader starts."""
+
     pass_id: int
 
 
 @dataclass
 class BeginIteration:
+    """A batch is about to run."""
+
     pass_id: int
     batch_id: int
 
@@ -49,6 +55,8 @@ class EndIteration(WithMetric):
 
 @dataclass
 class EndPass(WithMetric):
+    """A pass has ended. Its `metrics` cover all of its batches."""
+
     pass_id: int
     evaluator: Metrics
     gm: Any
@@ -56,7 +64,7 @@ class EndPass(WithMetric):
 
 @dataclass
 class TestResult(WithMetric):
-    """`cost` is the cost per sample."""
+    """What `SGD.test` returns. `cost` is the cost per sample."""
 
     evaluator: Metrics
     cost: float

@@ -18,7 +18,13 @@ __all__ = ["Inference", "infer"]
 
 
 class Inference:
-    """A network in test mode: from its output layers, or from `serialize_for_inference`'s file."""
+    """A network in test mode: from its output layers, or from `serialize_for_inference`'s file.
+
+    Args:
+        parameters: A `Parameters`. Later changes to it are seen.
+        output_layer: A layer, or a list of them.
+        fileobj: An open file of a serialized topology, in place of `output_layer`.
+    """
 
     def __init__(
         self, parameters: Parameters, output_layer: Any = None, fileobj: IO[Any] | None = None
@@ -58,6 +64,9 @@ class Inference:
         """A field ('value', 'id' or 'prob') for a list of samples, or a list of several fields.
 
         Output layers follow one another along axis 0, or in a list without `flatten_result`.
+
+        Args:
+            input: The samples, each a tuple. Pass `feeding` as for `paddle.infer`.
         """
         by_field = zip(*self.iter_infer_field(field, input=input, **kwargs))
         results = [np.concatenate(each) if flatten_result else list(each) for each in by_field]
@@ -90,5 +99,22 @@ def infer(
     feeding: Any = None,
     field: Any = "value",
 ) -> Any:
-    """Run a list of samples as one batch. To run many batches, make one `Inference`."""
+    """Run a list of samples as one batch. To run many batches, make one `Inference`.
+
+    Args:
+        output_layer: A layer, or a list of them, whose results follow one another along axis 0.
+        parameters: A `Parameters` that has all that those layers need.
+        input: The samples, each a tuple with a column for each data layer.
+        feeding: A dict from data layers' names to columns, or those names in order. By default the
+            columns are in the order that the data layers were made.
+        field: "value", "id" or "prob", or a list of them for a list of results.
+
+    Returns:
+        An array with a row for each sample, or for each step of each sequence.
+
+    >>> x = layer.data("x", data_type.dense_vector(8))
+    >>> y = layer.fc(x, 3)
+    >>> paddle.infer(y, paddle.parameters.create(y), [(np.ones(8),), (np.zeros(8),)]).shape
+    (2, 3)
+    """
     return Inference(parameters, output_layer).infer(input, field, feeding=feeding)

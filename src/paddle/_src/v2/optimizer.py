@@ -37,14 +37,24 @@ _SCHEDULES = (*_DECAYS, "linear", "manual", "pass_manual")
 
 @dataclass
 class L2Regularization:
-    """Decay for each parameter that has no `l2_rate` of its own. Adam and Adamax ignore it."""
+    """Decay for each parameter that has no `l2_rate` of its own. Adam and Adamax ignore it.
+
+    It adds `rate` times the parameter to its step.
+    """
 
     rate: float
 
 
 @dataclass
 class ModelAverage:
-    """Have `save_parameter_to_tar` write means over about this share of the latest updates."""
+    """Have `save_parameter_to_tar` write means over about this share of the latest updates.
+
+    Args:
+        average_window: That share. With 0 there is no averaging.
+        max_average_window: The most updates in a window, by default those of one pass. The mean
+            covers the current window and the one before it.
+        do_average_in_cpu: Has no effect.
+    """
 
     average_window: float
     max_average_window: int | None = None
@@ -52,7 +62,30 @@ class ModelAverage:
 
 
 class Optimizer:
-    """The settings that all rules take. The last three concerned only parameter servers."""
+    """The settings that all rules take, as keywords.
+
+    The schedule gives the rate from `lr`, `a`, `b` and the number `n` of samples so far:
+
+        poly         lr * (1 + a * n) ** -b
+        constant     lr
+        caffe_poly   lr * (1 - n / a) ** b, and 0 once n is past a
+        exp          lr * a ** (n / b)
+        discexp      lr * a ** floor(n / b)
+        linear       max(lr - a * n, b)
+        manual       lr times the factor of the first bound that n is not past, or the last factor
+        pass_manual  the same, for the number of the pass
+
+    Args:
+        learning_rate: lr. It applies to the gradient's sum over the batch, not to its mean.
+        learning_rate_schedule: One of those names.
+        learning_rate_decay_a, learning_rate_decay_b: a and b.
+        learning_rate_args: Bounds and factors, as in "1000:1.0,2000:0.1".
+        regularization: An `L2Regularization`.
+        model_average: A `ModelAverage`.
+        gradient_clipping_threshold: Each value of a gradient is clamped to plus or minus this.
+        batch_size, is_async, async_lagged_grad_discard_ratio: Have no effect. They concerned only
+            parameter servers.
+    """
 
     rule = UpdateRule("momentum")
     momentum: float | None = None
@@ -134,6 +167,11 @@ class Momentum(Optimizer):
 
     The rows of a `sparse_update` parameter rest while they do not occur. With `sparse`, a row that
     occurs again first makes up the steps that its momentum would have taken.
+
+        velocity = momentum * velocity - rate * grad
+        param += velocity
+
+    Without a `momentum` it is plain gradient descent. `Optimizer` lists the other settings.
     """
 
     def __init__(self, momentum: float | None = None, sparse: bool = False, **kwargs: Any) -> None:
@@ -143,7 +181,11 @@ class Momentum(Optimizer):
 
 
 class Adam(Optimizer):
-    """Steps by the mean gradient over the root of its mean square."""
+    """Steps by the mean gradient over the root of its mean square.
+
+    `beta1` and `beta2` are the decays of those two means, and `epsilon` is added to the root.
+    `Optimizer` lists the other settings.
+    """
 
     def __init__(
         self, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-8, **kwargs: Any
@@ -153,7 +195,14 @@ class Adam(Optimizer):
 
 
 class Adamax(Optimizer):
-    """Adam with a decaying maximum in place of the mean square. It follows no schedule."""
+    """Adam with a decaying maximum in place of the mean square. It follows no schedule.
+
+        mean = beta1 * mean + (1 - beta1) * grad
+        peak = max(beta2 * peak, abs(grad))
+        param -= rate / (1 - beta1 ** step) * mean / peak
+
+    `Optimizer` lists the other settings.
+    """
 
     def __init__(self, beta1: float = 0.9, beta2: float = 0.999, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -161,13 +210,25 @@ class Adamax(Optimizer):
 
 
 class AdaGrad(Optimizer):
-    """Divides by the root of the summed squares of the gradient. It follows no schedule."""
+    """Divides by the root of the summed squares of the gradient. It follows no schedule.
+
+        square += grad ** 2
+        param -= rate * grad / sqrt(square + 1e-6)
+
+    `Optimizer` lists the other settings.
+    """
 
     rule = UpdateRule("adagrad")
 
 
 class DecayedAdaGrad(Optimizer):
-    """Divides by the root of a moving mean of the gradient's squares."""
+    """Divides by the root of a moving mean of the gradient's squares.
+
+        square = rho * square + (1 - rho) * grad ** 2  # at first, grad ** 2
+        param -= rate * grad / sqrt(square + epsilon)
+
+    `Optimizer` lists the other settings.
+    """
 
     def __init__(self, rho: float = 0.95, epsilon: float = 1e-6, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -175,7 +236,15 @@ class DecayedAdaGrad(Optimizer):
 
 
 class AdaDelta(Optimizer):
-    """Scales by the size of recent steps over that of recent gradients, and by the rate."""
+    """Scales by the size of recent steps over that of recent gradients, and by the rate.
+
+        square = rho * square + (1 - rho) * grad ** 2
+        step = grad * sqrt((step_square + epsilon) / (square + epsilon))
+        step_square = rho * step_square + (1 - rho) * step ** 2
+        param -= rate * step
+
+    `Optimizer` lists the other settings.
+    """
 
     def __init__(self, rho: float = 0.95, epsilon: float = 1e-6, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -183,7 +252,14 @@ class AdaDelta(Optimizer):
 
 
 class RMSProp(Optimizer):
-    """Divides by the gradient's recent deviation."""
+    """Divides by the gradient's recent deviation.
+
+        square = rho * square + (1 - rho) * grad ** 2  # at first, grad ** 2
+        mean = rho * mean + (1 - rho) * grad
+        param -= rate * grad / sqrt(square - mean ** 2 + epsilon)
+
+    `Optimizer` lists the other settings.
+    """
 
     def __init__(self, rho: float = 0.95, epsilon: float = 1e-6, **kwargs: Any) -> None:
         super().__init__(**kwargs)

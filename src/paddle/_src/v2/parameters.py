@@ -24,14 +24,29 @@ __all__ = ["Parameters", "create"]
 
 
 def create(layers: Any) -> Parameters:
-    """The parameters that some layers need, at their first values."""
+    """The `Parameters` that `layers`, one or a list, depend on, at their first values.
+
+    >>> x = layer.data("x", data_type.dense_vector(8))
+    >>> paddle.parameters.create(layer.fc(x, 3, name="out")).keys()
+    ['_out.w0', '_out.wbias']
+    """
     parameters = Parameters()
     parameters.add_missing(Topology(layers).weights.values())
     return parameters
 
 
 class Parameters:
-    """Arrays by name. A trainer updates them in place, and an inference reads them as they are."""
+    """Arrays by name. A trainer updates them in place, and an inference reads them as they are.
+
+    >>> x = layer.data("x", data_type.dense_vector(8))
+    >>> parameters = paddle.parameters.create(layer.fc(x, 3, name="out"))
+    >>> parameters.set("_out.wbias", [1, 2, 3])
+    >>> with open("model.tar", "wb") as file:
+    ...     parameters.to_tar(file)
+    >>> with open("model.tar", "rb") as file:
+    ...     paddle.parameters.Parameters.from_tar(file).get("_out.wbias")
+    array([[1., 2., 3.]], dtype=float32)
+    """
 
     _is_loaded = False
 
@@ -51,6 +66,7 @@ class Parameters:
         vars(self).update(state, lock=threading.RLock())
 
     def keys(self) -> list[str]:
+        """The names of the parameters."""
         return list(self._configs)
 
     names = keys
@@ -75,6 +91,7 @@ class Parameters:
         }
 
     def get_shape(self, key: str) -> tuple[int, ...]:
+        """The shape that the parameter has in a tar."""
         self._variable(key)
         return self._dims[key]
 

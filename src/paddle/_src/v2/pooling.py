@@ -2,6 +2,8 @@
 
 
 class BasePool:
+    """The base of the pooling types. `name` is the one that v2's configurations used."""
+
     # The names of the reduction in Fluid's `sequence_pool` and `pool2d`, where they have it.
     of_sequences: str | None = None
     of_images: str | None = None

@@ -19,7 +19,26 @@ __all__ = ["SGD"]
 
 
 class SGD:
-    """Lowers the sum of one cost layer, or of several, by updating `parameters` in place."""
+    """Lowers the sum of one cost layer, or of several, by updating `parameters` in place.
+
+    Args:
+        cost: A cost layer, or a list of them.
+        parameters: A `Parameters`. Those that it lacks are added, at their first values.
+        update_equation: An optimizer of `paddle.v2.optimizer`, whichever its rule.
+        extra_layers: Layers that the cost does not need, but evaluators do.
+        is_local: Must be True: there are no parameter servers.
+        pserver_spec, use_etcd: Have no effect.
+
+    >>> x = layer.data("x", data_type.dense_vector(1))
+    >>> y = layer.data("y", data_type.dense_vector(1))
+    >>> cost = layer.square_error_cost(layer.fc(x, 1, paddle.activation.Linear()), y)
+    >>> descent = paddle.optimizer.Momentum(learning_rate=0.2)
+    >>> trainer = paddle.trainer.SGD(cost, paddle.parameters.create(cost), descent)
+    >>> batches = paddle.batch(lambda: [([1], [3]), ([-1], [-1])], 2)
+    >>> trainer.train(batches, num_passes=10)
+    >>> trainer.test(batches).cost < 1e-6
+    True
+    """
 
     @refuses(
         "is_local", "is_local=False: refluid does not offer v2's parameter servers", when=False
@@ -61,7 +80,15 @@ class SGD:
         event_handler: Callable[[Any], object] | None = None,
         feeding: Any = None,
     ) -> None:
-        """Go through a reader of batches. Each call starts the schedule and the averages anew."""
+        """Go through a reader of batches. Each call starts the schedule and the averages anew.
+
+        Args:
+            reader: A function that yields lists of samples, as `paddle.batch` makes.
+            num_passes: How many times to go through it.
+            event_handler: A function that is called with each event of `paddle.v2.event`.
+            feeding: A dict from data layers' names to columns of a sample, or those names in order.
+                By default the columns are in the order that the data layers were made.
+        """
         if not callable(reader):
             raise TypeError("reader must be a function that yields batches, as paddle.batch makes")
         tell = event_handler or (lambda event: None)

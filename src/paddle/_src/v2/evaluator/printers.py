@@ -114,7 +114,10 @@ def gradient_printer(input: Any, name: str | None = None) -> None:
 def classification_error_printer(
     input: Layer, label: Layer, threshold: float = 0.5, name: str | None = None
 ) -> None:
-    """Print each row's `classification_error`, and where the sequences start."""
+    """Print each row's `classification_error`, and where the sequences start.
+
+    `threshold` is as there.
+    """
 
     def tally(scores: Ragged, labels: Ragged) -> None:
         errors = row_errors(label, scores, labels, 1, threshold)
@@ -139,6 +142,9 @@ def seqtext_printer(
     A line starts with the sample's `id_input`, or its place in the batch. Integers become the
     lines of `dict_file`, if there is one, each after a space unless `delimited` is False. A
     sub-sequence has a line of its own, as has a beam search's result, after its rank and score.
+
+    Args:
+        result_file: The path of that file.
     """
     words = Path(dict_file).read_text("utf-8").splitlines() if dict_file else None
     space, mode = " " if delimited is None or delimited else "", "w"

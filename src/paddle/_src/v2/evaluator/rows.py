@@ -78,6 +78,15 @@ def classification_error(
 
     For vectors of labels it counts the columns on the wrong side of `threshold`, or 0.5: their
     number in a row if the labels are dense, and their share of it if they are sparse.
+
+    >>> x = layer.data("x", data_type.dense_vector(8))
+    >>> label = layer.data("label", data_type.integer_value(3))
+    >>> guess = layer.fc(x, 3, paddle.activation.Softmax())
+    >>> paddle.evaluator.classification_error(guess, label, name="top2", top_k=2)
+    >>> cost = layer.cross_entropy_cost(guess, label)
+    >>> trainer = paddle.trainer.SGD(cost, paddle.parameters.create(cost), paddle.optimizer.Adam())
+    >>> list(trainer.test(lambda: [[(np.ones(8), 1)]]).metrics)
+    ['top2']
     """
     cut = 0.5 if threshold is None else threshold
 
@@ -146,7 +155,12 @@ def pnpair(
     weight: Layer | None = None,
     name: str | None = None,
 ) -> None:
-    """Of the pairs of rows in one query, those that the last column orders rightly over wrongly."""
+    """Of the pairs of rows in one query, those that the last column orders rightly over wrongly.
+
+    Args:
+        label: Integers. The row with the greater one should score higher.
+        query_id: Integers, which are equal for the rows of one query.
+    """
 
     def read(
         at: NetworkBuilder, input: Layer, label: Layer, query: Layer, *weight: Layer
@@ -176,7 +190,11 @@ def precision_recall(
     weight: Layer | None = None,
     name: str | None = None,
 ) -> None:
-    """The precision, recall ("recal") and F1 of one class, or else of the mean class."""
+    """The precision, recall ("recal") and F1 of one class, or else of the mean class.
+
+    Args:
+        positive_label: That one class. Without it, the macro and micro averages are reported too.
+    """
 
     def tally(scores: Ragged, labels: Ragged, weight: Ragged | None = None) -> np.ndarray:
         weights, truth = _weights(weight, scores), _truth(scores, labels)

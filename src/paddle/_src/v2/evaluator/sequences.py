@@ -27,7 +27,14 @@ def chunk(
     name: str | None = None,
     excluded_chunk_types: Sequence[int] | None = None,
 ) -> None:
-    """The precision, recall and F1 of the chunks that tags mark, in a scheme such as "IOB"."""
+    """The precision, recall and F1 of the chunks that tags mark, in a scheme such as "IOB".
+
+    Args:
+        input, label: Sequences of predicted and of true tags, numbered as for Fluid's `chunk_eval`.
+        chunk_scheme: "IOB", "IOE", "IOBES" or "plain".
+        num_chunk_types: How many kinds of chunk there are.
+        excluded_chunk_types: The kinds that do not count.
+    """
 
     types = whole(num_chunk_types, "num_chunk_types")
 
@@ -104,6 +111,12 @@ def detection_map(
     """The mean average precision of a `detection_output`, in percent, by "11point" or "Integral".
 
     `background_id` has no effect, since no detection has that class.
+
+    Args:
+        label: A sequence of rows (class, 4 corners, difficult) for each image.
+        overlap_threshold: The IoU with a true box above which a detection is right.
+        evaluate_difficult: Count the true boxes that are marked difficult.
+        ap_type: The mean of the precisions at 11 recalls, or the area under their curve.
     """
     if ap_type not in ("11point", "Integral"):
         raise ValueError(f"ap_type is '11point' or 'Integral', not {ap_type!r}")

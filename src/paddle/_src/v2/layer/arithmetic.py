@@ -54,7 +54,7 @@ def slope_intercept(
 def scale_shift(
     input: Layer, name: str | None = None, param_attr: Param | None = None, bias_attr: Bias = None
 ) -> Layer:
-    """The input times one learned number, plus another."""
+    """`w * input + b`, where w and b are each one learned number."""
     layer = new_layer("scale_shift", name, input)
     scale = layer.weight(0, [1, 1], param_attr)
     shift = layer.bias_weight(unless_refused(bias_attr), [1, 1])
@@ -64,7 +64,7 @@ def scale_shift(
 
 
 def clip(input: Layer, min: float, max: float, name: str | None = None) -> Layer:
-    """Clamp each value."""
+    """Clamp each value to the range from `min` to `max`."""
     layer = new_layer("clip", name, input)
     layer.require(min < max, "min must be less than max")
 
@@ -107,7 +107,7 @@ def interpolation(
 def dot_prod(
     input1: Layer, input2: Layer, name: str | None = None, layer_attr: Extra | None = None
 ) -> Layer:
-    """The inner product of each pair of rows."""
+    """The inner product of each row of `input1` with the same row of `input2`. Its size is 1."""
     layer = new_layer("dot_prod_layer", name, [input1, input2], 1)
     layer.require_size(input2, input1.size)
     return _of_rows(layer, lambda a, b: row_sums(a * b), layer_attr)
@@ -116,7 +116,7 @@ def dot_prod(
 def out_prod(
     input1: Layer, input2: Layer, name: str | None = None, layer_attr: Extra | None = None
 ) -> Layer:
-    """The outer product of each pair of rows, flattened."""
+    """The outer product of each row of `input1` with the same row of `input2`, flattened."""
     layer = new_layer("out_prod_layer", name, [input1, input2], input1.size * input2.size)
 
     def formula(a: Variable, b: Variable) -> Variable:
@@ -128,7 +128,7 @@ def out_prod(
 def l2_distance(
     x: Layer, y: Layer, name: str | None = None, layer_attr: Extra | None = None
 ) -> Layer:
-    """The distance between each pair of rows."""
+    """The Euclidean distance of each row of `x` from the same row of `y`. Its size is 1."""
     layer = new_layer("l2_distance_layer", name, [x, y], 1)
     layer.require_size(y, x.size)
     return _of_rows(layer, lambda a, b: _lengths(a - b), layer_attr)
@@ -142,7 +142,14 @@ def cos_sim(
     name: str | None = None,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """`scale` times the cosine of a row of `a` with each of the `size` vectors in one of `b`."""
+    """`scale` times the cosine of a row of `a` with each of the `size` vectors in one of `b`.
+
+    >>> a = layer.data("a", data_type.dense_vector(2))
+    >>> b = layer.data("b", data_type.dense_vector(4))
+    >>> cosines = layer.cos_sim(a, b, scale=5, size=2)
+    >>> paddle.infer(cosines, paddle.parameters.create(cosines), [([1, 0], [2, 0, 0, 3])])
+    array([[5., 0.]], dtype=float32)
+    """
     layer = new_layer("cos_sim", name, [a, b], size)
     layer.require_size(b, a.size * size)
 
@@ -162,7 +169,11 @@ def linear_comb(
     name: str | None = None,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """The sum of the vectors in a row of `vectors`, each times its number in `weights`."""
+    """The sum of the vectors in a row of `vectors`, each times its number in `weights`.
+
+    Args:
+        size: The width of a vector, and of the result. By default `vectors.size / weights.size`.
+    """
     size = size or vectors.size // weights.size
     layer = new_layer("linear_comb_layer", name, [weights, vectors], size)
     layer.require_size(vectors, weights.size * layer.size)
@@ -198,7 +209,11 @@ def repeat(
     name: str | None = None,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """Repeat each row as a whole, or without `as_row_vector` each value in its place."""
+    """Repeat each row `num_repeats` times along its columns.
+
+    Args:
+        as_row_vector: True turns `a b` into `a b a b`, and False into `a a b b`.
+    """
     layer = new_layer("repeat_layer", name, input, input.size * num_repeats, act or Linear())
     times = int(num_repeats)
 

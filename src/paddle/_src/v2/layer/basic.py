@@ -59,7 +59,18 @@ def data(
     width: int | None = None,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """An input of a type from `data_type`. An image may give its height and width."""
+    """An input of the network, which each sample fills from one of its columns.
+
+    Args:
+        name: The key of its column in `feeding`.
+        type: A type from `data_type`. It gives the layer its size and says if it is a sequence.
+        depth, height, width: The shape of an image or a volume. The channels are the rest of the
+            size. Without them, image layers take the image to be about square.
+
+    >>> image = layer.data("image", data_type.dense_vector(3 * 8 * 8), height=8, width=8)
+    >>> image.size, image.num_filters
+    (192, 3)
+    """
     if not isinstance(type, InputType):
         raise TypeError(f"{name}: type takes one from data_type, such as dense_vector(10)")
     layer = new_layer("data", name, [], type.dim)
@@ -104,7 +115,20 @@ def fc(
     bias_attr: Bias = None,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """The sum of each input times its own matrix, plus a bias, through Tanh by default."""
+    """A fully connected layer: `act(input @ W + b)`.
+
+    Args:
+        input: A layer, or a list of them. Each gets its own W, and the products are summed.
+        size: The number of outputs.
+        act: Tanh by default.
+        param_attr: The `Param` of W, which is [input.size, size], or a list with one for each
+            input.
+
+    >>> x = layer.data("x", data_type.dense_vector(8))
+    >>> hidden = layer.fc(x, 3, paddle.activation.Relu(), name="hidden")
+    >>> paddle.parameters.create(hidden).get_shape("_hidden.w0")
+    (8, 3)
+    """
     layer = new_layer("fc_layer", name, input, size, act or Tanh())
     attrs = one_for_each(layer, param_attr, len(layer.parents))
     terms = [
@@ -125,7 +149,18 @@ def embedding(
     param_attr: Param | None = None,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """A learned row for each integer, and zeros for -1."""
+    """A learned row for each integer, and zeros for -1.
+
+    Args:
+        input: Integers, or sequences of them.
+        size: The width of a row.
+        param_attr: The `Param` of the table, which is [input.size, size].
+
+    >>> words = layer.data("words", data_type.integer_value_sequence(100))
+    >>> vectors = layer.embedding(words, 16)
+    >>> paddle.infer(vectors, paddle.parameters.create(vectors), [([4, 7, 9],)]).shape
+    (3, 16)
+    """
     table = table_projection(input, size, param_attr)
     return mixed(size, table, named(name, "embedding"), layer_attr=layer_attr)
 
@@ -138,7 +173,12 @@ def factorization_machine(
     param_attr: Param | None = None,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """The sum over pairs of columns of their product, weighted by that of their learned factors."""
+    """`sum(dot(V[i], V[j]) * input[i] * input[j])` over the pairs of columns with i < j.
+
+    Args:
+        input: Dense or sparse rows. Each gives one number.
+        factor_size: The width of the learned V, which is [input.size, factor_size].
+    """
     layer = new_layer("factorization_machine", name, input, 1, act or Linear())
     factors = layer.weight(0, [input.size, factor_size], param_attr)
 
@@ -157,7 +197,13 @@ def addto(
     bias_attr: Bias = None,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """The sum of layers of one size."""
+    """`act(sum(input) + b)`, for a list of layers of one size. By default there is no bias.
+
+    >>> x = layer.data("x", data_type.dense_vector(8))
+    >>> doubled = layer.addto([x, x])
+    >>> paddle.infer(doubled, paddle.parameters.create(doubled), [(range(8),)])
+    array([[ 0.,  2.,  4.,  6.,  8., 10., 12., 14.]], dtype=float32)
+    """
     layer = new_layer("addto", name, input, act=act or Linear())
     for x in layer.parents:
         layer.require_size(x, layer.size)
@@ -167,7 +213,10 @@ def addto(
 
 
 def dropout(input: Layer, dropout_rate: float, name: str | None = None) -> Layer:
-    """Zero this share of the values in training, and scale by the rest in testing."""
+    """Zero each value with the probability `dropout_rate` in training.
+
+    Testing multiplies by `1 - dropout_rate` instead.
+    """
     return addto(input, name=named(name, "dropout"), layer_attr=Extra(drop_rate=dropout_rate))
 
 
@@ -178,7 +227,14 @@ def concat(
     layer_attr: Extra | None = None,
     bias_attr: Bias = None,
 ) -> Layer:
-    """Layers, or projections, side by side. Images of one height and width join their channels."""
+    """Layers, or projections, side by side. Images of one height and width join their channels.
+
+    By default there is no bias.
+
+    >>> x = layer.data("x", data_type.dense_vector(8))
+    >>> layer.concat([x, layer.fc(x, 3)]).size
+    11
+    """
     parts = as_list(input)
     if parts and all(isinstance(part, Projection) for part in parts):
         inputs = [x for part in parts for x in part.inputs]
@@ -201,7 +257,11 @@ def concat(
 def multiplex(
     input: Sequence[Layer], name: str | None = None, layer_attr: Extra | None = None
 ) -> Layer:
-    """Take each row from the candidate that the first layer numbers."""
+    """Take each row from the candidate that the first layer numbers.
+
+    Args:
+        input: A layer of integers, and then the candidates, which have one size and count from 0.
+    """
     index, *candidates = input
     layer = new_layer("multiplex_layer", name, input, candidates[0].size)
     for x in candidates:
@@ -215,7 +275,13 @@ def multiplex(
 
 
 def max_id(input: Layer, name: str | None = None, layer_attr: Extra | None = None) -> Layer:
-    """The column of each row's greatest value. Its field 'prob' is that value."""
+    """The column of each row's greatest value. Its field 'prob' is that value.
+
+    >>> scores = layer.data("scores", data_type.dense_vector(3))
+    >>> best = layer.max_id(scores)
+    >>> paddle.infer(best, paddle.parameters.create(best), [([1, 5, 2],)], field="id").tolist()
+    [1]
+    """
     layer = new_layer("maxid_layer", name, input)
     layer.kind = DataType.Index
     return layer.define(
@@ -246,7 +312,11 @@ def eos(
 def get_output(
     input: Layer, arg_name: str, name: str | None = None, layer_attr: Extra | None = None
 ) -> Layer:
-    """Another result of a layer: the 'state' of an `lstm_step`, or the 'mask' of an `img_pool`."""
+    """Another result of a layer: the 'state' of an `lstm_step`, or the 'mask' of an `img_pool`.
+
+    Args:
+        arg_name: The name of that result, or "default" for the layer's own.
+    """
     layer = new_layer("get_output_layer", name, input)
     layer.require(arg_name in input.outputs, f"{input.name!r} has only {input.outputs}")
     field = "value" if arg_name == "default" else arg_name
@@ -280,5 +350,10 @@ def get_layer(name: str) -> Layer | None:
 
 
 def parse_network(output_layers: Any, extra_layers: Any = None) -> Topology:
-    """The network behind some layers. Printing it lists its layers and parameters."""
+    """The network behind some layers. Printing it lists its layers and parameters.
+
+    Args:
+        output_layers: A layer or a list of them.
+        extra_layers: More layers to include, which are not outputs.
+    """
     return Topology(output_layers, extra_layers)

@@ -41,6 +41,8 @@ def conv_projection(
     """A convolution with learned filters, or with `trans` its transpose.
 
     A layer whose first term is such a convolution, not transposed, has one bias for each filter.
+
+    The arguments are as in `img_conv`.
     """
     shape, kernel = image_shape(input, num_channels), y_and_x(filter_size, filter_size_y)
     strides, paddings = y_and_x(stride, stride_y), y_and_x(padding, padding_y)
@@ -81,7 +83,15 @@ def conv_operator(
     padding_y: int | None = None,
     trans: bool = False,
 ) -> Projection:
-    """Convolve each image with the filters in its row of `filter`. There is no parameter."""
+    """Convolve each image with the filters in its row of `filter`. There is no parameter.
+
+    The other arguments are as in `img_conv`.
+
+    Args:
+        img: The images.
+        filter: Rows of [num_filters, num_channels, height, width]. With `trans`, the first two
+            swap.
+    """
     shape, kernel = image_shape(img, num_channels), y_and_x(filter_size, filter_size_y)
     strides, paddings = y_and_x(stride, stride_y), y_and_x(padding, padding_y)
     out = _output_shape(img, shape, num_filters, trans, kernel, strides, paddings)

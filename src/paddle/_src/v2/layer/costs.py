@@ -54,7 +54,19 @@ def square_error_cost(
     coeff: float = 1.0,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """The sum of the squared differences."""
+    """`sum((input - label) ** 2)` for each row.
+
+    Args:
+        input: The predictions.
+        label: Rows of the same size, or integers if that size is 1.
+        weight: A layer of size 1, with a factor for each row's cost.
+
+    >>> guess = layer.data("guess", data_type.dense_vector(2))
+    >>> truth = layer.data("truth", data_type.dense_vector(2))
+    >>> cost = layer.square_error_cost(guess, truth)
+    >>> paddle.infer(cost, paddle.parameters.create(cost), [([1, 2], [0, 0])])
+    array([[5.]], dtype=float32)
+    """
     layer = new_cost("square_error_cost", name, [input, label], weight, coeff)
     return layer.define(
         lambda at: weighted(at, row_sums(layers.square(_errors(at, layer))), weight), layer_attr
@@ -84,7 +96,10 @@ def huber_regression_cost(
     coeff: float = 1.0,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """The sum of half the squared differences, which grow only linearly past `delta`."""
+    """The Huber loss of `d = abs(input - label)`, summed over each row.
+
+    It is `d ** 2 / 2` up to `delta`, and `delta * (d - delta / 2)` from there.
+    """
     layer = new_cost("huber_regression_cost", name, [input, label], None, coeff)
     return layer.define(lambda at: _huber(layers.abs(_errors(at, layer)), delta), layer_attr)
 
@@ -96,7 +111,7 @@ def smooth_l1_cost(
     coeff: float = 1.0,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """`huber_regression_cost` with a delta of 1."""
+    """`huber_regression_cost` of `input` and `label`, with a delta of 1."""
     layer = new_cost("smooth_l1_cost", name, [input, label], None, coeff)
     return layer.define(lambda at: _huber(layers.abs(_errors(at, layer)), 1.0), layer_attr)
 
@@ -108,7 +123,10 @@ def huber_classification_cost(
     coeff: float = 1.0,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """The squared hinge loss of one score against a label of 0 or 1, linear below -1."""
+    """A smooth hinge loss of one score a row, against a `label` of 0 or 1.
+
+    With `m = input * (2 * label - 1)`, it is `max(1 - m, 0) ** 2`, or `-4 * m` where m is below -1.
+    """
     layer = new_cost("huber_classification_cost", name, [input, label], None, coeff)
     layer.require_size(input, 1)
 
@@ -134,7 +152,13 @@ def cross_entropy_cost(
     weight: Layer | None = None,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """Minus the logarithm of the label's probability."""
+    """`-log(input[label])` for each row.
+
+    Args:
+        input: Probabilities, with a column for each class.
+        label: Integers.
+        weight: A layer of size 1, with a factor for each row's cost.
+    """
     layer = new_cost("cross_entropy", name, [input, label], weight, coeff)
     return _cross_entropy(layer, weight, layer_attr)
 
@@ -147,7 +171,11 @@ def cross_entropy_with_selfnorm_cost(
     softmax_selfnorm_alpha: float = 0.1,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """`-log(input[label] / Z) + alpha * log(Z) ** 2`, where Z is the sum of a positive row."""
+    """`-log(input[label] / Z) + alpha * log(Z) ** 2`, where Z is the sum of a positive row.
+
+    Args:
+        softmax_selfnorm_alpha: alpha, which pulls Z towards 1.
+    """
     layer = new_cost("cross_entropy_with_selfnorm", name, [input, label], None, coeff)
 
     def lower(at: NetworkBuilder) -> Variable:
@@ -168,7 +196,20 @@ def classification_cost(
     layer_attr: Extra | None = None,
     coeff: float = 1.0,
 ) -> Layer:
-    """`cross_entropy_cost` of a Softmax layer, which also reports the share of wrong rows."""
+    """`cross_entropy_cost` of a Softmax layer, which also reports the share of wrong rows.
+
+    Args:
+        input: A layer with `act=Softmax()`.
+        label: Integers.
+        weight: A layer of size 1, with a factor for each row's cost.
+        evaluator: A function of `paddle.v2.evaluator`, a list of them, or None. The default's
+            result is `event.metrics["classification_error_evaluator"]`.
+
+    >>> x = layer.data("x", data_type.dense_vector(8))
+    >>> label = layer.data("label", data_type.integer_value(3))
+    >>> layer.classification_cost(layer.fc(x, 3, paddle.activation.Softmax()), label).size
+    1
+    """
     layer = new_cost("cost", name, [input, label], weight, coeff)
     is_softmax = input.activation and input.activation.name == "softmax"
     layer.require(is_softmax, f"{input.name!r} must have act=Softmax()")
@@ -184,7 +225,12 @@ def multi_binary_label_cross_entropy_cost(
     coeff: float = 1.0,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """The binary cross entropy of probabilities, summed over columns. An integer is one-hot."""
+    """`-sum(label * log(input) + (1 - label) * log(1 - input))` for each row.
+
+    Args:
+        input: Probabilities, as from a Sigmoid.
+        label: Dense or sparse rows of the same size, or integers, which count as one-hot rows.
+    """
     layer = new_cost("multi_binary_label_cross_entropy", name, [input, label], None, coeff)
     if label.kind != DataType.Index:
         layer.require_size(label, input.size)
@@ -215,7 +261,15 @@ def rank_cost(
     coeff: float = 1.0,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """The logistic loss that `left` ranks above `right`. As in v2, `coeff` has no effect."""
+    """The logistic loss that `left` ranks above `right`. As in v2, `coeff` has no effect.
+
+    With `d = left - right`, it is `log(1 + exp(d)) - label * d`.
+
+    Args:
+        left, right: Scores, of size 1.
+        label: The probability that `left` ranks higher, such as 1, 0 or 0.5.
+        weight: A layer of size 1, with a factor for each row's cost.
+    """
     layer = new_cost("rank_cost", name, [left, right, label], weight)
     layer.require_size(left, 1)
     layer.require_size(right, 1)
@@ -236,7 +290,14 @@ def lambda_cost(
     max_sort_size: int = -1,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """LambdaRank on lists with relevance `score`. Its value is the list's NDCG, so it rises."""
+    """LambdaRank on lists with relevance `score`. Its value is the list's NDCG, so it rises.
+
+    Args:
+        input: Sequences of predicted scores, of size 1. Each sequence is one list.
+        NDCG_num: How many of the top items NDCG counts.
+        max_sort_size: A pair gives a gradient only if it has one of this many most relevant items.
+            -1 takes all pairs.
+    """
     layer = new_cost("lambda_cost", name, [input, score], None)
     layer.require_sequence(input)
     layer.require_size(input, 1)

@@ -23,7 +23,18 @@ def priorbox(
     max_size: Sequence[float] = (),
     name: str | None = None,
 ) -> Layer:
-    """One row for the whole batch: the corners and variances of the boxes around each cell."""
+    """One row for the whole batch: the corners and variances of the boxes around each cell.
+
+    Corners are fractions of the image, clipped to [0, 1].
+
+    Args:
+        input: The feature map, whose pixels are the cells.
+        image: The network's input, which gives the size in pixels.
+        aspect_ratio: Each ratio but 1 adds a box and its flipped twin, for each `min_size`.
+        variance: Four numbers, which scale the offsets from every box.
+        min_size: The sides of square boxes, in pixels.
+        max_size: For each `min_size`, adds a square of side `sqrt(min_size * max_size)`.
+    """
     cells, pixels = image_shape(input), image_shape(image)
     shapes = 1 + 2 * sum(ratio != 1 for ratio in aspect_ratio)
     per_cell = shapes * len(min_size) + len(max_size)
@@ -68,7 +79,18 @@ def multibox_loss(
     background_id: int = 0,
     name: str | None = None,
 ) -> Layer:
-    """The loss of boxes and classes. A row of `label` is (class, 4 corners, difficult)."""
+    """The loss of boxes and classes. A row of `label` is (class, 4 corners, difficult).
+
+    Args:
+        input_loc, input_conf: Feature maps, or lists of them, with 4 offsets and with `num_classes`
+            scores for each prior box.
+        priorbox: The `priorbox` layers of those maps, concatenated.
+        label: A sequence of true boxes for each image.
+        overlap_threshold: The IoU with a true box above which a prior box is positive.
+        neg_pos_ratio: How many of the hardest negatives count for each positive.
+        neg_overlap: Only prior boxes whose best IoU is below this may be negatives.
+        background_id: The class of negatives.
+    """
     inputs = [priorbox, label, *as_list(input_loc), *as_list(input_conf)]
     layer = new_cost("multibox_loss", name, inputs, None)
     layer.require_sequence(label)
@@ -100,7 +122,18 @@ def detection_output(
     background_id: int = 0,
     name: str | None = None,
 ) -> Layer:
-    """A row for each detection: its image's number, its class, its score and four corners."""
+    """A row for each detection: its image's number, its class, its score and four corners.
+
+    Args:
+        input_loc, input_conf: Feature maps, or lists of them, with 4 offsets and with `num_classes`
+            scores for each prior box.
+        priorbox: The `priorbox` layers of those maps, concatenated.
+        nms_threshold: A box is dropped if its IoU with a better one of its class is above this.
+        nms_top_k: How many of each class's best boxes enter suppression.
+        keep_top_k: How many detections an image keeps at most.
+        confidence_threshold: Boxes must score above this.
+        background_id: The class that is never detected.
+    """
     inputs = [priorbox, *as_list(input_loc), *as_list(input_conf)]
     layer = new_layer("detection_output", name, inputs, 7)
 

@@ -20,7 +20,10 @@ __all__ = ["GeneratedInput", "beam_search"]
 
 
 class GeneratedInput:
-    """The previous word, out of `size`, as its row of the parameter `embedding_name`."""
+    """The previous word, out of `size`, as its row of the parameter `embedding_name`.
+
+    That table is [size, `embedding_size`]. Name the one that the decoder was trained with.
+    """
 
     def __init__(self, size: int, embedding_name: str, embedding_size: int) -> None:
         self.size = size
@@ -42,6 +45,15 @@ def beam_search(
 
     The field 'id' has each result's length, its words and -1, and 'prob' a row of log
     probabilities for each sample. With one result a sample, there is only 'id', with the words.
+
+    Args:
+        step: A function from the layers of `input`, in order, to probabilities over the words. It
+            keeps state with `memory`, as in `recurrent_group`.
+        input: One `GeneratedInput`, and any number of `StaticInput`s.
+        bos_id, eos_id: The word that the first step is given, and the word that ends a result.
+        beam_size: How many paths each sample keeps after each step.
+        max_length: The most words in a result.
+        num_results_per_sample: By default `beam_size`.
     """
     body, inputs = StepNetwork(named(name, "beam_search")), as_list(input)
     generated = [each for each in inputs if isinstance(each, GeneratedInput)]

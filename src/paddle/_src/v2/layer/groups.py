@@ -24,7 +24,12 @@ __all__ = ["StaticInput", "SubsequenceInput", "memory", "recurrent_group"]
 
 
 class StaticInput:
-    """An input that every step sees whole, sequence or not. `is_seq` has no effect."""
+    """An input that every step sees whole, sequence or not. `is_seq` has no effect.
+
+    Args:
+        input: A layer made before the step, such as an encoder's states.
+        size: If given, it must be that layer's size.
+    """
 
     def __init__(self, input: Layer, is_seq: bool = False, size: int | None = None) -> None:
         (self.input,) = layers_in(input, "StaticInput")
@@ -48,7 +53,17 @@ def memory(
 ) -> Layer:
     """The last step's output of the layer called `name`, which may be made later in the step.
 
-    At the first step it is zeros, or `boot_layer`, a learned `boot_bias` or a constant integer.
+    At the first step it is zeros, unless one of the three `boot` values is given.
+
+    Args:
+        name: The layer to remember. With None, call `set_input(layer)` on the result.
+        size: That layer's size.
+        memory_name: The memory's own name, if `name` is None.
+        is_seq: Has no effect: a memory is a sequence if its `boot_layer` is one.
+        boot_layer: A layer from outside the step, with the first value of each sample.
+        boot_bias: True or a `Param`, to learn the first value.
+        boot_bias_active_type: An activation of that learned value.
+        boot_with_const_id: The first value of a memory of integers.
     """
     own_name = named(memory_name, "memory")
     if not open_steps:
@@ -79,6 +94,21 @@ def recurrent_group(
 
     `step` is called once, with a row of each sequence, a sub-sequence of each nested one, and any
     other input as it is. `targetInlink` has no effect, since outputs keep their own lengths.
+
+    Args:
+        step: A function from those layers to a layer, or to a list of them. See `memory` for state.
+        input: Sequences of equal lengths and `StaticInput`s, one or a list.
+        reverse: Go from the last step to the first. Outputs stay in the order of the inputs.
+
+    Returns:
+        A sequence for each layer that `step` returns.
+
+    >>> def running_sum(row):
+    ...     return layer.addto([row, layer.memory("total", 1)], name="total")
+    >>> numbers = layer.data("numbers", data_type.dense_vector_sequence(1))
+    >>> sums = layer.recurrent_group(running_sum, numbers)
+    >>> paddle.infer(sums, paddle.parameters.create(sums), [([[1], [2], [3]],)]).ravel()
+    array([1., 3., 6.], dtype=float32)
     """
     body = StepNetwork(named(name, "recurrent_group"))
 

@@ -118,9 +118,27 @@ def img_conv(
     trans: bool = False,
     layer_type: str | None = None,
 ) -> Layer:
-    """A convolution, or with `trans` its transpose, through Relu by default.
+    """A 2-D convolution, through Relu by default.
 
-    `layer_type` only chose among the original's kernels.
+    A side of the result is `(side + 2 * padding - reach) // stride + 1`, where `reach` is
+    `(filter_size - 1) * dilation + 1`.
+
+    Args:
+        filter_size, stride, padding, dilation: One number, or (x, y).
+        filter_size_y, stride_y, padding_y, dilation_y: These replace the y of those.
+        num_filters: The channels of the result.
+        groups: Channels and filters are split into this many groups, each convolved on its own.
+        param_attr: The `Param` of the filters, [num_filters, num_channels / groups, y, x]. By
+            default their deviation is `sqrt(2 / (x * x * num_channels))`.
+        shared_biases: One bias for each filter. False gives one for each value of the result.
+        trans: The transposed convolution, whose side is
+            `(side - 1) * stride + reach - 2 * padding`.
+        layer_type: Has no effect. It chose among the original's kernels.
+
+    >>> image = layer.data("image", data_type.dense_vector(3 * 8 * 8), height=8, width=8)
+    >>> maps = layer.img_conv(image, filter_size=3, num_filters=4)
+    >>> maps.num_filters, maps.height, maps.width, maps.size
+    (4, 6, 6, 144)
     """
     layer = new_layer("conv", name, input, act=act or Relu())
     shape, filters = image_shape(input, num_channels), whole(num_filters, "num_filters")
@@ -168,7 +186,19 @@ def img_pool(
     ceil_mode: bool = True,
     exclude_mode: bool | None = None,
 ) -> Layer:
-    """The maximum, or the mean of the real pixels, of each window. The last may be cut short."""
+    """The maximum or the mean of each window of each channel.
+
+    Args:
+        pool_size, stride, padding: One number, or (x, y). The stride is 1 by default.
+        pool_size_y, stride_y, padding_y: These replace the y of those.
+        pool_type: `pooling.Max()` by default, `Avg()`, or `MaxWithMask()` for `upsample`.
+        ceil_mode: Keep a last window that the edge cuts short.
+        exclude_mode: False counts padding in a mean. By default only real pixels count.
+
+    >>> image = layer.data("image", data_type.dense_vector(3 * 8 * 8), height=8, width=8)
+    >>> layer.img_pool(image, pool_size=3, stride=2).width
+    4
+    """
     layer = new_layer("pool", name, input)
     pool = image_pool(layer, pool_type)
     layer.outputs += ["mask"] * isinstance(pool, MaxWithMask)
@@ -209,10 +239,22 @@ def batch_norm(
     use_global_stats: bool | None = None,
     mean_var_names: Sequence[str] | None = None,
 ) -> Layer:
-    """Standardise each channel, then scale and shift it, through Relu by default.
+    """`act(scale * (input - mean) / sqrt(variance + epsilon) + shift)` for each channel.
 
-    Testing uses moving statistics, which start at zero, unless `use_global_stats` is False.
-    A channel may be an image or a volume, whatever `img3D` says.
+    Training uses the batch's statistics. Testing uses moving ones, which start at zero.
+
+    Args:
+        act: Relu by default.
+        num_channels: By default the input's, or else each column is a channel.
+        param_attr, bias_attr: The `Param`s of the scale, which starts at 1, and of the shift.
+        moving_average_fraction: The share of the moving statistics that each batch keeps.
+        use_global_stats: False makes testing use the batch's statistics too. True is as None.
+        mean_var_names: Names for the moving mean and variance, so that layers can share them.
+        img3D, batch_norm_type: Have no effect. A channel may be an image or a volume.
+
+    >>> image = layer.data("image", data_type.dense_vector(3 * 8 * 8), height=8, width=8)
+    >>> len(paddle.parameters.create(layer.batch_norm(image)))  # scale, shift, mean, variance
+    4
     """
     layer = new_layer("batch_norm", name, input, act=act or Relu())
     channels = num_channels or input.num_filters or input.size
@@ -256,9 +298,10 @@ def img_cmrnorm(
     num_channels: int | None = None,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """Divide by a power of one plus `scale` times the mean square of `size` nearby channels.
+    """Local response normalization: `input / (1 + scale * m) ** power`.
 
-    An even size takes one more channel from after each than from before it.
+    m is the mean square of `size` nearby channels, with zeros beyond the first and the last. An
+    even size takes one more channel from after each than from before it.
     """
     layer, shape = new_layer("crmnorm", name, input), image_shape(input, num_channels)
     gives_image(layer, *shape)
@@ -313,7 +356,7 @@ def pad(
     name: str | None = None,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """Add zeros, (before, after), to the channels, the height and the width."""
+    """Add zeros to each image. `pad_c`, `pad_h` and `pad_w` are (before, after) on C, H and W."""
     layer, shape = new_layer("pad", name, input), image_shape(input)
     margins = [each or (0, 0) for each in (pad_c, pad_h, pad_w)]
     gives_image(layer, *(before + size + after for size, (before, after) in zip(shape, margins)))
@@ -333,7 +376,13 @@ def block_expand(
     name: str | None = None,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """Make each image a sequence of its blocks, in reading order. Zeros fill up the last ones."""
+    """Make each image a sequence of its blocks, in reading order. Zeros fill up the last ones.
+
+    Args:
+        block_x, block_y: A block's width and height. A row of the result has all its channels.
+        stride_x, stride_y: The steps between blocks, which must be given.
+        padding_x, padding_y: Zeros on each side of the image.
+    """
     shape = image_shape(input, num_channels)
     block, strides, before = [block_y, block_x], [stride_y, stride_x], [padding_y, padding_x]
     layer = new_layer("block_expand_layer", name, input, shape[0] * block_y * block_x)

@@ -39,7 +39,10 @@ def tensor(
     bias_attr: Bias = None,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """`a @ W[i] @ b` in column i, plus a bias."""
+    """`a @ W[i] @ b` in column i, plus a bias.
+
+    The result has `size` columns, and W is [size, a.size, b.size].
+    """
     layer = new_layer("tensor_layer", name, [a, b], size, act or Linear())
     weight = layer.weight(0, [a.size, b.size, layer.size], param_attr, [layer.size, a.size, b.size])
     return layer.define(
@@ -125,6 +128,10 @@ def selective_fc(
 
     The activation sees only those. With `pass_generation`, a test leaves them at their places
     among zeros. The matrices are stored transposed. `mul_ratio` only chose a kernel.
+
+    Args:
+        has_selected_colums: False ignores `select`, and gives all `size` columns.
+        act: Tanh by default.
     """
     inputs, select = as_list(input), select if has_selected_colums else None
     layer = new_layer("selective_fc_layer", name, [*inputs, *as_list(select)], size, act or Tanh())
@@ -166,7 +173,14 @@ def gated_unit(
     inproj_bias_attr: Bias = True,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """One `fc` of the input, linear by default, times the sigmoid of another."""
+    """One `fc` of the input, linear by default, times the sigmoid of another.
+
+    Args:
+        size: The width of both.
+        inproj_param_attr, inproj_bias_attr, inproj_attr: The first's weights, bias and
+            `layer_attr`.
+        gate_param_attr, gate_bias_attr, gate_attr: The same for the gate.
+    """
     name = named(name, "gated_unit_layer")
     settings = inproj_param_attr, inproj_bias_attr, inproj_attr
     value = fc(input, size, act or Linear(), f"{name}_input_proj", *settings)
@@ -185,7 +199,10 @@ def gru_step_naive(
     param_attr: Param | None = None,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """`gru_step` made of `mixed` layers, so each gate has its own parameters and `layer_attr`."""
+    """`gru_step` made of `mixed` layers, so each gate has its own parameters and `layer_attr`.
+
+    The arguments are as in `gru_step`.
+    """
     name, width = (
         named(name, "gru_step_naive"),
         whole(size or input.size / 3, "a third of the input"),

@@ -106,7 +106,20 @@ def mixed(
     bias_attr: Bias = False,
     layer_attr: Extra | None = None,
 ) -> MixedLayer:
-    """The sum of projections: those in `input`, or those added in `with mixed() as m: m += ...`."""
+    """The sum of projections: those in `input`, or those added in `with mixed() as m: m += ...`.
+
+    Args:
+        size: The width of the result. With 0, the projections must give it.
+        input: A projection or an operator, or a list of them.
+        bias_attr: True or a `Param` adds a bias.
+
+    >>> x = layer.data("x", data_type.dense_vector(8))
+    >>> with layer.mixed(size=4) as total:
+    ...     total += layer.full_matrix_projection(x)
+    ...     total += layer.identity_projection(x, offset=2, size=4)
+    >>> total.size
+    4
+    """
     layer = MixedLayer(named(name, "mixed"), size, act or Linear(), bias_attr, layer_attr)
     if input is not None:
         for term in as_list(input):
@@ -140,7 +153,7 @@ def _fixed(inputs: list[Layer], size: int, term: Term) -> Projection:
 def full_matrix_projection(
     input: Layer, size: int = 0, param_attr: Param | None = None
 ) -> Projection:
-    """The input times a matrix."""
+    """`input @ W`, where W is [input.size, size]. A `size` of 0 takes that of the `mixed`."""
     return _learned(
         input, size, param_attr, lambda size: [input.size, size], lambda at, w: at.times(input, w)
     )
@@ -149,7 +162,7 @@ def full_matrix_projection(
 def trans_full_matrix_projection(
     input: Layer, size: int = 0, param_attr: Param | None = None
 ) -> Projection:
-    """The input times the transpose of a matrix."""
+    """`input @ W.T`, where W is [size, input.size]. A `size` of 0 takes that of the `mixed`."""
 
     def apply(at: NetworkBuilder, matrix: Variable) -> Variable:
         return layers.matmul(at.rows(input), matrix, transpose_y=True)
@@ -158,7 +171,7 @@ def trans_full_matrix_projection(
 
 
 def table_projection(input: Layer, size: int = 0, param_attr: Param | None = None) -> Projection:
-    """A table's row for each integer."""
+    """Each integer's row of a table [input.size, size]. A `size` of 0 takes the `mixed`'s."""
 
     def apply(at: NetworkBuilder, table: Variable) -> Variable:
         return at.lookup(table, at.ids(input))
@@ -190,7 +203,7 @@ def identity_projection(
 
 
 def slice_projection(input: Layer, slices: Sequence[Sequence[int]]) -> Projection:
-    """Ranges of columns, each (start, end), side by side."""
+    """The columns in each of `slices`, side by side. A slice is (start, end), without the end."""
     ranges = [(int(start), int(end)) for start, end in slices]
     for start, end in ranges:
         input.require(0 <= start <= end <= input.size, f"it has no columns {start} to {end}")
@@ -205,7 +218,7 @@ def slice_projection(input: Layer, slices: Sequence[Sequence[int]]) -> Projectio
 def dotmul_operator(
     a: Layer | None = None, b: Layer | None = None, scale: float = 1, **kwargs: Layer
 ) -> Projection:
-    """`scale` times the product of two layers, value by value. They were once `x` and `y`."""
+    """`scale * a * b`, value by value. The layers may also be passed as `x` and `y`."""
     first, second = kwargs.pop("x", a), kwargs.pop("y", b)
     if kwargs or not (first and second):
         raise TypeError("dotmul_operator takes the layers a and b, and a scale")
@@ -232,6 +245,15 @@ def context_projection(
     """The `context_len` rows around each row of a sequence, side by side.
 
     The rows outside the sequence are learned, unless `padding_attr=False` makes them zeros.
+
+    Args:
+        context_start: Where the window starts, counted from the row: `-(context_len // 2)` by
+            default.
+        padding_attr: True if left out, False, or the `Param` of the learned rows.
+
+    >>> rows = layer.data("rows", data_type.dense_vector_sequence(12))
+    >>> layer.mixed(input=layer.context_projection(rows, 3)).size
+    36
     """
     input.require_sequence(input)
     start = -(context_len // 2) if context_start is None else int(context_start)

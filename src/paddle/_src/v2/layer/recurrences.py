@@ -40,7 +40,24 @@ def lstmemory(
     param_attr: Param | None = None,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """An LSTM with peepholes, a quarter as wide as its input. `act` makes the candidate."""
+    """An LSTM with peepholes along each sequence, a quarter as wide as its input.
+
+        a, i, f, o = split(input + h @ W + b)
+        c = gate_act(f + Pf * c) * c + gate_act(i + Pi * c) * act(a)
+        h = gate_act(o + Po * c) * state_act(c)
+
+    Args:
+        input: Sequences already projected to the gates, as `networks.simple_lstm` does.
+        size: If given, it must be a quarter of the input's.
+        reverse: Go from the last row to the first. Outputs stay in the order of the inputs.
+        act, gate_act, state_act: Tanh, Sigmoid and Tanh by default. Linear and Relu also do.
+        param_attr: The `Param` of W, with `size * 4 * size` values.
+        bias_attr: The `Param` of b and the three peepholes P, [1, 7 * size]. False leaves all out.
+
+    >>> rows = layer.data("rows", data_type.dense_vector_sequence(12))
+    >>> layer.lstmemory(rows).size
+    3
+    """
     layer = gated("lstmemory", name, [input], 4, size, act)
     layer.require_sequence(input)
     units = layer.size
@@ -78,7 +95,23 @@ def grumemory(
     param_attr: Param | None = None,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """A GRU, a third as wide as its input."""
+    """A GRU along each sequence, a third as wide as its input.
+
+        xu, xr, xc = split(input + b)
+        u, r = gate_act(xu + h @ Wu), gate_act(xr + h @ Wr)
+        h = (1 - u) * h + u * act(xc + (r * h) @ Wc)
+
+    Args:
+        input: Sequences already projected to the gates, as `networks.simple_gru` does.
+        size: If given, it must be a third of the input's.
+        reverse: Go from the last row to the first. Outputs stay in the order of the inputs.
+        act, gate_act: Tanh and Sigmoid by default. Linear and Relu also do.
+        param_attr: The `Param` of the three matrices, [size, 3 * size].
+
+    >>> rows = layer.data("rows", data_type.dense_vector_sequence(12))
+    >>> layer.grumemory(rows).size
+    4
+    """
     layer = gated("gru", name, [input], 3, size, act)
     return define_gru(layer, reverse, gate_act, bias_attr, param_attr, layer_attr)
 
@@ -124,7 +157,11 @@ def recurrent(
     reverse: bool = False,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """`h = act(x + h W + b)` along each sequence."""
+    """`h = act(input + h @ W + b)` along each sequence, from zeros, with Tanh by default.
+
+    Args:
+        reverse: Go from the last row to the first. Outputs stay in the order of the inputs.
+    """
     activate = act or Tanh()
     layer = new_layer("recurrent_layer", name, input, act=activate)
     layer.require_sequence(input)
@@ -161,6 +198,12 @@ def lstm_step(
     """One step from the gates' inputs and the last cell. The "bias" is the three peepholes.
 
     `get_output(layer, "state")` is the new cell.
+
+    Args:
+        input: The sums for the candidate and the gates, `4 * size` wide, with `h @ W` already
+            added.
+        state: The last cell, usually a `memory`.
+        act, gate_act, state_act: As in `lstmemory`.
     """
     layer = gated("lstm_step", name, [input, state], 4, size, act)
     layer.require_size(state, layer.size)
@@ -193,7 +236,13 @@ def gru_step(
     param_attr: Param | None = None,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """One step of a GRU, from the gates' inputs and the last output."""
+    """One step of `grumemory`, for the step of a `recurrent_group`.
+
+    Args:
+        input: The inputs of the gates, `3 * size` wide.
+        output_mem: The last output, usually a `memory` of this layer.
+        act, gate_act: Tanh and Sigmoid by default.
+    """
     layer = gated("gru_step", name, [input, output_mem], 3, size, act)
     layer.require_size(output_mem, layer.size)
     weight = layer.weight(0, [layer.size, 3 * layer.size], param_attr)

@@ -42,7 +42,7 @@ def bilinear_interp(
     name: str | None = None,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """Resize linearly, with the corner pixels on the corner pixels."""
+    """Resize images linearly to `out_size_y` by `out_size_x`, corner pixel on corner pixel."""
     layer, shape = new_layer("bilinear_interp_layer", name, input), _framed_shape(input)
     sizes = [whole(out_size_y or 0, "out_size_y"), whole(out_size_x or 0, "out_size_x")]
     gives_image(layer, shape[0], *sizes)
@@ -84,7 +84,7 @@ def switch_order(
 
 
 def resize(input: Layer, size: int, name: str | None = None) -> Layer:
-    """The values of the whole batch, in rows of another size."""
+    """The values of the whole batch, cut into rows of another `size`."""
     return _in_new_rows(new_layer("resize", name, input, size), lambda at: at.rows(input), None)
 
 
@@ -153,6 +153,10 @@ def upsample(
     """Put the first input's pixels where the second, an `img_pool` with `MaxWithMask`, found its.
 
     The result has `upsample_size`, or else `scale` times the size, less one with `pad_out`.
+
+    Args:
+        scale_y, upsample_size_y: The same for the height. By default they are as for the width.
+        pad_out_x, pad_out_y: Take that one off the width, or off the height.
     """
     layer = new_layer("upsample", name, input)
     has_mask = len(layer.parents) == 2 and "mask" in layer.parents[1].outputs
@@ -185,7 +189,12 @@ def roi_pool(
     num_channels: int | None = None,
     name: str | None = None,
 ) -> Layer:
-    """For each row (image, x1, y1, x2, y2) of `rois`, the maxima of a grid of bins on that box."""
+    """For each row (image, x1, y1, x2, y2) of `rois`, the maxima of a grid of bins on that box.
+
+    Args:
+        pooled_width, pooled_height: The size of the grid.
+        spatial_scale: The factor from the coordinates of `rois` to pixels of `input`.
+    """
     layer, shape = new_layer("roi_pool", name, [input, rois]), image_shape(input, num_channels)
     layer.require(rois.size >= 5, "a region is the number of an image, and four coordinates")
     gives_image(layer, shape[0], pooled_height, pooled_width)
@@ -204,7 +213,12 @@ def spp(
     pyramid_height: int | None = None,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """Pool an image into 1, 4, 16 and more bins, and put those images side by side."""
+    """Pool an image into 1, 4, 16 and more bins, and put those images side by side.
+
+    Args:
+        pyramid_height: The number of levels. A channel gives `(4 ** levels - 1) / 3` values.
+        pool_type: `pooling.Max()` by default, or `Avg()`.
+    """
     layer, shape = new_layer("spp", name, input), image_shape(input, num_channels)
     pool, levels = image_pool(layer, pool_type), whole(pyramid_height or 0, "pyramid_height")
     gives_image(layer, shape[0], 1, (4**levels - 1) // 3)

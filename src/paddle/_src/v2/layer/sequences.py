@@ -81,6 +81,17 @@ def pooling(
     """Reduce each sequence, sub-sequence or window of `stride` rows to one row, by default its max.
 
     An empty sequence gives zeros, and has no windows.
+
+    Args:
+        pooling_type: `pooling.Max()`, `Avg()`, `Sum()` or `SquareRootN()`.
+        bias_attr: True or a `Param` adds a bias.
+        agg_level: `AggregateLevel.TO_SEQUENCE` pools each sub-sequence of a nested sequence.
+        stride: If positive, each plain sequence becomes a sequence of its pooled windows.
+
+    >>> numbers = layer.data("numbers", data_type.dense_vector_sequence(1))
+    >>> sums = layer.pooling(numbers, paddle.pooling.Sum())
+    >>> paddle.infer(sums, paddle.parameters.create(sums), [([[1], [2]],), ([[5]],)]).ravel()
+    array([3., 5.], dtype=float32)
     """
     layer, pool = new_layer("seq_pooling", name, input), pooling_type or Max()
     how = getattr(pool, "of_sequences", None)
@@ -99,7 +110,15 @@ def last_seq(
     stride: int = -1,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """The last row of each sequence, sub-sequence or window of `stride` rows."""
+    """The last row of each sequence, sub-sequence or window of `stride` rows.
+
+    `agg_level` and `stride` choose among those, as in `pooling`.
+
+    >>> numbers = layer.data("numbers", data_type.dense_vector_sequence(1))
+    >>> last = layer.last_seq(numbers)
+    >>> paddle.infer(last, paddle.parameters.create(last), [([[1], [2]],), ([[5]],)]).ravel()
+    array([2., 5.], dtype=float32)
+    """
     return _pooled(new_layer("last_seq", name, input), "last", agg_level, stride, layer_attr)
 
 
@@ -110,7 +129,10 @@ def first_seq(
     stride: int = -1,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """The first row of each sequence, sub-sequence or window. Windows count from the end."""
+    """The first row of each sequence, sub-sequence or window. Windows count from the end.
+
+    `agg_level` and `stride` choose among those, as in `pooling`.
+    """
     return _pooled(new_layer("first_seq", name, input), "first", agg_level, stride, layer_attr)
 
 
@@ -122,7 +144,19 @@ def expand(
     expand_level: str = ExpandLevel.FROM_NO_SEQUENCE,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """Repeat each row for every row of its sequence, or sub-sequence, in `expand_as`."""
+    """Repeat each row for every row of its sequence, or sub-sequence, in `expand_as`.
+
+    Args:
+        bias_attr: True or a `Param` adds a bias.
+        expand_level: `ExpandLevel.FROM_SEQUENCE` if `input` has a row for each sub-sequence. By
+            default it has one for each sample.
+
+    >>> state = layer.data("state", data_type.dense_vector(1))
+    >>> words = layer.data("words", data_type.integer_value_sequence(100))
+    >>> spread = layer.expand(state, words)
+    >>> paddle.infer(spread, paddle.parameters.create(spread), [([7], [0, 1, 2])]).ravel()
+    array([7., 7., 7.], dtype=float32)
+    """
     layer = new_layer("expand_layer", name, [input, expand_as])
     inner = _by_sub_sequence(layer, expand_as, expand_level)
     layer.level = expand_as.level
@@ -142,7 +176,10 @@ def seq_concat(
     layer_attr: Extra | None = None,
     bias_attr: Bias = None,
 ) -> Layer:
-    """Each sequence of `a`, followed by its sequence of `b`."""
+    """Each sequence of `a`, followed by its sequence of `b`.
+
+    By default there is no bias.
+    """
     layer = new_layer("seqconcat", name, [a, b], act=act or Linear())
     layer.require_sequence(a)
     layer.require_sequence(b)
@@ -163,7 +200,10 @@ def seq_reshape(
     layer_attr: Extra | None = None,
     bias_attr: Bias = None,
 ) -> Layer:
-    """Cut the values of each sequence into rows of another size. As in v2, `act` has no effect."""
+    """Cut the values of each sequence into rows of `reshape_size`.
+
+    By default there is no bias. As in v2, `act` has no effect.
+    """
     layer = new_layer("seqreshape", name, input, reshape_size)
     layer.require_sequence(input)
     layer.level = 1
@@ -184,7 +224,10 @@ def kmax_seq_score(input: Layer, name: str | None = None, beam_size: int = 1) ->
 
 
 def sub_nested_seq(input: Layer, selected_indices: Layer, name: str | None = None) -> Layer:
-    """From each nested sequence, the sub-sequences that its row of indices names before any -1."""
+    """From each nested sequence, the sub-sequences that its row of `selected_indices` names.
+
+    A row's indices stop at its first -1, as those of `kmax_seq_score` do.
+    """
     layer = new_layer("sub_nested_seq_layer", name, [input, selected_indices])
     _by_sub_sequence(layer, input, "seq")
     return layer.define(
@@ -195,7 +238,12 @@ def sub_nested_seq(input: Layer, selected_indices: Layer, name: str | None = Non
 def seq_slice(
     input: Layer, starts: Layer | None, ends: Layer | None, name: str | None = None
 ) -> Layer:
-    """Cut from each sequence or sub-sequence a new one for each start and inclusive end."""
+    """Cut from each sequence or sub-sequence a new one for each start and inclusive end.
+
+    Args:
+        starts, ends: A row of places for each sequence. One of the two may be None, for the
+            sequence's own start or end.
+    """
     bounds = {slot: x for slot, x in (("Starts", starts), ("Ends", ends)) if x}
     layer = new_layer("seq_slice_layer", name, [input, *bounds.values()])
     layer.require_sequence(input)
@@ -218,7 +266,10 @@ def sub_seq(
     bias_attr: Bias = None,
     name: str | None = None,
 ) -> Layer:
-    """From each sequence, `sizes` rows that start at `offsets`. Each is one integer a sample."""
+    """From each sequence, `sizes` rows that start at `offsets`. Each is one integer a sample.
+
+    By default there is no bias.
+    """
     layer = new_layer("sub_seq", name, [input, offsets, sizes], act=act)
     layer.require_sequence(input)
     layer.level = 1

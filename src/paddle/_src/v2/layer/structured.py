@@ -51,7 +51,22 @@ def crf(
     coeff: float = 1.0,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """The negative log-likelihood of each sequence's tags in a linear-chain CRF."""
+    """The negative log-likelihood of each sequence's tags in a linear-chain CRF.
+
+    Args:
+        input: Sequences of scores, with a column for each tag.
+        label: Sequences of tags.
+        size: If given, it must be the number of tags.
+        weight: A layer of size 1, with a factor for each sequence's cost.
+        param_attr: The `Param` of the transitions, [size + 2, size]: the scores of starting with
+            each tag, those of ending with it, and then a row for each tag that is left.
+
+    >>> rows = layer.data("rows", data_type.dense_vector_sequence(12))
+    >>> tags = layer.data("tags", data_type.integer_value_sequence(12))
+    >>> cost = layer.crf(rows, tags, param_attr=paddle.attr.Param(name="transitions"))
+    >>> paddle.parameters.create(cost).get_shape("transitions")
+    (14, 12)
+    """
     layer = new_cost("crf_layer", name, [input, label], weight, coeff)
     slots, layer.level = _chain(layer, size, param_attr), 0
 
@@ -73,6 +88,10 @@ def crf_decoding(
     """The best tags, as 'id'. With a label, its 'value' is 1 where a tag is wrong.
 
     Give it the `Param(name=...)` of the `crf` layer, so that they share their transitions.
+
+    Args:
+        input: Sequences of scores, with `size` columns: one for each tag.
+        label: Sequences of the true tags.
     """
     layer = new_layer("crf_decoding_layer", name, [input, *as_list(label)], 1 if label else size)
     slots, layer.kind = _chain(layer, size, param_attr), DataType.Index
@@ -97,6 +116,10 @@ def ctc(
     """The CTC loss of each sequence of probabilities, whose last column is the blank.
 
     `norm_by_times` divides the gradient by the number of steps, and leaves the loss as it is.
+
+    Args:
+        label: Sequences of integers, without blanks.
+        size: The number of classes with the blank, by default `label.size + 1`.
     """
     layer = new_cost("ctc_layer", name, [input, label], None)
     layer.require_sequence(input)
@@ -132,7 +155,13 @@ def warp_ctc(
     norm_by_times: bool = False,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """The CTC loss of each sequence of scores, which have not been through a softmax."""
+    """The CTC loss of each sequence of scores, which have not been through a softmax.
+
+    The other arguments are as in `ctc`.
+
+    Args:
+        blank: The column of the blank.
+    """
     layer = new_cost("warp_ctc_layer", name, [input, label], None)
     layer.require_sequence(input)
     layer.require_sequence(label)
@@ -148,7 +177,13 @@ def warp_ctc(
 
 @dataclass
 class BeamInput:
-    """One stage of a search: scores, the `kmax_seq_score` of them, and the right place."""
+    """One stage of a search: scores, the `kmax_seq_score` of them, and the right place.
+
+    Args:
+        candidate_scores: Sequences of size 1.
+        selected_candidates: The places that the beam kept.
+        gold: For each sample, the integer place of the right candidate.
+    """
 
     candidate_scores: Layer
     selected_candidates: Layer
@@ -159,6 +194,9 @@ def cross_entropy_over_beam(input: Any, name: str | None = None) -> Layer:
     """The cross entropy of the right path among all that a search in stages kept.
 
     A later stage scores one sub-sequence for each candidate that the stage before it selected.
+
+    Args:
+        input: A `BeamInput`, or a list with one for each stage.
     """
     stages = [(x.candidate_scores, x.selected_candidates, x.gold) for x in as_list(input)]
     layer = new_cost("cross_entropy_over_beam", name, [x for each in stages for x in each], None)
@@ -206,7 +244,18 @@ def hsigmoid(
     param_attr: Any = None,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """The loss of the binary choices on each label's path through a complete tree."""
+    """The loss of the binary choices on each label's path through a complete tree.
+
+    Args:
+        input: A layer or a list of them. Each has weights of [num_classes - 1, its size].
+        label: Integers.
+        num_classes: By default `label.size`.
+
+    >>> x = layer.data("x", data_type.dense_vector(8))
+    >>> label = layer.data("label", data_type.integer_value(3))
+    >>> paddle.parameters.create(layer.hsigmoid(x, label, name="tree")).get_shape("_tree.w0")
+    (2, 8)
+    """
     layer = new_cost("hsigmoid", name, [*as_list(input), label], None)
     classes = num_classes or label.size
     layer.require(classes >= 2, "it needs at least two classes")
@@ -231,7 +280,16 @@ def nce(
     bias_attr: Bias = None,
     layer_attr: Extra | None = None,
 ) -> Layer:
-    """The loss of telling each label from classes drawn evenly, or by `neg_distribution`."""
+    """The loss of telling each label from classes drawn evenly, or by `neg_distribution`.
+
+    Args:
+        input: A layer or a list of them. Each has weights of [num_classes, its size].
+        label: Integers.
+        num_classes: By default `label.size`.
+        weight: A layer of size 1, with a factor for each row's cost.
+        num_neg_samples: How many classes are drawn for each row.
+        neg_distribution: A probability for each class.
+    """
     layer = new_cost("nce_layer", name, [*as_list(input), label], weight)
     classes = num_classes or label.size
     operands = _class_rows(layer, as_list(input), classes, param_attr, bias_attr)

@@ -54,7 +54,13 @@ def img_conv3d(
     trans: bool = False,
     layer_type: str | None = None,
 ) -> Layer:
-    """`img_conv` for volumes. A size is one number, or (x, y, z)."""
+    """`img_conv` for volumes. A size is one number, or (x, y, z).
+
+    The other arguments are as in `img_conv`.
+
+    Args:
+        layer_type: "deconv3d" is the same as `trans=True`.
+    """
     layer = new_layer("conv3d", name, input, act=act or Relu())
     known = (None, "deconv3d") if trans else (None, "conv3d", "deconv3d")
     layer.require(layer_type in known, f"layer_type must be one of {known}")
@@ -106,7 +112,13 @@ def img_pool3d(
     padding_z: int | None = None,
     ceil_mode: bool = True,
 ) -> Layer:
-    """`img_pool` for volumes. A size is one number, or (x, y, z)."""
+    """`img_pool` for volumes. A size is one number, or (x, y, z).
+
+    The other arguments are as in `img_pool`.
+
+    Args:
+        pool_size_z, stride_z, padding_z: These replace the z of the sizes.
+    """
     layer, shape = new_layer("pool3d", name, input), _volume_shape(input, num_channels)
     pool, kernel = image_pool(layer, pool_type), _z_y_and_x(pool_size, pool_size_y, pool_size_z)
     strides = _z_y_and_x(stride, stride_y, stride_z)

@@ -25,7 +25,14 @@ def gru_unit(
     gru_layer_attr: Extra | None = None,
     naive: bool = False,
 ) -> Layer:
-    """One step of a GRU with its memory, for the step of a `recurrent_group`."""
+    """One step of a GRU with its memory, for the step of a `recurrent_group`.
+
+    Args:
+        input: The inputs of the gates, `3 * size` wide.
+        memory_boot: A layer with the first state of each sample. By default it is zeros.
+        gru_param_attr, gru_bias_attr, gru_layer_attr: The attributes of the `gru_step`.
+        naive: Must be False.
+    """
     name, size = named(name, "gru_unit"), size or input.size // 3
     previous = layer.memory(name, size, boot_layer=memory_boot)
     attrs = gru_bias_attr, gru_param_attr, gru_layer_attr
@@ -45,7 +52,10 @@ def gru_group(
     gru_layer_attr: Extra | None = None,
     naive: bool = False,
 ) -> Layer:
-    """`gru_unit` along each sequence."""
+    """`gru_unit` along each sequence.
+
+    The other arguments are as in `gru_unit`.
+    """
     name = named(name, "gru_group")
     group = f"{name}_recurrent_group"
     if input.level == 1 and not (gru_layer_attr or naive):
@@ -74,7 +84,19 @@ def simple_gru(
     gru_layer_attr: Extra | None = None,
     naive: bool = False,
 ) -> Layer:
-    """A projection to the gates, and a `gru_group`."""
+    """A projection to the gates, and a `gru_group`.
+
+    The other arguments are as in `gru_unit`.
+
+    Args:
+        size: The width of the state. The projection is three times as wide.
+        mixed_param_attr, mixed_bias_param_attr, mixed_layer_attr: The attributes of the projection,
+            which has no bias by default.
+
+    >>> rows = layer.data("rows", data_type.dense_vector_sequence(12))
+    >>> networks.simple_gru(rows, 5).size
+    5
+    """
     name = named(name, "simple_gru")
     attrs = mixed_param_attr, mixed_bias_param_attr, mixed_layer_attr
     gates = projected(input, 3 * size, f"{name}_transform", *attrs)
@@ -96,7 +118,14 @@ def simple_gru2(
     mixed_layer_attr: Extra | None = None,
     gru_cell_attr: Extra | None = None,
 ) -> Layer:
-    """A projection to the gates, and a `grumemory`."""
+    """A projection to the gates, and a `grumemory`.
+
+    Args:
+        size: The width of the state. The projection is three times as wide.
+        mixed_param_attr, mixed_bias_attr, mixed_layer_attr: The attributes of the projection, which
+            has no bias by default.
+        gru_param_attr, gru_bias_attr, gru_cell_attr: Those of the `grumemory`.
+    """
     name = named(name, "simple_gru2")
     attrs = mixed_param_attr, mixed_bias_attr, mixed_layer_attr
     gates = projected(input, 3 * size, f"{name}_transform", *attrs)
@@ -130,7 +159,18 @@ def bidirectional_gru(
     concat_attr: Extra | None = None,
     concat_act: Base | None = None,
 ) -> Layer:
-    """A `simple_gru2` in each direction: their final outputs, or with `return_seq` all of them."""
+    """A `simple_gru2` in each direction: their final outputs, or with `return_seq` all of them.
+
+    Args:
+        size: The width of each direction. The result is twice as wide.
+        fwd_*, bwd_*: The arguments of the forward and of the backward `simple_gru2`.
+        last_seq_attr, first_seq_attr: The `layer_attr`s of the two final outputs.
+        concat_act, concat_attr: The activation and the `layer_attr` of the result.
+
+    >>> rows = layer.data("rows", data_type.dense_vector_sequence(12))
+    >>> networks.bidirectional_gru(rows, 5).size
+    10
+    """
     name, given = named(name, "bidirectional_gru"), locals()
     parts = [
         simple_gru2(input, size, f"{name}_{way}", way == "bw", **one_way(given, way))

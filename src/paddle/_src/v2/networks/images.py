@@ -39,7 +39,21 @@ def simple_img_conv_pool(
     pool_padding: int = 0,
     pool_layer_attr: Extra | None = None,
 ) -> Layer:
-    """A convolution and a pooling."""
+    """An `img_conv`, through Relu by default, and then an `img_pool`.
+
+    Args:
+        filter_size, num_filters, groups, conv_stride, conv_padding: The convolution's shape.
+        num_channel: The channels of `input`, if it does not know them.
+        param_attr, bias_attr, conv_layer_attr: The convolution's attributes.
+        shared_bias: One bias for each filter. False gives one for each value.
+        pool_size, pool_stride, pool_padding: The pooling's windows. The stride is 1 by default.
+        pool_type, pool_layer_attr: Its type, by default `pooling.Max()`, and its `layer_attr`.
+
+    >>> image = layer.data("image", data_type.dense_vector(3 * 8 * 8), height=8, width=8)
+    >>> maps = networks.simple_img_conv_pool(image, 3, 4, pool_size=2, pool_stride=2)
+    >>> maps.num_filters, maps.height, maps.width
+    (4, 3, 3)
+    """
     name = named(name, "conv_pool")
     filters = filter_size, num_filters, f"{name}_conv", num_channel, act, groups
     attrs = bias_attr, param_attr, shared_bias, conv_layer_attr
@@ -71,7 +85,14 @@ def img_conv_bn_pool(
     pool_padding: int = 0,
     pool_layer_attr: Extra | None = None,
 ) -> Layer:
-    """A convolution, a batch norm that has the activation, and a pooling."""
+    """A convolution, a batch norm that has the activation, and a pooling.
+
+    The other arguments are as in `simple_img_conv_pool`.
+
+    Args:
+        conv_param_attr, conv_bias_attr: The `Param`s of the convolution.
+        bn_param_attr, bn_bias_attr, bn_layer_attr: The attributes of the `batch_norm`.
+    """
     name = named(name, "conv_bn_pool")
     filters = filter_size, num_filters, f"{name}_conv", num_channel, Linear(), groups
     attrs = conv_bias_attr, conv_param_attr, shared_bias, conv_layer_attr
@@ -97,7 +118,21 @@ def img_conv_group(
     pool_type: BasePool | None = None,
     param_attr: Param | None = None,
 ) -> Layer:
-    """Convolutions, perhaps with batch norms, then a pooling. A `conv_` setting may be a list."""
+    """Convolutions, perhaps with batch norms, then a pooling. A `conv_` setting may be a list.
+
+    Args:
+        conv_num_filter: A list, with the filters of each convolution.
+        num_channels: The channels of `input`, if it does not know them.
+        conv_filter_size, conv_padding, conv_act: As in `img_conv`, so Relu by default.
+        conv_with_batchnorm: Put a `batch_norm` between the convolution and its activation.
+        conv_batchnorm_drop_rate: Dropout after that. Without a batch norm there is none.
+        pool_size, pool_stride, pool_type: As in `img_pool`.
+        param_attr: The `Param` of all the filters.
+
+    >>> image = layer.data("image", data_type.dense_vector(3 * 8 * 8), height=8, width=8)
+    >>> networks.img_conv_group(image, [4, 6], pool_size=2, pool_stride=2).size  # 6 * 4 * 4
+    96
+    """
     settings = (
         conv_padding,
         conv_filter_size,
@@ -134,7 +169,16 @@ def img_separable_conv(
     layer_type: str = "exconv",
     name: str | None = None,
 ) -> Layer:
-    """A convolution of each channel on its own, and one of size 1 across them."""
+    """A convolution of each channel on its own, and one of size 1 across them.
+
+    Args:
+        num_channels, num_out_channels: The channels of the input and of the result.
+        filter_size, stride, padding: The shape of the first convolution, which is linear.
+        depth_multiplier: How many filters it has for each channel.
+        act: The activation of the second, Relu by default.
+        param_attr, bias_attr, shared_bias: These go to both.
+        layer_type: Has no effect.
+    """
     name = named(name, "separable_conv")
     attrs: dict[str, Any] = {
         "bias_attr": bias_attr,
@@ -147,7 +191,10 @@ def img_separable_conv(
 
 
 def small_vgg(input_image: Layer, num_channels: int, num_classes: int) -> Layer:
-    """A classifier of ten convolutions with batch norm and dropout, for small images."""
+    """A classifier of ten convolutions with batch norm and dropout, for small images.
+
+    It takes an `input_image` of `num_channels`, and gives probabilities of `num_classes`.
+    """
     x = input_image
     stages = {64: [0.3, 0], 128: [0.4, 0], 256: [0.4, 0.4, 0], 512: [0.4, 0.4, 0]}
     for filters, drop_rates in stages.items():
@@ -166,7 +213,10 @@ def small_vgg(input_image: Layer, num_channels: int, num_classes: int) -> Layer:
 
 
 def vgg_16_network(input_image: Layer, num_channels: int, num_classes: int = 1000) -> Layer:
-    """The VGG classifier of sixteen layers."""
+    """The VGG classifier of sixteen layers.
+
+    It takes an `input_image` of `num_channels`, and gives probabilities of `num_classes`.
+    """
     x = input_image
     for filters in ([64] * 2, [128] * 2, [256] * 3, [512] * 3, [512] * 3):
         x = img_conv_group(x, filters, 2, num_channels if x is input_image else None, pool_stride=2)

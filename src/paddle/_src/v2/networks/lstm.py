@@ -23,7 +23,17 @@ def simple_lstm(
     mixed_layer_attr: Extra | None = None,
     lstm_cell_attr: Extra | None = None,
 ) -> Layer:
-    """A projection to the gates, and an `lstmemory`."""
+    """A projection to the gates, and an `lstmemory`.
+
+    Args:
+        size: The width of the state. The projection, which has no bias, is four times as wide.
+        mat_param_attr, mixed_layer_attr: The attributes of the projection.
+        inner_param_attr, bias_param_attr, lstm_cell_attr: Those of the `lstmemory`.
+
+    >>> rows = layer.data("rows", data_type.dense_vector_sequence(12))
+    >>> networks.simple_lstm(rows, 5).size
+    5
+    """
     name = named(name, "lstm")
     gates = projected(
         input, 4 * size, f"lstm_transform_{name}", mat_param_attr, False, mixed_layer_attr
@@ -58,7 +68,18 @@ def bidirectional_lstm(
     concat_attr: Extra | None = None,
     concat_act: Base | None = None,
 ) -> Layer:
-    """A `simple_lstm` in each direction: their final outputs, or with `return_seq` all of them."""
+    """A `simple_lstm` in each direction: their final outputs, or with `return_seq` all of them.
+
+    Args:
+        size: The width of each direction. The result is twice as wide.
+        fwd_*, bwd_*: The arguments of the forward and of the backward `simple_lstm`.
+        last_seq_attr, first_seq_attr: The `layer_attr`s of the two final outputs.
+        concat_act, concat_attr: The activation and the `layer_attr` of the result.
+
+    >>> rows = layer.data("rows", data_type.dense_vector_sequence(12))
+    >>> networks.bidirectional_lstm(rows, 5).size
+    10
+    """
     name, given = named(name, "bidirectional_lstm"), locals()
     parts = [
         simple_lstm(input, size, f"{name}_{way}", way == "bw", **one_way(given, way))
@@ -82,7 +103,16 @@ def lstmemory_unit(
     lstm_bias_attr: Bias = None,
     lstm_layer_attr: Extra | None = None,
 ) -> Layer:
-    """One step of an LSTM with its two memories, for the step of a `recurrent_group`."""
+    """One step of an LSTM with its two memories, for the step of a `recurrent_group`.
+
+    Args:
+        input: The inputs of the candidate and the gates, `4 * size` wide.
+        out_memory: A `memory` to use as the last output, in place of the unit's own.
+        param_attr: The `Param` of the matrix on the last output, [size, 4 * size].
+        input_proj_bias_attr, input_proj_layer_attr: The attributes of the `mixed` that adds that
+            product to `input`. It has no bias by default.
+        lstm_bias_attr, lstm_layer_attr: Those of the `lstm_step`, whose bias is its peepholes.
+    """
     name, size = named(name, "lstm_unit"), size or input.size // 4
     previous = out_memory or layer.memory(name, size)
     cell = layer.memory(f"{name}_state", size)
@@ -115,7 +145,10 @@ def lstmemory_group(
     lstm_bias_attr: Bias = None,
     lstm_layer_attr: Extra | None = None,
 ) -> Layer:
-    """`lstmemory_unit` along each sequence."""
+    """`lstmemory_unit` along each sequence.
+
+    The other arguments are as in `lstmemory_unit`.
+    """
     name = named(name, "lstm_group")
     attrs = input_proj_bias_attr, input_proj_layer_attr, lstm_bias_attr, lstm_layer_attr
 

@@ -36,7 +36,21 @@ def sequence_conv_pool(
     context_attr: Extra | None = None,
     pool_attr: Extra | None = None,
 ) -> Layer:
-    """An fc over windows of `context_len` rows, and then pooling, by default Tanh and Max."""
+    """An fc over windows of `context_len` rows, and then pooling, by default Tanh and Max.
+
+    Args:
+        hidden_size: The width of the result, which has a row for each sequence.
+        context_start: Where a window starts, counted from its row. By default it is centered.
+        context_proj_param_attr: True or a `Param` learns the rows outside the sequence, in place of
+            zeros.
+        context_proj_layer_name, context_attr: The name and the `layer_attr` of the windows.
+        fc_layer_name, fc_param_attr, fc_bias_attr, fc_act, fc_attr: The settings of the `fc`.
+        pool_type, pool_bias_attr, pool_attr: Those of the `pooling`.
+
+    >>> rows = layer.data("rows", data_type.dense_vector_sequence(12))
+    >>> networks.sequence_conv_pool(rows, context_len=3, hidden_size=5).size
+    5
+    """
     name = named(name, "sequence_conv_pooling")
     context = layer.context_projection(
         input, context_len, context_start, padding_attr=context_proj_param_attr
@@ -61,7 +75,23 @@ def simple_attention(
     weight_act: Base | None = None,
     name: str | None = None,
 ) -> Layer:
-    """The sum of a sequence's rows, weighted by how well their projections suit a state."""
+    """The sum of a sequence's rows, weighted by how well their projections suit a state.
+
+        scores = weight_act(encoded_proj + decoder_state @ W) @ v
+        result = sum(softmax(scores) * encoded_sequence)
+
+    Args:
+        encoded_sequence, encoded_proj: Sequences of equal lengths. The result is as wide as the
+            first.
+        decoder_state: A row for each sequence.
+        transform_param_attr, softmax_param_attr: The `Param`s of W and of v.
+        weight_act: Tanh by default.
+
+    >>> rows = layer.data("rows", data_type.dense_vector_sequence(12))
+    >>> x = layer.data("x", data_type.dense_vector(8))
+    >>> networks.simple_attention(rows, layer.fc(rows, 5), x).size
+    12
+    """
     name = named(name, "simple_attention")
     query = layer.full_matrix_projection(decoder_state, encoded_proj.size, transform_param_attr)
     state = layer.mixed(input=query, name=f"{name}_transform")
@@ -78,7 +108,14 @@ def dot_product_attention(
     softmax_param_attr: Param | None = None,
     name: str | None = None,
 ) -> Layer:
-    """The sum of a sequence's rows, weighted by the inner products of a state and their keys."""
+    """The sum of a sequence's rows, weighted by the inner products of a state and their keys.
+
+    Args:
+        encoded_sequence, attended_sequence: The keys, and the rows that are summed.
+        transformed_state: A row for each sequence, as wide as the keys.
+        softmax_param_attr: The `Param` of one learned number, which scales the products before
+            their softmax.
+    """
     name = named(name, "dot_product_attention")
     spread = layer.expand(transformed_state, encoded_sequence, f"{name}_expand")
     match = layer.dot_prod(spread, encoded_sequence, f"{name}_dot-product")
@@ -99,6 +136,11 @@ def multi_head_attention(
     """Side by side, `head_num` attentions of a row over a sequence, each in its own projections.
 
     `attention_type` is 'dot-product attention' or 'additive attention'.
+
+    Args:
+        query: A row for each sequence of `key` and of `value`.
+        key_proj_size, value_proj_size: The width of one head's queries and keys, and of its result.
+        softmax_param_attr: The `Param` of each head's weights on its scores, before their softmax.
     """
     name, types = (
         named(name, "multi_head_attention"),
