@@ -29,6 +29,7 @@ from refluid.compiler.passes.loops import hoist_from_loops
 from refluid.compiler.passes.mutations import expose_state_to_callbacks, guard_updates, sink_updates
 from refluid.compiler.passes.packing import pack_weights
 from refluid.compiler.passes.pipelines import make_pipelines
+from refluid.compiler.passes.precision import check_bfloat16, use_bfloat16
 from refluid.compiler.passes.recompute import checkpoint_names, recompute_segments
 from refluid.compiler.passes.snapshots import protect_snapshots
 from refluid.compiler.passes.sparse import densify_where_needed
@@ -51,6 +52,7 @@ REWRITES: list[Callable[[Graph], None]] = [
     hoist_from_loops,
     fuse_attention,
     fuse_softmax_loss,
+    use_bfloat16,
     merge_updates,
     pack_weights,
     share_loop_weights,
@@ -93,6 +95,7 @@ def lowered_graph(
 
 def optimize(graph: Graph, options: Options) -> Graph:
     """Run the passes on a lowered graph whose feeds and state have their real types."""
+    check_bfloat16(graph, options.device)
     skipped = {
         each for each in (*REWRITES, hoist_constants) if each.__name__ in options.disabled_passes
     }

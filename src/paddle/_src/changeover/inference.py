@@ -58,10 +58,6 @@ class Config(AnalysisConfig):
     def enable_new_executor(self, x: bool = True) -> None:
         """There is one executor."""
 
-    @unsupported("enable_mkldnn_bfloat16: the predictor computes in the model's own precision")
-    def enable_mkldnn_bfloat16(self) -> None:
-        """Not offered."""
-
     @unsupported("enable_mkldnn_int8: the predictor computes in the model's own precision")
     def enable_mkldnn_int8(self, mkldnn_int8_enabled_op_types: Any = None) -> None:
         """Not offered."""

@@ -2,6 +2,7 @@
 
 from refluid.backends.cpu import (
     attention,
+    bfloat16,
     convolution,
     crf,
     dropout,
@@ -20,6 +21,7 @@ from refluid.backends.cpu import (
 
 __all__ = [
     "attention",
+    "bfloat16",
     "convolution",
     "crf",
     "dropout",

@@ -10,6 +10,7 @@ import torch
 from paddle._src.refusals import unsupported
 from refluid.errors import EnforceNotMet
 from refluid.formats.paths import StrPath
+from refluid.ops.math.bfloat16 import BFLOAT16_TYPES, allow_bfloat16, require_bfloat16
 from refluid.runtime.inference_model import InferenceModel
 from refluid.runtime.places import CPUPlace, CUDAPlace
 from refluid.runtime.predictor import Predictor
@@ -72,6 +73,7 @@ class AnalysisConfig:
         self._pool_mb = 100
         self._threads: int | None = None
         self._passes = PassStrategy()
+        self._bfloat16_types = BFLOAT16_TYPES
         self._switches: dict[str, bool] = {}
         if isinstance(model, AnalysisConfig):
             vars(self).update(vars(model), _switches=dict(model._switches))
@@ -145,6 +147,16 @@ class AnalysisConfig:
     switch_specify_input_names, specify_input_name = _switch("names"), _state("names")
     switch_use_feed_fetch_ops, use_feed_fetch_ops_enabled = _switch("ops"), _state("ops", True)
 
+    def enable_mkldnn_bfloat16(self) -> None:
+        """Round the factors of matmuls and convolutions to bfloat16. The device must have it."""
+        self._switches["bfloat16"] = True
+
+    mkldnn_bfloat16_enabled = _state("bfloat16")
+
+    def set_bfloat16_op(self, op_types: Collection[str]) -> None:
+        """Keep bfloat16 to operators of these types. None at all stands for every type."""
+        self._bfloat16_types = BFLOAT16_TYPES.intersection(op_types or BFLOAT16_TYPES)
+
     def delete_pass(self, name: str) -> None:
         self._passes.delete_pass(name)
 
@@ -191,7 +203,13 @@ class AnalysisConfig:
 
     def load(self) -> Predictor:
         place = CPUPlace() if self._gpu is None else CUDAPlace(self._gpu)
-        return Predictor(self._read_model(), place.device, self._threads)
+        model = self._read_model()
+        if self.mkldnn_bfloat16_enabled():
+            require_bfloat16(place.device)
+            for _, op in model.program.walk():
+                if op.type in self._bfloat16_types:
+                    allow_bfloat16(op)
+        return Predictor(model, place.device, self._threads)
 
     def _read_model(self) -> InferenceModel:
         if self._buffers:

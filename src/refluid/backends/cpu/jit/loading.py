@@ -71,7 +71,7 @@ def _source_digest(module: str) -> str:
 def cache_folder() -> Path:
     """Another compiler or processor gives another folder."""
     compiler = importlib.import_module("llvmlite").__version__  # Numba pins it
-    key = hashlib.sha256(repr([compiler, target_machine().triple, *_processor()]).encode())
+    key = hashlib.sha256(repr([compiler, target_machine().triple, *processor()]).encode())
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     root = os.environ.get("NUMBA_CACHE_DIR") or home
     return Path(root, "refluid", f"kernels-{key.hexdigest()[:16]}")
@@ -86,7 +86,7 @@ def _llvm() -> Any:
     return importlib.import_module("llvmlite.binding")
 
 
-def _processor() -> tuple[str, str]:
+def processor() -> tuple[str, str]:
     """The name and features to compile for. Numba's settings choose other than the host's."""
     name, features = os.environ.get("NUMBA_CPU_NAME"), os.environ.get("NUMBA_CPU_FEATURES")
     if features is None:
@@ -99,7 +99,7 @@ def _new_target_machine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    return target.create_target_machine(*_processor(), opt=3, codemodel="jitdefault", jit=True)
+    return target.create_target_machine(*processor(), opt=3, codemodel="jitdefault", jit=True)
 
 
 @cache

@@ -5,14 +5,19 @@ the panel of column `n` starts at `n * depth`. Parameters called `_row` and `_st
 between a matrix's rows and along them.
 """
 
+from collections.abc import Callable
+
 from refluid.backends.cpu.jit.launch import BLOCK, BLOCK_DEPTH, ROW_TILE
 from refluid.backends.cpu.jit.microkernel import PANEL, TILE_ROWS, multiply_tile, transpose_square
+from refluid.backends.cpu.jit.streaming import multiply_floats
 from refluid.backends.cpu.jit.toolchain import Floats, helper, routine
 from refluid.backends.cpu.jit.vectors import LANES, full, load, store, where
 from refluid.backends.cpu.routines.functions import add_to, clear, relu_gradient, sigmoid, tanh
 from refluid.backends.cpu.routines.gelu import gelu, gelu_tanh
 
 _RELU, _TANH, _SIGMOID, _GELU = 1, 2, 3, 4  # as in ACTIVATION_CODES
+_STREAMED_ROWS, _STREAMED_DEPTH = 192, 384
+_CACHE_LINE = 16  # floats
 
 
 @routine
@@ -77,6 +82,66 @@ def multiply_block(
             )
 
 
+def streaming_matmul(multiply_streaming_tile: Callable[..., None]) -> Callable[..., None]:
+    """`multiply` for panels that no cache holds. It reads them in order, and prefetches."""
+
+    @helper
+    def stream(
+        scratch: Floats,
+        c: Floats,
+        c_row: int,
+        a: Floats,
+        a_row: int,
+        a_step: int,
+        panels: Floats,
+        initial: Floats,
+        initial_row: int,
+        rows: int,
+        depth: int,
+        width: int,
+        activation: int,
+    ) -> None:
+        clear(scratch, PANEL)
+        block_rows = _even_share(rows, _STREAMED_ROWS, 1)
+        block_depth = _even_share(depth, _STREAMED_DEPTH, 1)
+        for top in range(0, rows, block_rows):
+            tall = min(block_rows, rows - top)
+            tiles = (tall + TILE_ROWS - 1) // TILE_ROWS
+            # Each tile prefetches its share of the next block.
+            ahead = min(_CACHE_LINE, (PANEL + tiles - 1) // tiles)
+            for n in range(0, width, PANEL):
+                wide = min(PANEL, width - n)
+                for k in range(0, depth, block_depth):
+                    deep, block = min(block_depth, depth - k), panels + (n * depth + k * PANEL)
+                    start, start_row = c + n, c_row
+                    if k == 0:
+                        start, start_row = (initial + n, initial_row) if initial else (scratch, 0)
+                    for tile in range(tiles):
+                        m = top + tall * tile // tiles
+                        multiply_streaming_tile(
+                            c + (m * c_row + n),
+                            c_row,
+                            a + (m * a_row + k * a_step),
+                            a_row,
+                            a_step,
+                            block,
+                            start + m * start_row,
+                            start_row,
+                            block + deep * (PANEL + tile * ahead),
+                            ahead,
+                            top + tall * (tile + 1) // tiles - m,
+                            deep,
+                            wide,
+                        )
+                if activation:
+                    _activate(scratch, c + (top * c_row + n), c_row, tall, wide, activation)
+
+    return stream
+
+
+_stream = streaming_matmul(multiply_floats)
+
+
 @routine
 def multiply(
     scratch: Floats,
@@ -99,6 +164,11 @@ def multiply(
 
     `initial` is null, or a bias with an `initial_row` of 0, or a matrix, which may be `c` itself.
     """
+    if not b_step and a_step == 1 and depth * width > BLOCK and width >= 4 * PANEL:
+        _stream(
+            scratch, c, c_row, a, a_row, 1, b, initial, initial_row, rows, depth, width, activation
+        )
+        return
     block_depth = _even_share(depth, BLOCK_DEPTH, LANES)
     block_width = _even_share(width, BLOCK // max(block_depth, 64) // PANEL * PANEL, PANEL)
     tile = scratch + BLOCK
@@ -139,7 +209,7 @@ def multiply(
                     wide,
                 )
                 if activation and k + deep == depth:
-                    _activate(out, c_row, tall, wide, activation)
+                    _activate(scratch, out, c_row, tall, wide, activation)
 
 
 @routine
@@ -200,8 +270,10 @@ def _gather_tile(tile: Floats, a: Floats, a_step: int, rows: int, depth: int) ->
             store(tile + (k * ROW_TILE + m), load(a + (k * a_step + m), rows - m), LANES)
 
 
-@helper
-def _activate(c: Floats, c_row: int, rows: int, width: int, activation: int) -> None:
+@routine
+def _activate(
+    scratch: Floats, c: Floats, c_row: int, rows: int, width: int, activation: int
+) -> None:
     for m in range(rows):
         for n in range(0, width, LANES):
             x = load(c + (m * c_row + n), width - n)

@@ -1,4 +1,4 @@
-"""Puts casts in a program, so that some of its operators run in float16."""
+"""Rewrites a program, so that some of its operators run in float16 or bfloat16."""
 
 from collections import Counter
 from dataclasses import replace
@@ -8,6 +8,7 @@ from paddle._src.fluid.framework import Program
 from refluid.errors import Unsupported
 from refluid.ir import OpDesc, ProgramDesc, VarDesc, VarType
 from refluid.ir.pruning import reads_and_writes, with_body
+from refluid.ops.math.bfloat16 import BFLOAT16_TYPES, allow_bfloat16
 
 _SUFFIXES = {VarType.FP16: "fp16", VarType.FP32: "fp32"}
 
@@ -19,6 +20,15 @@ def rewrite_program(main_prog: Program, amp_lists: AutoMixedPrecisionLists) -> N
     _Caster(main_prog.ir, amp_lists).rewrite()
     main_prog.ir.bump_version()
     main_prog._sync_with_cpp()
+
+
+def rewrite_program_bf16(main_prog: Program, amp_lists: AutoMixedPrecisionLists) -> None:
+    """Let the matmuls and convolutions on the white list round their factors to bfloat16."""
+    types, kept = amp_lists.white_list & BFLOAT16_TYPES, set(amp_lists.black_varnames or ())
+    for _, op in main_prog.ir.walk():
+        if op.type in types and kept.isdisjoint([*op.input_names, *op.output_names]):
+            allow_bfloat16(op)
+    main_prog.ir.bump_version()
 
 
 class _Caster:

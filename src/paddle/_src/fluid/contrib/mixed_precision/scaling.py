@@ -5,7 +5,7 @@ from types import NoneType
 from typing import Any
 
 from paddle._src.fluid import layers
-from paddle._src.fluid.contrib.mixed_precision.casting import rewrite_program
+from paddle._src.fluid.contrib.mixed_precision.casting import rewrite_program, rewrite_program_bf16
 from paddle._src.fluid.contrib.mixed_precision.lists import AutoMixedPrecisionLists
 from paddle._src.fluid.framework import (
     Operator,
@@ -35,10 +35,14 @@ class OptimizerWithMixedPrecision:
         decr_every_n_nan_or_inf: int,
         incr_ratio: float,
         decr_ratio: float,
+        use_bf16: bool = False,
     ) -> None:
         if in_dygraph_mode():
             raise Unsupported("mixed_precision rewrites a program: it has no dygraph mode")
         self._optimizer, self._amp_lists = optimizer, amp_lists
+        self._use_bf16 = use_bf16
+        if use_bf16:  # It has float32's range.
+            init_loss_scaling, use_dynamic_loss_scaling = 1.0, False
         self._scaled_loss: Variable | None = None
         self._loss_scaling = _state("loss_scaling", init_loss_scaling, "float32")
         self._use_dynamic_loss_scaling = use_dynamic_loss_scaling
@@ -66,6 +70,12 @@ class OptimizerWithMixedPrecision:
     ) -> list[Any]:
         """Add the casts and the gradients. Returns [parameter, unscaled gradient] pairs."""
         program = loss.block.program
+        if self._use_bf16:
+            rewrite_program_bf16(program, self._amp_lists)
+            self._scaled_loss = loss
+            return self._optimizer.backward(
+                loss, startup_program, parameter_list, no_grad_set, callbacks
+            )
         rewrite_program(program, self._amp_lists)
         with program_guard(program, startup_program):
             wide = layers.cast(loss, "float32") if loss.dtype is VarType.FP16 else loss
@@ -126,6 +136,8 @@ def decorate(
     incr_ratio: float = 2.0,
     decr_ratio: float = 0.8,
     use_dynamic_loss_scaling: bool = True,
+    *,
+    use_bf16: bool = False,
 ) -> OptimizerWithMixedPrecision:
     """Wrap an optimizer, so that it trains float32 weights through a float16 network.
 
@@ -136,6 +148,7 @@ def decorate(
             many steps in a row have had finite gradients.
         decr_every_n_nan_or_inf, decr_ratio: The same for steps that overflowed, down to 1.
         use_dynamic_loss_scaling: False keeps the factor as it is, and checks no gradient.
+        use_bf16: Multiply in bfloat16 instead. Variables stay float32, and the loss is not scaled.
     """
     return OptimizerWithMixedPrecision(
         optimizer,
@@ -146,6 +159,7 @@ def decorate(
         decr_every_n_nan_or_inf,
         incr_ratio,
         decr_ratio,
+        use_bf16,
     )
 
 
