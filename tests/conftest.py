@@ -51,3 +51,10 @@ def fresh_programs():
         fluid.scope_guard(fluid.Scope()),
     ):
         yield
+
+
+@pytest.fixture
+def gpu(request):
+    """CUDAPlace(0) is the card under `--device cuda`, and otherwise a stand-in."""
+    if "cuda" not in (request.config.getoption("device") or ()):
+        request.getfixturevalue("simulated_gpus")

@@ -2,6 +2,8 @@
 
 Their tensors are on `meta:0` and `meta:1` as far as refluid and autograd can tell. Mixing devices
 or reading one as an array raises, and whatever would make the host wait for a GPU is recorded.
+They say that they are `is_cuda`, so a backend's kernels take them. Whatever stands in for such a
+kernel's launch goes through `launch`.
 """
 
 import traceback
@@ -9,8 +11,10 @@ from contextlib import contextmanager
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
+from torch.utils._python_dispatch import _disable_current_modes, return_and_correct_aliasing
 from torch.utils._pytree import tree_leaves, tree_map_only
+
+from refluid.core.modes import Observer
 
 aten = torch.ops.aten
 COPIES = (aten._to_copy, aten.copy_)
@@ -20,10 +24,13 @@ WAITING_TAGS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 # For each wait: the torch call, and the line of refluid that made it.
 waits = []
+# The name of each ATen call on a device, views included, and of each launch.
+calls = []
 
 
 class DeviceTensor(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
+    is_cuda = True
 
     @staticmethod
     def __new__(cls, numbers, device):
@@ -67,12 +74,35 @@ def _tensors(*nested):
     return [each for each in tree_leaves(nested) if isinstance(each, torch.Tensor)]
 
 
+def launch(name, kernel, *args, **kwargs):
+    """Count one call, and run `kernel` with the numbers of the device's tensors in their place."""
+    if any(not isinstance(each, DeviceTensor) for each in _tensors(args, kwargs)):
+        raise RuntimeError(f"{name} got a tensor that is on the host")
+    calls.append(name)
+    args, kwargs = tree_map_only(DeviceTensor, lambda each: each.numbers, (args, kwargs))
+    with _disable_current_modes():
+        kernel(*args, **kwargs)
+
+
+def _on_host(function, args, kwargs):
+    if not kwargs.get("pin_memory"):
+        return function(*args, **kwargs)
+    tensor = function(*args, **kwargs | {"pin_memory": False})
+    tensor.untyped_storage().pinned = True
+    return tensor
+
+
+def _is_pinned(tensor):
+    return hasattr(tensor.untyped_storage(), "pinned")
+
+
 def _simulated(function, args, kwargs):
     tensors, target = _tensors(args, kwargs), kwargs.get("device")
     remote = [each for each in tensors if isinstance(each, DeviceTensor)]
     if not remote and (target is None or target.type != "meta"):
-        return function(*args, **kwargs)
+        return _on_host(function, args, kwargs)
     _check_placement(function, args, tensors, remote)
+    calls.append(str(function))
     device = target or (args[0] if function.overloadpacket is aten.copy_ else remote[0]).device
     if _makes_the_host_wait(function, args, kwargs, device):
         _record_wait(function)
@@ -105,10 +135,11 @@ def _check_placement(function, args, tensors, remote):
 def _makes_the_host_wait(function, args, kwargs, device):
     packet = function.overloadpacket
     if packet is aten._to_copy:
-        uploads = args[0].is_cpu and not kwargs.get("non_blocking")
-        return uploads or device.type == "cpu"
+        overlaps = args[0].is_cpu and kwargs.get("non_blocking") and _is_pinned(args[0])
+        return device.type == "cpu" or (args[0].is_cpu and not overlaps)
     if packet is aten.copy_:
-        return args[0].is_cpu or (args[1].is_cpu and args[1].ndim > 0)
+        overlaps = args[1].is_cpu and args[2:] == (True,) and _is_pinned(args[1])
+        return args[0].is_cpu or (args[1].is_cpu and not overlaps)
     if packet in INDEXING:
         return any(each.is_cpu or each.dtype is torch.bool for each in _tensors(args[1]))
     return bool(WAITING_TAGS.intersection(function.tags)) and not kwargs.get("output_size")
@@ -120,7 +151,7 @@ def _record_wait(function):
     waits.append((str(function), *reversed(list(lines)[-3:])))
 
 
-class _Operators(TorchDispatchMode):
+class _Operators(Observer):
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         return _simulated(function, args, kwargs or {})
 
@@ -143,5 +174,6 @@ class _Literals(TorchFunctionMode):
 def simulating():
     """Make `meta` tensors in this thread the simulated kind. Gives the list of waits."""
     waits.clear()
+    calls.clear()
     with _Literals(), _Operators():
         yield waits

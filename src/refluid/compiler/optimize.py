@@ -23,6 +23,7 @@ from refluid.compiler.lowering.operators import lower
 from refluid.compiler.passes.constants import hoist_constants
 from refluid.compiler.passes.counters import keep_counters_on_host
 from refluid.compiler.passes.dead_code import remove_dead_code
+from refluid.compiler.passes.error_flags import guard_against_flags
 from refluid.compiler.passes.layout import put_channels_last
 from refluid.compiler.passes.loop_weights import share_loop_weights
 from refluid.compiler.passes.loops import hoist_from_loops
@@ -119,6 +120,8 @@ def optimize(graph: Graph, options: Options) -> Graph:
         protect_snapshots,
         hoist_constants,
     ]
+    if options.device != CPU and not options.differentiable:
+        passes.append(guard_against_flags)
     if (checkpoints := checkpoint_names(graph)) and not options.hooks:
         passes.append(partial(recompute_segments, checkpoints=checkpoints, device=options.device))
     for each in passes:

@@ -1,8 +1,10 @@
 """The checks that stand between a caller and native code, which has none of its own."""
 
+import torch
 from torch import Tensor
 
-from refluid.core.transfers import to_host
+from refluid.core.error_flags import active_flags, out_of_range
+from refluid.core.transfers import known_on_host, to_host
 from refluid.errors import EnforceNotMet
 from refluid.ir import Level
 
@@ -35,7 +37,7 @@ def check_range(name: str, indices: Tensor, limit: int) -> None:
     if indices.numel():
         for extreme in map(int, to_host(indices).aminmax()):
             if not 0 <= extreme < limit:
-                raise EnforceNotMet(f"the {name} {extreme} is outside the range [0, {limit})")
+                raise out_of_range(name, extreme, limit)
 
 
 def check_indices(what: str, indices: Tensor, size: int, ignored: int | None = None) -> None:
@@ -47,3 +49,17 @@ def check_indices(what: str, indices: Tensor, size: int, ignored: int | None = N
         if ignored is None:
             raise
         check_range(what, indices[indices != ignored], size)
+
+
+def checked_indices(what: str, indices: Tensor, size: int, ignored: int | None = None) -> Tensor:
+    """`check_indices` without a wait. Use what it gives, which is safe to index with.
+
+    Indices that the host knows, such as fed ones, are checked at once. Those that a plan computed
+    on a device are clamped there, and the run raises the error when it ends.
+    """
+    if not indices.is_cpu and (flags := active_flags()) and known_on_host(indices) is None:
+        integers = not indices.is_floating_point() and indices.dtype is not torch.bool
+        if integers and size > 0 and indices.numel():
+            return flags.clamped(what, indices, size, ignored)
+    check_indices(what, indices, size, ignored)
+    return indices

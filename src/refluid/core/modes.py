@@ -1,15 +1,40 @@
 """The modes of torch that a caller may have switched on around a run."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import wraps
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch.autograd import forward_ad
+from torch.utils._python_dispatch import TorchDispatchMode
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+
+class _Observers(threading.local):
+    count = 0
+
+
+_observers = _Observers()
+
+
+class Observer(TorchDispatchMode):
+    """A dispatch mode that need not see every write, so that kernels are still chosen under it."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # True would import Dynamo, which takes seconds.
+
+    def __enter__(self) -> Any:
+        _observers.count += 1
+        return super().__enter__()
+
+    def __exit__(self, *raised: Any) -> None:
+        _observers.count -= 1
+        super().__exit__(*raised)
 
 
 def is_transformed() -> bool:
@@ -17,7 +42,7 @@ def is_transformed() -> bool:
     return (
         torch._C._is_tracing()
         or torch._C._are_functorch_transforms_active()
-        or torch._C._len_torch_dispatch_stack() > 0
+        or ((modes := torch._C._len_torch_dispatch_stack()) > 0 and modes > _observers.count)
         or forward_ad._current_level >= 0
     )
 

@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -14,6 +15,7 @@ from refluid.core.values import Ragged, TensorArray
 from refluid.errors import EnforceNotMet
 from refluid.ir import ProgramDesc, VarType
 from refluid.runtime import settings
+from refluid.runtime.device.checked import run_checked
 from refluid.runtime.feeds import fed_value
 from refluid.runtime.locking import training_step
 from refluid.runtime.lod_tensor import LoDTensor
@@ -46,6 +48,7 @@ class Executable:
         self.compiler = Compiler(program, feeds, fetches, options)
         self.reads, self.writes = self.compiler.reads, self.compiler.writes
         self._device = options.device
+        self._on_cpu = options.device == CPU
         self._feed_vars = [program.blocks[0].vars[name] for name in feeds]
         self._fetch_count = len(fetches)
         self._last: tuple[Plan | None, list[Any]] = (None, [])
@@ -82,7 +85,7 @@ class Executable:
             given = {self.reads[index]: value for index, value in zip(plan.state, state)}
             transaction = Transaction(scope, given, plan.updated)
         try:
-            results = plan.run(
+            results = (plan.run if self._on_cpu else partial(run_checked, plan))(
                 fed, state, constants, [Ragged(transaction)] if transaction else NO_TRANSACTION
             )
         except BaseException:
@@ -124,7 +127,7 @@ class Executable:
         self, plan: Plan, indices: Sequence[int], variables: Sequence[LoDTensor]
     ) -> list[Ragged]:
         values, device = [variables[index].value for index in indices], self._device
-        on_cpu = device == CPU  # Asking a tensor for its device costs more than `is_cpu`.
+        on_cpu = self._on_cpu  # Asking a tensor for its device costs more than `is_cpu`.
         for position, (value, _) in enumerate(values):
             if on_cpu and type(value) is torch.Tensor and value.is_cpu:
                 continue

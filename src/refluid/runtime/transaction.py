@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from refluid.core.sparse import SparseRows
+from refluid.core.transfers import clone_all, copy_all
 from refluid.core.values import Ragged, TensorArray, describe, moved
 from refluid.errors import EnforceNotMet
 from refluid.runtime.scope import Scope
@@ -21,12 +22,13 @@ class Transaction:
         self._stored: dict[str, int] = {}
         self._undo: list[Callable[[], object]] = []
 
-    def save(self, tensor: Tensor, rows: Tensor | None) -> None:
+    def save(self, tensors: Sequence[Tensor]) -> None:
+        data = [tensor.data for tensor in tensors]
+        self._undo.append(partial(copy_all, data, clone_all(data)))
+
+    def save_rows(self, tensor: Tensor, rows: Tensor) -> None:
         data = tensor.data
-        if rows is None:
-            self._undo.append(partial(data.copy_, data.clone()))
-        else:
-            self._undo.append(partial(data.index_copy_, 0, rows, data.index_select(0, rows)))
+        self._undo.append(partial(data.index_copy_, 0, rows, data.index_select(0, rows)))
 
     def store(self, values: Mapping[str, Ragged]) -> None:
         for name in self._updated:

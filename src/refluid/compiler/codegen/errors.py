@@ -1,8 +1,10 @@
 """Turns what goes wrong in a plan into a few lines in the user's terms."""
 
+import sys
 import traceback
+from collections.abc import Callable
 
-from refluid.compiler.codegen.python import GeneratedCode
+from refluid.compiler.codegen.python import NODE_AT_LINE, GeneratedCode
 from refluid.compiler.graph import Graph, Node, Value
 from refluid.core.primitive import Tag
 from refluid.core.values import describe
@@ -57,6 +59,14 @@ def _part(node: Node, error: PartFailed) -> Node:
         for slot, given in zip(node.op.inputs, node.inputs)
     ]
     return Node(node.op, inputs, [], {}, error.source)
+
+
+def error_context() -> Callable[[EnforceNotMet], Exception]:
+    """What adds the operator that is running now, and its line, to an error that shows later."""
+    frames = traceback.walk_stack(sys._getframe())
+    nodes = (f.f_globals[NODE_AT_LINE][line] for f, line in frames if NODE_AT_LINE in f.f_globals)
+    node = next(nodes)
+    return lambda error: type(error)(f"{operator_label(node)}: {error}{built_at(node)}")
 
 
 def refuse_unset_reads(graph: Graph, program: ProgramDesc) -> None:

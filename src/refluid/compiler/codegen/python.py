@@ -25,6 +25,8 @@ Hook = Callable[[Node, Callable[..., Any]], Callable[..., Any]]
 MAX_LOOP_NESTING = 16
 # Python refuses more than 100 levels of indentation. Deeper branches test a flag on each line.
 _DEEPEST_BRANCH = 64
+# Under this name, a frame of generated code has the table of its nodes.
+NODE_AT_LINE = "_node_at_line"
 _UNSET = ("None", "NO_LOD")
 
 
@@ -39,6 +41,7 @@ class GeneratedCode:
 
     def function(self, hooks: Iterable[Hook] = ()) -> Callable[..., list[Any]]:
         namespace: dict[str, Any] = {"Ragged": Ragged, "NO_LOD": NO_LOD, "new": tuple.__new__}
+        namespace[NODE_AT_LINE] = self.node_at_line
         for name, (node, call) in self.calls.items():
             for hook in hooks:
                 call = hook(node, call)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from refluid.core.checks import check_shape
 from refluid.core.primitive import operator
-from refluid.core.transfers import to_device
+from refluid.core.transfers import level_array
 from refluid.ir import Level, VarSpec, VarType
 
 
@@ -38,7 +38,7 @@ def nms(
     planes, worst, extra = box_planes(boxes, level, normalized)
     kept = torch.zeros_like(worst, dtype=torch.bool)
     limits = worst.new_full((level.count,), threshold)
-    sequences = to_device(level.segment_ids, worst.device)
+    sequences = level_array(level, "segment_ids", worst.device)
     waiting = torch.arange(level.total, device=worst.device)
     # Each iteration keeps the next box of every sequence, and drops those that it suppresses.
     while len(waiting):

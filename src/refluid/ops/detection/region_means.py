@@ -10,7 +10,7 @@ from refluid.core.checks import check_shape
 from refluid.core.dtypes import floats
 from refluid.core.primitive import operator
 from refluid.core.shapes import require_shape, sizes_fit
-from refluid.core.transfers import to_device
+from refluid.core.transfers import level_array
 from refluid.core.values import Ragged
 from refluid.errors import require
 from refluid.ir import Level, LoD, VarSpec
@@ -227,7 +227,7 @@ def deformable_psroi_pooling(
     (down, rows_inside), (across, columns_inside) = taps(1, rows, height), taps(0, columns, width)
     group = rows.long() * group_size[0] // pooled_height * group_size[1]
     group = group + columns.long() * group_size[1] // pooled_width
-    image = to_device(level.segment_ids, x.device)[:, None]
+    image = level_array(level, "segment_ids", x.device)[:, None]
     plane = (image * classes + _counting(classes, image))[..., None, None] * groups + group
     maps = x[:, : output_dim * groups].reshape(images, classes, -1, groups * height * width)
     sums = weighted_pixels(maps.mT.flatten(0, 2), plane * height, width, down, across)

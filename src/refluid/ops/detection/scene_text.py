@@ -10,7 +10,7 @@ from refluid.core.checks import check_shape
 from refluid.core.dtypes import floats
 from refluid.core.primitive import operator
 from refluid.core.shapes import require_shape
-from refluid.core.transfers import to_device
+from refluid.core.transfers import level_array
 from refluid.core.values import Ragged
 from refluid.errors import require
 from refluid.ir import VarSpec, VarType
@@ -181,7 +181,7 @@ def roi_perspective_transform(
     mask = _in_quads(across, down, quads)
     for places, size in ((across, width), (down, height)):
         mask &= (places + 0.5 >= _TOLERANCE) & (size - 0.5 - places >= _TOLERANCE)
-    first_row = to_device(level.segment_ids, x.device)[:, None, None] * height
+    first_row = level_array(level, "segment_ids", x.device)[:, None, None] * height
     taps = bilinear_taps(down, height), bilinear_taps(across, width)
     out = weighted_pixels(x.permute(0, 2, 3, 1).flatten(0, 2), first_row, width, *taps)
     mask = mask[:, None]

@@ -6,7 +6,7 @@ from torch import Tensor
 from refluid.core.dtypes import floats
 from refluid.core.primitive import Tag, operator
 from refluid.core.shapes import require_shape
-from refluid.core.transfers import to_device
+from refluid.core.transfers import level_array
 from refluid.core.values import Ragged
 from refluid.errors import require
 from refluid.ir import VarSpec
@@ -154,5 +154,5 @@ def attention_lstm(
         return show * gate_named(cell_activation)(cell), cell
 
     initial = torch.zeros_like(c0) if h0 is None else h0, c0
-    hidden, cell = scan(step, to_device(level.segment_ids, c0.device), initial, level)
+    hidden, cell = scan(step, level_array(level, "segment_ids", c0.device), initial, level)
     return hidden, cell

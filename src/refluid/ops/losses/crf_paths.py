@@ -7,9 +7,15 @@ from tag `i`.
 import torch
 from torch import Tensor
 
-from refluid.core.checks import check_range, check_rows, check_shape, check_size, matrix_shape
+from refluid.core.checks import (
+    check_rows,
+    check_shape,
+    check_size,
+    checked_indices,
+    matrix_shape,
+)
 from refluid.core.primitive import operator
-from refluid.core.transfers import to_device
+from refluid.core.transfers import level_array, to_device
 from refluid.errors import EnforceNotMet
 from refluid.ir import Level, VarSpec, VarType
 from refluid.ops.rnn.scan import scan
@@ -28,7 +34,7 @@ def checked_labels(emission: Tensor, transition: Tensor, labels: Tensor, level: 
     """The labels as a vector beside the emission, once everything is known to fit."""
     rows, tags = crf_shape(emission, transition, level)
     check_size("the labels", labels, rows)
-    check_range("label", labels, tags)
+    labels = checked_indices("label", labels, tags)
     return labels.reshape(rows).to(emission.device, torch.int64).contiguous()
 
 
@@ -42,7 +48,7 @@ def crf_loss(emission: Tensor, transition: Tensor, labels: Tensor, *, level: Lev
     """The negative log-likelihood of each sequence's labels, as a column. An empty one costs 0."""
     labels = checked_labels(emission, transition, labels, level)
     first, last = _ends(level, emission.device)
-    sequences = to_device(level.segment_ids, emission.device)
+    sequences = level_array(level, "segment_ids", emission.device)
     came_from = torch.where(first, 0, labels.roll(1) + 2)
     gains = emission.gather(1, labels[:, None])[:, 0] + transition[came_from, labels]
     finals = _path_scores(emission, transition, level, best=False)[last] + transition[1]

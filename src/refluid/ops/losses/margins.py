@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from refluid.core.checks import check_indices, check_shape, check_size
+from refluid.core.checks import check_shape, check_size, checked_indices
 from refluid.core.dtypes import floats, ints
 from refluid.core.primitive import operator
 from refluid.core.shapes import product, require_shape, sizes_fit
@@ -91,7 +91,7 @@ def center_loss(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Half the squared distance of each row from its class's center, which moves towards it."""
     check_size("Label", label, len(x))
-    check_indices("label", label, cluster_num)
+    label = checked_indices("label", label, cluster_num)
     classes = label.reshape(-1).long()
     gaps = x.flatten(1) - centers[classes]
     if need_update:

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from refluid.core.checks import check_indices
+from refluid.core.checks import checked_indices
 from refluid.core.dtypes import floats
 from refluid.core.primitive import operator
 from refluid.core.shapes import require_shape
@@ -75,7 +75,7 @@ def nll_loss(
 ) -> tuple[Tensor, Tensor]:
     """Minus what each label picks along axis 1, weighted by class, and the sum of those weights."""
     label = (label.squeeze(-1) if label.ndim == x.ndim else label).long()
-    check_indices("label", label, x.shape[1], ignore_index)
+    label = checked_indices("label", label, x.shape[1], ignore_index)
     losses = F.nll_loss(x, label, weight, ignore_index=ignore_index, reduction="none")
     if reduction == "none":
         return losses, x.new_zeros(1)
@@ -158,7 +158,7 @@ def _bpr_loss_shape(x: VarSpec, label: VarSpec) -> VarSpec:
 def bpr_loss(x: Tensor, label: Tensor) -> Tensor:
     """The mean, over the other classes, of -log(sigmoid(the label's score - theirs))."""
     require_shape("Label", label.shape, (*x.shape[:-1], 1))
-    check_indices("label", label, x.shape[-1])
+    label = checked_indices("label", label, x.shape[-1])
     losses = F.softplus(x - x.gather(-1, label)).scatter(-1, label, 0)
     return losses.sum(-1, keepdim=True) / (x.shape[-1] - 1)
 

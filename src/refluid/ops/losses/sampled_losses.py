@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from refluid.core.checks import check_indices
+from refluid.core.checks import checked_indices
 from refluid.core.dtypes import floats
 from refluid.core.forking import default_generator
 from refluid.core.primitive import Tag, operator
@@ -96,7 +96,7 @@ def nce(
     classes, shape, generator = num_total_classes, (len(x), num_neg_samples), _generator(seed)
     require_shape("Weight", weight.shape, (classes, x.shape[1]))
     labels = label[:, None] if label.ndim == 1 else label
-    check_indices("label", labels, classes)
+    labels = checked_indices("label", labels, classes)
     if sampler == CUSTOM:
         tables = (custom_probs, aliases, keep_probs)
         if any(table is None or table.shape != (classes,) for table in tables):
@@ -111,7 +111,7 @@ def nce(
     else:
         assert aliases is not None and keep_probs is not None
         noise = _alias_sample(shape, aliases, keep_probs, generator)
-    check_indices("drawn class", noise, classes)
+    noise = checked_indices("drawn class", noise, classes)
     ids = torch.cat([labels, noise.to(x.device)], 1)
 
     if sampler == UNIFORM:
@@ -141,7 +141,7 @@ def _hierarchical_sigmoid_shape(
 
 def _complete_tree_paths(label: Tensor, classes: int) -> tuple[Tensor, Tensor]:
     """The nodes above each label, with -1 past the root, and the branch taken at each."""
-    check_indices("label", label, classes)
+    label = checked_indices("label", label, classes)
     heights = torch.arange((classes - 1).bit_length(), device=label.device)
     children = (label.reshape(-1, 1) + classes) >> heights
     return (children >> 1) - 1, children & 1
@@ -179,7 +179,7 @@ def hierarchical_sigmoid(
     on_path = (nodes >= 0).cumprod(1).bool()
     # Padding repeats the first node, so that a sparse gradient names no row that was not used.
     nodes = torch.where(on_path, nodes, nodes[:, :1].clamp_min(0))
-    check_indices("node", nodes, len(weight))
+    nodes = checked_indices("node", nodes, len(weight))
     scores = torch.where(on_path, _scores(x, weight, bias, nodes, is_sparse), 0)
     scores.data.clamp_(-_MAX_SCORE, _MAX_SCORE)
     return (F.softplus(scores) - scores * (branches != 0)).sum(1, keepdim=True)
@@ -238,7 +238,7 @@ def sample_logits(
         raise EnforceNotMet("use_customized_samples needs the samples and their probabilities")
     require_shape("the samples", samples.shape, (rows, true + num_samples))
     require_shape("their probabilities", probs.shape, samples.shape)
-    check_indices("label", samples, classes)
+    samples = checked_indices("label", samples, classes)
     sampled = logits.gather(1, samples) - probs.log().clamp_min(-_HIT_PENALTY)
     if remove_accidental_hits:
         hits = (samples[:, true:, None] == samples[:, None, :true]).any(2)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from refluid.core.checks import check_indices
+from refluid.core.checks import checked_indices
 from refluid.core.primitive import operator
 from refluid.core.shapes import axis_of, require_shape, sizes_fit
 from refluid.errors import require
@@ -120,8 +120,8 @@ def precision_recall(
 
     A class's state is its weight of true and false positives, and of true and false negatives.
     """
-    check_indices("class", indices, class_number)
-    check_indices("label", labels, class_number)
+    indices = checked_indices("class", indices, class_number)
+    labels = checked_indices("label", labels, class_number)
     indices, labels = indices.flatten(), labels.flatten()
     weights = scores.new_ones(len(labels)) if weights is None else weights.flatten()
     zeros = scores.new_zeros(class_number)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from refluid.core.checks import check_indices
+from refluid.core.checks import check_indices, checked_indices
 from refluid.core.primitive import Tag, operator
 from refluid.core.shapes import axis_size
 from refluid.errors import EnforceNotMet, require
@@ -42,7 +42,7 @@ def lookup_table_v2(
     """The table's row for each id, and zeros for `padding_idx`."""
     if not ids.is_cpu:
         # On a GPU a bad id would end the process. On the CPU torch raises, and checking can wait.
-        check_indices("id", ids, len(table))
+        ids = checked_indices("id", ids, len(table))
     try:
         rows = embedding(table, ids, is_sparse=is_sparse)
     except (IndexError, RuntimeError):

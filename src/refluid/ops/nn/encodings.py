@@ -6,7 +6,7 @@ from torch import Tensor
 from refluid.core.dtypes import floats
 from refluid.core.primitive import operator
 from refluid.core.shapes import product, sizes_fit
-from refluid.core.transfers import to_device
+from refluid.core.transfers import level_array
 from refluid.core.values import Ragged
 from refluid.errors import require
 from refluid.ir import VarSpec
@@ -43,5 +43,5 @@ def add_position_encoding(x: Ragged, *, alpha: float = 1.0, beta: float = 1.0) -
     angles = steps[:, None] / 10000**exponents
     signal = torch.cat([angles.sin(), angles.cos()], 1).mul_(beta).to(rows.dtype)
     if x.lod:
-        signal = signal[to_device(x.sequences.positions, rows.device)]
+        signal = signal[level_array(x.sequences, "positions", rows.device)]
     return signal.add(rows, alpha=alpha)

@@ -10,7 +10,7 @@ from math import prod
 import torch
 from torch import Tensor
 
-from refluid.core.checks import check_indices
+from refluid.core.checks import checked_indices
 from refluid.core.dtypes import floats
 from refluid.core.primitive import operator
 from refluid.core.shapes import like_input, sizes_fit
@@ -243,7 +243,7 @@ def dequantize_abs_max(x: Tensor, scale: Tensor, *, max_range: float) -> Tensor:
 def dequantize_log(x: Tensor, table: Tensor) -> Tensor:
     """The low seven bits of each int8 index a table of magnitudes, and the top bit is the sign."""
     indices = x.long() & 127
-    check_indices("value", indices, table.numel())
+    indices = checked_indices("value", indices, table.numel())
     magnitudes = table.flatten().float()[indices]
     return torch.where(x < 0, -magnitudes, magnitudes)
 
@@ -261,7 +261,7 @@ def lookup_table_dequant(table: Tensor, ids: Tensor, *, padding_idx: int = -1) -
     ids = ids.squeeze(-1)
     padding = (ids == padding_idx) & (padding_idx != -1)
     ids = ids.masked_fill(padding, 0)
-    check_indices("id", ids, len(table))
+    ids = checked_indices("id", ids, len(table))
     rows = table[ids]
     low, high, levels = rows[..., :1], rows[..., 1:2], rows.view(torch.uint8)[..., 8:]
     return ((high - low) / 256 * levels + low).masked_fill(padding[..., None], 0)

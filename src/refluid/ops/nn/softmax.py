@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from refluid.core.checks import check_indices
+from refluid.core.checks import check_indices, checked_indices
 from refluid.core.dtypes import floats, floats_along_axis
 from refluid.core.modes import is_transformed
 from refluid.core.primitive import operator
@@ -59,8 +59,7 @@ def nll_loss(rows: Tensor, labels: Tensor, *, ignore_index: int) -> Tensor:
     check_label_count(rows, labels)
     if not labels.is_cpu or labels.dtype != torch.int64:
         # On a GPU a bad label would end the process. On the CPU torch raises, so checking can wait.
-        check_indices("label", labels, rows.shape[1], ignore_index)
-        labels = labels.long()
+        labels = checked_indices("label", labels, rows.shape[1], ignore_index).long()
     try:
         return F.nll_loss(rows, labels, ignore_index=ignore_index, reduction="none")
     except (IndexError, RuntimeError):

@@ -15,7 +15,7 @@ from torch import Tensor
 from refluid.core.dtypes import floats
 from refluid.core.primitive import operator
 from refluid.core.shapes import require_shape
-from refluid.core.transfers import to_device
+from refluid.core.transfers import level_array, to_device
 from refluid.core.values import Ragged
 from refluid.errors import require
 from refluid.ir import Level, LoD, VarSpec
@@ -127,7 +127,9 @@ def sequence_topk_avg_pooling(
     """For each row, channel and k, the sum of up to k greatest values, divided by k."""
     rows, columns, device = row.sequences, column.sequences, x.rows.device
     images = _unpacked(x, channel_num, rows, columns, -torch.inf)
-    lines = images[to_device(rows.segment_ids, device), :, to_device(rows.positions, device)]
+    lines = images[
+        level_array(rows, "segment_ids", device), :, level_array(rows, "positions", device)
+    ]
     best = lines.sort(dim=2, descending=True, stable=True).values[:, :, : max(topks)]
     real = np.arange(best.shape[2]) < columns.lengths[rows.segment_ids, None, None]
     sums = best.where(to_device(real, device), 0).cumsum(2)

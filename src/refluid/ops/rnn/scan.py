@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from refluid.core.transfers import to_device
+from refluid.core.transfers import level_array
 from refluid.ir import Level
 
 
@@ -21,8 +21,8 @@ def scan(
 
     Each of `initial` has a row a sequence. A step sees only the sequences still running.
     """
-    order = to_device(level.longest_first, x.device)
-    places = to_device(_places_by_step(level, reverse), x.device)
+    order = level_array(level, "longest_first", x.device)
+    places = level_array(level, _places_by_step, x.device, reverse)
     by_step = x.index_select(0, places.argsort())
     states: Sequence[Tensor] = [state.index_select(0, order) for state in initial]
     history = []

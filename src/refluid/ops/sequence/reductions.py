@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from refluid.core.checks import check_indices
+from refluid.core.checks import checked_indices
 from refluid.core.dtypes import floats, ints, numbers
 from refluid.core.primitive import operator
 from refluid.core.shapes import product, sizes_fit
@@ -63,6 +63,6 @@ def sequence_scatter(x: Tensor, ids: Ragged, updates: Tensor) -> Tensor:
     require_one_column("Ids", ids.rows)
     require_same_count("rows in X", len(x), "sequences in Ids", level.count)
     require_same_count("ids", level.total, "updates", updates.numel())
-    check_indices("id", ids.rows, width)
-    places = to_device(level.segment_ids * width, x.device) + ids.rows.reshape(-1)
+    columns = checked_indices("id", ids.rows, width)
+    places = to_device(level.segment_ids * width, x.device) + columns.reshape(-1)
     return x.reshape(-1).index_add(0, places, updates.reshape(-1)).view(x.shape)

@@ -11,7 +11,7 @@ from refluid.core.checks import check_rows, check_size
 from refluid.core.interpreter import bind
 from refluid.core.primitive import operator
 from refluid.core.shapes import like_input
-from refluid.core.transfers import to_device
+from refluid.core.transfers import level_array, to_device
 from refluid.errors import EnforceNotMet
 from refluid.ir import Level, VarSpec, VarType
 
@@ -35,12 +35,12 @@ def _pooled_shape(rows: VarSpec, *, level: Level) -> VarSpec:
 @operator("X -> Out", infer=lambda rows, *, level: _with_height(rows, level.total), internal=True)
 def segment_repeat(rows: Tensor, *, level: Level) -> Tensor:
     """Each row, as many times as its sequence is long."""
-    return rows.index_select(0, to_device(level.segment_ids, rows.device))
+    return rows.index_select(0, level_array(level, "segment_ids", rows.device))
 
 
 @operator("X -> Out", infer=_pooled_shape, internal=True)
 def segment_sum(matrix: Tensor, *, level: Level) -> Tensor:
-    sequences = to_device(level.segment_ids, matrix.device)
+    sequences = level_array(level, "segment_ids", matrix.device)
     return matrix.new_zeros(level.count, matrix.shape[1]).index_add(0, sequences, matrix)
 
 
@@ -57,7 +57,7 @@ def _argmax_shape(rows: VarSpec, *, level: Level) -> VarSpec:
 def segment_argmax(rows: Tensor, *, level: Level) -> Tensor:
     """The batch row of each sequence's first maximum, or of its first NaN, or -1 if it is empty."""
     matrix = flat_rows(rows.detach(), level)
-    sequences = to_device(level.segment_ids, matrix.device)[:, None].expand_as(matrix)
+    sequences = level_array(level, "segment_ids", matrix.device)[:, None].expand_as(matrix)
     shape = level.count, matrix.shape[1]
     peaks = matrix.new_zeros(shape).scatter_reduce(0, sequences, matrix, "amax", include_self=False)
     at_peak = (matrix == peaks.gather(0, sequences)) | matrix.isnan()
@@ -75,7 +75,9 @@ def segment_pool(rows: Tensor, level: Level, pooltype: str, empty: float = 0.0) 
     if pooltype in ("AVERAGE", "SUM", "SQRT") or not level.total:
         pooled = segment_sum(matrix, level=level)
         if pooltype in ("AVERAGE", "SQRT"):
-            lengths = to_device(level.lengths, rows.device).to(pooled.dtype).clamp(min=1)[:, None]
+            lengths = (
+                level_array(level, "lengths", rows.device).to(pooled.dtype).clamp(min=1)[:, None]
+            )
             pooled = pooled / (lengths if pooltype == "AVERAGE" else lengths.sqrt())
     elif pooltype == "MAX":
         pooled = matrix.gather(0, segment_argmax(matrix, level=level).clamp(min=0))
@@ -95,8 +97,8 @@ def segment_softmax(scores: Tensor, *, level: Level) -> Tensor:
     check_size("the scores", scores, level.total)
     if not level.total:
         return scores
-    owners = to_device(level.segment_ids, scores.device)
-    offsets = to_device(level.offsets, scores.device)
+    owners = level_array(level, "segment_ids", scores.device)
+    offsets = level_array(level, "offsets", scores.device)
     peaks = torch.segment_reduce(scores.detach(), "max", offsets=offsets, unsafe=True)
     powers = (scores - peaks.index_select(0, owners)).exp_()
     sums = torch.zeros_like(peaks).index_add_(0, owners, powers)

@@ -11,7 +11,7 @@ from torch import Tensor
 from refluid.core.dtypes import floats, ints
 from refluid.core.primitive import operator
 from refluid.core.shapes import axis_size, product, require_shape
-from refluid.core.transfers import to_device
+from refluid.core.transfers import level_array, to_device
 from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec
@@ -122,7 +122,7 @@ def sequence_conv_max(
 ) -> Ragged:
     """sequence_conv, a bias, an activation and the maximum over each sequence."""
     level, device = x.sequences, x.rows.device
-    numbers = to_device(_window_rows(level, context_start, context_length, 1), device)
+    numbers = level_array(level, _window_rows, device, context_start, context_length, 1)
     peaks = window_maxima(F.pad(_matrix(x.rows), (0, 0, 0, 1)), numbers, weight, level=level)
     pooled = ACTIVATIONS[activation](peaks if bias is None else peaks + bias)
     empty = to_device(level.lengths[:, None] == 0, device)

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from refluid.core.checks import check_indices
+from refluid.core.checks import checked_indices
 from refluid.core.primitive import operator
 from refluid.core.shapes import axis_of, sizes_fit
 from refluid.errors import require
@@ -94,7 +94,7 @@ def take_along_axis(x: Tensor, index: Tensor, *, axis: int) -> Tensor:
     """The value at each index along one axis. A negative index counts from the end."""
     size = x.shape[axis_of(axis, x.ndim)]
     index = index.where(index >= 0, index + size)
-    check_indices("index", index, size)
+    index = checked_indices("index", index, size)
     return x.gather(axis, index.long())
 
 

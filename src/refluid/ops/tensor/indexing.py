@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from refluid.core.checks import check_indices
+from refluid.core.checks import checked_indices
 from refluid.core.dtypes import ints
 from refluid.core.primitive import operator
 from refluid.core.shapes import axis_of, require_shape, shapes_fit, sizes_fit
@@ -20,8 +20,7 @@ def _require_column(shape: Shape) -> None:
 
 def _row_indices(index: Tensor, rows: int) -> Tensor:
     _require_column(index.shape)
-    check_indices("index", index, rows)
-    return index.flatten()
+    return checked_indices("index", index, rows).flatten()
 
 
 def _gather_shape(x: VarSpec, index: VarSpec) -> VarSpec:
@@ -78,8 +77,7 @@ def _flatten_indices(x: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
     depth = index.shape[-1]
     rows = index.new_zeros(index.shape[:-1], dtype=torch.int64)
     for size, coordinates in zip(x.shape, index.unbind(-1)):
-        check_indices("index", coordinates, size)
-        rows = rows * size + coordinates
+        rows = rows * size + checked_indices("index", coordinates, size)
     return x.flatten(0, depth - 1) if depth else x.unsqueeze(0), rows.flatten()
 
 
@@ -176,8 +174,7 @@ def one_hot_v2(
     if allow_out_of_range:
         nearest = indices.clamp(0, depth - 1)
         return out.scatter_(-1, nearest, torch.eq(nearest, indices).to(out.dtype))
-    check_indices("id", ids, depth)
-    return out.scatter_(-1, indices, 1)
+    return out.scatter_(-1, checked_indices("id", ids, depth).long().unsqueeze(-1), 1)
 
 
 @operator("X, depth_tensor -> Out", infer=_one_hot_shape, lod_from="X", no_grad=True)
@@ -206,7 +203,7 @@ def _index_sample_shape(x: VarSpec, index: VarSpec) -> VarSpec:
 def index_sample(x: Tensor, index: Tensor) -> Tensor:
     """From each row of `x`, the columns that the same row of `index` lists."""
     require(len(x) == len(index), "Index must have a row for each row of X")
-    check_indices("index", index, x.shape[1])
+    index = checked_indices("index", index, x.shape[1])
     return x.gather(1, index.long())
 
 
@@ -222,6 +219,6 @@ def shard_index(
     x: Tensor, *, index_num: int, nshards: int, shard_id: int, ignore_value: int = -1
 ) -> Tensor:
     """Each index's place in one of several equal shards, or `ignore_value` if it is in another."""
-    check_indices("index", x, index_num)
+    x = checked_indices("index", x, index_num)
     size = -(-index_num // nshards)
     return torch.where(x // size == shard_id, x % size, ignore_value)

@@ -8,7 +8,7 @@ from torch import Tensor
 from refluid.core.checks import check_indices
 from refluid.core.primitive import operator
 from refluid.core.sparse import SparseRows
-from refluid.core.transfers import to_device
+from refluid.core.transfers import level_array
 from refluid.core.values import Ragged
 from refluid.errors import require
 from refluid.ir import VarSpec, VarType
@@ -24,7 +24,7 @@ def v2_densify(columns: Ragged, entries: Tensor | None, *, width: int) -> Ragged
     """A row for each innermost sequence of Columns, with the Entries, or ones, in those columns."""
     level, column_ids = columns.sequences, columns.rows.reshape(-1)
     check_indices("column", column_ids, width)
-    row_ids = to_device(level.segment_ids, column_ids.device)
+    row_ids = level_array(level, "segment_ids", column_ids.device)
     values = (
         torch.ones(len(column_ids), device=column_ids.device)
         if entries is None

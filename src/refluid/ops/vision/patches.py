@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from refluid.core.checks import check_range
+from refluid.core.checks import checked_indices
 from refluid.core.dtypes import floats, ints
 from refluid.core.primitive import operator
 from refluid.core.shapes import product, require_shape
@@ -89,7 +89,7 @@ def unpool(
     """
     require_shape("Indices", indices.shape, x.shape)
     height, width = _unpooled_sizes(x.shape[2:], ksize, strides, paddings)
-    check_range("index", indices, height * width)
+    indices = checked_indices("index", indices, height * width)
     values, places = x.flatten(2), indices.flatten(2).long()
     order = torch.arange(places.shape[2], device=x.device).expand_as(places)
     zeros = x.new_zeros(*x.shape[:2], height * width)
