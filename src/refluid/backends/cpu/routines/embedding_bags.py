@@ -6,7 +6,8 @@ from refluid.backends.cpu.jit.toolchain import Floats, Words, helper, routine
 from refluid.backends.cpu.jit.vectors import LANES, full, load, prefetch, store
 
 _SQRT = 2  # as in `backends/cpu/embedding_bags.py`
-_IDS_AHEAD = 16
+_IDS_AHEAD = 24
+_LINE, _FLOATS_PREFETCHED = 16, 64
 
 
 @routine
@@ -35,10 +36,11 @@ def forward(
     for row in range(first, last):
         start, end = _start(offsets, row), _start(offsets, row + 1)
         divisor = _divisor(pooling, end - start)
+        for place in range(start + _IDS_AHEAD, min(end + _IDS_AHEAD, final)):
+            prefetch_row(table + ids[place] * width, width)
         for j in range(0, width, LANES):
             total = full(0.0 if end > start else pad_value)
             for place in range(start, end):
-                prefetch(table + (ids[min(place + _IDS_AHEAD, final - 1)] * width + j))
                 if ids[place] != padding_id:
                     total = total + load(table + (ids[place] * width + j), width - j)
             store(out + (row * stride + j), total / divisor if pooling else total, width - j)
@@ -72,6 +74,14 @@ def backward(
             for place in range(start, end):
                 padded = ids[place] == padding_id
                 store(values + (place * width + j), full(0.0) if padded else share, width - j)
+
+
+@helper
+def prefetch_row(row: Floats, width: int) -> None:
+    """Even a short row may lie across two cache lines."""
+    for j in range(0, min(width, _FLOATS_PREFETCHED), _LINE):
+        prefetch(row + j)
+    prefetch(row + (width - 1))
 
 
 @helper

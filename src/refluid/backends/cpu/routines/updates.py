@@ -14,17 +14,17 @@ from refluid.backends.cpu.jit.vectors import (
     as_words,
     floats_at,
     load,
-    prefetch,
     sqrt,
     store,
 )
+from refluid.backends.cpu.routines.embedding_bags import prefetch_row
 from refluid.backends.cpu.routines.functions import add_to, clear, padded
 
 _SGD, _MOMENTUM, _NESTEROV, _ADAGRAD, _ADAM = range(5)  # as in `Formula`
 _SIZE, _GRAD, _STEP, _PARAM, _MOMENT1, _MOMENT2, _RATE, _POWER1, _POWER2 = range(9)
 _SMALLEST_SHARE = 1024
 _DIGIT_BITS = 11  # the most that one pass of the sort takes
-_ROWS_AHEAD = 12
+_ROWS_AHEAD = 16
 
 
 @routine
@@ -166,7 +166,7 @@ def sparse(
             ahead = _id_at(ids, order, place + _ROWS_AHEAD, taken, row) * width
             for slot in range(_PARAM, _RATE):
                 if column[slot * count]:
-                    prefetch(floats_at(column[slot * count]) + ahead)
+                    prefetch_row(floats_at(column[slot * count]) + ahead, width)
         _update(column, count, rule, decay1, decay2, epsilon, grad, row * width, stop * width)
         row = stop if every_row else found
 
