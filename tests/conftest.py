@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 
@@ -15,6 +17,12 @@ def pytest_addoption(parser):
         choices=["cpu", "cuda", "simulated"],
         help="where the tests that take a device run: by default the CPU, and CUDA if there is any",
     )
+
+
+def pytest_configure(config):
+    # Triton reads this once, when it is imported.
+    devices = config.getoption("device") or ["cuda"] * torch.cuda.is_available()
+    os.environ.setdefault("TRITON_INTERPRET", "0" if "cuda" in devices else "1")
 
 
 def pytest_generate_tests(metafunc):

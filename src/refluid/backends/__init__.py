@@ -1,5 +1,5 @@
 """Kernels, a folder a kind of device. Importing this registers them with their operators."""
 
-from refluid.backends import common, cpu
+from refluid.backends import common, cpu, cuda
 
-__all__ = ["common", "cpu"]
+__all__ = ["common", "cpu", "cuda"]

@@ -24,6 +24,7 @@ from refluid.ops.sequence.rows import (
     with_innermost_level,
     without_placeholder,
 )
+from refluid.ops.sequence.segments import segment_repeat
 
 
 def _lod_reset_shape(
@@ -62,7 +63,7 @@ def sequence_expand(x: Ragged, y: Ragged, *, ref_level: int = -1) -> Ragged:
     repeats = y.lod[ref_level]
     if not x.lod:
         require_same_count("rows in X", x.rows.shape[0], "sequences in Y", repeats.count)
-        return Ragged(take(x.rows, repeats.segment_ids))
+        return Ragged(segment_repeat(x.rows, level=repeats))
     require(len(x.lod) == 1, "X must have at most one level of LoD")
     level, sources = x.sequences, repeats.segment_ids
     require_same_count("sequences in X", level.count, "in Y", repeats.count)
@@ -75,7 +76,7 @@ def sequence_expand_as(x: Tensor, y: Ragged) -> Tensor:
     """Repeat each row of X to the length of its sequence in Y."""
     level = y.sequences
     require_same_count("rows in X", x.shape[0], "sequences in Y", level.count)
-    return take(x, level.segment_ids)
+    return segment_repeat(x, level=level)
 
 
 def _sequence_concat_shape(parts: list[VarSpec]) -> VarSpec:

@@ -1,0 +1,5 @@
+"""Kernels for float32 on CUDA. They check and launch, and the Triton code is in `kernels`."""
+
+from refluid.backends.cuda import sequences
+
+__all__ = ["sequences"]
