@@ -145,6 +145,7 @@ def _check(node: Node) -> Node:
         in_place={},
         tags=frozenset({Tag.EFFECT, Tag.SHAPE_CHECK}),
         kernels=[],
+        commands=[],
         internal=True,
     )
     return Node(checker, list(node.inputs), [], {}, node.source)

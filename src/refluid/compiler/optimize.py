@@ -1,7 +1,7 @@
 """The passes, in order."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -13,13 +13,14 @@ from refluid.compiler.fusions.attention import fuse_attention
 from refluid.compiler.fusions.embedding_bags import fuse_embedding_bags
 from refluid.compiler.fusions.folding import fold_batch_norms
 from refluid.compiler.fusions.images import fuse_batch_norms, fuse_convolutions
-from refluid.compiler.fusions.linear import fuse_linear, stack_linear_layers
+from refluid.compiler.fusions.linear import fuse_linear
 from refluid.compiler.fusions.losses import fuse_softmax_loss
 from refluid.compiler.fusions.pooling import fuse_max_pooling
 from refluid.compiler.fusions.recurrences import fuse_recurrences
 from refluid.compiler.graph import Graph
 from refluid.compiler.inference import infer_types
 from refluid.compiler.lowering.operators import lower
+from refluid.compiler.passes.command_buffers import make_command_buffers
 from refluid.compiler.passes.constants import hoist_constants
 from refluid.compiler.passes.counters import keep_counters_on_host
 from refluid.compiler.passes.dead_code import remove_dead_code
@@ -29,7 +30,6 @@ from refluid.compiler.passes.loop_weights import share_loop_weights
 from refluid.compiler.passes.loops import hoist_from_loops
 from refluid.compiler.passes.mutations import expose_state_to_callbacks, guard_updates, sink_updates
 from refluid.compiler.passes.packing import pack_weights
-from refluid.compiler.passes.pipelines import make_pipelines
 from refluid.compiler.passes.precision import check_bfloat16, use_bfloat16
 from refluid.compiler.passes.recompute import checkpoint_names, recompute_segments
 from refluid.compiler.passes.snapshots import protect_snapshots
@@ -58,11 +58,11 @@ REWRITES: list[Callable[[Graph], None]] = [
     pack_weights,
     share_loop_weights,
     share_tables,
-    stack_linear_layers,
     keep_counters_on_host,
-    make_pipelines,
 ]
-PASS_NAMES = frozenset(each.__name__ for each in [*REWRITES, hoist_constants])
+# So do these, which come after the passes that every plan needs.
+_LATE = [hoist_constants, make_command_buffers]
+PASS_NAMES = frozenset(each.__name__ for each in [*REWRITES, *_LATE])
 
 CPU = torch.device("cpu")
 
@@ -97,14 +97,13 @@ def lowered_graph(
 def optimize(graph: Graph, options: Options) -> Graph:
     """Run the passes on a lowered graph whose feeds and state have their real types."""
     check_bfloat16(graph, options.device)
-    skipped = {
-        each for each in (*REWRITES, hoist_constants) if each.__name__ in options.disabled_passes
-    }
+    skipped = {each for each in (*REWRITES, *_LATE) if each.__name__ in options.disabled_passes}
     if options.differentiable:  # What is computed once from the state would have no gradient.
-        skipped |= {pack_weights, share_loop_weights, share_tables, make_pipelines, hoist_constants}
+        skipped |= {pack_weights, share_loop_weights, share_tables, *_LATE}
         skipped.add(fuse_embedding_bags)  # A trace would fix its number of rows.
-    if options.hooks:  # They time or check each operator.
-        skipped.add(make_pipelines)
+    # Hooks time or check each operator.
+    if options.hooks or options.device != CPU:
+        skipped.add(make_command_buffers)
     passes: list[Callable[[Graph], None]] = [
         infer_types,
         expose_state_to_callbacks,
@@ -118,7 +117,7 @@ def optimize(graph: Graph, options: Options) -> Graph:
         *REWRITES,
         densify_where_needed,
         protect_snapshots,
-        hoist_constants,
+        *_LATE,
     ]
     if options.device != CPU and not options.differentiable:
         passes.append(guard_against_flags)
@@ -138,5 +137,7 @@ def optimize(graph: Graph, options: Options) -> Graph:
 def optimized_graph(
     program: ProgramDesc, feeds: Sequence[str], fetches: Sequence[str], options: Options
 ) -> Graph:
-    """The graph that runs when the feeds and the state are as declared."""
+    """The operators that run when the feeds and the state are as declared."""
+    disabled = options.disabled_passes | {make_command_buffers.__name__}
+    options = replace(options, disabled_passes=disabled)
     return optimize(lowered_graph(program, feeds, fetches, options), options)

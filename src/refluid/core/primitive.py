@@ -56,8 +56,8 @@ class Tag(Enum):
     LOOKUP = auto()
     # It slides filters over an image, and is fastest with the channels last.
     CONVOLUTION = auto()
-    # It steps through each sequence.
-    RECURRENT = auto()
+    # It runs a part of the plan, which explains its own errors.
+    CALL = auto()
     # It checks real inputs by a shape rule that has refused their types.
     SHAPE_CHECK = auto()
 
@@ -104,11 +104,15 @@ class Slot:
         return items
 
 
-class StageRule(NamedTuple):
-    """How an operator becomes a stage of a pipeline. `Primitive.stage` explains it."""
+class CommandRule(NamedTuple):
+    """How an operator is recorded in a command buffer. `Primitive.command` explains it."""
 
-    make: Callable[..., Any]
-    when: Callable[..., bool]
+    record: Callable[..., Any]
+    when: Callable[..., object] | None
+    exempt: Collection[str]
+    frozen: Collection[str]
+    strided: bool
+    view: bool
 
 
 @dataclass(eq=False)
@@ -138,7 +142,7 @@ class Primitive(Generic[P, R]):
     rowwise_rule: Callable[..., Sequence[str]] | None = None
     scalar_rule: Callable[..., Any] | None = None
     foreach_rule: Callable[..., Any] | None = None
-    stage_rule: StageRule | None = None
+    commands: list[CommandRule] = field(default_factory=list)
     kernels: list[Kernel] = field(default_factory=list)
 
     def __repr__(self) -> str:
@@ -188,16 +192,31 @@ class Primitive(Generic[P, R]):
         self.foreach_rule = rule
         return rule
 
-    def stage(self, when: Callable[..., bool] = lambda: True) -> Callable[[Function], Function]:
-        """Register how a backend runs it in a pipeline, on the rows whose LoD its output takes.
+    def command(
+        self,
+        *,
+        when: Callable[..., object] | None = None,
+        exempt: Collection[str] = (),
+        frozen: Collection[str] = (),
+        strided: bool = False,
+        view: bool = False,
+    ) -> Callable[[Function], Function]:
+        """Register how the CPU backend records it, to run with its neighbors in one launch.
 
-        `when` takes what a shape rule takes. So does the function, but with tensors for all except
-        those rows. It gives the backend's stage, or None.
+        The function takes a recorder, then a `Ref` in place of each tensor of as many leading
+        inputs as it likes, and the attributes that it names. It gives the outputs in the same
+        form, or NotImplemented. No Ref is empty, and each is contiguous unless `strided` is set.
+
+        when: takes what a shape rule takes. The first rule for which it holds is used.
+        exempt: inputs that need not be float32.
+        frozen: inputs that must be the same on every run. Their Refs have a `tensor`.
+        view: it only gives other views of its inputs, which no launch is worth starting for.
         """
+        assert {slot.name for slot in self.inputs}.issuperset([*exempt, *frozen])
 
-        def register(make: Function) -> Function:
-            self.stage_rule = StageRule(make, when)
-            return make
+        def register(record: Function) -> Function:
+            self.commands.append(CommandRule(record, when, exempt, frozen, strided, view))
+            return record
 
         return register
 

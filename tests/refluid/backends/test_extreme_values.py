@@ -15,7 +15,7 @@ from refluid.ir import Level
 from refluid.ops.detection.greedy_nms import nms
 from refluid.ops.losses.crf_paths import crf_loss, viterbi
 from refluid.ops.math.activations import tanh
-from refluid.ops.math.linear import fc_stack, linear
+from refluid.ops.math.linear import linear
 from refluid.ops.math.named_activations import ACTIVATIONS
 from refluid.ops.nn.softmax import sparse_softmax_loss
 from refluid.ops.sequence.attention import segment_scores, segment_weighted_sum
@@ -107,12 +107,6 @@ KERNELS = {
         )
         for name in ACTIVATIONS
     },
-    "stack": (
-        lambda x, a, b: fc_stack(
-            x, [a, b], [None, None], activations=["relu", "tanh"], in_num_col_dims=1
-        ),
-        *[(12, 19), (19, 21), (21, 5)],
-    ),
     "softmax loss": (lambda x: sparse_softmax_loss(x, labels_of(x), ignore_index=3), (12, 19)),
     "gru": (lambda x, w: gru_layer(x, [Gru(w)], level_of(x)), (12, 15), (5, 15)),
     "lstm": (lambda x, w: lstm_layer(x, [Lstm(w)], level_of(x))[0], (12, 20), (5, 20)),

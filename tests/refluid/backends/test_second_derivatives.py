@@ -4,15 +4,14 @@ import pytest
 import torch
 
 from refluid.core.dispatch import reference_mode
-from refluid.ops.math.linear import fc_stack, linear
+from refluid.ops.math.linear import linear
 from refluid.ops.nn.softmax import sparse_softmax_loss
 from refluid.ops.vision.epilogue import Epilogue
 from refluid.ops.vision.fused import ConvParams, batch_norm_train, convolve
 
 
-def _stack(x, weight, bias):
-    activations = ["tanh", "sigmoid"]
-    return fc_stack(x, [weight, weight], [bias, None], in_num_col_dims=1, activations=activations)
+def _twice(x, weight, bias):
+    return linear(linear(x, weight, bias, activation="tanh"), weight, None, activation="sigmoid")
 
 
 def _norm(x, scale, bias):
@@ -27,8 +26,8 @@ def _convolve(x, filters, bias):
 
 DENSE = [(160, 128), (128, 128), (128,)]
 CASES = {
-    "_Stack": (lambda *inputs: linear(*inputs, activation="tanh"), DENSE),
-    "_Stack twice": (_stack, DENSE),
+    "_Linear": (lambda *inputs: linear(*inputs, activation="tanh"), DENSE),
+    "_Linear twice": (_twice, DENSE),
     "_SoftmaxLoss": (
         lambda x: sparse_softmax_loss(x, torch.arange(160) % 7, ignore_index=3),
         DENSE[:1],

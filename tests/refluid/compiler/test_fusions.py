@@ -56,7 +56,7 @@ def recurrence(kind, x, reverse, size=4):
 def test_both_directions_and_their_projections_are_one_node(kind, second_size):
     x = fluid.data("x", [None, 5], lod_level=1)
     out = layers.concat([recurrence(kind, x, False), recurrence(kind, x, True, second_size)], 1)
-    assert planned_types([out], ["x"], without=["make_pipelines"]) == [f"{kind}_layer"]
+    assert planned_types([out], ["x"]) == [f"{kind}_layer"]
     feed = {"x": sequences(sample(9, 5), LENGTHS)}
     assert_pass_changes_nothing("fuse_recurrences", [out, trained(out)], feed)
 
@@ -70,7 +70,7 @@ def test_recurrences_over_different_inputs_stay_apart():
 @pytest.mark.parametrize("name", ["pack_weights", "hoist_constants"])
 def test_read_only_weights_are_packed_before_the_run(name):
     out = recurrence("gru", layers.fc(fluid.data("x", [None, 80], lod_level=1), 300), False)
-    prelude = {node.type for node in planned([out], ["x"], without=["make_pipelines"]).prelude}
+    prelude = {node.type for node in planned([out], ["x"]).prelude}
     assert prelude == {"prepack"}
     assert_pass_changes_nothing(name, [out], {"x": sequences(sample(9, 80), LENGTHS)})
 
@@ -128,16 +128,6 @@ def test_a_convolution_and_its_max_pooling_are_one_node(size, act, bias):
     assert planned_types([out], ["x"]) == ["fc", "sequence_conv_max"]
     feed = {"x": sequences(sample(9, 5), LENGTHS)}
     assert_pass_changes_nothing("fuse_max_pooling", [out, trained(out)], feed)
-
-
-@pytest.mark.parametrize("rows", [3, 400])
-def test_layers_in_training_are_stacked_unless_one_is_read_elsewhere(rows):
-    hidden = layers.fc(layers.fc(fluid.data("x", [None, 90]), 80, act="relu"), 70, act="tanh")
-    out = layers.fc(layers.fc(hidden, 60, bias_attr=False), 1, act="sigmoid")
-    loss = trained(out)
-    assert planned_types([loss], ["x"]).count("fc_stack") == 1
-    assert planned_types([loss, hidden], ["x"]).count("fc_stack") == 2
-    assert_pass_changes_nothing("stack_linear_layers", [loss, hidden], {"x": sample(rows, 90)})
 
 
 @pytest.mark.parametrize("form", ["expand", "expand_as", "expand sequences", "broadcast"])

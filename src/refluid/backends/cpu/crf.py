@@ -13,10 +13,11 @@ from refluid.backends.cpu.jit.launch import (
     share_sequences,
     threads_for,
 )
+from refluid.backends.cpu.jit.recorder import Recorder, Ref
 from refluid.backends.cpu.matmul import multiply, pack_matrices
-from refluid.backends.cpu.pipelines import PipelineStage
 from refluid.core.dispatch import first_order, needs_grad
-from refluid.ir import Level, VarSpec
+from refluid.core.values import Ragged
+from refluid.ir import Level
 from refluid.ops.losses.crf import crf_decoding
 from refluid.ops.losses.crf_paths import checked_labels, crf_loss, crf_shape, viterbi
 
@@ -50,18 +51,15 @@ def _viterbi(emission: Tensor, transition: Tensor, *, level: Level) -> Tensor:
     return path
 
 
-@crf_decoding.stage(when=lambda emission, transition, label, length: not (label or length))
-def _viterbi_stage(emission: VarSpec, transition: Tensor) -> PipelineStage | None:
-    tags, transition = transition.shape[-1], transition.contiguous()
-    if not (tags and transition.shape == (tags + 2, tags)):
-        return None
-
-    def chains(level: Level, source: int, path: int, scores: int, _refused: int) -> list[bytes]:
-        rest = tags, source, transition.data_ptr(), scores, path
-        spans = share_sequences(level, threads_for(2 * level.total * tags * tags))
-        return [_VITERBI.call(level.address, *span, *rest) for span in spans]
-
-    return PipelineStage(chains, (tags,), 1, spare=tags, writes=torch.int64)
+@crf_decoding.command(when=lambda emission, transition, label, length: not (label or length))
+def _viterbi_command(recorder: Recorder, emission: Ragged, transition: Any) -> Ref:
+    level = emission.sequences
+    rows, tags = crf_shape(emission.rows, transition, level)
+    scores, path = recorder.empty(rows, tags), recorder.empty(rows, 1, dtype=torch.int64)
+    rest = tags, *map(address, (emission.rows, transition, scores, path))
+    spans = share_sequences(level, threads_for(2 * rows * tags * tags))
+    recorder.launch([_VITERBI.call(level.address, *span, *rest) for span in spans], tags)
+    return path
 
 
 def _costs(

@@ -1,6 +1,8 @@
-"""A matmul with its bias and activation, alone, in a stack or in a loop, with their gradients."""
+"""A matmul with its bias and activation, alone or in a loop, with their gradients."""
 
+import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,23 +11,20 @@ from torch import Tensor
 from refluid.backends.common.packing import is_packed, memoized, packed
 from refluid.backends.cpu.jit.launch import (
     ALIGNMENT,
+    FLOAT_BYTES,
     NativeRoutine,
     address,
     contiguous,
     launch,
     threads_for,
 )
+from refluid.backends.cpu.jit.recorder import Recorder, Ref
 from refluid.backends.cpu.matmul import ACTIVATION_CODES, MULTIPLY, blocks, multiply, panels_of
-from refluid.backends.cpu.pipelines import PipelineStage
 from refluid.core.dispatch import higher_order_by, needs_grad
-from refluid.ir import Level, VarSpec
-from refluid.ops.math.linear import as_matrix, fc, fc_stack, linear, matmul_shape
+from refluid.ops.math.linear import fc, linear, matmul_shape
 from refluid.ops.math.named_activations import GELUS
 
-_DERIVATIVE, _COLUMN_SUMS = (
-    NativeRoutine("matmul.times_derivative"),
-    NativeRoutine("matmul.column_sums"),
-)
+_COLUMN_SUMS = NativeRoutine("matmul.column_sums")
 _DERIVATIVES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "relu": lambda grad, out: torch.ops.aten.threshold_backward.default(grad, out, 0),
     "tanh": torch.ops.aten.tanh_backward.default,
@@ -73,139 +72,91 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, *, activation: str) 
     if width == 1 or work <= (_SMALLEST_ON_TAPE if recorded else _SMALLEST):
         return NotImplemented
     if recorded:
-        return _Stack.apply([activation], x, weight, bias)
+        return _Linear.apply(x, weight, bias, activation)
     return multiply(x, weight, bias, activation)
 
 
-@fc.stage(when=lambda *, in_num_col_dims: in_num_col_dims == 1)
-def _fc_stage(
-    x: VarSpec, weight: Tensor, bias: Tensor | None, *, activation_type: str
-) -> PipelineStage | None:
-    if weight.ndim != 2 or not weight.numel():
-        return None
-    if bias is not None and bias.numel() != weight.shape[1]:
-        return None
-    (depth, width), code = weight.shape, ACTIVATION_CODES[activation_type or "identity"]
-    panels, bias = memoized(weight, panels_of), contiguous(bias)
-
-    def chains(level: Level, source: int, target: int, _spare: int, _refused: int) -> list[bytes]:
-        factors = source, depth, 1, panels.data_ptr(), 0, 0
-        rest = target, width, *factors, address(bias), 0, depth, code
-        parts = blocks(level.total, width, threads_for(level.total * depth * width), ALIGNMENT)
-        return [MULTIPLY.call(*block, *rest) for block in parts]
-
-    return PipelineStage(chains, (depth,), width)
+@linear.command(when=lambda *, activation: activation in ACTIVATION_CODES, strided=True)
+def _linear_command(recorder: Recorder, x: Any, weight: Any, bias: Any, *, activation: str) -> Ref:
+    rows, depth, width = matmul_shape(x, weight, bias)
+    x, bias, out = _with_unit_stride(x), contiguous(bias), recorder.empty(rows, width)
+    if weight.tensor is not None and is_packed(weight.tensor):
+        right = memoized(weight.tensor, panels_of).data_ptr(), 0, 0
+    else:
+        weight = _with_unit_stride(weight)
+        right = weight.address, *weight.strides
+    rest = x.address, *x.strides, *right, address(bias), 0, depth, ACTIVATION_CODES[activation]
+    parts = blocks(rows, width, threads_for(rows * depth * width), 16 if right[2] else ALIGNMENT)
+    recorder.launch([MULTIPLY.call(*block, out.address, width, *rest) for block in parts])
+    return out
 
 
-@fc_stack.kernel("cpu", torch.float32)
-def _fc_stack(
-    x: Tensor,
-    weights: Sequence[Tensor],
-    biases: Sequence[Tensor | None],
+def _with_unit_stride(matrix: Ref) -> Ref:
+    row, step = matrix.strides
+    if step == 1 or (row == 1 and step):
+        return matrix
+    return matrix.contiguous().as_strided(matrix.shape, (matrix.shape[1], 1))
+
+
+@fc.command(strided=True)
+def _fc_command(
+    recorder: Recorder,
+    x: Ref,
+    weight: Ref,
+    bias: Any,
     *,
     in_num_col_dims: int,
-    activations: Sequence[str],
-) -> Tensor:
-    """The layers take a single place on the tape."""
-    rows = as_matrix(x, in_num_col_dims)
-    if not (needs_grad(rows, *weights, *biases) and _is_large(rows, weights, biases)):
-        return NotImplemented
-    if not GELUS.keys().isdisjoint(activations):
-        return NotImplemented
-    out = _Stack.apply(activations, rows, *weights, *biases)
-    return out if in_num_col_dims == 1 else out.view(*x.shape[:in_num_col_dims], out.shape[1])
+    activation_type: str,
+) -> Ref:
+    leading = x.shape[:in_num_col_dims]
+    rows = x.reshape(math.prod(leading), math.prod(x.shape[in_num_col_dims:]))
+    out = _linear_command(recorder, rows, weight, bias, activation=activation_type or "identity")
+    return out.reshape(*leading, out.shape[1])
 
 
-def _is_large(x: Tensor, weights: Sequence[Tensor], biases: Sequence[Tensor | None]) -> bool:
-    """Whether the layers repay native calls. False if they do not fit, which `linear` explains."""
-    (rows, width), size = x.shape, 0
-    for weight, bias in zip(weights, biases, strict=True):
-        shape = weight.shape
-        if len(shape) != 2 or shape[0] != width or 0 in shape:
-            return False
-        size, width = size + width * shape[1], shape[1]
-        if bias is not None and bias.numel() != width:
-            return False
-    return rows * size > _SMALLEST_ON_TAPE
+def _linear_again(ctx: Any) -> tuple[Callable[..., Tensor], Sequence[Tensor]]:
+    return partial(linear, activation=ctx.activation), ctx.saved_tensors[:3]
 
 
-def _stack_again(ctx: Any) -> tuple[Callable[..., Tensor], list[Any]]:
-    def stack(activations: Sequence[str], x: Tensor, *tensors: Any) -> Tensor:
-        for weight, bias, activation in zip(tensors, tensors[len(activations) :], activations):
-            x = linear(x, weight, bias, activation=activation)
-        return x
-
-    _, x, *saved = ctx.saved_tensors
-    return stack, [ctx.activations, x, *saved[len(ctx.activations) - 1 :]]
-
-
-class _Stack(torch.autograd.Function):
+class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, activations: Sequence[str], x: Tensor, *tensors: Any) -> Tensor:
-        """`tensors` has each layer's matrix, then each one's bias."""
-        values = [x]
-        for layer in zip(tensors, tensors[len(activations) :], activations):
-            values.append(multiply(values[-1], *layer))
-        ctx.activations = activations
-        out = values.pop()
-        ctx.save_for_backward(out if activations[-1] in _DERIVATIVES else None, *values, *tensors)
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, name: str) -> Tensor:
+        out, ctx.activation = multiply(x, weight, bias, name), name
+        ctx.save_for_backward(x, weight, bias, out if name in _DERIVATIVES else None)
         return out
 
     @staticmethod
-    @higher_order_by(_stack_again)
+    @higher_order_by(_linear_again)
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        out, *saved = ctx.saved_tensors
-        activations, needed = ctx.activations, ctx.needs_input_grad[1:]
-        count = len(activations)
+        """The gradients that are wanted, in one launch."""
+        x, weight, bias, out = ctx.saved_tensors
         if out is not None:
-            grad = _DERIVATIVES[activations[-1]](grad, out)
-        d_x: Any = grad.contiguous()
-        grads: list[Tensor | None] = [None] * (2 * count)
-        for layer in reversed(range(count)):
-            x, matrix, bias = saved[layer::count]
-            d_x, grads[layer], grads[count + layer] = _layer_gradients(
-                d_x,
-                x.contiguous(),
-                matrix.contiguous(),
-                bias if needed[1 + count + layer] else None,
-                activations[layer - 1] if layer else "identity" if needed[0] else None,
-                needed[1 + layer],
-            )
-        return None, d_x, *grads
+            grad = _DERIVATIVES[ctx.activation](grad, out)
+        grad, x, weight = grad.contiguous(), x.contiguous(), weight.contiguous()
+        (rows, width), depth, source = grad.shape, weight.shape[0], grad.data_ptr()
+        threads, chains = threads_for(rows * depth * width), []
+        d_x = d_weight = d_bias = None
+        for_x, for_weight, for_bias, _ = ctx.needs_input_grad
+        if for_x:
+            d_x = grad.new_empty(rows, depth)
+            rest = d_x.data_ptr(), depth, source, width, 1, weight.data_ptr(), 1, width, 0, 0, width
+            chains += [MULTIPLY.call(*block, *rest, 0) for block in blocks(rows, depth, threads)]
+        if for_weight:
+            d_weight = grad.new_empty(depth, width)
+            rest = d_weight.data_ptr(), width, x.data_ptr(), 1, depth, source, width, 1, 0, 0, rows
+            chains += [MULTIPLY.call(*block, *rest, 0) for block in blocks(depth, width, threads)]
+        if for_bias:
+            d_bias = grad.new_empty(bias.shape)
+            chains += column_sum_chains(d_bias.data_ptr(), source, rows, width, threads)
+        launch(chains if threads > 1 else [b"".join(chains)])
+        return d_x, d_weight, d_bias, None
 
 
-def _layer_gradients(
-    grad: Tensor, x: Tensor, matrix: Tensor, bias: Tensor | None, below: str | None, learns: bool
-) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
-    """In one launch, the gradients that are wanted of `x`, of `matrix` and of `bias`.
-
-    That of `x` goes on through `below`, the activation that gave it, and is not wanted without one.
-    """
-    (rows, width), depth = grad.shape, matrix.shape[0]
-    threads, source, chains = threads_for(rows * depth * width), grad.data_ptr(), []
-    d_x = d_matrix = d_bias = None
-    if below:
-        d_x, code = grad.new_empty(rows, depth), ACTIVATION_CODES[below]
-        target, factors = d_x.data_ptr(), (source, width, 1, matrix.data_ptr(), 1, width)
-        for block in blocks(rows, depth, threads):
-            chain = MULTIPLY.call(*block, target, depth, *factors, 0, 0, width, 0)
-            if code:
-                chain += _DERIVATIVE.call(*block, target, depth, x.data_ptr(), code)
-            chains.append(chain)
-    if learns:
-        d_matrix = grad.new_empty(depth, width)
-        rest = d_matrix.data_ptr(), width, x.data_ptr(), 1, depth, source, width, 1, 0, 0, rows, 0
-        chains += [MULTIPLY.call(*block, *rest) for block in blocks(depth, width, threads)]
-    if bias is not None:
-        d_bias = grad.new_empty(bias.shape)
-        for _, _, left, wide in blocks(1, width, threads):
-            chains.append(
-                _COLUMN_SUMS.call(address(d_bias, left), address(grad, left), width, rows, wide)
-            )
-    if threads == 1:
-        chains = [b"".join(chains)]
-    launch(chains)
-    return d_x, d_matrix, d_bias
+def column_sum_chains(sums: int, matrix: int, rows: int, width: int, parts: int) -> list[bytes]:
+    return [
+        _COLUMN_SUMS.call(sums + left * FLOAT_BYTES, matrix + left * FLOAT_BYTES, width, rows, wide)
+        for _, _, left, wide in blocks(1, width, parts)
+    ]
 
 
 class _LoopLinear(torch.autograd.Function):

@@ -24,10 +24,9 @@ from refluid.backends.cpu.jit.launch import (
     share_sequences,
     threads_for,
 )
+from refluid.backends.cpu.jit.recorder import Recorder, Ref
 from refluid.backends.cpu.matmul import MULTIPLY, multiply, operand, pack_matrices
-from refluid.backends.cpu.pipelines import PipelineStage
 from refluid.core.dispatch import first_order, needs_grad
-from refluid.errors import EnforceNotMet
 from refluid.ir import Level
 from refluid.ops.rnn.directions import Direction
 
@@ -52,6 +51,7 @@ class RecurrentCell(NamedTuple):
 
 
 TENSOR_FIELDS = 6  # the leading fields of a Direction
+_WEIGHTS = "weight", "input_weight"
 
 _inputs = Buffer()  # for projected inputs
 
@@ -68,27 +68,26 @@ def recur(
     return _Layer(cell, directions, x.shape[1]).run(x, level)
 
 
-def recurrence_stage(cell: RecurrentCell, directions: Sequence[Direction]) -> PipelineStage | None:
-    """The hidden states of directions that start from zeros."""
-    weight, input_weight = directions[0].weight, directions[0].input_weight
-    depth = weight.shape[-1] if input_weight is None else len(input_weight)
-    from_zeros = all(each.h0 is None and each.c0 is None for each in directions)
-    try:
-        suits = _suits(cell, weight.new_empty(0, depth), directions, Level([0]))
-    except EnforceNotMet:
+def record_recurrence(
+    recorder: Recorder, cell: RecurrentCell, x: Any, given: Sequence[Any], level: Level
+) -> list[Ref] | None:
+    """`recur` as a command, for directions that hold Refs and whose weights are frozen."""
+    directions = [
+        each._replace(
+            **{name: ref.tensor for name in _WEIGHTS if (ref := getattr(each, name)) is not None}
+        )
+        for each in given
+    ]
+    x = x.reshape(len(x), x.numel() // len(x))
+    if not _suits(cell, x, directions, level):
         return None
-    if not (depth and from_zeros and suits):
-        return None
-    layer = _Layer(cell, directions, depth)
-    projected, width = len(directions) * layer.width, len(directions) * layer.size
-
-    def chains(level: Level, source: int, target: int, spare: int, _refused: int) -> list[bytes]:
-        cells = spare + level.total * projected * FLOAT_BYTES
-        return layer.chains(level, source, target, cells, spare)
-
-    return PipelineStage(
-        chains, (depth,), width, projected + (cell.states - 1) * width, layer.scratch
-    )
+    layer, count = _Layer(cell, directions, x.shape[1]), len(directions)
+    states = [recorder.empty(level.total, count * layer.size) for _ in range(cell.states)]
+    inputs = recorder.empty(count, level.total, layer.width)
+    places = x.address, states[0].address, states[-1].address, inputs.address
+    recorder.launch(layer.chains(level, *places), layer.scratch)
+    recorder.keep(*(each for each in layer.alive if isinstance(each, Tensor)))
+    return states
 
 
 def _suits(cell: RecurrentCell, x: Tensor, directions: Sequence[Direction], level: Level) -> bool:
@@ -129,7 +128,7 @@ class _Layer:
     def _hold(self, tensor: Tensor | None) -> int:
         if tensor is None:
             return 0
-        self.alive.append(tensor.detach())
+        self.alive.append(tensor)
         return tensor.data_ptr()
 
     def _projection(self, direction: Direction) -> tuple[int, ...]:

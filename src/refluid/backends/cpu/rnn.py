@@ -5,10 +5,9 @@ from typing import Any
 import torch
 
 from refluid.backends.cpu.jit.launch import NativeRoutine
-from refluid.backends.cpu.pipelines import PipelineStage
-from refluid.backends.cpu.recurrence import RecurrentCell, recur, recurrence_stage
+from refluid.backends.cpu.jit.recorder import Recorder
+from refluid.backends.cpu.recurrence import RecurrentCell, record_recurrence, recur
 from refluid.core.values import Ragged
-from refluid.ir import VarSpec
 from refluid.ops.rnn.directions import (
     Settings,
     Tensors,
@@ -49,11 +48,19 @@ def _lstm_layer(x: Ragged, *tensors: Tensors, settings: Settings) -> Any:
     return tuple(states) if states else NotImplemented
 
 
-@gru_layer.stage()
-def _gru_stage(x: VarSpec, *tensors: Tensors, settings: Settings) -> PipelineStage | None:
-    return recurrence_stage(_GRU, gru_directions(tensors, settings))
+@gru_layer.command(
+    when=lambda *, settings: all(tuple(own[1:3]) == _GRU.activations for own in settings),
+    frozen=gru_layer.weights,
+)
+def _gru_command(recorder: Recorder, x: Ragged, *refs: Any, settings: Settings) -> Any:
+    states = record_recurrence(recorder, _GRU, x.rows, gru_directions(refs, settings), x.sequences)
+    return states[0] if states else NotImplemented
 
 
-@lstm_layer.stage()
-def _lstm_stage(x: VarSpec, *tensors: Tensors, settings: Settings) -> PipelineStage | None:
-    return recurrence_stage(_LSTM, lstm_directions(tensors, settings))
+@lstm_layer.command(
+    when=lambda *, settings: all(tuple(own[2:]) == _LSTM.activations for own in settings),
+    frozen=lstm_layer.weights,
+)
+def _lstm_command(recorder: Recorder, x: Ragged, *refs: Any, settings: Settings) -> Any:
+    directions = lstm_directions(refs, settings)
+    return record_recurrence(recorder, _LSTM, x.rows, directions, x.sequences) or NotImplemented

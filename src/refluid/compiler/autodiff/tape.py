@@ -7,7 +7,7 @@ from typing import Any
 
 from refluid.compiler.autodiff.gradient_flow import GradientFlow, Link
 from refluid.compiler.autodiff.integer_gradients import shadow_integers
-from refluid.compiler.graph import Graph, Node, Value, make_node, mapped, opaque
+from refluid.compiler.graph import Graph, Node, Value, make_node, mapped, opaque, values_in
 from refluid.core.primitive import Primitive
 from refluid.ir import VarType
 from refluid.ops.autodiff.tape import (
@@ -73,6 +73,26 @@ def record_tape(
             tape.convert(request.node, later=requests[position + 1 :])
     graph.insert_after(tape.additions)
     graph.nodes[:0] = [make_node(new_gate, [], [gate]) for gate in tape.gates.values()]
+
+
+def taped_values(graph: Graph) -> set[Value]:
+    """The values that may require grad, once the tape's markers are in place."""
+    flows: dict[Value, list[Value]] = defaultdict(list)
+    pending = [node.output for node in graph.walk() if node.op is track]
+    for node in graph.walk() if pending else ():
+        for carry in node.carries:
+            for value in carry.initial, carry.final:
+                flows[value] += carry.inside, carry.result
+        if node.op is not run_tape or node.attrs["differentiated"]:
+            for slot, value in node.slot_inputs():
+                if slot.name not in node.op.no_grad:
+                    flows[value] += values_in(node.outputs)
+    found = set(pending)
+    while pending:
+        reached = set(flows[pending.pop()]) - found
+        found |= reached
+        pending += reached
+    return found
 
 
 def _drop_needless_ties(graph: Graph, backwards: list[Node]) -> None:

@@ -34,6 +34,7 @@ def explained(error: Exception, generated: GeneratedCode) -> Exception:
     if (
         frame is None
         or node is None
+        or Tag.CALL in node.op.tags
         or (Tag.EFFECT in node.op.tags and not isinstance(error, EnforceNotMet))
     ):
         return error

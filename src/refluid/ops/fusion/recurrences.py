@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from refluid.core.dtypes import floats
-from refluid.core.primitive import Tag, operator
+from refluid.core.primitive import operator
 from refluid.core.shapes import require_shape
 from refluid.core.transfers import level_array
 from refluid.core.values import Ragged
@@ -33,7 +33,6 @@ def _states_shape(
     infer=lambda x, h0, input_weight, weight: _states_shape(x, input_weight, weight, 3, h0),
     lod_from="X",
     scratch=["ReorderedH0", "XX", "BatchedInput", "BatchedOut"],
-    tags={Tag.RECURRENT},
 )
 def fusion_gru(
     x: Ragged,
@@ -67,7 +66,6 @@ def _fusion_lstm_shape(
         *("XX", "BatchedInput", "BatchedHidden", "BatchedCell"),
         *("ReorderedH0", "ReorderedC0", "CheckedCell"),
     ],
-    tags={Tag.RECURRENT},
 )
 def fusion_lstm(
     x: Ragged,

@@ -89,23 +89,3 @@ def fc(
 
 
 fc.rowwise(lambda x: ["Input"] if x.rank > 1 else [])
-
-
-def _fc_stack_shape(x: VarSpec, weights: list[VarSpec], *, in_num_col_dims: int) -> VarSpec:
-    return x.with_shape(*x.shape[:in_num_col_dims], weights[-1].shape[1]) if x.shape else x
-
-
-@operator("Input, W, Bias -> Out", infer=_fc_stack_shape, lod_from="Input", internal=True)
-def fc_stack(
-    x: Tensor,
-    weights: list[Tensor],
-    biases: list[Tensor | None],
-    *,
-    in_num_col_dims: int,
-    activations: list[str],
-) -> Tensor:
-    """Several of `fc`, each reading the one before."""
-    out = as_matrix(x, in_num_col_dims)
-    for weight, bias, activation in zip(weights, biases, activations, strict=True):
-        out = linear(out, weight, bias, activation=activation)
-    return out if in_num_col_dims == 1 else out.view(*x.shape[:in_num_col_dims], out.shape[1])

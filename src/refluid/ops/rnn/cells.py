@@ -7,7 +7,7 @@ from torch import Tensor
 
 from refluid.core.checks import check_shape, matrix_shape
 from refluid.core.dtypes import floats
-from refluid.core.primitive import Tag, operator
+from refluid.core.primitive import operator
 from refluid.core.shapes import axis_size, product, require_shape
 from refluid.core.values import Ragged
 from refluid.errors import require
@@ -114,7 +114,6 @@ def _lstmp_shape(
     infer=_lstmp_shape,
     lod_from="Input",
     scratch=["BatchHidden", "BatchGate", "BatchCellPreAct"],
-    tags={Tag.RECURRENT},
 )
 def lstmp(
     x: Ragged,

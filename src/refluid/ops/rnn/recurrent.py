@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from refluid.core.primitive import Tag, operator
+from refluid.core.primitive import operator
 from refluid.core.shapes import require_shape, total
 from refluid.core.values import Ragged
 from refluid.errors import require
@@ -48,7 +48,6 @@ def _lstm_shape(
     "Input, H0, Weight, Bias -> Hidden",
     infer=_gru_shape,
     lod_from="Input",
-    tags={Tag.RECURRENT},
     scratch=["BatchGate", "BatchResetHiddenPrev", "BatchHidden"],
 )
 def gru(
@@ -71,7 +70,6 @@ def gru(
     "Input, H0, C0, Weight, Bias -> Hidden, Cell",
     infer=_lstm_shape,
     lod_from="Input",
-    tags={Tag.RECURRENT},
     scratch=["BatchGate", "BatchCellPreAct"],
 )
 def lstm(
@@ -108,7 +106,6 @@ def _layer_shape(x: VarSpec, weights: list[VarSpec]) -> VarSpec:
     infer=_layer_shape,
     lod_from="X",
     weights=["Weight", "InputWeight"],
-    tags={Tag.RECURRENT},
     internal=True,
 )
 def gru_layer(
@@ -131,7 +128,6 @@ def gru_layer(
     infer=lambda x, weights: [_layer_shape(x, weights)] * 2,
     lod_from="X",
     weights=["Weight", "InputWeight"],
-    tags={Tag.RECURRENT},
     internal=True,
 )
 def lstm_layer(

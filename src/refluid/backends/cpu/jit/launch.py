@@ -12,6 +12,7 @@ import threading
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from itertools import pairwise
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -28,9 +29,15 @@ ROW_TILE = 48  # the rows of a left factor, or the sequences of a recurrence, ta
 MATMUL_SCRATCH = BLOCK + ROW_TILE * BLOCK_DEPTH + BLOCK // 64
 
 FLOAT_BYTES = 4
+# In a recording, the address of block `n` is FIRST_BLOCK + (n << BLOCK_BITS).
+FIRST_BLOCK, BLOCK_BITS = -(2**62), 40
 MOST_KEPT = 2**22  # floats that a Buffer should be asked for
 _WORK_PER_THREAD = 150_000  # multiply-adds: less does not repay waking a second thread
-_HEADER, _END_OF_CHAIN = struct.Struct("4q"), bytes(8)
+_HEADER, END_OF_CHAIN = struct.Struct("4q"), bytes(8)
+
+
+class Addressable(Protocol):
+    def data_ptr(self) -> int: ...
 
 
 class NativeRoutine:
@@ -44,7 +51,9 @@ class NativeRoutine:
     def _first_call(self, *arguments: float) -> bytes:
         # Python 3.11's cached_property would hold a lock meanwhile, which a forked child inherits.
         layout, entry = load(self.name)
-        self.call = partial(struct.Struct("2q" + layout).pack, entry, len(layout))
+        pointers = sum(1 << place for place, letter in enumerate(layout) if letter == "P")
+        encode = struct.Struct("3q" + layout.replace("P", "q")).pack
+        self.call = partial(encode, entry, len(layout), pointers)
         return self.call(*arguments)
 
 
@@ -67,16 +76,27 @@ _scratch = Buffer()
 def launch(chains: Sequence[bytes], extra_scratch: int = 0) -> None:
     """Run the chains. Each has MATMUL_SCRATCH floats of scratch, then `extra_scratch` more."""
     threads = usable_threads(torch.get_num_threads()) if len(chains) > 1 else 1
-    share = MATMUL_SCRATCH + padded(extra_scratch)
-    scratch = _scratch.reserve(share * min(threads, len(chains)))
-    header = _HEADER.pack(0, scratch, share * FLOAT_BYTES, len(chains))
+    header = _HEADER.pack(0, *scratch_for(min(threads, len(chains)), extra_scratch), len(chains))
     # The threads count in the header, which is safe because nothing else refers to these bytes.
-    _runner()(header + _END_OF_CHAIN.join(chains) + _END_OF_CHAIN, threads)
+    runner("jobs.work")(header + END_OF_CHAIN.join(chains) + END_OF_CHAIN, threads)
+
+
+def scratch_for(threads: int, extra: int) -> tuple[int, int]:
+    """Where the calling thread's scratch lies, and the bytes in each thread's share of it."""
+    share = MATMUL_SCRATCH + padded(extra)
+    return _scratch.reserve(share * threads), share * FLOAT_BYTES
 
 
 @cache
-def _runner() -> Callable[[bytes, int], None]:
-    entry = load("jobs.work").address
+def library_function(name: str) -> int:
+    """The address of a function of torch's OpenMP or C library, or 0."""
+    return ctypes.cast(getattr(ctypes.CDLL(torch._C.__file__), name, 0), ctypes.c_void_p).value or 0
+
+
+@cache
+def runner(name: str) -> Callable[[bytes | int, int], None]:
+    """A function that has so many threads call a routine of `jobs` with one pointer."""
+    entry = load(name).address
     work = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(entry)
     # Sharing torch's OpenMP threads keeps two pools from spinning against each other.
     parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
@@ -122,7 +142,7 @@ def padded(count: int) -> int:
     return -(-count // ALIGNMENT) * ALIGNMENT
 
 
-def address(tensor: Tensor | None, offset: int = 0) -> int:
+def address(tensor: Addressable | None, offset: int = 0) -> int:
     """Where the float at `offset` lies, or null for no tensor."""
     return 0 if tensor is None else tensor.data_ptr() + offset * FLOAT_BYTES
 

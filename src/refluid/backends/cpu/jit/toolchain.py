@@ -53,6 +53,7 @@ def _is_not_null(context: Any, builder: Builder, signature: Any, values: Any) ->
 Floats = Annotated[Any, floats]
 Words = Annotated[Any, words]
 _SCALARS = {int: types.int64, float: types.float64}
+_LETTERS = {types.int64: "q", types.float64: "d"}
 
 _SWITCHED_OFF = "BOUNDSCHECK", "DEBUG_JIT", "DEBUG_NRT", "DEBUGINFO_DEFAULT", "DISABLE_JIT"
 
@@ -135,7 +136,7 @@ def build(name: str) -> Build:
         for function in module.functions
         if function.is_declaration and function.name.startswith(SYMBOL_PREFIX)
     ]
-    layout = "".join("d" if kind == types.float64 else "q" for kind in parameters[1:])
+    layout = "".join(_LETTERS.get(kind, "P") for kind in parameters[1:])
     return Build(layout, needs, target_machine().emit_object(module))
 
 

@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,27 +7,28 @@ import pytest
 import paddle.fluid as fluid
 from cases import sample
 from paddle.fluid import layers
-from refluid.backends.cpu.pipelines import Pipeline
+from refluid.backends.cpu.jit.recorder import Recorder
 from refluid.compiler import PASS_NAMES
 from refluid.core.dispatch import reference_mode
 from refluid.errors import EnforceNotMet
+from refluid.ops.state.command_buffers import run_command_buffer
 from refluid.runtime import settings
-from running import PLACE, planned, run, sequences, start, store, stored
+from running import PLACE, run, sequences, start, store, stored
 
 WORDS, TAGS = 30, 7
 
 
 @pytest.fixture
 def served(monkeypatch):
-    """For each batch offered to a pipeline, whether it took it."""
-    taken, real = [], Pipeline.run
+    """For each batch offered to a command buffer, whether it took it."""
+    taken, (kernel,) = [], run_command_buffer.kernels
 
-    def spy(*arguments):
-        result = real(*arguments)
-        taken.append(result is not None)
+    def spy(*arguments, **attrs):
+        result = kernel.function(*arguments, **attrs)
+        taken.append(result is not NotImplemented)
         return result
 
-    monkeypatch.setattr(Pipeline, "run", spy)
+    monkeypatch.setattr(run_command_buffer, "kernels", [replace(kernel, function=spy)])
     return taken
 
 
@@ -74,9 +76,8 @@ def assert_as_the_reference(out, **feed):
     np.testing.assert_allclose(np.array(ours), np.array(plain), rtol=1e-4, atol=1e-5)
 
 
-def test_a_tagger_is_one_pipeline(served):
+def test_a_tagger_is_one_launch(served):
     tags = tagger()
-    assert [n.type for n in planned([tags], ["words"]).nodes] == ["run_pipeline", "if_declined"]
     start_at_random()
     for seed, lengths in enumerate([[9], [1], [9], [3, 0, 5, 1], [4, 5], [400] * 3, [9]]):
         assert_as_the_reference(tags, words=sentences(lengths, seed))
@@ -111,7 +112,7 @@ def test_ids_of_either_shape_under_nested_sequences(shape, served):
     assert served == [True]
 
 
-def test_a_skipped_id_gives_zeros_in_a_pipeline(served):
+def test_a_skipped_id_gives_zeros(served):
     out = recurrence("gru", layers.embedding(words(), [WORDS, 4]), 3)
     fluid.default_main_program().global_block().ops[0]._set_attr("skip_minus_one", True)
     start_at_random()
@@ -121,35 +122,76 @@ def test_a_skipped_id_gives_zeros_in_a_pipeline(served):
     assert served == [True, False]
 
 
-def test_a_value_with_two_readers_ends_a_pipeline(served):
+def test_a_value_with_two_readers_outlives_the_first(served):
     lower = recurrence("lstm", fluid.data("x", [None, 5], lod_level=1), 4)
-    out = lower + recurrence("gru", lower, 4)
+    out = layers.concat([lower, recurrence("gru", recurrence("gru", lower, 4), 4)], 1)
     start_at_random()
     assert_as_the_reference(out, x=sequences(sample(7, 5), [3, 4]))
+    assert served == [True]
+
+
+def test_cells_and_initial_states(served):
+    x, h0 = fluid.data("x", [None, 5], lod_level=1), fluid.data("h0", [None, 4])
+    states = layers.dynamic_lstm(layers.fc(x, 16), 16)[1], recurrence("gru", x, 4, h_0=h0)
+    outs = [layers.fc(each, 2) for each in states]
+    start_at_random()
+    for out in outs:
+        assert_as_the_reference(out, x=sequences(sample(7, 5), [3, 4]), h0=sample(2, 4))
     assert served == [True, True]
 
 
-def test_what_a_stage_cannot_do_is_left_to_the_layers(served):
-    x = fluid.data("x", [None, 5], lod_level=1)
-    h0 = layers.create_parameter([2, 4], "float32")
-    _, cell = layers.dynamic_lstm(layers.fc(x, 16), 16)
-    outs = (
-        cell,
-        recurrence("gru", x, 4, candidate_activation="relu"),
-        recurrence("gru", x, 4, h_0=h0),
-    )
+def test_an_operator_without_a_rule_ends_a_run(served):
+    x = recurrence("gru", fluid.data("x", [None, 5], lod_level=1), 4, candidate_activation="relu")
+    out = layers.fc(layers.fc(x, 3), 2)
     start_at_random()
-    for out in outs:
-        assert_as_the_reference(out, x=sequences(sample(7, 5), [3, 4]))
-    assert not any(served)
+    assert_as_the_reference(out, x=sequences(sample(7, 5), [3, 4]))
+    assert served == [True]
 
 
-@pytest.mark.parametrize("lengths", [[0, 0], [30] * 3000], ids=["empty", "huge"])
-def test_declined_batches(lengths, served):
+@pytest.mark.parametrize(("lengths", "taken"), [([0, 0], False), ([30] * 3000, True)])
+def test_empty_and_huge_batches(lengths, taken, served):
     out = bidirectional("gru", layers.embedding(words(), [WORDS, 6]), 8)
     start_at_random()
     assert_as_the_reference(out, words=sentences(lengths))
-    assert served == [False]
+    assert served == [taken]
+
+
+@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_random_views_and_copies(seed, dtype, served):
+    rng = np.random.default_rng(seed)
+    given = rng.integers(-99, 99, rng.choice([1, 2, 4, 18], 4)).astype(dtype)
+    pairs = [(fluid.data("x", given.shape, dtype), given)]
+    for _ in range(8):
+        x, array = pairs[rng.integers(len(pairs))]
+        axis, order = int(rng.integers(array.ndim)), rng.permutation(array.ndim).tolist()
+        tail = np.take(array, range(array.shape[axis] // 2, array.shape[axis]), axis)
+        match rng.integers(5):
+            case 0:
+                pairs.append((layers.transpose(x, order), array.transpose(order)))
+            case 1:
+                pairs.append((layers.reshape(x, [0, -1]), array.reshape(len(array), -1)))
+            case 2:
+                pairs.append((layers.slice(x, [axis], [array.shape[axis] // 2], [999]), tail))
+            case 3:
+                pairs.append((layers.stack([x, x], axis), np.stack([array] * 2, axis)))
+            case 4:
+                pairs += zip(layers.split(layers.concat([x, x], axis), 2, axis), [array] * 2)
+    x, array = pairs[-1]
+    pairs.append((layers.concat([x, x], 0), np.concatenate([array] * 2)))
+    wanted = [*pairs[1::2], pairs[-1]]
+    for ours, (_, expected) in zip(run([x for x, _ in wanted], x=given), wanted, strict=True):
+        np.testing.assert_array_equal(ours, expected, strict=True)
+    assert served == [True]
+
+
+def test_memory_is_reused_along_a_chain():
+    recorder = Recorder()
+    x = recorder.empty(1000)
+    for _ in range(50):
+        x, read = x.clone(), x
+        recorder.used([read])
+    assert recorder.finish([], threads=1).arena == 2 * 1024
 
 
 @pytest.mark.parametrize("bad", [-1, WORDS, 2**40])
@@ -202,7 +244,7 @@ def test_gradients_pass_through_frozen_layers():
     assert_as_the_reference(grad, x=sequences(sample(7, 5), [3, 4]))
 
 
-def test_threads_share_a_pipeline(tmp_path, served):
+def test_threads_share_a_command_buffer(tmp_path, served):
     tags = tagger()
     start_at_random()
     fluid.io.save_inference_model(str(tmp_path), ["words"], [tags], fluid.Executor(PLACE))

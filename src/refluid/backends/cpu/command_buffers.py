@@ -1,0 +1,139 @@
+"""Runs a segment of a plan as one launch, which is recorded once for each set of shapes."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from refluid.backends.cpu.jit.recorder import Recorder, Recording, Ref, Sizes
+from refluid.core.forking import usable_threads
+from refluid.core.primitive import Slot, apply_rule
+from refluid.core.values import TORCH_DTYPES, Ragged
+from refluid.errors import EnforceNotMet, Unsupported
+from refluid.ir import NO_LOD, LoD
+from refluid.ops.state.command_buffers import Command, CommandBuffer, Segment, run_command_buffer
+
+_MOST_RECORDINGS = 512
+_MOST_SEQUENCES = 256  # A larger batch's lengths do not repeat, and are costly to keep.
+
+
+class _Call(NamedTuple):
+    recording: Recording
+    # The shape, strides and dtype of each tensor to allocate.
+    tensors: list[tuple[Sizes, Sizes, torch.dtype]]
+    # For each output: which tensor, the arguments of `as_strided` if it is a part, and the LoD.
+    outputs: list[tuple[int, tuple[Sizes, Sizes, int] | None, LoD]]
+
+
+@run_command_buffer.kernel()
+def _run(buffer: CommandBuffer, inputs: Sequence[Ragged], *, specs: Any) -> Any:
+    key: list[Any] = [torch.get_num_threads()]
+    bases, repeats = [], True
+    for tensor, lod in inputs:
+        if type(tensor) is not Tensor or tensor.requires_grad or not tensor.is_cpu:
+            return NotImplemented
+        key += tensor.shape, tensor.dtype, tensor.is_contiguous() or tensor.stride()
+        bases.append(tensor.data_ptr())
+        for level in lod:
+            key.append(level.offsets.tobytes())
+            repeats = repeats and level.count <= _MOST_SEQUENCES
+    recordings, shapes = buffer.recordings, tuple(key)
+    if (call := recordings.get(shapes)) is None:
+        call = _record(buffer, inputs)
+        if repeats:
+            if len(recordings) >= _MOST_RECORDINGS:
+                recordings.clear()
+            recordings[shapes] = call
+    updated = buffer.segment.updated
+    if call is NotImplemented or (updated and len({bases[i] for i in updated}) < len(updated)):
+        return NotImplemented
+    made = [torch.empty_strided(shape, steps, dtype=dtype) for shape, steps, dtype in call.tensors]
+    bases += map(Tensor.data_ptr, made)
+    if not call.recording.replay(bases):
+        return NotImplemented
+    return [
+        (made[index].as_strided(*part) if part else made[index], lod)
+        for index, part, lod in call.outputs
+    ]
+
+
+def _record(buffer: CommandBuffer, inputs: Sequence[Ragged]) -> Any:
+    """A `_Call`, or NotImplemented. The operators explain what is wrong with their inputs."""
+    recorder, segment = Recorder(), buffer.segment
+    given = [recorder.block(tuple(t.shape), t.stride(), t.dtype) for t, _ in inputs]
+    values = [Ragged(_frozen(recorder, value), lod) for value, lod in buffer.frozen]
+    values += (Ragged(ref, lod) for ref, (_, lod) in zip(given, inputs))
+    recorder.keep([lod for _, lod in values])
+    known = dict(enumerate(values))
+    try:
+        for command in segment.commands:
+            _record_command(recorder, segment, command, known)
+        return _finish(recorder, given, [known[number] for number in segment.outputs])
+    except (EnforceNotMet, IndexError, ValueError):
+        return NotImplemented
+
+
+def _frozen(recorder: Recorder, value: Any) -> Any:
+    if not isinstance(value, Tensor):
+        return value
+    return Ref(recorder, value.data_ptr(), tuple(value.shape), value.stride(), value.dtype, value)
+
+
+def _record_command(
+    recorder: Recorder, segment: Segment, command: Command, known: dict[int, Ragged]
+) -> None:
+    op, rule, inputs, outputs, attrs = command
+    read: list[Ref] = []
+
+    def argument(slot: Slot, number: Any) -> Any:
+        if type(number) is not int:
+            return number and [argument(slot, each) for each in number]
+        ref, lod = known[number]
+        if type(ref) is Ref:
+            # Rules were chosen by the types that the graph has.
+            spec = segment.specs[number]
+            if 0 in ref.shape or (ref.dtype, ref.ndim) != (TORCH_DTYPES[spec.dtype], spec.rank):
+                raise Unsupported("the value is empty, or of another type")
+            read.append(ref)
+            if not (rule.strided or slot.name in rule.frozen):
+                ref = ref.contiguous()
+        elif segment.specs[number].shape:
+            raise Unsupported("the value is not a dense tensor")
+        return Ragged(ref, lod) if slot.ragged else ref
+
+    results = apply_rule(rule.record, [recorder, *map(argument, op.inputs, inputs)], attrs)
+    if results is NotImplemented:
+        raise Unsupported("the rule declined")
+    recorder.used(read)
+    for slot, numbers, result in zip(
+        op.outputs, outputs, results if len(outputs) > 1 else [results]
+    ):
+        if numbers is None:
+            continue
+        numbers, result = (numbers, result) if slot.many else ([numbers], [result])
+        sources = op.lod_sources(slot, inputs, len(numbers))
+        for number, value, source in zip(numbers, result, sources, strict=True):
+            lod = NO_LOD if source is None else known[source].lod
+            known[number] = value if slot.ragged else Ragged(value, lod)
+
+
+def _finish(recorder: Recorder, given: list[Ref], results: list[Ragged]) -> _Call:
+    """A block that holds an output becomes a tensor. An output that views an input is copied."""
+    blocks: dict[int, int] = {}
+    tensors: list[tuple[Sizes, Sizes, torch.dtype]] = []
+    outputs: list[Any] = []
+    for ref, lod in results:
+        if not recorder.locate(ref)[2]:
+            ref = ref.clone(ref.is_channels_last() and not ref.is_contiguous())
+        block, offset, room = recorder.locate(ref)
+        size, whole = ref.dtype.itemsize, (ref.shape, ref.strides, ref.dtype)
+        if block not in blocks:
+            blocks[block] = len(tensors)
+            dense = not offset and (ref.is_contiguous() or ref.is_channels_last())
+            fills = dense and ref.numel() * size == room
+            tensors.append(whole if fills else ((-(-room // size),), (1,), ref.dtype))
+        is_whole = not offset and tensors[blocks[block]] == whole
+        outputs.append((blocks[block], None if is_whole else (*whole[:2], offset // size), lod))
+    bases = [*(recorder.locate(ref)[0] for ref in given), *blocks]
+    return _Call(recorder.finish(bases, usable_threads(torch.get_num_threads())), tensors, outputs)

@@ -1,0 +1,57 @@
+"""A straight run of operators as one call. A backend makes that one launch."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from refluid.core.primitive import CommandRule, Primitive, Tag, operator
+from refluid.core.shapes import opaque
+from refluid.core.values import Ragged
+from refluid.ir import VarSpec
+
+
+class Command(NamedTuple):
+    """A call of an operator. Each slot holds a value's number, a list of them, or None."""
+
+    op: Primitive
+    rule: CommandRule
+    inputs: Sequence[Any]
+    outputs: Sequence[Any]
+    attrs: Mapping[str, Any]
+
+
+@dataclass(eq=False, repr=False)
+class Segment:
+    """Its values are numbered: the frozen inputs, the other inputs, then what the commands give."""
+
+    commands: Sequence[Command]
+    specs: Sequence[VarSpec]
+    outputs: Sequence[int]
+    # The positions, among the inputs that are not frozen, of those that it overwrites.
+    updated: Sequence[int]
+    # The same operators one by one, from the frozen inputs and the others.
+    function: Callable[[Sequence[Ragged], Sequence[Ragged]], list[Ragged]]
+
+
+@dataclass(eq=False)
+class CommandBuffer:
+    segment: Segment
+    frozen: Sequence[Ragged]
+    # What a backend has recorded, by the shapes of the other inputs.
+    recordings: dict[Any, Any] = field(default_factory=dict)
+
+
+@operator("Frozen -> Out", infer=opaque, no_grad=True, internal=True)
+def new_command_buffer(frozen: list[Ragged], *, segment: Segment) -> CommandBuffer:
+    return CommandBuffer(segment, frozen)
+
+
+@operator(
+    "Buffer, X -> Out",
+    infer=lambda *, specs: specs,
+    no_grad=True,
+    tags={Tag.CALL, Tag.PER_RUN},
+    internal=True,
+)
+def run_command_buffer(buffer: CommandBuffer, inputs: list[Ragged], *, specs: Any) -> list[Ragged]:
+    return buffer.segment.function(buffer.frozen, inputs)
