@@ -20,6 +20,7 @@ SOURCE = Path(paddle.__file__).parent.parent
 TEXTS = {path: path.read_text("utf-8") for path in sorted(SOURCE.glob("paddle/_src/**/*.py"))}
 V2 = "activation attr data_type evaluator event inference layer networks optimizer parameters"
 DOCUMENTED = [getattr(v2, name) for name in [*V2.split(), "pooling", "trainer"]]
+DOCUMENTED += [fluid.layers]
 
 
 def examples():

@@ -1,4 +1,14 @@
-"""Every layer. The code is in files by subject, each of which lists its layers in `__all__`."""
+"""Every layer: a function that adds operators to the program, or in dygraph mode runs them.
+
+In the examples, `layers` is this module. These arguments mean the same everywhere:
+
+Args:
+    name: A prefix for the names of the variables that the layer creates.
+    act: The name of an activation to apply to the result, such as "relu".
+    out: A variable to write the result to, in place of a new one.
+    stop_gradient: Whether gradients end at the result.
+    device: Does not change the result: every layer runs on the executor's place.
+"""
 
 from paddle._src.fluid.layers import *
 from paddle._src.fluid.layers.control_flow import BlockGuard

@@ -39,7 +39,12 @@ own_step: ContextVar[Variable | None] = ContextVar("own_step", default=None)
 def autoincreased_step_counter(
     counter_name: str | None = None, begin: int = 1, step: int = 1
 ) -> Variable:
-    """An int64 that starts at `begin - 1`, and grows by `step` as each run begins."""
+    """An int64 that starts at `begin - 1`, and grows by `step` as each run begins.
+
+    Args:
+        counter_name: Its name, "@STEP_COUNTER@" by default. A second call for a name gives the same
+            counter, unchanged.
+    """
     layer = LayerHelper("global_step_counter")
     counter, is_new = layer.create_or_get_global_variable(
         counter_name or "@STEP_COUNTER@",
@@ -99,7 +104,10 @@ def exponential_decay(
 def natural_exp_decay(
     learning_rate: Rate, decay_steps: int, decay_rate: float, staircase: bool = False
 ) -> Any:
-    """`learning_rate * exp(-decay_rate * step / decay_steps)`."""
+    """`learning_rate * exp(-decay_rate * step / decay_steps)`.
+
+    With `staircase`, `step / decay_steps` is rounded down.
+    """
     if in_dygraph_mode():
         return decays.NaturalExpDecay(learning_rate, decay_steps, decay_rate, staircase)
     with _schedule() as step:
@@ -109,7 +117,10 @@ def natural_exp_decay(
 def inverse_time_decay(
     learning_rate: Rate, decay_steps: int, decay_rate: float, staircase: bool = False
 ) -> Any:
-    """`learning_rate / (1 + decay_rate * step / decay_steps)`."""
+    """`learning_rate / (1 + decay_rate * step / decay_steps)`.
+
+    With `staircase`, `step / decay_steps` is rounded down.
+    """
     if in_dygraph_mode():
         return decays.InverseTimeDecay(learning_rate, decay_steps, decay_rate, staircase)
     with _schedule() as step:

@@ -146,6 +146,7 @@ def mean_iou(
 
     Args:
         input, label: The predicted and the true class of each pixel.
+        num_classes: The number of classes.
 
     Returns:
         The mean of `correct / (correct + wrong)`, then `wrong` and `correct` for each class.

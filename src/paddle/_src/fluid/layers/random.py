@@ -217,7 +217,15 @@ def sampling_id(
 @accepts_2018(renamed={"input": "x"})
 @checked(x=(*WIDE_FLOATS, "int16", "int32", "uint8"))
 def random_crop(x: Variable, shape: Sequence[int], seed: int | Variable | None = None) -> Variable:
-    """A part of the last axes, from a new place for each item at each run."""
+    """A part of the last axes of `x`, from a new place for each item at each run.
+
+    Args:
+        shape: The part's sizes. The axes before those count the items.
+        seed: An int that starts the series of places, or a variable that holds its state.
+
+    >>> layers.random_crop(fluid.data("x", [None, 3, 32, 32]), [3, 28, 28]).shape
+    (-1, 3, 28, 28)
+    """
     check_type("random_crop", "shape", shape, list, tuple)
     layer = LayerHelper("random_crop")
     seed = np.random.randint(-65536, 65536) if seed is None else seed

@@ -107,7 +107,10 @@ def create_py_reader_by_data(
     name: str | None = None,
     use_double_buffer: bool = True,
 ) -> ReaderVariable:
-    """A `py_reader` of tensors like the variables in `feed_list`."""
+    """A `py_reader` of tensors like the variables in `feed_list`.
+
+    The other arguments are as in `py_reader`.
+    """
     check_type("create_py_reader_by_data", "feed_list", feed_list, list)
     return _fed_by_python(capacity, [var.spec for var in feed_list], name, use_double_buffer)
 
@@ -123,7 +126,10 @@ def _fed_by_python(
 
 
 def double_buffer(reader: Variable, place: Any = None, name: str | None = None) -> ReaderVariable:
-    """The same reader under another name: every reader already works ahead."""
+    """The same `reader` under another name: every reader already works ahead.
+
+    `place` has no effect.
+    """
     check_kind("double_buffer", "reader", reader, VarType.READER)
     name = name or unique_name.generate("create_double_buffer_reader")
     return ReaderVariable(name, reader.ir.reads, reader.ir.source)

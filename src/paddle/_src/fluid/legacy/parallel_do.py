@@ -8,7 +8,10 @@ from paddle._src.fluid.framework import Variable
 
 
 class ParallelDo:
-    """A body that runs once, on the whole batch and on the executor's place."""
+    """A body that runs once, on the whole batch and on the executor's place.
+
+    So `places` and `use_nccl` have no effect.
+    """
 
     def __init__(self, places: Variable, use_nccl: bool = False, name: str | None = None) -> None:
         self._outputs: list[Variable] = []

@@ -70,7 +70,10 @@ def open_recordio_file(
     pass_num: int = 1,
     for_parallel: bool = True,
 ) -> ReaderVariable:
-    """A reader of the batches in a RecordIO file, `pass_num` times over."""
+    """A reader of the batches in the RecordIO file `filename`, `pass_num` times over.
+
+    The other arguments are as in `open_files`.
+    """
     return open_files([filename], shapes, lod_levels, dtypes, pass_num=pass_num)
 
 
@@ -85,7 +88,14 @@ def open_files(
     for_parallel: bool = True,
     is_test: bool | None = None,
 ) -> ReaderVariable:
-    """A reader of RecordIO files, one after another whatever `thread_num` says."""
+    """A reader of RecordIO files, one after another whatever `thread_num` says.
+
+    Args:
+        filenames: A path, or a list of them.
+        shapes, lod_levels, dtypes: One for each tensor of a stored batch.
+        pass_num: How many times to go through the files.
+        buffer_size, for_parallel, is_test: Have no effect.
+    """
     listed: Any = [filenames] if isinstance(filenames, str | os.PathLike) else filenames
     paths = [Path(name).absolute() for name in listed]
     reads = declared_reads(shapes, dtypes, lod_levels)
@@ -110,7 +120,13 @@ def _stored_batches(path: Path, width: int) -> Iterator[Batch]:
 def random_data_generator(
     low: float, high: float, shapes: Shapes, lod_levels: Sequence[int], for_parallel: bool = True
 ) -> ReaderVariable:
-    """An endless reader of uniform float32. The program's `random_seed` makes it repeatable."""
+    """An endless reader of uniform float32. The program's `random_seed` makes it repeatable.
+
+    Args:
+        low, high: The range of the values.
+        shapes, lod_levels: One for each tensor. No size may be -1.
+        for_parallel: Has no effect.
+    """
     reads = declared_reads(shapes, ["float32"] * len(shapes), lod_levels)
     if low > high or any(size < 0 for spec in reads for size in spec.shape):
         raise ValueError("random_data_generator needs low <= high, and shapes without -1")
@@ -137,13 +153,21 @@ def _batches_of(layer: str, reader: Variable) -> Callable[[], Iterator[Batch]]:
 
 
 def shuffle(reader: Variable, buffer_size: int) -> ReaderVariable:
-    """A reader that shuffles each run of `buffer_size` items."""
+    """A reader that shuffles each run of `buffer_size` items.
+
+    Args:
+        reader: A reader variable, as from `open_files`.
+    """
     shuffled = decorator.shuffle(_batches_of("shuffle", reader), int(buffer_size))
     return _variable(unique_name.generate("create_shuffle_reader"), reader.ir.reads, shuffled)
 
 
 def batch(reader: Variable, batch_size: int) -> ReaderVariable:
-    """A reader that joins `batch_size` items along their first axis. The last may have fewer."""
+    """A reader that joins `batch_size` items along their first axis. The last may have fewer.
+
+    Args:
+        reader: A reader variable, as from `open_files`.
+    """
     groups = in_lists(_batches_of("batch", reader), int(batch_size))
     reads = [spec.with_shape(-1, *spec.shape[1:]) for spec in reader.ir.reads]
 
@@ -161,7 +185,11 @@ def _joined(parts: Sequence[LoDTensor]) -> LoDTensor:
 
 
 class Preprocessor:
-    """A reader whose batches first pass through the layers in `block()`, on the CPU."""
+    """A reader whose batches first pass through the layers in `block()`, on the CPU.
+
+    There, `inputs()` gives the variables of the old `reader`, and `outputs(...)` takes the new
+    one's. Calling the object then gives the new reader.
+    """
 
     def __init__(self, reader: Variable, name: str | None = None) -> None:
         self._batches = _batches_of("Preprocessor", reader)

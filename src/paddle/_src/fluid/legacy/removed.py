@@ -73,7 +73,10 @@ def upsampling_bilinear2d(
     scale: float | None = None,
     name: str | None = None,
 ) -> Variable:
-    """The first name of `resize_bilinear`."""
+    """The first name of `resize_bilinear`.
+
+    The arguments are as in `resize_bilinear`.
+    """
     return layers.resize_bilinear(input, out_shape, scale, name)
 
 

@@ -85,12 +85,12 @@ def conv_operator(
 ) -> Projection:
     """Convolve each image with the filters in its row of `filter`. There is no parameter.
 
-    The other arguments are as in `img_conv`.
-
     Args:
         img: The images.
         filter: Rows of [num_filters, num_channels, height, width]. With `trans`, the first two
             swap.
+
+    The other arguments are as in `img_conv`.
     """
     shape, kernel = image_shape(img, num_channels), y_and_x(filter_size, filter_size_y)
     strides, paddings = y_and_x(stride, stride_y), y_and_x(padding, padding_y)

@@ -157,10 +157,10 @@ def warp_ctc(
 ) -> Layer:
     """The CTC loss of each sequence of scores, which have not been through a softmax.
 
-    The other arguments are as in `ctc`.
-
     Args:
         blank: The column of the blank.
+
+    The other arguments are as in `ctc`.
     """
     layer = new_cost("warp_ctc_layer", name, [input, label], None)
     layer.require_sequence(input)

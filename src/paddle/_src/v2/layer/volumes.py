@@ -56,10 +56,10 @@ def img_conv3d(
 ) -> Layer:
     """`img_conv` for volumes. A size is one number, or (x, y, z).
 
-    The other arguments are as in `img_conv`.
-
     Args:
         layer_type: "deconv3d" is the same as `trans=True`.
+
+    The other arguments are as in `img_conv`.
     """
     layer = new_layer("conv3d", name, input, act=act or Relu())
     known = (None, "deconv3d") if trans else (None, "conv3d", "deconv3d")
@@ -114,10 +114,10 @@ def img_pool3d(
 ) -> Layer:
     """`img_pool` for volumes. A size is one number, or (x, y, z).
 
-    The other arguments are as in `img_pool`.
-
     Args:
         pool_size_z, stride_z, padding_z: These replace the z of the sizes.
+
+    The other arguments are as in `img_pool`.
     """
     layer, shape = new_layer("pool3d", name, input), _volume_shape(input, num_channels)
     pool, kernel = image_pool(layer, pool_type), _z_y_and_x(pool_size, pool_size_y, pool_size_z)

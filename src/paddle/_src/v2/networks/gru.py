@@ -86,12 +86,12 @@ def simple_gru(
 ) -> Layer:
     """A projection to the gates, and a `gru_group`.
 
-    The other arguments are as in `gru_unit`.
-
     Args:
         size: The width of the state. The projection is three times as wide.
         mixed_param_attr, mixed_bias_param_attr, mixed_layer_attr: The attributes of the projection,
             which has no bias by default.
+
+    The other arguments are as in `gru_unit`.
 
     >>> rows = layer.data("rows", data_type.dense_vector_sequence(12))
     >>> networks.simple_gru(rows, 5).size

@@ -87,11 +87,11 @@ def img_conv_bn_pool(
 ) -> Layer:
     """A convolution, a batch norm that has the activation, and a pooling.
 
-    The other arguments are as in `simple_img_conv_pool`.
-
     Args:
         conv_param_attr, conv_bias_attr: The `Param`s of the convolution.
         bn_param_attr, bn_bias_attr, bn_layer_attr: The attributes of the `batch_norm`.
+
+    The other arguments are as in `simple_img_conv_pool`.
     """
     name = named(name, "conv_bn_pool")
     filters = filter_size, num_filters, f"{name}_conv", num_channel, Linear(), groups

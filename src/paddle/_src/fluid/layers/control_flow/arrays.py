@@ -124,7 +124,10 @@ def array_read(array: Variable, i: Variable) -> Variable:
 
 @accepts_2018()
 def array_length(array: Variable) -> Any:
-    """One more than the highest index that was written. In dygraph mode it is an int."""
+    """One more than the highest index of `array` that was written, as int64 of shape [1].
+
+    In dygraph mode it is an int.
+    """
     if in_dygraph_mode():
         return len(_as_items("array_length", array))
     check_kind("array_length", "array", array, VarType.LOD_TENSOR_ARRAY)
@@ -134,7 +137,12 @@ def array_length(array: Variable) -> Any:
 def tensor_array_to_tensor(
     input: Variable, axis: int = 1, name: str | None = None, use_stack: bool = False
 ) -> tuple[Variable, Variable]:
-    """The items concatenated or stacked, and the size of each along the axis."""
+    """The items of a tensor array as one tensor, and the size of each along the axis.
+
+    Args:
+        input: The array.
+        axis: Where the items are concatenated, or with `use_stack` where the new axis goes.
+    """
     if in_dygraph_mode():
         items = _as_items("tensor_array_to_tensor", input)
         sizes = np.array([each.shape[axis] for each in items], np.int64)

@@ -8,7 +8,10 @@ from refluid.ir import VarType
 
 
 class BlockGuard:
-    """Inside `with`, layers go into a new block. It is left again whatever happens."""
+    """Inside `with`, layers go into a new block of `main_program`.
+
+    The block is left again whatever happens.
+    """
 
     def __init__(self, main_program: Program) -> None:
         check_type("BlockGuard", "main_program", main_program, Program)

@@ -30,7 +30,12 @@ Branch = Callable[[], Any]
 
 
 class ConditionalBlock(KeepsPrograms):
-    """Runs its block if a scalar condition is true, or else if no tensor that it reads is empty."""
+    """Runs its block if a scalar condition is true, or else if no tensor that it reads is empty.
+
+    Args:
+        inputs: A list of variables, of which the first is the condition.
+        is_scalar_condition: Whether it is that one boolean that decides.
+    """
 
     @accepts_earlier(handled=KEPT_PROGRAMS)
     def __init__(
@@ -115,7 +120,7 @@ class Switch:
 
 @checked(mask=("int32",))
 def select_input(inputs: Sequence[Variable], mask: Variable) -> Variable:
-    """The input at position `mask`."""
+    """The variable at position `mask`, an int32 of shape [1], in the list `inputs`."""
     check_type("select_input", "inputs", inputs, list, tuple)
     layer, first = LayerHelper("select_input"), inputs[0]
     out = layer.create_variable(dtype=first.dtype, shape=first.shape, type=first.type)
@@ -124,7 +129,7 @@ def select_input(inputs: Sequence[Variable], mask: Variable) -> Variable:
 
 @checked(mask=("int32",))
 def select_output(input: Variable, outputs: Sequence[Variable], mask: Variable) -> Any:
-    """Copy `input` into the output at position `mask`, and return all the outputs."""
+    """Copy `input` into the variable at position `mask` of `outputs`, and return them all."""
     check_type("select_output", "input", input, Variable)
     check_type("select_output", "outputs", outputs, list, tuple)
     return emit("select_output", X=input, Mask=mask, Out=outputs)
@@ -140,6 +145,16 @@ def cond(
     """Run the layers that one function or the other adds, and give that function's results.
 
     Both must return the same nest of variables, or nothing.
+
+    Args:
+        pred: A boolean of shape [1].
+        true_fn, false_fn: Functions without arguments. In a program both are called at once, to
+            build their branches, and only one branch runs.
+
+    >>> x = layers.assign(np.float32([3]))
+    >>> y = layers.cond(x > 0, lambda: x * 2, lambda: x - 1)
+    >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y])[0].tolist()
+    [6.0]
     """
     check_type("cond", "name", name, str, type(None))
     if in_dygraph_mode():
@@ -224,6 +239,14 @@ def switch_case(
     """Run the function with this index, or else `default`, or else that of the highest index.
 
     `branch_fns` is a dict, a list of (index, function) pairs, or a list of functions.
+
+    Args:
+        branch_index: The index, an integer of shape [1].
+
+    >>> branches = {1: lambda: layers.ones([1], "int32"), 4: lambda: layers.zeros([1], "int32")}
+    >>> y = layers.switch_case(layers.fill_constant([1], "int32", 1), branches)
+    >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y])[0].tolist()
+    [1]
     """
     LayerHelper("switch_case", name=name)
     check_type("switch_case", "branch_fns", branch_fns, list, tuple, dict)

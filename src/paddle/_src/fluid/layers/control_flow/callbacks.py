@@ -31,6 +31,13 @@ def Print(
     """Print `summarize` values (-1 for all) of a variable as the program runs, and pass it on.
 
     In the phase "backward" or "both", the gradient of the result is printed.
+
+    Args:
+        input: The variable. Use the result in its place, or its gradient is not printed.
+        first_n: Print only this many times, if it is positive.
+        message: Text to print with it.
+        print_tensor_*: Whether to print its name, its type, its shape and its LoD.
+        print_phase: "forward", "backward" or "both".
     """
     check_dtype("Print", "input", input, [*NUMBERS, "bool"])
     return LayerHelper(f"print_{input.name}").emit(

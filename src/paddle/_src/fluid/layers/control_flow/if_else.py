@@ -17,7 +17,10 @@ from paddle._src.fluid.layers.tensor.creation import assign
 
 @accepts_2018()
 def split_lod_tensor(input: Variable, mask: Variable, level: int = 0) -> tuple[Variable, Variable]:
-    """The rows, or the sequences at `level`, whose mask is true, and then the others."""
+    """The rows of `input` whose `mask` is true, and then the others.
+
+    If it has a LoD, the mask has a flag for each sequence at `level`.
+    """
     check_type("split_lod_tensor", "level", level, int)
     return emit("split_lod_tensor", X=input, Mask=mask, level=level)
 
@@ -26,7 +29,7 @@ def split_lod_tensor(input: Variable, mask: Variable, level: int = 0) -> tuple[V
 def merge_lod_tensor(
     in_true: Variable, in_false: Variable, x: Variable, mask: Variable, level: int = 0
 ) -> Variable:
-    """Undo `split_lod_tensor(x, mask, level)`."""
+    """Undo `in_true, in_false = split_lod_tensor(x, mask, level)`."""
     return emit("merge_lod_tensor", X=x, Mask=mask, InTrue=in_true, InFalse=in_false, level=level)
 
 
@@ -35,6 +38,19 @@ class IfElse(KeepsPrograms):
 
     In a block, `input` gives its rows of a variable and `output` takes its results. Calling the
     object then gives the results of both, merged in the order of the rows.
+
+    Args:
+        cond: The flags: booleans of shape [rows, 1].
+
+    >>> x = layers.assign(np.float32([[1], [-2], [3]]))
+    >>> branches = layers.IfElse(x > 0)
+    >>> with branches.true_block():
+    ...     branches.output(branches.input(x) * 10)
+    >>> with branches.false_block():
+    ...     branches.output(branches.input(x) + 1)
+    >>> [y] = branches()
+    >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y])[0].tolist()
+    [[10.0], [-1.0], [30.0]]
     """
 
     @accepts_earlier(handled=KEPT_PROGRAMS)

@@ -77,7 +77,17 @@ def prior_box(
 def iou_similarity(
     x: Variable, y: Variable, box_normalized: bool = True, name: str | None = None
 ) -> Variable:
-    """The intersection over union of each box of `x` with each box of `y`."""
+    """The intersection over union of each box of `x` with each box of `y`.
+
+    Args:
+        x, y: [N, 4] and [M, 4], as (xmin, ymin, xmax, ymax). They give [N, M], with the LoD of `x`.
+        box_normalized: If False, coordinates are pixels, and a side is `max - min + 1` long.
+
+    >>> boxes = layers.assign(np.float32([[0, 0, 2, 2], [0, 0, 2, 1]]))
+    >>> y = layers.iou_similarity(boxes, boxes)
+    >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y])[0].tolist()
+    [[1.0, 0.5], [0.5, 1.0]]
+    """
     return emit("iou_similarity", name, X=x, Y=y, box_normalized=box_normalized)
 
 
@@ -93,6 +103,21 @@ def box_coder(
     """Encode each target as a shift and a log scale of each prior, or decode such codes.
 
     `prior_box_var` holds the units of the codes: a row for each prior, four numbers, or None.
+
+        shift = (target center - prior center) / prior size / units[:2]
+        scale = log(target size / prior size) / units[2:]
+
+    Args:
+        prior_box: [priors, 4], as (xmin, ymin, xmax, ymax).
+        target_box: Boxes [N, 4] to encode, or codes [N, priors, 4] to decode. Either gives
+            [N, priors, 4].
+        code_type: "encode_center_size" or "decode_center_size".
+        box_normalized: If False, coordinates are pixels, and a side is `max - min + 1` long.
+        axis: With 1, the codes to decode and the result are [priors, N, 4].
+
+    >>> priors, boxes = fluid.data("priors", [10, 4]), fluid.data("boxes", [3, 4])
+    >>> layers.box_coder(priors, [0.1, 0.1, 0.2, 0.2], boxes).shape
+    (3, 10, 4)
     """
     check_type("box_coder", "prior_box_var", prior_box_var, Variable, list, tuple, type(None))
     units = {"PriorBoxVar" if isinstance(prior_box_var, Variable) else "variance": prior_box_var}
@@ -110,6 +135,16 @@ def bipartite_match(
 
     It gives each column's row or -1, and their similarity. With "per_prediction", each column that
     is left takes its most similar row, if that reaches `dist_threshold`.
+
+    Args:
+        dist_matrix: Similarities [true boxes, priors], a sequence for each image. Without a LoD it
+            is one image. Both results are [images, priors].
+        match_type: "bipartite", the default, or "per_prediction", where the threshold is 0.5 by
+            default.
+
+    >>> y, _ = layers.bipartite_match(layers.assign(np.float32([[0.1, 0.9, 0.6], [0.2, 0.8, 0.3]])))
+    >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y])[0].tolist()
+    [[-1, 0, 1]]
     """
     options = {"match_type": match_type, "dist_threshold": dist_threshold}
     return emit("bipartite_match", name, DistMat=dist_matrix, **options)
@@ -125,6 +160,12 @@ def target_assign(
     """Each prior's matched row of `input` or `mismatch_value`, and its weight in a loss.
 
     The weight is 1 for matched and negative priors, and 0 for the others.
+
+    Args:
+        input: [true boxes, priors or 1, K], a sequence for each image. The results are
+            [images, priors, K] and [images, priors, 1].
+        matched_indices: [images, priors], as `bipartite_match` gives them.
+        negative_indices: The numbers of each image's negative priors, as sequences.
     """
     indices = {"MatchIndices": matched_indices, "NegIndices": negative_indices}
     return emit("target_assign", name, X=input, **indices, mismatch_value=mismatch_value)
@@ -138,7 +179,20 @@ def roi_pool(
     spatial_scale: float = 1.0,
     rois_lod: Variable | None = None,
 ) -> Variable:
-    """Max-pool each region to a grid. The LoD of `rois`, or `rois_lod`, gives their images."""
+    """Max-pool each region to a grid, as [regions, C, pooled_height, pooled_width].
+
+    Args:
+        input: [N, C, H, W].
+        rois: [regions, 4] as (x1, y1, x2, y2), a sequence for each image.
+        pooled_height, pooled_width: The size of the grid.
+        spatial_scale: The factor from the coordinates of `rois` to pixels of `input`, which are
+            then rounded.
+        rois_lod: The N + 1 offsets of the images' regions, in place of a LoD.
+
+    >>> rois = fluid.data("rois", [None, 4], lod_level=1)
+    >>> layers.roi_pool(fluid.data("x", [None, 8, 20, 20]), rois, 7, 7, 1 / 16).shape
+    (-1, 8, 7, 7)
+    """
     grid = {"pooled_height": pooled_height, "pooled_width": pooled_width}
     return emit(
         "roi_pool", None, X=input, ROIs=rois, RoisLod=rois_lod, spatial_scale=spatial_scale, **grid

@@ -163,6 +163,7 @@ def matrix_nms(
         nms_top_k, keep_top_k: How many a class keeps before, and an image after, or -1 for all.
         normalized: False if the boxes count pixels, ends included.
         return_index: Also give each box's place in the batch.
+        background_label: A class to skip, or -1 for none.
     """
     found, index = LayerHelper("matrix_nms", name=name).emit(
         "matrix_nms",
@@ -237,6 +238,16 @@ def detection_map(
 
     A row of `label` is a class, optionally whether the box is difficult, and four corners. Every
     class that has a true box counts, so `background_label` has no effect.
+
+    Args:
+        detect_res: Rows of (class, score, four corners), a sequence for each image.
+        class_num: The number of classes.
+        overlap_threshold: The IoU with a true box that makes a detection right.
+        evaluate_difficult: Count the true boxes that are marked difficult.
+        has_state, input_states: If the first is not 0, the three tallies of earlier batches count
+            too. `metrics.DetectionMAP` keeps them.
+        out_states: Three variables for the new tallies.
+        ap_version: "integral" for the area under the precision curve, or "11point".
     """
     layer = LayerHelper("detection_map")
     score = layer.create_variable_for_type_inference("float32")

@@ -31,6 +31,7 @@ def anchor_generator(
         aspect_ratios: Heights over widths. A cell has every size of each ratio in turn.
         stride: The pixels between cells, across and down.
         offset: Where in a cell its anchors are centered, as a fraction.
+        variance: The four numbers that each anchor gets as its variances.
 
     >>> features = fluid.data("f", [None, 8, 3, 5])
     >>> anchor_generator(features, [32, 64], [0.5, 1, 2], stride=[16, 16])[0].shape
@@ -81,6 +82,7 @@ def generate_proposals(
         min_size: The shortest side allowed, in pixels before resizing.
         eta: Each kept region multiplies a threshold above 0.5 by this.
         return_rois_num: Also give the row at which each image's regions end, as int64.
+        im_info: [N, 3]: each image's height and width as it is fed, and the scale of its resizing.
     """
     results = emit(
         "generate_proposals",
@@ -170,6 +172,11 @@ def roi_align(
         spatial_scale: The factor from the coordinates of `rois` to those of `input`.
         sampling_ratio: The samples along each side of a bin. Below 1, one for each pixel.
         rois_lod: The N + 1 offsets of the images' regions, in place of a LoD.
+        pooled_height, pooled_width: The size of the grid.
+
+    >>> rois = fluid.data("rois", [None, 4], lod_level=1)
+    >>> layers.roi_align(fluid.data("x", [None, 8, 20, 20]), rois, 7, 7, 1 / 16).shape
+    (-1, 8, 7, 7)
     """
     return emit(
         "roi_align",
@@ -189,6 +196,10 @@ def box_clip(input: Variable, im_info: Variable, name: str | None = None) -> Var
     """Cut boxes [R, ..., 4], a sequence for each image, to its size before it was resized.
 
     A coordinate is held between 0 and `round(size / scale) - 1`, from the image's row of `im_info`.
+
+    Args:
+        input: The boxes, as (xmin, ymin, xmax, ymax).
+        im_info: [N, 3]: each image's height and width as it is fed, and the scale of its resizing.
     """
     return emit("box_clip", name, Input=input, ImInfo=im_info)
 

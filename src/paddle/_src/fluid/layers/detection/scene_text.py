@@ -7,7 +7,11 @@ from paddle._src.fluid.layers.arguments import WIDE_FLOATS, checked
 
 @checked(input=WIDE_FLOATS)
 def polygon_box_transform(input: Variable, name: str | None = None) -> Variable:
-    """Turn offsets [N, 2 * vertices, H, W] into places: `4 * (column, row) - (x, y)`."""
+    """Turn offsets into places: `4 * (column, row) - (x, y)`.
+
+    Args:
+        input: [N, 2 * vertices, H, W], with an x and then a y for each vertex.
+    """
     return emit("polygon_box_transform", name, Input=input)
 
 
@@ -42,6 +46,8 @@ def locality_aware_nms(
         bboxes: [N, M, 4], or polygons as [N, M, 8], 16, 24 or 32.
         scores: [N, 1, M].
         nms_threshold: The overlap above which boxes are merged, and then suppressed.
+
+    The other arguments are as in `multiclass_nms`.
     """
     assert len(scores.shape) == 3, f"scores must be [N, 1, M], not {list(scores.shape)}"
     assert scores.shape[1] == 1, f"locality_aware_nms takes one class, not {scores.shape[1]}"
@@ -82,6 +88,8 @@ def roi_perspective_transform(
         input: [N, C, H, W].
         rois: A sequence an image of four (x, y), clockwise from the top left.
         spatial_scale: The size of the input over that of the image in which `rois` are measured.
+        transformed_height, transformed_width: The size of each strip, with the zeros that fill it
+            up.
 
     Returns:
         The strips [regions, C, height, width], an int32 mask [regions, 1, height, width] of the

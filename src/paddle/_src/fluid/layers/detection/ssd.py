@@ -50,6 +50,17 @@ def multi_box_head(
 
     Sizes, ratios and steps have an item for each map. Without sizes, those of three or more maps
     run from `min_ratio` to `max_ratio` percent of `base_size`.
+
+    Args:
+        inputs: A list of feature maps, [N, C, H, W].
+        num_classes: The number of classes, with the background.
+        steps: The side of each map's cells in pixels. `step_w` and `step_h` give the two apart.
+        kernel_size, pad, stride: Those of the convolutions that predict the codes and the logits.
+
+    The other arguments are as in `prior_box`.
+
+    Returns:
+        For several maps: [N, priors, 4], [N, priors, num_classes], [priors, 4] and [priors, 4].
     """
     if not isinstance(inputs, list | tuple) or not inputs:
         raise ValueError("multi_box_head: inputs must be a list of feature maps")

@@ -54,6 +54,8 @@ def rpn_target_assign(
         rpn_batch_size_per_im, rpn_fg_fraction: An image's sample, and the most that is positive.
         rpn_straddle_thresh: The pixels by which an anchor may leave the image, or negative for any.
         use_random: Sample at random, or else take the first.
+        gt_boxes, is_crowd: The objects' corners [G, 4] and int32 flags, a sequence for each image.
+        im_info: [N, 3]: each image's height and width as it is fed, and the scale of its resizing.
 
     Returns:
         The logits [S, 1] of the sample, the deltas [P, 4] of its positives, the labels [S, 1],
@@ -95,6 +97,10 @@ def retinanet_target_assign(
     Args:
         cls_logits: [N, anchors, num_classes].
         gt_labels: Each object's class, from 1 to `num_classes`.
+        positive_overlap, negative_overlap: The IoU that makes an anchor positive, and that below
+            which it is negative.
+
+    The other arguments are as in `rpn_target_assign`.
 
     Returns:
         The five results of `rpn_target_assign`, and one more than each image's positives [N, 1].
@@ -158,6 +164,9 @@ def generate_proposal_labels(
         use_random: Sample at random, or else take the first.
         is_cls_agnostic: Put every target in the columns of class 1.
         is_cascade_rcnn: `rpn_rois` begins with the true boxes, and is not thinned out.
+        gt_boxes, gt_classes, is_crowd: The objects' corners [G, 4], classes and flags, a sequence
+            for each image.
+        im_info: [N, 3]: each image's height and width as it is fed, and the scale of its resizing.
 
     Returns:
         The regions [R, 4], their classes [R, 1], and the target deltas with their inside and
@@ -200,6 +209,8 @@ def generate_mask_labels(
         gt_segms: Points [P, 2] with three LoD levels: each image's objects, each object's polygons
             and each polygon's points.
         rois, labels_int32: From `generate_proposal_labels`.
+        im_info, gt_classes, is_crowd: As they were given to that.
+        num_classes, resolution: The number of classes with the background, and the side of a mask.
 
     Returns:
         The regions [R, 4], their indices within their images [R, 1], and the masks

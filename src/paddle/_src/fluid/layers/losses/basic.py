@@ -115,7 +115,12 @@ def square_error_cost(input: Variable, label: Variable) -> Variable:
 
 @checked(input=WIDE_FLOATS, label=WIDE_FLOATS)
 def mse_loss(input: Variable, label: Variable) -> Variable:
-    """The mean of (input - label) ** 2, with shape [1]."""
+    """The mean of `(input - label) ** 2`, with shape [1].
+
+    >>> y = layers.mse_loss(layers.assign(np.float32([1, 3])), layers.zeros([2], "float32"))
+    >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y])[0].tolist()
+    [5.0]
+    """
     return reduce_mean(square_error_cost(input, label))
 
 
@@ -206,7 +211,15 @@ def smooth_l1(
 
 @checked(input=WIDE_FLOATS, label=WIDE_FLOATS)
 def huber_loss(input: Variable, label: Variable, delta: float) -> Variable:
-    """A loss that is quadratic within `delta` of the label, and linear beyond."""
+    """A loss that is quadratic within `delta` of the label, and linear beyond.
+
+    With `d = abs(input - label)`, each value gives `d ** 2 / 2` or `delta * (d - delta / 2)`.
+
+    >>> x = layers.assign(np.float32([[1], [4]]))
+    >>> y = layers.huber_loss(x, layers.zeros_like(x), delta=2.0)
+    >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y])[0].tolist()
+    [[0.5], [6.0]]
+    """
     layer = LayerHelper("huber_loss")
     residual = layer.create_variable_for_type_inference(None)
     return layer.emit("huber_loss", X=input, Y=label, Residual=residual, delta=delta)
@@ -216,7 +229,16 @@ def huber_loss(input: Variable, label: Variable, delta: float) -> Variable:
 def kldiv_loss(
     x: Variable, target: Variable, reduction: str = "mean", name: str | None = None
 ) -> Variable:
-    """target * (log(target) - x), reduced by "mean", "batchmean", "sum" or "none"."""
+    """`target * (log(target) - x)`, or 0 where the target is not positive.
+
+    Args:
+        x, target: Log probabilities, and probabilities of the same shape.
+        reduction: "mean", "sum", "none", or "batchmean", which is the sum over `len(x)`.
+
+    >>> x = fluid.data("x", [4, 3])
+    >>> layers.kldiv_loss(x, x).shape, layers.kldiv_loss(x, x, "none").shape
+    ((1,), (4, 3))
+    """
     return emit("kldiv_loss", name, X=x, Target=target, reduction=reduction)
 
 
@@ -224,7 +246,17 @@ def kldiv_loss(
 def dice_loss(
     input: Variable, label: Variable, epsilon: float = 1e-05, name: str | None = None
 ) -> Variable:
-    """One minus the overlap of probabilities with class ids, as a mean over the batch."""
+    """`1 - 2 * sum(input * truth) / (sum(input) + sum(truth) + epsilon)`, as a batch's mean.
+
+    Args:
+        input: Probabilities, [N, ..., classes]. The sums are over all axes but the first.
+        label: Class ids, [N, ..., 1]. `truth` is their one-hot form.
+
+    >>> probabilities = layers.assign(np.float32([[0.25, 0.75]]))
+    >>> y = layers.dice_loss(probabilities, layers.ones([1, 1], "int64"), epsilon=0.0)
+    >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y])[0].tolist()
+    [0.25]
+    """
     truth = emit("one_hot", X=label, depth=input.shape[-1], stop_gradient=True)
     axes = list(range(1, len(input.shape)))
     overlap = reduce_sum(input * truth, axes)
@@ -254,7 +286,12 @@ def bpr_loss(input: Variable, label: Variable, name: str | None = None) -> Varia
 def rank_loss(
     label: Variable, left: Variable, right: Variable, name: str | None = None
 ) -> Variable:
-    """RankNet's loss for pairs of scores. `label` is the chance that left ranks higher."""
+    """RankNet's loss: `log(1 + exp(left - right)) - label * (left - right)`.
+
+    Args:
+        label: The chance that `left` ranks higher, [N, 1].
+        left, right: The scores of each pair, [N, 1].
+    """
     return emit("rank_loss", name, Label=label, Left=left, Right=right)
 
 
@@ -262,5 +299,5 @@ def rank_loss(
 def margin_rank_loss(
     label: Variable, left: Variable, right: Variable, margin: float = 0.1, name: str | None = None
 ) -> Variable:
-    """max(0, margin - label * (left - right)), for labels of 1 and -1."""
+    """`max(0, margin - label * (left - right))`, for labels of 1 and -1, all of one shape."""
     return emit("margin_rank_loss", name, X1=left, X2=right, Label=label, margin=margin)

@@ -34,6 +34,7 @@ def center_loss(
         alpha: A center moves by `alpha * sum(rows - center) / (1 + count)` at each run.
         param_attr: The ParamAttr of the centers, of shape [num_classes, width].
         update_center: Whether the centers move.
+        num_classes: The number of centers.
     """
     layer = LayerHelper("center_loss")
     centers = layer.create_parameter(param_attr, [num_classes, input.shape[1]], input.dtype)
@@ -88,6 +89,7 @@ def teacher_student_sigmoid_loss(
     Args:
         input: Logits of shape [n, 1]. Those at or past the bounds get no gradient.
         label: `click + q`, of the same shape. With no teacher, -2 is no click and -1 is a click.
+        soft_max_up_bound, soft_max_lower_bound: Those bounds.
     """
     return LayerHelper("teacher_student_sigmoid_loss").emit(
         "teacher_student_sigmoid_loss",

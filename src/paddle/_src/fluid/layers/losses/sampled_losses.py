@@ -31,9 +31,25 @@ def nce(
     seed: int = 0,
     is_sparse: bool = False,
 ) -> Variable:
-    """Noise-contrastive estimation, against `num_neg_samples` classes a row, by default 10.
+    """Noise-contrastive estimation: the loss of telling each row's class from drawn ones.
 
-    The sampler is "uniform", "log_uniform" or "custom_dist", which takes a chance for each class.
+    Args:
+        input, label: Features [N, width], and int64 classes [N, true classes].
+        num_total_classes: The number of classes.
+        sample_weight: A factor for each row's loss, [N, 1].
+        param_attr, bias_attr: The ParamAttrs of a row of weights and of a bias for each class.
+        num_neg_samples: How many classes are drawn for each row, by default 10.
+        sampler: "uniform", "log_uniform" or "custom_dist".
+        custom_dist: For the last, the chance of each class.
+        seed: Draws the same classes at every run, unless it is 0.
+        is_sparse: The weights' gradient holds only the rows that were used.
+
+    Returns:
+        [N, 1], divided by `num_neg_samples + 1`.
+
+    >>> x, label = fluid.data("x", [None, 8]), fluid.data("label", [None, 1], "int64")
+    >>> layers.nce(x, label, 1000).shape
+    (-1, 1)
     """
     layer = LayerHelper("nce", input=input, name=name)
     weight, bias = _class_weights(layer, num_total_classes, param_attr, bias_attr)
@@ -116,6 +132,15 @@ def hsigmoid(
 
     With `is_custom`, the tree has `num_classes` inner nodes: `path_table` gives those on each
     row's path, padded with -1, and `path_code` the branches. Only then does `is_sparse` apply.
+
+    Args:
+        input, label: Features [N, width], and int64 classes [N, 1]. The loss is [N, 1].
+        param_attr, bias_attr: The ParamAttrs of a row of weights and of a bias for each inner node.
+            The complete tree has `num_classes - 1` of those.
+
+    >>> x, label = fluid.data("x", [None, 8]), fluid.data("label", [None, 1], "int64")
+    >>> layers.hsigmoid(x, label, 1000).shape
+    (-1, 1)
     """
     if num_classes is None or num_classes < (1 if is_custom else 2):
         raise ValueError(f"hsigmoid: num_classes={num_classes} is too few for a tree")

@@ -120,7 +120,7 @@ def sign(x: Variable | np.ndarray) -> Variable:
 
 
 def erf(x: Variable) -> Variable:
-    """The Gaussian error function."""
+    """The Gaussian error function of each value of `x`."""
     return emit("erf", X=x)
 
 
@@ -223,7 +223,7 @@ def thresholded_relu(x: Variable, threshold: float | None = None) -> Variable:
 @accepts_2018()
 @checked(x=FLOATS)
 def soft_relu(x: Variable, threshold: float = 40.0, name: str | None = None) -> Variable:
-    """The softplus of values bounded by `-threshold` and `threshold`."""
+    """`log(1 + exp(clip(x, -threshold, threshold)))`."""
     return emit("soft_relu", name, X=x, threshold=threshold)
 
 
@@ -249,26 +249,26 @@ def elu(x: Variable, alpha: float = 1.0, name: str | None = None) -> Variable:
 def selu(
     x: Variable, scale: float | None = None, alpha: float | None = None, name: str | None = None
 ) -> Variable:
-    """scale * elu(x, alpha), by default with the self-normalising constants."""
+    """`scale * elu(x, alpha)`. The defaults, about 1.0507 and 1.6733, make it self-normalizing."""
     return emit("selu", name, X=x, scale=scale, alpha=alpha)
 
 
 def gelu(x: Variable, approximate: bool = False) -> Variable:
-    """x times the normal distribution function at x, or its approximation by tanh."""
+    """`x * (1 + erf(x / sqrt(2))) / 2`, or with `approximate` the usual formula with tanh."""
     return emit("gelu", X=x, approximate=approximate)
 
 
 @accepts_2018()
 @checked(x=FLOATS)
 def hard_shrink(x: Variable, threshold: float | None = None) -> Variable:
-    """Zero the values within `threshold` of zero, by default 0.5."""
+    """Zero the values of `x` within `threshold` of zero, by default 0.5."""
     return emit("hard_shrink", X=x, threshold=threshold)
 
 
 @accepts_2018(ignored=["name"])
 @checked(x=FLOATS)
 def softshrink(x: Variable, alpha: float | None = None) -> Variable:
-    """Move each value towards zero by `alpha`, by default 0.5, stopping at zero."""
+    """Move each value of `x` towards zero by `alpha`, by default 0.5, stopping at zero."""
     return emit("softshrink", X=x, **{"lambda": alpha})
 
 
@@ -277,7 +277,7 @@ def softshrink(x: Variable, alpha: float | None = None) -> Variable:
 def hard_sigmoid(
     x: Variable, slope: float = 0.2, offset: float = 0.5, name: str | None = None
 ) -> Variable:
-    """slope * x + offset, bounded by 0 and 1."""
+    """`slope * x + offset`, bounded by 0 and 1."""
     return emit("hard_sigmoid", name, X=x, slope=slope, offset=offset)
 
 
@@ -286,7 +286,7 @@ def hard_sigmoid(
 def stanh(
     x: Variable, scale_a: float = 0.67, scale_b: float = 1.7159, name: str | None = None
 ) -> Variable:
-    """scale_b * tanh(scale_a * x)."""
+    """`scale_b * tanh(scale_a * x)`."""
     return emit("stanh", name, X=x, scale_a=scale_a, scale_b=scale_b)
 
 
@@ -316,13 +316,23 @@ def hard_swish(
     offset: float = 3.0,
     name: str | None = None,
 ) -> Variable:
-    """x * relu6(x + offset, threshold) / scale."""
+    """`x * clip(x + offset, 0, threshold) / scale`."""
     return emit("hard_swish", name, X=x, threshold=threshold, scale=scale, offset=offset)
 
 
 @checked(x=WIDE_FLOATS)
 def prelu(x: Variable, mode: str, param_attr: Any = None, name: str | None = None) -> Variable:
-    """Scale negative values by a learnt slope: one for "all", each "channel" or each "element"."""
+    """`max(x, 0) + slope * min(x, 0)`, with learned slopes.
+
+    Args:
+        mode: "all" has one slope, "channel" one for each of axis 1, and "element" one for each
+            value of a sample.
+        param_attr: The ParamAttr of the slopes, which start at 0.25.
+
+    >>> _ = layers.prelu(fluid.data("x", [None, 3, 8, 8]), "channel", param_attr="slopes")
+    >>> fluid.default_main_program().global_block().var("slopes").shape
+    (1, 3, 1, 1)
+    """
     layer = LayerHelper("prelu", x=x, name=name)
     row = layer.input("x").shape[1:]
     shapes = {"all": [1], "channel": [1, *row[:1], 1, 1], "element": [1, *row]}

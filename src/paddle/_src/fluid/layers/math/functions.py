@@ -57,14 +57,17 @@ def logsumexp(
     out: Variable | None = None,
     name: str | None = None,
 ) -> Variable:
-    """`log(sum(exp(x)))` along the axes `dim`, by default all. It overflows where `exp` does."""
+    """`log(sum(exp(x)))` along the axes `dim`, by default all. It overflows where `exp` does.
+
+    With `keepdim`, those axes stay, with size 1.
+    """
     return emit("log", name, X=reduce_sum(emit("exp", X=x), dim, keepdim), Out=out)
 
 
 def log_softmax(
     input: Variable, axis: int | None = None, dtype: Any = None, name: str | None = None
 ) -> Variable:
-    """`log(softmax(input))` along an axis, by default the last, after any cast to `dtype`."""
+    """`log(softmax(input))` along `axis`, by default the last, after any cast to `dtype`."""
     layer = LayerHelper("log_softmax", name=name)
     if dtype is not None:
         input = layer.emit("cast", X=input, in_dtype=input.dtype, out_dtype=VarType.of(dtype))
@@ -80,7 +83,12 @@ def clamp(
     output: Variable | None = None,
     name: str | None = None,
 ) -> Variable:
-    """Bound each value from below, above or both. A bound is a float or a variable of shape [1]."""
+    """Bound each value of `input` by `min`, `max` or both.
+
+    Args:
+        min, max: A float, or a variable of shape [1].
+        output: A variable to write the result to.
+    """
     if min is None and max is None:
         raise AssertionError("clamp: give min, max or both")
     bounds: dict[str, Any] = {"min": -math.inf, "max": math.inf}
@@ -111,7 +119,7 @@ def addcmul(
 
 
 def elementwise_equal(x: Variable, y: Variable, name: str | None = None) -> Variable:
-    """x == y, value by value."""
+    """`x == y`, value by value."""
     return LayerHelper("elementwise_equal", name=name).emit("equal", X=x, Y=y, stop_gradient=True)
 
 

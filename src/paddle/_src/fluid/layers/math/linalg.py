@@ -39,18 +39,21 @@ def addmm(
 
 
 def bmm(x: Variable, y: Variable, name: str | None = None) -> Variable:
-    """The product of each pair of matrices: [b, m, k] and [b, k, n] give [b, m, n]."""
+    """`x[i] @ y[i]` for each i: [b, m, k] and [b, k, n] give [b, m, n]."""
     return emit("bmm", name, X=x, Y=y)
 
 
 @checked(x=WIDE_NUMBERS, y=WIDE_NUMBERS)
 def dot(x: Variable, y: Variable, name: str | None = None) -> Variable:
-    """The inner product of two vectors, of shape [1], or of each pair of rows, of shape [n, 1]."""
+    """The inner product of the vectors `x` and `y`, as [1], or of each pair of rows, as [n, 1]."""
     return emit("dot", name, X=x, Y=y, Out=named_output(name, x.dtype))
 
 
 def cross(input: Variable, other: Variable, dim: int | None = None) -> Variable:
-    """The cross products of the vectors along `dim`, by default the first axis of size 3."""
+    """The cross products of the vectors of `input` and `other`, which have one shape.
+
+    The vectors lie along `dim`, by default the first axis of size 3.
+    """
     return emit("cross", X=input, Y=other, dim=dim)
 
 
@@ -90,6 +93,7 @@ def trace(
 
     Args:
         offset: How far the diagonal is above the main one.
+        input: A tensor of two or more axes.
     """
     _check_axes("trace", len(input.shape), dim1, dim2)
     return emit("trace", name, Input=input, offset=offset, dim1=dim1, dim2=dim2, Out=out)
@@ -117,19 +121,33 @@ def _triangle(layer: str, x: Variable, diagonal: int, name: str | None) -> Varia
 
 @checked(input=WIDE_NUMBERS, diagonal=(int,))
 def tril(input: Variable, diagonal: int = 0, name: str | None = None) -> Variable:
-    """Zero what is above a diagonal of the last two axes, `diagonal` above the main one."""
+    """Zero what is above a diagonal of the last two axes of `input`.
+
+    That diagonal is `diagonal` places above the main one.
+
+    >>> y = layers.tril(layers.ones([2, 3], "int32"))
+    >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y])[0].tolist()
+    [[1, 0, 0], [1, 1, 0]]
+    """
     return _triangle("tril", input, diagonal, name)
 
 
 @checked(input=WIDE_NUMBERS, diagonal=(int,))
 def triu(input: Variable, diagonal: int = 0, name: str | None = None) -> Variable:
-    """Zero what is below a diagonal of the last two axes, `diagonal` above the main one."""
+    """Zero what is below a diagonal of the last two axes of `input`.
+
+    That diagonal is `diagonal` places above the main one.
+
+    >>> y = layers.triu(layers.ones([2, 3], "int32"), 1)
+    >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y])[0].tolist()
+    [[0, 1, 1], [0, 0, 1]]
+    """
     return _triangle("triu", input, diagonal, name)
 
 
 @checked(input=NUMBERS)
 def t(input: Variable, name: str | None = None) -> Variable:
-    """The transpose of a matrix. A vector stays as it is."""
+    """The transpose of the matrix `input`. A vector stays as it is."""
     if len(input.shape) > 2:
         raise ValueError(f"t: input has {len(input.shape)} axes, so use transpose")
     layer = LayerHelper("t", name=name)

@@ -113,7 +113,7 @@ def logical_or(
 def logical_xor(
     x: Variable, y: Variable, out: Variable | None = None, name: str | None = None
 ) -> Variable:
-    """Whether exactly one is true."""
+    """Whether exactly one of `x` and `y` is true, value by value."""
     return emit("logical_xor", name, X=x, Y=y, Out=out)
 
 

@@ -102,12 +102,12 @@ def isfinite(x: Variable) -> Variable:
 
 
 def has_inf(x: Variable) -> Variable:
-    """Whether any value is infinite, with shape [1]."""
+    """Whether any value of `x` is infinite, with shape [1]."""
     return emit("isinf", X=x)
 
 
 def has_nan(x: Variable) -> Variable:
-    """Whether any value is NaN, with shape [1]."""
+    """Whether any value of `x` is NaN, with shape [1]."""
     return emit("isnan", X=x)
 
 
@@ -173,5 +173,10 @@ def argmax(x: Variable, axis: int = 0) -> Variable:
 
 @checked(x=(*WIDE_NUMBERS, "int16", "uint8"))
 def argmin(x: Variable, axis: int = 0) -> Variable:
-    """The place of the first least value along an axis."""
+    """The place of the first least value of `x` along `axis`, as int64. That axis disappears.
+
+    >>> y = layers.argmin(layers.assign(np.float32([[3, 1, 1], [0, 5, 2]])), axis=1)
+    >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y])[0].tolist()
+    [1, 0]
+    """
     return emit("arg_min", X=x, axis=axis, stop_gradient=True)

@@ -58,6 +58,9 @@ def data_norm(
         name: The prefix of the parameters, "dn" by default, so unnamed layers share them.
         slot_dim: The width of a slot. One whose first value is 0 is absent, and gives zeros.
         enable_scale_and_shift: Whether a learned scale and bias follow.
+        in_place: Give the result the name of `input`.
+        data_layout: "NCHW" or "NHWC", which are the same for a matrix.
+        moving_mean_name, moving_variance_name, do_model_average_for_mean_and_var: Have no effect.
     """
     if data_layout not in ("NCHW", "NHWC"):
         raise ValueError(f"data_norm: data_layout is NCHW or NHWC, not {data_layout!r}")
@@ -115,5 +118,8 @@ def hash(input: Variable, hash_size: int, num_hash: int = 1, name: str | None = 
     """Hash each row of ids `num_hash` times: [rows, width] to [rows, num_hash, 1].
 
     Hash i is XXH64 of the row's bytes with the seed i, modulo `hash_size`.
+
+    Args:
+        input: Integers, [rows, width].
     """
     return emit("hash", name, X=input, num_hash=num_hash, mod_by=hash_size, stop_gradient=True)

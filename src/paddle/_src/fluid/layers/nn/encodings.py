@@ -42,5 +42,16 @@ def label_smooth(
 def add_position_encoding(
     input: Variable, alpha: float, beta: float, name: str | None = None
 ) -> Variable:
-    """alpha * input + beta * the sinusoids of each position, for sequences or a padded batch."""
+    """`alpha * input + beta * signal`, where the signal tells the positions apart.
+
+    Its first half is `sin(position / 10000 ** e)` and its second the cosine, with e rising evenly
+    from 0 to 1 along each.
+
+    Args:
+        input: Sequences [steps, width], or a padded batch [N, steps, width]. The width is even.
+
+    >>> y = layers.add_position_encoding(layers.zeros([1, 1, 4], "float32"), 1.0, 1.0)
+    >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y])[0].tolist()
+    [[[0.0, 0.0, 1.0, 1.0]]]
+    """
     return emit("add_position_encoding", name, X=input, alpha=alpha, beta=beta)

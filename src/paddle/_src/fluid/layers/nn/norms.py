@@ -42,7 +42,12 @@ def clip(x: Variable, min: float, max: float, name: str | None = None) -> Variab
 @accepts_2018()
 @checked(x=WIDE_FLOATS, max_norm=(Real,))
 def clip_by_norm(x: Variable, max_norm: float, name: str | None = None) -> Variable:
-    """Scale a tensor down, if need be, until its L2 norm is `max_norm`."""
+    """Scale `x` down, if need be, until the L2 norm of all its values is `max_norm`.
+
+    >>> y = layers.clip_by_norm(layers.assign(np.float32([6, 8])), 5.0)
+    >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y])[0].tolist()
+    [3.0, 4.0]
+    """
     return _clipped("clip_by_norm", x, name, max_norm=max_norm)
 
 

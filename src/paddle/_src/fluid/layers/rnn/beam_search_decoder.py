@@ -34,6 +34,23 @@ class BeamSearchDecoder(Decoder):
 
     `embedding_fn` turns ids into the cell's inputs, and `output_fn` its outputs into logits.
     Subclasses written for 1.8.5 use the methods with underscores too.
+
+    Args:
+        cell: An `RNNCell`. It runs on [batch * beam_size, ...], so give whatever else it reads to
+            `tile_beam_merge_with_batch`.
+        start_token, end_token: The id that the first step is given, and the one that ends a
+            sequence.
+
+    >>> def embed(ids):
+    ...     return fluid.embedding(ids, [50, 8], param_attr="table")
+    >>> def to_logits(outputs):
+    ...     return layers.fc(outputs, 50, num_flatten_dims=2)
+    >>> decoder = layers.BeamSearchDecoder(layers.GRUCell(16), 0, 1, 4, embed, to_logits)
+    >>> ids, _ = layers.dynamic_decode(decoder, layers.ones([2, 16], "float32"), max_step_num=0)
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> _ = exe.run(fluid.default_startup_program())
+    >>> exe.run(fetch_list=[ids])[0].shape  # batch, steps, beams
+    (2, 1, 4)
     """
 
     # What stands for infinity among log probabilities.

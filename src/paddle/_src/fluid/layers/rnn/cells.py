@@ -96,7 +96,23 @@ def _check_sizes(cell: str, hidden_size: int, dtype: Any) -> None:
 
 
 class GRUCell(RNNCell):
-    """A GRU, whose output is its one state."""
+    """A GRU, whose output is its one state.
+
+        r, u = split(gate_activation([x, h] @ Wg + bg), 2)
+        h = u * h + (1 - u) * activation([x, r * h] @ Wc + bc)
+
+    Args:
+        hidden_size: The width of h.
+        param_attr, bias_attr: The ParamAttrs of both W and of both b, which the first call makes. A
+            name gets "_gate" or "_candidate" after it.
+        gate_activation, activation: Functions, by default `layers.sigmoid` and `layers.tanh`.
+        dtype: The parameters' type.
+
+    >>> cell, x = layers.GRUCell(16), fluid.data("x", [None, 8])
+    >>> output, state = cell(x, cell.get_initial_states(x))
+    >>> output.shape
+    (-1, 16)
+    """
 
     def __init__(
         self,
@@ -126,7 +142,23 @@ class GRUCell(RNNCell):
 
 
 class LSTMCell(RNNCell):
-    """An LSTM, whose states are the list `[hidden, cell]` and whose output is the first."""
+    """An LSTM, whose states are the list `[hidden, cell]` and whose output is the first.
+
+        i, g, f, o = split([x, h] @ W + b, 4)
+        c = sigmoid(f + forget_bias) * c + sigmoid(i) * tanh(g)
+        h = sigmoid(o) * tanh(c)
+
+    Args:
+        hidden_size: The width of h and of c.
+        param_attr, bias_attr: The ParamAttrs of W and of b, which the first call makes.
+        gate_activation, activation: Have no effect, as in 1.8.5, and warn if they are other
+            functions.
+        dtype: The parameters' type.
+
+    >>> outputs, [h, c] = layers.rnn(layers.LSTMCell(16), fluid.data("x", [4, 5, 8]))
+    >>> outputs.shape
+    (4, 5, 16)
+    """
 
     def __init__(
         self,

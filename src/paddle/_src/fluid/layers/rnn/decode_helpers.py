@@ -40,7 +40,13 @@ class DecodeHelper:
 
 
 class TrainingHelper(DecodeHelper):
-    """Feeds given sequences, whatever the cell chooses."""
+    """Feeds given sequences, whatever the cell chooses.
+
+    Args:
+        inputs: The cell's inputs, [batch, steps, ...], or a nest of such tensors.
+        sequence_length: [batch]. A sequence is finished after this many steps.
+        time_major: The inputs are [steps, batch, ...].
+    """
 
     def __init__(self, inputs: Any, sequence_length: Variable, time_major: bool = False) -> None:
         self.inputs, self.sequence_length, self.time_major = inputs, sequence_length, time_major
@@ -63,7 +69,12 @@ class TrainingHelper(DecodeHelper):
 
 
 class GreedyEmbeddingHelper(DecodeHelper):
-    """Feeds back the likeliest id, until it is `end_token`."""
+    """Feeds back the likeliest id, until it is `end_token`.
+
+    Args:
+        embedding_fn: Turns ids [batch] into the cell's inputs.
+        start_tokens: The first ids, int64 [batch].
+    """
 
     def __init__(
         self, embedding_fn: Callable[[Variable], Any], start_tokens: Variable, end_token: int
@@ -82,7 +93,10 @@ class GreedyEmbeddingHelper(DecodeHelper):
 
 
 class SampleEmbeddingHelper(GreedyEmbeddingHelper):
-    """Feeds back an id drawn from the softmax of the logits over `softmax_temperature`."""
+    """Feeds back an id drawn from the softmax of the logits over `softmax_temperature`.
+
+    A `seed` other than 0 fixes the draws. The other arguments are as in `GreedyEmbeddingHelper`.
+    """
 
     def __init__(
         self,
@@ -103,7 +117,14 @@ class SampleEmbeddingHelper(GreedyEmbeddingHelper):
 
 
 class BasicDecoder(Decoder):
-    """Runs a cell, and lets a helper choose ids from its outputs, after `output_fn` if given."""
+    """Runs a cell, and lets a helper choose ids from its outputs, after `output_fn` if given.
+
+    Give it to `dynamic_decode`. Its outputs have the fields `cell_outputs` and `sample_ids`.
+
+    Args:
+        cell: An `RNNCell`.
+        helper: A `DecodeHelper`, which also supplies each step's inputs.
+    """
 
     class OutputWrapper(NamedTuple):
         cell_outputs: Any

@@ -94,7 +94,22 @@ def lstm_unit(
     bias_attr: Any = None,
     name: str | None = None,
 ) -> tuple[Variable, Variable]:
-    """One step of an LSTM, with its own fully connected layer: the new hidden state and cell."""
+    """One step of an LSTM, with its own fully connected layer: the new hidden state and cell.
+
+        i, f, o, g = split([x_t, hidden_t_prev] @ W + b, 4)
+        cell = sigmoid(f + forget_bias) * cell_t_prev + sigmoid(i) * tanh(g)
+        hidden = sigmoid(o) * tanh(cell)
+
+    Args:
+        x_t: [batch, width].
+        hidden_t_prev, cell_t_prev: [batch, D].
+        param_attr, bias_attr: The ParamAttrs of W, [width + D, 4 * D], and of b.
+
+    >>> state = fluid.data("state", [None, 16])
+    >>> hidden, cell = layers.lstm_unit(fluid.data("x", [None, 8]), state, state)
+    >>> hidden.shape
+    (-1, 16)
+    """
     layer = LayerHelper("lstm_unit", input=[x_t, hidden_t_prev, cell_t_prev], name=name)
     shapes = [each.shape for each in layer.multiple_input()]
     if any(len(shape) != 2 or not sizes_fit(shape[0], shapes[0][0]) for shape in shapes):
@@ -131,6 +146,17 @@ def dynamic_lstmp(
 
     Returns the projection and the cell at each row. `size` is the width of `input`, four times
     that of the cell. As in 1.8.5, a `proj_activation` other than identity means `cell_activation`.
+
+    Args:
+        param_attr: The ParamAttr of both matrices, [proj_size, size] and [size / 4, proj_size].
+        h_0, c_0: The first projections and cells, a row for each sequence. The default is zeros.
+        cell_clip, proj_clip: Bounds on the magnitude of the cell's values and of the projection's.
+
+    The other arguments are as in `dynamic_lstm`.
+
+    >>> gates = fluid.data("gates", [None, 4 * 16], lod_level=1)
+    >>> [each.shape for each in layers.dynamic_lstmp(gates, 4 * 16, 5)]
+    [(-1, 5), (-1, 16)]
     """
     if bias_attr is False:
         raise ValueError("dynamic_lstmp always has a bias: bias_attr cannot be False")

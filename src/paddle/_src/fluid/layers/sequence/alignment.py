@@ -102,9 +102,22 @@ def edit_distance(
     input_length: Variable | None = None,
     label_length: Variable | None = None,
 ) -> tuple[Variable, Variable]:
-    """The edits that turn each sequence into its label, and the number of sequences.
+    """The Levenshtein distance of each sequence from its label, and the number of sequences.
 
-    `normalized` divides by the label's length. With both lengths, the inputs are padded batches.
+    Args:
+        input, label: Sequences of ids, [steps, 1].
+        normalized: Divide by the label's length.
+        ignored_tokens: Ids to drop from both first. Not for padded batches.
+        input_length, label_length: With both, [N], the inputs are padded batches [N, steps].
+
+    Returns:
+        Distances [N, 1], and N as int64 of shape [1].
+
+    >>> heard = layers.lod_reset(layers.assign(np.int64([[1], [2], [3]])), target_lod=[0, 3])
+    >>> said = layers.lod_reset(layers.assign(np.int64([[1], [3]])), target_lod=[0, 2])
+    >>> y, _ = layers.edit_distance(heard, said)
+    >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y])[0].tolist()
+    [[0.5]]
     """
     layer = LayerHelper("edit_distance")
     if input_length is None or label_length is None:

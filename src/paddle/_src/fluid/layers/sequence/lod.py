@@ -57,7 +57,7 @@ def lod_reset(
 
 @checked(x=WIDE_NUMBERS)
 def lod_append(x: Variable, level: Variable | Iterable[int]) -> Variable:
-    """Add an innermost level to the LoD of `x`, given as offsets."""
+    """Add an innermost `level` to the LoD of `x`, given as a list or a variable of offsets."""
     if x is None or not isinstance(level, Variable | Iterable):
         raise ValueError("lod_append needs a variable, and a list or a variable of offsets")
     offsets = {"Y": level} if isinstance(level, Variable) else {"target_lod": list(level)}
@@ -93,7 +93,13 @@ def sequence_pool(
 @accepts_2018()
 @checked(input=WIDE_FLOATS)
 def sequence_first_step(input: Variable) -> Variable:
-    """The first row of each sequence, or zeros if it is empty."""
+    """The first row of each sequence of `input`, or zeros if it is empty.
+
+    >>> x = layers.lod_reset(layers.assign(np.float32([[1], [2], [3]])), target_lod=[0, 2, 3])
+    >>> y = layers.sequence_first_step(x)
+    >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y])[0].tolist()
+    [[1.0], [3.0]]
+    """
     return sequence_pool(input, "first")
 
 
@@ -187,7 +193,19 @@ def sequence_expand_as(x: Variable, y: Variable, name: str | None = None) -> Var
 
 @checked(input=(*WIDE_FLOATS, "int64"))
 def sequence_concat(input: list[Variable], name: str | None = None) -> Variable:
-    """Join the inputs' first sequences end to end, then their second ones, and so on."""
+    """Join the inputs' first sequences end to end, then their second ones, and so on.
+
+    Args:
+        input: A list of variables with equal numbers of sequences, and rows of one shape.
+
+    >>> a = layers.lod_reset(layers.assign(np.float32([1, 2, 3])), target_lod=[0, 2, 3])
+    >>> b = layers.lod_reset(layers.assign(np.float32([8, 9])), target_lod=[0, 1, 2])
+    >>> [out] = fluid.Executor(fluid.CPUPlace()).run(
+    ...     fetch_list=[layers.sequence_concat([a, b])], return_numpy=False
+    ... )
+    >>> np.array(out).tolist(), out.lod()
+    ([1.0, 2.0, 8.0, 3.0, 9.0], [[0, 3, 5]])
+    """
     if not isinstance(input, list):
         raise TypeError(f"sequence_concat takes a list of variables, not {type(input).__name__}")
     layer = LayerHelper("sequence_concat", input=input, name=name)
@@ -217,7 +235,10 @@ def sequence_reverse(x: Variable, name: str | None = None) -> Variable:
 def sequence_slice(
     input: Variable, offset: Variable, length: Variable, name: str | None = None
 ) -> Variable:
-    """From each sequence, its own `length` rows from its own `offset`."""
+    """From each sequence of `input`, its own `length` rows from its own `offset`.
+
+    Both are int64 of shape [sequences, 1].
+    """
     out = emit("sequence_slice", name, X=input, Offset=offset, Length=length)
     offset.stop_gradient = length.stop_gradient = True
     return out
@@ -321,7 +342,11 @@ def sequence_mask(
 def sequence_enumerate(
     input: Variable, win_size: int, pad_value: int = 0, name: str | None = None
 ) -> Variable:
-    """The `win_size` ids that start at each id, with `pad_value` past the sequence's end."""
+    """The `win_size` ids that start at each id, with `pad_value` past the sequence's end.
+
+    Args:
+        input: Sequences of ids, [steps, 1]. The result is [steps, win_size], with the same LoD.
+    """
     window = {"win_size": win_size, "pad_value": pad_value}
     return emit("sequence_enumerate", name, X=input, stop_gradient=True, **window)
 
@@ -346,6 +371,17 @@ def sequence_conv(
     """Convolve along each sequence, with zeros beyond its ends whatever `padding` says.
 
     A row's window starts `padding_start` rows after it, and is centred on it by default.
+
+    Args:
+        input: Sequences, [steps, D]. The result is [steps, num_filters], with the same LoD.
+        num_filters: The width of the result.
+        filter_size: The number of rows in a window.
+        filter_stride: Must be 1.
+        param_attr: The ParamAttr of the filters, [filter_size * D, num_filters].
+        bias_attr: The ParamAttr of the bias, or False for no bias.
+
+    >>> layers.sequence_conv(fluid.data("x", [None, 8], lod_level=1), 16).shape
+    (-1, 16)
     """
     layer = LayerHelper("sequence_conv", input=input, bias_attr=bias_attr, act=act, name=name)
     dtype = layer.input_dtype()
@@ -366,7 +402,12 @@ def sequence_conv(
 def row_conv(
     input: Variable, future_context_size: int, param_attr: Any = None, act: str | None = None
 ) -> Variable:
-    """A learned sum of each row and the next `future_context_size`, column by column."""
+    """A learned sum of each row and the next `future_context_size`, column by column.
+
+    Args:
+        input: Sequences [steps, D], or a padded batch [N, steps, D]. Zeros follow each end.
+        param_attr: The ParamAttr of the weights, [future_context_size + 1, D].
+    """
     layer = LayerHelper("row_conv", input=input, act=act)
     dtype = layer.input_dtype()
     weight = layer.create_parameter(param_attr, [future_context_size + 1, input.shape[-1]], dtype)
@@ -387,6 +428,13 @@ def im2sequence(
 
     `padding` may be (top, left, bottom, right). In a batch of several images,
     `input_image_size / out_stride` is the height and width that each really fills.
+
+    Args:
+        input: [N, C, H, W]. A row of the result has C * height * width values of one patch.
+        filter_size, stride: A number, or (height, width).
+
+    >>> layers.im2sequence(fluid.data("x", [None, 3, 8, 20]), [8, 1]).shape
+    (-1, 24)
     """
     kernels, strides, paddings, out_strides = (
         [each, each] if isinstance(each, int) else list(each)

@@ -352,6 +352,7 @@ def arange(
 
     Args:
         dtype: By default that of the first bound that is a variable, or else float32.
+        start, end, step: Numbers or variables of shape [1]. `end` is left out.
     """
     if dtype is None:
         variables = (bound for bound in (start, end, step) if isinstance(bound, Variable))

@@ -67,7 +67,7 @@ def full(
     stop_gradient: bool = True,
     name: str | None = None,
 ) -> Variable:
-    """A tensor full of one value, by default of float32."""
+    """A tensor of this `shape`, full of `fill_value`. Its `dtype` is float32 by default."""
     dtype = _result_type("full", "float32" if dtype is None else dtype, (*NUMBERS, "bool"), out)
     if out is None:
         out = LayerHelper("full", name=name).create_variable_for_type_inference(dtype)
@@ -84,7 +84,7 @@ def full_like(
     stop_gradient: bool = True,
     name: str | None = None,
 ) -> Variable:
-    """One value in the shape and LoD of `input`, and by default in its dtype."""
+    """`fill_value` in the shape and LoD of `input`. Its `dtype` is by default the input's too."""
     dtype = input.dtype if dtype is None else dtype
     dtype = _result_type("full_like", dtype, (*NUMBERS, "bool"), None)
     layer = LayerHelper("full_like", name=name)
@@ -98,7 +98,16 @@ def eye(
     batch_shape: list[int] | None = None,
     dtype: Any = "float32",
 ) -> Variable:
-    """Ones on the diagonal and zeros elsewhere, of shape [*batch_shape, num_rows, num_columns]."""
+    """Ones on the diagonal and zeros elsewhere, as `[*batch_shape, num_rows, num_columns]`.
+
+    Args:
+        num_columns: By default `num_rows`.
+        dtype: The result's type.
+
+    >>> y = layers.eye(2, 3, dtype="int32")
+    >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y])[0].tolist()
+    [[1, 0, 0], [0, 1, 0]]
+    """
     num_columns = num_rows if num_columns is None else num_columns
     if not all(isinstance(count, int) and count >= 0 for count in (num_rows, num_columns)):
         raise TypeError("eye: num_rows and num_columns must be integers that are not negative")
@@ -141,7 +150,15 @@ def linspace(
 
 @checked(input=NUMBERS)
 def meshgrid(input: Sequence[Variable], name: str | None = None) -> list[Variable]:
-    """For k vectors, k grids with an axis for each vector. Grid i varies as vector i does."""
+    """For k vectors, k grids with an axis for each vector. Grid i varies as vector i does.
+
+    Args:
+        input: The list of vectors.
+
+    >>> rows, columns = layers.meshgrid([fluid.data("a", [2]), fluid.data("b", [3])])
+    >>> rows.shape
+    (2, 3)
+    """
     if not isinstance(input, list | tuple):
         raise TypeError(f"meshgrid: input must be a list, not {type(input).__name__}")
     return as_list(emit("meshgrid", name, X=list(input)))
@@ -175,6 +192,7 @@ def randint(
         shape: By default [1].
         dtype: int32, or by default int64.
         seed: Gives the same numbers at every run, unless it is 0.
+        low, high: Python integers.
     """
     dtype = _result_type("randint", "int64" if dtype is None else dtype, INTEGERS, out)
     low, high = (0, low) if high is None else (low, high)
@@ -201,7 +219,7 @@ def randn(
     stop_gradient: bool = True,
     name: str | None = None,
 ) -> Variable:
-    """Standard normal values, new at each run, of float32 or float64."""
+    """Standard normal values in this `shape`, new at each run. `dtype` is float32 or float64."""
     if not shape:
         raise AssertionError("randn: shape cannot be empty")
     dtype = _result_type("randn", "float32" if dtype is None else dtype, WIDE_FLOATS, out)
@@ -220,7 +238,10 @@ def randperm(
     stop_gradient: bool = True,
     seed: int = 0,
 ) -> Variable:
-    """The integers below `n` in a random order, which a `seed` other than 0 fixes."""
+    """The integers below `n` in a random order, which a `seed` other than 0 fixes.
+
+    `dtype` is int32 or int64.
+    """
     if n < 1:
         raise ValueError(f"randperm: n must be positive, not {n}")
     dtype = _result_type("randperm", dtype, INTEGERS, out)

@@ -86,14 +86,35 @@ def scatter(
     name: str | None = None,
     overwrite: bool = True,
 ) -> Variable:
-    """Replace rows. A row named several times gets its last update, or else their sum."""
+    """A copy of `input` in which row `index[i]` is `updates[i]`.
+
+    Args:
+        overwrite: A row that is named several times gets its last update. With False it gets their
+            sum, still without its old values.
+
+    >>> x, updates = layers.assign(np.float32([[1], [2]])), layers.assign(np.float32([[10], [20]]))
+    >>> y = layers.scatter(x, layers.assign(np.int64([1, 1])), updates, overwrite=False)
+    >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y])[0].tolist()
+    [[1.0], [30.0]]
+    """
     return emit("scatter", name, X=input, Ids=index, Updates=updates, overwrite=overwrite)
 
 
 def scatter_nd_add(
     ref: Variable, index: Variable, updates: Variable, name: str | None = None
 ) -> Variable:
-    """Add an update to the part of `ref` at each list of coordinates."""
+    """Add an update to the part of `ref` at each list of coordinates.
+
+    Args:
+        index: [..., k], where the last axis has coordinates on the first k axes of `ref`.
+        updates: Of shape `index.shape[:-1] + ref.shape[k:]`.
+
+    >>> index = layers.assign(np.int64([[0, 1], [0, 1]]))
+    >>> updates = layers.assign(np.float32([3, 4]))
+    >>> y = layers.scatter_nd_add(layers.ones([2, 2], "float32"), index, updates)
+    >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y])[0].tolist()
+    [[1.0, 8.0], [1.0, 1.0]]
+    """
     if ref.dtype != updates.dtype:
         dtypes = f"{ref.dtype.numpy} and {updates.dtype.numpy}"
         raise ValueError(f"scatter_nd_add: ref and updates need one dtype, not {dtypes}")
@@ -103,13 +124,23 @@ def scatter_nd_add(
 def scatter_nd(
     index: Variable, updates: Variable, shape: Integers, name: str | None = None
 ) -> Variable:
-    """`scatter_nd_add` into zeros."""
+    """`scatter_nd_add(zeros(shape), index, updates)`."""
     return scatter_nd_add(zeros(shape, updates.dtype), index, updates, name)
 
 
 @checked(inputs=WIDE_NUMBERS, index=INTEGERS)
 def multiplex(inputs: Sequence[Variable], index: Variable) -> Variable:
-    """Each row from the input that the same row of `index` names."""
+    """Each row from the input that the same row of `index` names.
+
+    Args:
+        inputs: A list of two or more tensors of one shape, [N, ...].
+        index: Integers, [N, 1].
+
+    >>> a, b = layers.assign(np.float32([[1], [2]])), layers.assign(np.float32([[8], [9]]))
+    >>> y = layers.multiplex([a, b], layers.assign(np.int32([[1], [0]])))
+    >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y])[0].tolist()
+    [[8.0], [2.0]]
+    """
     check_type("multiplex", "inputs", inputs, list, tuple)
     if len(inputs) < 2:
         raise ValueError(f"multiplex needs at least 2 inputs, not {len(inputs)}")

@@ -163,5 +163,10 @@ def expand(x: Variable, expand_times: Integers, name: str | None = None) -> Vari
 
 @checked(x=(*WIDE_NUMBERS, "bool"), target_tensor=(*WIDE_NUMBERS, "bool"))
 def expand_as(x: Variable, target_tensor: Variable, name: str | None = None) -> Variable:
-    """Repeat the whole tensor until it has the target's shape."""
+    """Repeat the whole of `x` until it has the shape of `target_tensor`, whose sizes are multiples.
+
+    >>> y = layers.expand_as(layers.assign(np.float32([1, 2])), layers.zeros([4], "float32"))
+    >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y])[0].tolist()
+    [1.0, 2.0, 1.0, 2.0]
+    """
     return emit("expand_as", name, X=x, target_tensor=target_tensor)

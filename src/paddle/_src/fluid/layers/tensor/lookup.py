@@ -30,6 +30,7 @@ def nonzero(input: Variable, as_tuple: bool = False) -> Variable | tuple[Variabl
 
     Args:
         as_tuple: Give a column of shape [count, 1] for each axis instead.
+        input: Any tensor.
     """
     places, rank = emit("where_index", Condition=input), len(input.shape)
     if not as_tuple:
@@ -43,13 +44,18 @@ def unique(x: Variable, dtype: Any = "int32") -> tuple[Variable, Variable]:
 
     Args:
         dtype: That of the places: int32 or int64.
+        x: The vector.
+
+    >>> y, places = layers.unique(layers.assign(np.int32([5, 2, 5, 7])))
+    >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y])[0].tolist()
+    [5, 2, 7]
     """
     return emit("unique", X=x, dtype=VarType.of(dtype))
 
 
 @checked(x=WIDE_NUMBERS)
 def unique_with_counts(x: Variable, dtype: Any = "int32") -> tuple[Variable, Variable, Variable]:
-    """`unique`, and also how often each distinct value occurs."""
+    """`unique(x, dtype)`, and also how often each distinct value occurs."""
     if len(x.shape) != 1:
         raise ValueError(f"unique_with_counts: x must have one axis, not {len(x.shape)}")
     return emit("unique_with_counts", X=x, dtype=VarType.of(dtype))
@@ -64,6 +70,7 @@ def shard_index(
     Args:
         input: Indices below `index_num`, with a last axis of size 1.
         ignore_value: What the indices of other shards become.
+        shard_id: The shard's number, from 0.
     """
     if not 0 <= shard_id < nshards:
         raise ValueError(f"shard_index: shard_id {shard_id} is outside [0, {nshards})")
@@ -72,11 +79,11 @@ def shard_index(
 
 
 def merge_selected_rows(x: Variable, name: str | None = None) -> Variable:
-    """The same SELECTED_ROWS, with the rows of each id summed into one."""
+    """`x`, a SELECTED_ROWS, with the rows of each id summed into one."""
     return emit("merge_selected_rows", name, X=x)
 
 
 def get_tensor_from_selected_rows(x: Variable, name: str | None = None) -> Variable:
-    """The rows that a SELECTED_ROWS holds, without their ids."""
+    """The rows that `x`, a SELECTED_ROWS, holds, without their ids."""
     check_kind("get_tensor_from_selected_rows", "x", x, VarType.SELECTED_ROWS)
     return emit("get_tensor_from_selected_rows", name, X=x)

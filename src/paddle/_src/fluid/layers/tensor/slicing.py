@@ -68,7 +68,18 @@ def _take(op_type: str, input: Variable, axes: Sequence[int], **bounds: Integers
 def strided_slice(
     input: Variable, axes: Sequence[int], starts: Integers, ends: Integers, strides: Integers
 ) -> Variable:
-    """Python's `start:end:stride`, except that going backwards an end of -1 is past the front."""
+    """Python's `start:end:stride`, except that going backwards an end of -1 is past the front.
+
+    Args:
+        input: Any tensor.
+        axes: The axes to slice.
+        starts, ends, strides: One for each of those: a list, which may hold variables, or a
+            variable.
+
+    >>> y = layers.strided_slice(layers.assign(np.int32([0, 1, 2, 3, 4])), [0], [4], [0], [-2])
+    >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y])[0].tolist()
+    [4, 2]
+    """
     check_type("strided_slice", "axes", axes, list, tuple)
     return _take("strided_slice", input, axes, starts=starts, ends=ends, strides=strides)
 
@@ -123,7 +134,15 @@ def crop(
 def pad(
     x: Variable, paddings: Sequence[int], pad_value: float = 0.0, name: str | None = None
 ) -> Variable:
-    """Add a border. `paddings` lists, axis by axis, how much goes before and after."""
+    """Add a border of `pad_value` to `x`.
+
+    Args:
+        paddings: Axis by axis, how much goes before and how much after.
+
+    >>> y = layers.pad(layers.ones([1, 2], "float32"), [0, 1, 1, 0])
+    >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y])[0].tolist()
+    [[0.0, 1.0, 1.0], [0.0, 0.0, 0.0]]
+    """
     return emit("pad", name, X=x, paddings=paddings, pad_value=pad_value)
 
 
@@ -168,7 +187,7 @@ def pad2d(
 def pad_constant_like(
     x: Variable, y: Variable, pad_value: float = 0.0, name: str | None = None
 ) -> Variable:
-    """`y`, padded at the end of each axis to the shape of `x`."""
+    """`y`, padded with `pad_value` at the end of each axis to the shape of `x`."""
     return emit("pad_constant_like", name, X=x, Y=y, pad_value=pad_value)
 
 
@@ -184,6 +203,7 @@ def crop_tensor(
     Args:
         shape: A size of -1 takes the rest of its axis.
         offsets: By default zeros.
+        x: The tensor to cut from.
     """
     check_type("crop_tensor", "shape", shape, list, tuple, Variable)
     layer = LayerHelper("crop_tensor", name=name)
@@ -205,7 +225,7 @@ def crop_tensor(
 
 @checked(input=(*NUMBERS, "bool"), dims=(list, tuple))
 def flip(input: Variable, dims: Sequence[int], name: str | None = None) -> Variable:
-    """Turn the axes `dims` back to front."""
+    """Turn the axes `dims` of `input` back to front."""
     if not dims:
         raise AssertionError("flip: dims cannot be empty")
     return emit("flip", name, X=input, dims=dims, Out=named_output(name, input.dtype))
@@ -219,6 +239,8 @@ def roll(
 
     Args:
         dims: By default the values move as if they were one vector.
+        input: Any tensor.
+        shifts: An integer, or one for each of `dims`.
     """
     if dims is not None:
         return emit("roll", X=input, shifts=as_list(shifts), dims=as_list(dims))

@@ -187,7 +187,15 @@ def conv3d_transpose(
     name: str | None = None,
     data_format: str = "NCDHW",
 ) -> Variable:
-    """`conv2d_transpose` for volumes."""
+    """`conv2d_transpose` for volumes, [N, C, D, H, W].
+
+    The arguments are as in `conv2d_transpose`, with three sizes for each pair, and `data_format` is
+    "NCDHW" or "NDHWC".
+
+    >>> volumes = fluid.data("x", [None, 3, 4, 4, 4])
+    >>> layers.conv3d_transpose(volumes, 8, filter_size=2, stride=2).shape
+    (-1, 8, 8, 8, 8)
+    """
     conv = _Convolution("conv3d_transpose", input, num_filters, groups, use_cudnn, data_format)
     layer = conv.layer(param_attr, bias_attr, act, name)
     placement = conv.placement(stride, padding, dilation)
@@ -227,6 +235,8 @@ def deformable_conv(
         mask: [N, deformable_groups * taps, H_out, W_out], used only if `modulated`.
         deformable_groups: How many blocks of channels have offsets of their own.
         im2col_step: The original's batching, which changes no result.
+
+    The other arguments are as in `conv2d`, but `padding` is a number or a pair.
     """
     if modulated and mask is None:
         raise ValueError("deformable_conv: give a mask, or modulated=False")

@@ -188,6 +188,8 @@ def inplace_abn(
     Args:
         act: None, 'identity', 'leaky_relu' or 'elu'.
         act_alpha: The activation's alpha.
+
+    The other arguments are as in `batch_norm`.
     """
     assert act in (None, "identity", "leaky_relu", "elu"), f"inplace_abn has no activation {act!r}"
     layer = LayerHelper("inplace_abn", param_attr=param_attr, bias_attr=bias_attr, name=name)
@@ -313,7 +315,17 @@ def lrn(
     name: str | None = None,
     data_format: str = "NCHW",
 ) -> Variable:
-    """Divide by (k + alpha * the sum of squares over `n` neighbouring channels) ** beta."""
+    """Local response normalization: `input / (k + alpha * s) ** beta`.
+
+    Args:
+        input: Images, [N, C, H, W].
+        n: s is the sum of the squares of this many neighboring channels. It is odd.
+        data_format: "NCHW", or "NHWC" for channels last.
+
+    >>> y = layers.lrn(layers.ones([1, 1, 1, 1], "float32"), k=3.0, alpha=1.0, beta=1.0)
+    >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y])[0].tolist()
+    [[[[0.25]]]]
+    """
     channel_axis(data_format)
     if len(input.shape) != 4:
         raise ValueError(f"lrn: the input must have 4 axes, not {len(input.shape)}")

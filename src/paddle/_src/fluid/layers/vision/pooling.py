@@ -124,7 +124,10 @@ def adaptive_pool3d(
     require_index: bool = False,
     name: str | None = None,
 ) -> Any:
-    """`adaptive_pool2d` for volumes."""
+    """`adaptive_pool2d` for volumes, [N, C, D, H, W].
+
+    The arguments are as in `adaptive_pool2d`, with three sizes in `pool_size`.
+    """
     return _adaptive_pool(3, input, pool_size, pool_type, require_index, name)
 
 

@@ -49,7 +49,12 @@ def grid_sampler(x: Variable, grid: Variable, name: str | None = None) -> Variab
 
 @checked(group=(int,))
 def shuffle_channel(x: Variable, group: int, name: str | None = None) -> Variable:
-    """Cut the channels of [N, C, H, W] into `group` runs, and interleave them."""
+    """Cut the channels of `x`, [N, C, H, W], into `group` runs, and interleave them.
+
+    >>> y = layers.shuffle_channel(layers.assign(np.float32([0, 1, 2, 3]).reshape(1, 4, 1, 1)), 2)
+    >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y])[0].tolist()
+    [[[[0.0]], [[2.0]], [[1.0]], [[3.0]]]]
+    """
     return emit("shuffle_channel", name, X=x, group=group)
 
 
@@ -59,6 +64,9 @@ def space_to_depth(x: Variable, blocksize: int, name: str | None = None) -> Vari
 
     That is not the order of `pixel_unshuffle`. The `blocksize` b divides H and W, and b * b
     divides C.
+
+    Args:
+        x: The images.
     """
     if not isinstance(blocksize, int):
         raise ValueError(f"blocksize must be an int, not {blocksize!r}")
@@ -104,6 +112,7 @@ def unfold(
     Args:
         kernel_sizes, strides, dilations: One number, or those of the height and the width.
         paddings: One number, two, or the four of the top, left, bottom and right.
+        x: The images.
     """
     assert len(x.shape) == 4, f"unfold takes NCHW images, not {list(x.shape)}"
     given = {"kernel_sizes": kernel_sizes, "strides": strides, "dilations": dilations}

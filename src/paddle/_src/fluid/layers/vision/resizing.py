@@ -73,7 +73,10 @@ def interpolate(
     align_mode: int = 1,
     data_format: str = "NCHW",
 ) -> Variable:
-    """`image_resize`, whose `resample` may also be 'BICUBIC'. That has no `align_mode` 1."""
+    """`image_resize`, whose `resample` may also be 'BICUBIC'. That has no `align_mode` 1.
+
+    The other arguments are as in `image_resize`.
+    """
     if resample not in _RESAMPLED_AXES:
         raise ValueError(f"resample must be one of {list(_RESAMPLED_AXES)}, not {resample!r}")
     axes, method = _RESAMPLED_AXES[resample], resample.lower()
@@ -164,7 +167,10 @@ def resize_trilinear(
     align_mode: int = 1,
     data_format: str = "NCDHW",
 ) -> Variable:
-    """`image_resize` for volumes, linearly along each axis."""
+    """`image_resize` for volumes, linearly along each axis.
+
+    The arguments are as in `image_resize`, with three sizes, and "NCDHW" or "NDHWC" as the format.
+    """
     options = actual_shape, align_corners, align_mode, data_format
     return image_resize(input, out_shape, scale, name, "TRILINEAR", *options)
 
@@ -200,7 +206,15 @@ def resize_nearest(
 
 
 def image_resize_short(input: Variable, out_short_len: int, resample: str = "BILINEAR") -> Variable:
-    """Resize so that the shorter side has this length, keeping the proportions."""
+    """Resize images so that their shorter side is `out_short_len`, keeping the proportions.
+
+    Args:
+        input: [N, C, H, W], whose H and W are known.
+        resample: "BILINEAR" or "NEAREST".
+
+    >>> layers.image_resize_short(fluid.data("x", [None, 3, 4, 6]), 8).shape
+    (-1, 3, 8, 12)
+    """
     sizes = input.shape[2:]
     if len(sizes) != 2 or min(sizes) < 1:
         raise ValueError(f"the input must be NCHW, of known size, not {list(input.shape)}")
@@ -211,13 +225,27 @@ def image_resize_short(input: Variable, out_short_len: int, resample: str = "BIL
 @accepts_2018()
 @checked(x=WIDE_FLOATS)
 def maxout(x: Variable, groups: int, name: str | None = None, axis: int = 1) -> Variable:
-    """The largest of each run of `groups` channels."""
+    """The largest of each run of `groups` channels of the images `x`.
+
+    Args:
+        axis: That of the channels: 1, or 3 or -1 for channels last.
+
+    >>> layers.maxout(fluid.data("x", [None, 6, 8, 8]), 3).shape
+    (-1, 2, 8, 8)
+    """
     return emit("maxout", name, X=x, groups=groups, axis=3 if axis == -1 else axis)
 
 
 @checked(x=WIDE_FLOATS)
 def pixel_shuffle(x: Variable, upscale_factor: int) -> Variable:
-    """Enlarge images, by turning each run of `upscale_factor` squared channels into a square."""
+    """Enlarge images, by turning each run of `upscale_factor` squared channels into a square.
+
+    Args:
+        x: [N, C * f * f, H, W], which gives [N, C, H * f, W * f] for the factor f.
+
+    >>> layers.pixel_shuffle(fluid.data("x", [None, 12, 8, 8]), 2).shape
+    (-1, 3, 16, 16)
+    """
     check_type("pixel_shuffle", "upscale_factor", upscale_factor, int)
     return emit("pixel_shuffle", X=x, upscale_factor=upscale_factor)
 
