@@ -1,9 +1,11 @@
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
 import paddle.fluid as fluid
 from paddle.fluid import layers
+from refluid.errors import Unsupported
 from refluid.export.onnx.model import to_onnx
 from refluid.runtime.inference_model import InferenceModel
 from running import start
@@ -123,3 +125,69 @@ def test_the_yolo_attributes_of_paddle_2(exported):
     found = layers.multiclass_nms(boxes, layers.transpose(scores, [0, 2, 1]), 0.1, -1, -1, 0.9)
     feed = {"image": images(2, 24)[:, :, :16], "size": np.array([[200, 300], [90, 60]], "int32")}
     assert len(assert_agrees(exported([image, sizes], [found]), found, feed)) > 10
+
+
+@pytest.mark.parametrize(
+    ("rule", "counts"),
+    [
+        # The threshold, candidates a level, detections an image, and the overlap with its decay.
+        ((0.5, 20, 12, 0.3, 1.0), range(24, 25)),
+        ((0.05, -1, -1, 0.9, 0.9), range(25, 540)),
+        ((2.0, 1, 50, 0.3, 1.0), range(2, 3)),
+    ],
+)
+def test_retinanet(rule, counts, exported):
+    image, info = fluid.data("image", [None, 3, None, None]), fluid.data("info", [None, 3])
+    levels = []
+    for stride in (4, 8):
+        features = layers.conv2d(image, 4, 3, stride, 1)
+        sizes = [3.0 * stride], [0.5, 1.0]
+        anchors, _ = layers.anchor_generator(features, *sizes, stride=[float(stride)] * 2)
+        deltas, scores = (
+            layers.reshape(layers.transpose(layers.conv2d(features, 2 * n, 1), [0, 2, 3, 1]), shape)
+            for n, shape in ((4, [0, -1, 4]), (3, [0, -1, 3]))
+        )
+        levels.append((deltas * 0.1, layers.sigmoid(scores), layers.reshape(anchors, [-1, 4])))
+    found = layers.retinanet_detection_output(*map(list, zip(*levels)), info, *rule)
+    feed = {"image": images(2, 24), "info": np.array([[24, 24, 1], [20, 24, 0.5]], "float32")}
+    rows = assert_agrees(exported([image, info], [found]), found, feed)
+    assert len(rows) in counts
+
+
+def masks_or_no_detections():
+    """As Mask R-CNN ends: with no detections, their placeholder is the masks too."""
+    image = fluid.data("image", [1, 3, 8, 8])
+    boxes, scores = fluid.data("boxes", [1, 5, 4]), fluid.data("scores", [1, 3, 5])
+    found = layers.multiclass_nms(boxes * 8, scores, 0.1, 4, 3)
+    masks = layers.create_global_var([1], 0.0, "float32", name="masks")
+
+    def copy():
+        layers.assign(found, masks)
+
+    def predict():
+        regions = layers.lod_reset(layers.slice(found, [1], [2], [6]), found)
+        layers.assign(layers.conv2d(layers.roi_align(image, regions, 2, 2), 3, 1), masks)
+
+    layers.cond(layers.reduce_prod(layers.shape(found)) < 6, copy, predict)
+    feed = {"image": images(1, 8), "boxes": np.float32([[[0, 0, 0.6, 0.8]] * 5])}
+    batches = [feed | {"scores": np.full((1, 3, 5), score, "float32")} for score in (0.5, 0)]
+    return [image, boxes, scores], masks, batches
+
+
+@pytest.mark.parametrize("examples", [0, 1, 2])
+def test_mask_rcnn_with_and_without_detections(examples, exported):
+    feeds, masks, batches = masks_or_no_detections()
+    model = exported(feeds, [masks], batches[:examples])
+    onnx.checker.check_model(model.data)
+    session = onnxruntime.InferenceSession(model.data)
+    for feed, shape in zip(batches, [(2, 3, 2, 2), (1, 1)]):
+        (wanted,) = fluid.Executor(fluid.CPUPlace()).run(None, feed, [masks], return_numpy=False)
+        assert tuple(wanted.shape()) == shape
+        actual = session.run(None, feed)[0]
+        np.testing.assert_allclose(actual, np.array(wanted), atol=1e-5, strict=True)
+
+
+def test_an_operator_on_what_branches_give_in_different_ranks_is_refused(exported):
+    feeds, masks, _ = masks_or_no_detections()
+    with pytest.raises(Unsupported, match="reduce_sum where its rank depends on the batch"):
+        exported(feeds, [layers.reduce_sum(masks, dim=0)])

@@ -114,6 +114,7 @@ def _translate(model: InferenceModel, examples: Sequence[Example]) -> tuple[Tran
         raise FeedError(f"the model does not run on the example: {errors[0]}")
     if not runs:
         raise FeedError(f"the model takes no generated input ({errors[0]}): give it an --example")
+    tracer.infer_untaken_copies(graph.nodes)
     weights = {name: array for name, (array, _) in model.tensors.items()}
     return Translation(graph, weights, tracer, _output_names(model)), runs
 

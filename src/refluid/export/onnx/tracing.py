@@ -11,7 +11,7 @@ import torch
 from refluid.compiler import CPU
 from refluid.compiler.codegen.errors import explained
 from refluid.compiler.codegen.python import generate
-from refluid.compiler.graph import Graph, Value, make_node
+from refluid.compiler.graph import Graph, Node, Value, make_node
 from refluid.core.primitive import operator
 from refluid.core.values import VAR_TYPES, Ragged, TensorArray
 from refluid.errors import require
@@ -20,6 +20,8 @@ from refluid.ops.control_flow.rank_tables import RankTable
 
 # On generated inputs, a loop that waits for some result need not end.
 MAX_ITERATIONS = 10_000
+# Operators whose result has the shape, type and LoD of their input, or of one of their branches.
+PASS_THROUGH = frozenset({"assign", "private_copy", "scale", "select_input"})
 
 
 class Observation(NamedTuple):
@@ -43,6 +45,7 @@ class Tracer:
         self._state = state
         self._seen: dict[Value | str, list[Observation]] = defaultdict(list)
         self._current: dict[Value, list[Observation]] = defaultdict(list)
+        self._inferred: dict[Value, list[Observation]] = defaultdict(list)
         given = [list(graph.feeds.values()), list(graph.state.values())]
         values = [*given[0], *given[1]]
         values += (value for node in graph.walk() for value in node.results())
@@ -65,7 +68,25 @@ class Tracer:
 
     def __getitem__(self, value: Value) -> list[Observation]:
         """The versions of an array share their notes, since the first is empty."""
-        return self._seen.get(value) or self._seen.get(value.name, [])
+        return (self._seen.get(value) or self._seen.get(value.name, [])) + self._inferred[value]
+
+    def infer_untaken_copies(self, nodes: Sequence[Node]) -> None:
+        """Work out what a branch that only copies variables would give, if no run took it."""
+        for node in nodes:
+            if node.type in PASS_THROUGH:
+                sources = node["X"] if node.type == "select_input" else [node["X"]]
+                self._inferred[node.output] += (x for v in sources for x in self._inferred[v])
+            if not node.body:
+                continue
+            for carry in node.carries:
+                self._inferred[carry.inside] += self._inferred[carry.initial]
+            if not node.body.repeats and all(each.type == "assign" for each in node.body.nodes):
+                for copy in node.body.nodes:
+                    self._inferred[copy.output] += [] if self[copy.output] else self[copy["X"]]
+            self.infer_untaken_copies(node.body.nodes)
+            for carry in node.carries:
+                self._inferred[carry.result] += self._inferred[carry.initial]
+                self._inferred[carry.result] += self._inferred[carry.final]
 
     def _note(self, value: Value, runtime_value: Ragged) -> None:
         if seen := _observe_value(*runtime_value):

@@ -19,12 +19,13 @@ from refluid.export.onnx.converters.registry import refuse_if
 from refluid.export.onnx.examples import lengths_name
 from refluid.export.onnx.sequences import OnnxLevel, UnknownLevel
 from refluid.export.onnx.symbols import Builder, OnnxValue
-from refluid.export.onnx.tracing import Observation, Tracer
+from refluid.export.onnx.tracing import PASS_THROUGH, Observation, Tracer
 
 # Operators whose attributes are their whole result, which is stored as a constant.
 _LITERALS = frozenset({"assign_value", "fill"})
 # The operators that need no converter.
 BUILT_IN = _LITERALS | {"while", "conditional_block", "recurrent", "feed", "fetch"}
+_RANK_VARIES = "where its rank depends on the batch"
 
 
 class Translation:
@@ -40,6 +41,8 @@ class Translation:
         self._seen = seen
         self._uses = graph.use_counts()
         self._symbols: dict[Value, OnnxValue] = {}
+        # What branches give in different ranks. Such a value can only be passed on to an output.
+        self._any_rank: set[Value] = set()
         fed = {value: builder.symbol(n, seen[value][0].dtype) for n, value in graph.feeds.items()}
         self._inputs = [port for pair in fed.items() for port in self._feed(*pair)]
         self._fed_levels = {level for value in fed for level in self._symbols[value].lod}
@@ -100,6 +103,8 @@ class Translation:
 
     def _convert(self, node: Node) -> None:
         inputs = [mapped(argument, self._symbol) for argument in node.inputs]
+        passes = node.type in PASS_THROUGH
+        refuse_if(not passes and self._any_rank.intersection(node.reads()), _RANK_VARIES)
         results: Any
         if node.type in _LITERALS:
             results = self._builder.constant(node.op.reference(**node.attrs, device=CPU).numpy())
@@ -115,7 +120,7 @@ class Translation:
             many = isinstance(argument, list)
             for value, symbol in zip(argument, result) if many else [(argument, result)]:
                 if value and self._uses[value]:
-                    self._bind(value, symbol, node.reads())
+                    self._bind(value, symbol, node.reads(), any_rank=passes)
 
     def _convert_block(self, node: Node, body: Body) -> None:
         """A loop becomes a Loop, and a branch an If whose else branch changes nothing."""
@@ -127,7 +132,7 @@ class Translation:
 
         def enter(symbols: Sequence[OnnxValue]) -> None:
             for carry, symbol, first in zip(body.carries, symbols, before):
-                self._carry(carry, carry.inside, symbol, first)
+                self._carry(body, carry, carry.inside, symbol, first)
 
         def iteration(*symbols: OnnxValue) -> list[OnnxValue]:
             enter(symbols)
@@ -145,12 +150,17 @@ class Translation:
         for carry, symbol, first in zip(body.carries, after, before):
             inside, final = self._symbols[carry.inside], self._symbols[carry.final]
             moved = first.lod and not first.is_list and final.lod != first.lod
-            refuse_if(moved, "that changes a LoD")
-            self._carry(carry, carry.result, first if final.name == inside.name else symbol, first)
+            result = first if final.name == inside.name else symbol
+            self._carry(
+                body, carry, carry.result, result, replace(first, lod=()) if moved else first
+            )
+            refuse_if(moved and carry.result not in self._any_rank, "that changes a LoD")
 
-    def _carry(self, carry: Carry, value: Value, symbol: OnnxValue, first: OnnxValue) -> None:
+    def _carry(
+        self, body: Body, carry: Carry, value: Value, symbol: OnnxValue, first: OnnxValue
+    ) -> None:
         seen = [*self._seen[carry.initial], *self._seen[carry.final]]
-        self._bind(value, replace(symbol, lod=first.lod), seen=seen)
+        self._bind(value, replace(symbol, lod=first.lod), seen=seen, any_rank=not body.repeats)
 
     def _placeholder(self, like: Value) -> OnnxValue:
         """What a variable holds until it is written."""
@@ -178,11 +188,21 @@ class Translation:
         symbol: OnnxValue,
         sources: Iterable[Value] = (),
         seen: Sequence[Observation] = (),
+        any_rank: bool = False,
     ) -> None:
         seen = seen or self._seen[value]
         refuse_if(not seen, "whose result no example gives")
         _, dtype, _, is_list = seen[0]
-        shape = _static_shape(value, seen) if symbol.array is None else symbol.array.shape
+        ranks = {len(each.shape) for each in seen}
+        if symbol.array is not None:
+            shape = symbol.array.shape
+        elif len(ranks) == 1:
+            shape = _static_shape(value, seen)
+        else:
+            refuse_if(not any_rank, _RANK_VARIES)
+            self._any_rank.add(value)
+            # ONNX wants a rank for each output.
+            shape = (-1,) * max(ranks)
         lod = self._lod(symbol, seen, sources)
         self._symbols[value] = replace(symbol, dtype=dtype, shape=shape, lod=lod, is_list=is_list)
 
@@ -206,7 +226,6 @@ class Translation:
 def _static_shape(value: Value, seen: Sequence[Observation]) -> tuple[int, ...]:
     """A size is fixed if it is declared so and every run bears that out. Rows never are."""
     rank = len(seen[0].shape)
-    refuse_if(any(len(each.shape) != rank for each in seen), "where its rank depends on the batch")
     declared = [*value.spec.shape, *[-1] * rank][:rank]
     if seen[0].lod:
         declared[0] = -1

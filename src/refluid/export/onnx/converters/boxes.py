@@ -33,6 +33,11 @@ def clip(boxes: OnnxValue, sizes: OnnxValue) -> OnnxValue:
     return boxes.op("Min", limits).op("Max", 0)
 
 
+def unscaled_sizes(im_info: OnnxValue) -> OnnxValue:
+    """The height and width that each image had before it was resized."""
+    return (im_info.part(1, 0, 2) / im_info.part(1, 2) + 0.5).op("Floor")
+
+
 def _cells(features: OnnxValue) -> OnnxValue:
     """[rows, columns, 1, 2]: the column and the row of each cell."""
     rows, columns = (features.sizes(axis, axis + 1).arange() for axis in (2, 3))
@@ -155,7 +160,7 @@ def box_coder(
 
 @converts()
 def box_clip(boxes: OnnxValue, im_info: OnnxValue) -> OnnxValue:
-    sizes = (im_info.part(1, 0, 2) / im_info.part(1, 2) + 0.5).op("Floor").cast(boxes.dtype)
+    sizes = unscaled_sizes(im_info).cast(boxes.dtype)
     return clip(boxes, sizes.take(boxes.lod[-1].segment_ids).unsqueeze(*range(1, boxes.rank - 1)))
 
 
