@@ -6,13 +6,15 @@ from typing import Any
 REFUSED = "@REFUSED@"
 # Until it is translated, an attribute that is given as variables is an input slot with this prefix.
 ATTRIBUTE_SLOT = "@"
+# The inputs and attributes of a gradient operator that a script has changed.
+EDITED = "@EDITED@"
 
 # Attributes that change no result on an operator that does not take them.
 HARMLESS = {
     # Bookkeeping, and the notes of quantization tools.
     *("op_callstack", "op_device", "op_namescope", "op_role", "op_role_var", "with_quant_attr"),
     *("activation_bits", "out_max", "out_min", "out_threshold", "quantization_type"),
-    *("quantize_weight_bits", "skip_quant"),
+    *("quantize_weight_bits", "skip_quant", EDITED),
     # The choice of a kernel or a device, and what the engine may cache or free.
     *("@ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@", "@ENABLE_CACHE_RUNTIME_CONTEXT@"),
     *("exhaustive_search", "force_cpu", "is_test", "skip_eager_deletion_vars", "use_addto"),

@@ -10,6 +10,7 @@ import paddle.fluid as fluid
 from original_training import RECORDING, feed_of
 from paddle.fluid import core, layers
 from refluid.checking.saved import check_program
+from refluid.errors import Unsupported
 from running import PLACE, run, start, store, stored
 
 ROLE = core.op_proto_and_checker_maker.OpRole
@@ -141,3 +142,51 @@ def test_an_operator_between_two_gradient_operators_is_refused_and_one_after_the
     block._insert_op(6, "scale", {"X": "fc_0.tmp_0@GRAD"}, {"Out": "fc_0.tmp_0@GRAD"})
     with pytest.raises(core.EnforceNotMet, match=r"scale writes 'fc_0\.tmp_0@GRAD' between"):
         run([], x=np.float32([[2]]))
+
+
+def leaky():
+    """The operators of leaky_relu(x), and of its gradient."""
+    x = fluid.data("x", [None, 1])
+    x.stop_gradient = False
+    loss = layers.reduce_sum(layers.leaky_relu(x, 0.5))
+    fluid.backward.append_backward(loss)
+    return [op for op in loss.block.ops if op.type.startswith("leaky_relu")]
+
+
+@pytest.mark.parametrize(
+    ("edit", "name"),
+    [
+        (lambda op: op._set_attr("alpha", 0.25), "attribute alpha of leaky_relu_grad"),
+        (lambda op: op._remove_attr("alpha"), "attribute alpha of leaky_relu_grad"),
+        (lambda op: op._rename_input("x", op.input("Out")[0]), "input X of leaky_relu_grad"),
+        (lambda op: op.desc.set_input("Out@GRAD", ["x"]), "input Out@GRAD of leaky_relu_grad"),
+        (lambda op: op.desc.set_type("tanh_grad"), "type of tanh_grad"),
+    ],
+)
+def test_an_edit_to_a_gradient_operator_alone_is_refused(edit, name):
+    gradient = leaky()[1]
+    assert run("x@GRAD", x=np.float32([[-1]])).tolist() == [[0.5]]
+    edit(gradient)
+    program = gradient.block.program
+    copies = program.clone(), fluid.Program.parse_from_string(program.desc.serialize_to_string())
+    for each in (program, *copies):
+        with pytest.raises(Unsupported, match=name):
+            run("x@GRAD", each, x=np.float32([[-1]]))
+
+
+def test_the_same_edit_to_both_operators_and_notes_on_either_are_allowed():
+    for op in reversed(leaky()):
+        op._set_attr("alpha", 0.25)
+        op._set_attr("op_namescope", op.type)
+        op._rename_input("x", "x")
+    assert run("x@GRAD", x=np.float32([[-1]])).tolist() == [[0.25]]
+
+
+def test_an_edit_to_a_gradient_operator_of_the_original_is_refused():
+    program, feed, loss = load_recorded("mlp")
+    gradient = next(op for op in program.block(0).ops if op.type == "mul_grad")
+    gradient._set_attr("x_num_col_dims", 2)
+    with pytest.raises(Unsupported, match="attribute x_num_col_dims of mul_grad"):
+        run(loss, program, **feed)
+    gradient._set_attr("x_num_col_dims", 1)
+    assert_allclose(run(loss, program, **feed), recorded("mlp", "run")["losses"][0], atol=1e-5)

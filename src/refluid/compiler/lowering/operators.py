@@ -9,6 +9,7 @@ from refluid.compiler.graph import Argument, Body, Carry, Graph, Node, Value, ma
 from refluid.compiler.lowering.blocks import lower_conditional, lower_recurrent, lower_while
 from refluid.compiler.lowering.callbacks import lower_print, lower_py_func
 from refluid.compiler.lowering.files import lower_load
+from refluid.compiler.lowering.gradient_edits import refuse_gradient_edits
 from refluid.core.primitive import Primitive, Slot
 from refluid.errors import EnforceNotMet, FeedError, Unsupported, near_match
 from refluid.ir import OpDesc, ProgramDesc, VarDesc, VarType, grad_name
@@ -63,6 +64,7 @@ class Lowering:
     """Walks the operators in order, and knows which value each variable holds."""
 
     def __init__(self, program: ProgramDesc, in_scope: bool = False) -> None:
+        refuse_gradient_edits(program)
         self.program = program = fold_gradient_ops(program)
         self.in_scope = in_scope
         self.graph = Graph()

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from refluid.compiler.lowering.gradient_edits import refuse_gradient_edits
 from refluid.errors import Unsupported
 from refluid.ir import OpDesc, ProgramDesc, Role
 from refluid.ir.gradient_ops import fold_gradient_ops
@@ -35,6 +36,7 @@ class PartitionedProgram:
 
 def partition_program(program: ProgramDesc) -> PartitionedProgram:
     """An operator is in the first partition unless it is, or follows, a use of the gradients."""
+    refuse_gradient_edits(program)
     program = fold_gradient_ops(program)
     early: list[OpDesc] = []
     late: list[OpDesc] = []

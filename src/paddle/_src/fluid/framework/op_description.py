@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
@@ -10,9 +11,11 @@ from typing import TYPE_CHECKING, Any
 from paddle._src.fluid.framework.error_context import call_site, error_context
 from paddle._src.fluid.framework.shape_inference import Slots, declare_outputs, infer_outputs
 from refluid import ir
+from refluid.compiler.lowering.gradient_edits import operands
 from refluid.core.attributes import plain
 from refluid.core.primitive import Primitive
 from refluid.errors import EnforceNotMet
+from refluid.formats.hints import EDITED
 from refluid.formats.program import encode_part
 from refluid.ir import AttrType, Role
 from refluid.ir.gradient_ops import variable_of
@@ -41,6 +44,17 @@ class OpDesc:
         if self._block:
             self._block.program.bump_version()
 
+    @contextmanager
+    def _editing(self) -> Iterator[None]:
+        """Note what changes on a gradient operator, which must stay like its forward one."""
+        before = operands(self.ir) if self.ir.is_gradient else None
+        yield
+        if before is not None:
+            after = operands(self.ir)
+            if changed := {key for key in {*before, *after} if before.get(key) != after.get(key)}:
+                self.ir.attrs[EDITED] = sorted(changed.union(self.ir.attrs.get(EDITED, ())))
+        self._bump_version()
+
     def serialize_to_string(self) -> bytes:
         return encode_part(self.ir)
 
@@ -57,8 +71,8 @@ class OpDesc:
         return self.ir.type
 
     def set_type(self, op_type: str) -> None:
-        self.ir.type = op_type
-        self._bump_version()
+        with self._editing():
+            self.ir.type = op_type
 
     def inputs(self) -> dict[str, list[str]]:
         return {slot: self.input(slot) for slot in self.input_names()}
@@ -85,16 +99,16 @@ class OpDesc:
         return list(self.ir.outputs.get(slot, ()))
 
     def set_input(self, slot: str, names: Iterable[str]) -> None:
-        self.ir.inputs[slot] = list(names)
-        self._bump_version()
+        with self._editing():
+            self.ir.inputs[slot] = list(names)
 
     def set_output(self, slot: str, names: Iterable[str]) -> None:
         self.ir.outputs[slot] = list(names)
         self._bump_version()
 
     def _rename_input(self, old_name: str, new_name: str) -> None:
-        rename_in(self.ir.inputs, old_name, new_name)
-        self._bump_version()
+        with self._editing():
+            rename_in(self.ir.inputs, old_name, new_name)
 
     def _rename_output(self, old_name: str, new_name: str) -> None:
         rename_in(self.ir.outputs, old_name, new_name)
@@ -136,8 +150,8 @@ class OpDesc:
         return list(self.ir.attrs[name])
 
     def _set_attr(self, name: str, value: Any) -> None:
-        set_attrs(self.ir, {name: value})
-        self._bump_version()
+        with self._editing():
+            set_attrs(self.ir, {name: value})
 
     def set_block_attr(self, name: str, block: BlockDesc) -> None:
         self._set_attr(name, block.id)
@@ -147,9 +161,9 @@ class OpDesc:
         self.ir.attr_types[name] = AttrType.BLOCKS
 
     def remove_attr(self, name: str) -> None:
-        self.ir.attrs.pop(name, None)
-        self.ir.attr_types.pop(name, None)
-        self._bump_version()
+        with self._editing():
+            self.ir.attrs.pop(name, None)
+            self.ir.attr_types.pop(name, None)
 
     def check_attrs(self) -> None:
         (_definition(self.ir) or lookup(self.ir.type)).decode_attrs(self.ir.attrs)
