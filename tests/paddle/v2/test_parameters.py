@@ -163,3 +163,10 @@ def test_a_deep_copy_has_values_of_its_own():
     before, twin = tar_of(parameters), copy.deepcopy(parameters)
     parameters["_b.wbias"] = np.ones(4)
     assert tar_of(twin) == before
+
+
+def test_a_path_is_refused_and_its_file_is_left_alone(tmp_path):
+    (path := tmp_path / "model.tar").write_bytes(b"earlier")
+    with pytest.raises(TypeError, match="an open file, not the path"):
+        Parameters().to_tar(path)
+    assert path.read_bytes() == b"earlier"

@@ -6,6 +6,7 @@ import math
 import threading
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from os import PathLike
 from typing import IO, Any
 
 import numpy as np
@@ -216,6 +217,8 @@ def _warn_of_missing(names: list[str]) -> None:
 
 def _binary(file: IO[Any]) -> IO[bytes]:
     """Python 2 programs open these files as text."""
+    if isinstance(file, str | bytes | PathLike):
+        raise TypeError(f"parameters go to and from an open file, not the path {file!r}")
     return getattr(file, "buffer", file)
 
 

@@ -6,8 +6,10 @@ from typing import Any
 from paddle._src.fluid.framework import (
     Operator,
     Parameter,
+    Program,
     Variable,
     as_list,
+    program_guard,
     unique_name,
 )
 from paddle._src.fluid.framework.emit import emit_from
@@ -19,7 +21,10 @@ from refluid.ir import VarType
 
 
 class LayerHelper(LayerHelperBase):
-    """One call of a layer. `kwargs` holds its `name`, `input`, `param_attr`, `bias_attr`, `act`."""
+    """One call of a layer. `kwargs` holds its `name`, `input`, `param_attr`, `bias_attr`, `act`.
+
+    It builds in the default programs, or in its `main_program` and `startup_program` if given.
+    """
 
     def __init__(self, layer_type: str, **kwargs: Any) -> None:
         self.kwargs = kwargs
@@ -29,10 +34,21 @@ class LayerHelper(LayerHelperBase):
         if self._name is None and hasattr(current_interpreter(), "builds_only"):
             self._name = unique_name.generate(layer_type)
 
+    @property
+    def main_program(self) -> Program:
+        return self.kwargs.get("main_program") or super().main_program
+
+    @property
+    def startup_program(self) -> Program:
+        return self.kwargs.get("startup_program") or super().startup_program
+
     def emit(self, op_type: str, /, **arguments: Any) -> Any:
         """Bind an operator whose outputs are named after this layer. See `emit_named`."""
         prefix = None if self._name is None else f"{self._name}.tmp"
-        return emit_from(op_type, prefix, arguments)
+        if self.kwargs.get("main_program") is None:
+            return emit_from(op_type, prefix, arguments)
+        with program_guard(self.main_program):
+            return emit_from(op_type, prefix, arguments)
 
     def append_op(self, *args: Any, **kwargs: Any) -> Operator:
         return self.main_program.current_block().append_op(*args, **kwargs)

@@ -13,6 +13,7 @@ from paddle._src.fluid.framework import (
     default_main_program,
     default_startup_program,
     in_dygraph_mode,
+    program_guard,
     unique_name,
 )
 from paddle._src.fluid.framework.initializer import Constant, Initializer, Xavier
@@ -81,7 +82,8 @@ class LayerHelperBase:
                 raise TypeError(f"the parameter {attr.name!r} holds integers: give an initializer")
             attr.initializer = Constant() if is_bias else Xavier()
         if isinstance(attr, WeightNormParamAttr):
-            return normalized_weight(attr, shape, dtype)
+            with program_guard(self.main_program, self.startup_program):
+                return normalized_weight(attr, shape, dtype)
         declared = {"shape": shape, "dtype": dtype, "type": type}
         if in_dygraph_mode():
             if named and not unique_name.claim_parameter_name(attr.name):
