@@ -6,11 +6,15 @@ from pathlib import Path
 import pdoc
 
 FLUID = "backward clip dygraph initializer io layers metrics nets optimizer regularizer"
-V2 = "layer networks optimizer parameters trainer"
+V2 = (
+    "activation attr data_type evaluator event inference layer networks optimizer parameters "
+    "pooling trainer"
+)
 MODULES = [
     "paddle.fluid",
     *(f"paddle.fluid.{name}" for name in FLUID.split()),
     "paddle.reader",
+    "paddle.v2",
     *(f"paddle.v2.{name}" for name in V2.split()),
 ]
 

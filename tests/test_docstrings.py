@@ -7,6 +7,7 @@ import importlib
 import inspect
 import re
 from fnmatch import fnmatchcase
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +20,13 @@ import paddle.v2 as v2
 SOURCE = Path(paddle.__file__).parent.parent
 TEXTS = {path: path.read_text("utf-8") for path in sorted(SOURCE.glob("paddle/_src/**/*.py"))}
 V2 = "activation attr data_type evaluator event inference layer networks optimizer parameters"
-DOCUMENTED = [getattr(v2, name) for name in [*V2.split(), "pooling", "trainer"]]
-DOCUMENTED += [fluid.layers]
+FLUID = "backward clip dygraph initializer io layers metrics nets optimizer regularizer"
+DOCUMENTED = [
+    *(getattr(fluid, name) for name in FLUID.split()),
+    *(getattr(v2, name) for name in [*V2.split(), "pooling", "trainer"]),
+]
+# Names that only refuse, and those that `import *` brings along from the framework.
+NOT_OWN = re.compile(r"\.(refusals|block|emit|gradient_ops|operator|variable)$")
 
 
 def examples():
@@ -60,24 +66,25 @@ def named_arguments(value, module):
         code = " ".join([*re.findall(r"`([^`]+)`", text), *formulas])
         names |= listed_arguments(text) | set(re.findall(r"\w+", code))
         for other in re.findall(r"arguments\s+are\s+as\s+in\s+`([\w.]+)`", text):
-            names |= named_arguments(eval(other, vars(fluid) | vars(module)), module)
+            home = fluid if "." in other else module
+            names |= named_arguments(attrgetter(other)(home), module)
     return names
 
 
 def public(module):
-    """Its functions and classes, but not the names that only refuse."""
     package = "paddle._src.v2." if ".v2." in module.__name__ else "paddle._src."
     for name, value in vars(module).items():
         home = getattr(value, "__module__", "") if callable(value) and name[0] != "_" else ""
-        if home.startswith(package) and home != "paddle._src.refusals":
+        if home.startswith(package) and not NOT_OWN.search(home):
             yield name, value
 
 
 def arguments_of(value):
-    if inspect.isclass(value) and issubclass(value, Exception):
+    function = value.__init__ if inspect.isclass(value) else value
+    if not inspect.isfunction(function):  # A class with a builtin's constructor.
         return []
-    parameters = inspect.signature(value).parameters.values()
-    return [each.name for each in parameters if each.kind is not each.VAR_KEYWORD]
+    parameters = inspect.signature(function).parameters
+    return [x for x, each in parameters.items() if x != "self" and each.kind != each.VAR_KEYWORD]
 
 
 @pytest.mark.parametrize("module", DOCUMENTED, ids=lambda module: module.__name__)

@@ -1,4 +1,10 @@
-"""Scores that are gathered in Python, from the values that batches fetch."""
+"""Scores that are gathered in Python, from the values that batches fetch.
+
+One argument means the same everywhere:
+
+Args:
+    name: What `str` gives for the metric. With None it is the name of its class.
+"""
 
 from paddle import _src
 from paddle._src.fluid.metrics.accumulators import *

@@ -41,7 +41,18 @@ def simple_img_conv_pool(
     act: str | None = None,
     use_cudnn: bool = True,
 ) -> Variable:
-    """`conv2d`, then `pool2d`."""
+    """`conv2d`, then `pool2d`.
+
+    Args:
+        conv_*: The convolution's `stride`, `padding`, `dilation` and `groups`.
+        pool_size, pool_stride, pool_padding, pool_type, global_pooling: As in `layers.pool2d`.
+
+    The other arguments are as in `layers.conv2d`.
+
+    >>> images = fluid.data("x", [None, 1, 28, 28])
+    >>> fluid.nets.simple_img_conv_pool(images, 20, 5, pool_size=2, pool_stride=2, act="relu").shape
+    (-1, 20, 12, 12)
+    """
     window = filter_size, conv_stride, conv_padding, conv_dilation, conv_groups
     maps = layers.conv2d(input, num_filters, *window, param_attr, bias_attr, use_cudnn, act)
     return layers.pool2d(
@@ -66,8 +77,19 @@ def img_conv_group(
 ) -> Variable:
     """A block of VGG: a convolution for each of `conv_num_filter`, then one pooling.
 
-    The convolutions' other options are one value for all, or a list with a value for each.
-    Dropout follows only those that have a batch norm.
+    Args:
+        input: Images, [N, C, H, W].
+        conv_filter_size, conv_padding, param_attr: One value for all the convolutions, or a list
+            with a value for each. So are the next two.
+        conv_with_batchnorm: Put a `batch_norm` between the convolution and its activation.
+        conv_batchnorm_drop_rate: Dropout after that. Without a batch norm there is none.
+        conv_act: The name of the activation of them all.
+        pool_size, pool_stride, pool_type: As in `layers.pool2d`.
+        use_cudnn: Does not change the result.
+
+    >>> images = fluid.data("x", [None, 3, 8, 8])
+    >>> fluid.nets.img_conv_group(images, [4, 6], pool_size=2, pool_stride=2).shape
+    (-1, 6, 4, 4)
     """
     if not isinstance(conv_num_filter, list | tuple):
         raise TypeError(f"img_conv_group: conv_num_filter is a list, not {conv_num_filter!r}")
@@ -106,7 +128,17 @@ def sequence_conv_pool(
     pool_type: str = "max",
     bias_attr: Any = None,
 ) -> Variable:
-    """`sequence_conv`, then `sequence_pool`: a row of `num_filters` for each sequence."""
+    """`sequence_conv`, then `sequence_pool`: a row of `num_filters` for each sequence.
+
+    The other arguments are as in `layers.sequence_conv`.
+
+    Args:
+        pool_type: As in `layers.sequence_pool`, such as "max" or "sqrt".
+        act: The name of the convolution's activation.
+
+    >>> fluid.nets.sequence_conv_pool(fluid.data("x", [None, 8], lod_level=1), 16, 3).shape
+    (-1, 16)
+    """
     features = layers.sequence_conv(
         input, num_filters, filter_size, param_attr=param_attr, bias_attr=bias_attr, act=act
     )
@@ -116,7 +148,11 @@ def sequence_conv_pool(
 @accepts_2018()
 @checked(input=FLOATS)
 def glu(input: Variable, dim: int = -1) -> Variable:
-    """A gated linear unit: the first half of axis `dim`, times the sigmoid of the second."""
+    """A gated linear unit: `a * sigmoid(b)`, where a and b are the halves of `input` along `dim`.
+
+    >>> fluid.nets.glu(fluid.data("x", [None, 8])).shape
+    (-1, 4)
+    """
     values, gates = layers.split(input, 2, dim)
     return layers.elementwise_mul(values, layers.sigmoid(gates))
 
@@ -129,9 +165,18 @@ def scaled_dot_product_attention(
     num_heads: int = 1,
     dropout_rate: float = 0.0,
 ) -> Variable:
-    """For each query, a mean of the values that favours those whose keys resemble it.
+    """`softmax(queries @ keys.T / sqrt(width)) @ values`, for each head.
 
-    The inputs are [batch, steps, width]. With several heads, each input first passes through an fc.
+    Args:
+        queries: [batch, queries, width].
+        keys, values: [batch, steps, width] and [batch, steps, value width].
+        num_heads: With several, each input first passes through an fc of its own, and is then cut
+            into so many parts, whose width is the one above.
+        dropout_rate: Dropout on the softmax's weights.
+
+    >>> queries, memory = fluid.data("q", [None, 2, 8]), fluid.data("m", [None, 5, 8])
+    >>> fluid.nets.scaled_dot_product_attention(queries, memory, memory, num_heads=2).shape
+    (-1, 2, 8)
     """
     inputs = [queries, keys, values]
     _check_attention(inputs, num_heads)

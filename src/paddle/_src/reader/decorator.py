@@ -33,7 +33,7 @@ class ComposeNotAligned(ValueError):
 
 
 def cache(reader: Reader) -> Reader:
-    """Read everything now, and replay it from memory."""
+    """Read all of `reader` now, and replay it from memory."""
     samples = list(reader())
 
     def replayed() -> Iterator[Any]:
@@ -43,7 +43,11 @@ def cache(reader: Reader) -> Reader:
 
 
 def map_readers(func: Callable[..., Any], *readers: Reader) -> Reader:
-    """Yield `func` of one sample from each reader, until the shortest ends."""
+    """Yield `func` of one sample from each of `readers`, until the shortest ends.
+
+    >>> list(paddle.reader.map_readers(max, lambda: [1, 5], lambda: [3, 4])())
+    [3, 5]
+    """
 
     def mapped() -> Iterator[Any]:
         for samples in zip(*[reader() for reader in readers]):
@@ -74,7 +78,7 @@ def shuffle(reader: Reader, buf_size: int) -> Reader:
 
 
 def chain(*readers: Reader) -> Reader:
-    """Yield all of the first reader's samples, then the second's, and so on."""
+    """Yield all the samples of the first of `readers`, then those of the second, and so on."""
 
     def chained() -> Iterator[Any]:
         yield from itertools.chain(*[reader() for reader in readers])
@@ -83,7 +87,7 @@ def chain(*readers: Reader) -> Reader:
 
 
 def compose(*readers: Reader, check_alignment: bool = True) -> Reader:
-    """Join one sample from each reader into a flat tuple.
+    """Join one sample from each of `readers` into a flat tuple.
 
     Unequal lengths raise ComposeNotAligned; without `check_alignment`, the shortest decides.
 
@@ -107,7 +111,7 @@ def compose(*readers: Reader, check_alignment: bool = True) -> Reader:
 
 
 def firstn(reader: Reader, n: int | None) -> Reader:
-    """Yield the first `n` samples, or all of them if `n` is negative or None."""
+    """Yield the first `n` samples of `reader`, or all of them if `n` is negative or None."""
 
     def first() -> Iterator[Any]:
         yield from itertools.islice(reader(), None if n is None or n < 0 else int(n))

@@ -9,7 +9,12 @@ from typing import IO, Any, cast
 
 
 class PipeReader:
-    """Streams the UTF-8 text, plain or gzipped, that `command` prints. No shell is involved."""
+    """Streams the UTF-8 text, plain or gzipped, that `command` prints. No shell is involved.
+
+    Args:
+        bufsize: How many characters are read at a time.
+        file_type: "plain" or "gzip".
+    """
 
     def __init__(self, command: str, bufsize: int = 8192, file_type: str = "plain") -> None:
         if not isinstance(command, str):

@@ -28,6 +28,9 @@ def multiprocess_reader(
     With `use_pipe` the readers take turns, and tuples arrive as lists. Without it samples come
     as they are ready, and up to `queue_size` of them wait for the consumer.
     On a system that cannot fork, the readers take turns in this process.
+
+    Args:
+        readers: A list of readers.
     """
     if not isinstance(readers, list | tuple) or not readers:
         raise ValueError("multiprocess_reader needs a list of one or more readers")

@@ -13,7 +13,7 @@ Task = tuple[Any, SimpleQueue[Any]]
 
 
 def buffered(reader: Reader, size: int) -> Reader:
-    """Keep up to `size` samples ready, reading them on a background thread."""
+    """Keep up to `size` samples of `reader` ready, reading them on a background thread."""
 
     def prefetched() -> Iterator[Any]:
         with Prefetcher(reader(), size) as samples:

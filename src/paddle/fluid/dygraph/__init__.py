@@ -1,4 +1,12 @@
-"""The imperative mode."""
+"""The imperative mode.
+
+These arguments mean the same for every layer:
+
+Args:
+    act: The name of an activation to apply to the result, such as "relu".
+    dtype: The type of its parameters.
+    name: What its result is called in a program.
+"""
 
 from paddle import _src
 from paddle._src.fluid.dygraph.base import *

@@ -18,7 +18,18 @@ Feed = dict[str, LoDTensor]
 
 
 class DataFeeder:
-    """Makes a feed from samples, each of which has one field for each variable in `feed_list`."""
+    """Makes a feed from samples, each of which has one field for each variable in `feed_list`.
+
+    Args:
+        feed_list: The variables, or their names.
+        place: Its kind decides how many places `feed_parallel` and `decorate_reader` serve.
+        program: Where names are looked up, by default in the main program.
+
+    >>> words = fluid.data("words", [None, 1], "int64", lod_level=1)
+    >>> feed = fluid.DataFeeder([words], fluid.CPUPlace()).feed([([4, 5],), ([6],)])
+    >>> feed["words"].lod()
+    [[0, 2, 3]]
+    """
 
     def __init__(
         self, feed_list: Iterable[Variable | str], place: Any, program: Program | None = None

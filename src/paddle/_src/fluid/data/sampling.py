@@ -17,7 +17,16 @@ class Dataset:
 
 
 class BatchSampler:
-    """Yields each batch's indices, out of a whole `dataset` or out of the given `indices`."""
+    """Yields each batch's indices, out of a whole `dataset` or out of the given `indices`.
+
+    Args:
+        shuffle: Take them in a new order in each epoch, drawn by `np.random`.
+        batch_size: The number of indices in a batch.
+        drop_last: Leave out a last batch that is short.
+
+    >>> list(fluid.io.BatchSampler(indices=[0, 1, 2], batch_size=2))
+    [[0, 1], [2]]
+    """
 
     def __init__(
         self,

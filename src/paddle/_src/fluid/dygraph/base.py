@@ -54,6 +54,9 @@ class BackwardStrategy:
 def guard(place: Any = None) -> Iterator[None]:
     """Run layers at once, in every thread, with the tape on and names counted from 0.
 
+    Args:
+        place: Where tensors live. By default the first GPU if there is one, or else the CPU.
+
     >>> with guard():
     ...     fluid.layers.relu(to_variable(np.float32([-1, 2]))).numpy().tolist()
     [0.0, 2.0]
@@ -79,7 +82,7 @@ def _switch(tape_on: bool) -> None:
 
 
 def enable_dygraph(place: Any = None) -> None:
-    """Enter `guard` until `disable_dygraph`. Doing it again changes nothing."""
+    """Enter `guard(place)` until `disable_dygraph`. Doing it again changes nothing."""
     global _is_enabled
     if not _is_enabled:
         _enabled.enter_context(guard(place))
@@ -102,7 +105,11 @@ def enabled() -> bool:
 
 
 def no_grad(func: Callable[..., Any] | None = None) -> Any:
-    """Put nothing on the tape in this thread: `with no_grad():`, `@no_grad` or `@no_grad()`."""
+    """Put nothing on the tape in this thread: `with no_grad():`, `@no_grad` or `@no_grad()`.
+
+    Args:
+        func: The function that it decorates.
+    """
     return mode.tape_off() if func is None else mode.tape_off()(func)
 
 
@@ -111,6 +118,10 @@ def to_variable(value: Any, name: str | None = None, zero_copy: bool | None = No
     """A variable that holds an array, through which no gradient passes.
 
     On the CPU it shares the memory of a contiguous array, unless `zero_copy` is False.
+
+    Args:
+        value: A NumPy array or a LoDTensor. A variable is returned as it is.
+        name: The variable's name.
     """
     mode.require_dygraph("to_variable")
     if isinstance(value, Variable):
@@ -136,11 +147,20 @@ def grad(
     """The gradient of the outputs' sum for each input. No variable's `gradient()` changes.
 
     Args:
+        outputs, inputs: A variable, or a list of them. The result is always a list.
         grad_outputs: The weight of each output, by default ones.
         retain_graph: Whether to keep the operators on the way. By default, with `create_graph`.
         create_graph: Whether the results can be differentiated again.
+        only_inputs: Must be True.
         allow_unused: Whether an input that the outputs do not use gets None, and not an error.
         no_grad_vars: Variables through which this gradient does not pass.
+        backward_strategy: Has no effect.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = fluid.dygraph.to_variable(np.float32([3]))
+    ...     x.stop_gradient = False
+    ...     fluid.dygraph.grad(x * x, x)[0].numpy().tolist()
+    [6.0]
     """
     mode.require_dygraph("grad")
     if not only_inputs:

@@ -28,6 +28,14 @@ def save_dygraph(state_dict: Mapping[str, Any], model_path: StrPath) -> None:
         state_dict: Variables, arrays and plain values by name.
         model_path: The file without its ending. That is .pdparams if the first value is a
             parameter, and otherwise .pdopt. Missing folders are made.
+
+    >>> with fluid.dygraph.guard():
+    ...     net = fluid.dygraph.Linear(4, 3)
+    ...     fluid.save_dygraph(net.state_dict(), "net")
+    ...     weights, optimizer_state = fluid.load_dygraph("net")
+    ...     net.set_dict(weights)
+    >>> list(weights), optimizer_state
+    (['weight', 'bias'], None)
     """
     mode.require_dygraph("save_dygraph")
     if not os.path.basename(model_path):
@@ -79,6 +87,10 @@ def save_persistables(
     """1.5's save: a tensor file for each parameter, whose name is its path. All or none.
 
     Of `optimizers`, it keeps only where their learning rates' schedules stand.
+
+    Args:
+        model_dict: A layer's `state_dict()`.
+        dirname: The folder.
     """
     mode.require_dygraph("dygraph.save_persistables")
     if not isinstance(model_dict, Mapping):
@@ -95,7 +107,11 @@ def save_persistables(
 
 
 def load_persistables(dirname: StrPath = "save_dir") -> tuple[dict[str, VarBase], dict[str, Any]]:
-    """1.5's load: the variables for `Layer.load_dict`, and the schedules for `Optimizer.load`."""
+    """1.5's load: the variables for `Layer.load_dict`, and the schedules for `Optimizer.load`.
+
+    Args:
+        dirname: The folder that `save_persistables` wrote.
+    """
     mode.require_dygraph("dygraph.load_persistables")
     variables, schedules = {}, {}
     with saved_folder(dirname) as saved:

@@ -9,7 +9,14 @@ __all__ = ["LayerList", "ParameterList", "Sequential"]
 
 
 class Sequential(Layer):
-    """Calls layers one after another. Each is given alone, or in a pair after its name."""
+    """Calls `layers` one after another. Each is given alone, or in a pair after its name.
+
+    >>> from paddle.fluid.dygraph import Linear
+    >>> with fluid.dygraph.guard():
+    ...     net = fluid.dygraph.Sequential(Linear(4, 8, act="relu"), Linear(8, 3))
+    ...     net(layers.ones([2, 4], "float32")).shape
+    [2, 3]
+    """
 
     def __init__(self, *layers: Any) -> None:
         super().__init__()
@@ -45,7 +52,7 @@ class Sequential(Layer):
 
 
 class ParameterList(Layer):
-    """A list whose parameters belong to the layer that has it."""
+    """A list whose parameters belong to the layer that has it. It starts with `parameters`."""
 
     def __init__(self, parameters: Iterable[Any] | None = None) -> None:
         super().__init__()
@@ -70,7 +77,7 @@ class ParameterList(Layer):
 
 
 class LayerList(Layer):
-    """A list whose layers belong to the layer that has it."""
+    """A list whose layers belong to the layer that has it. It starts with `sublayers`."""
 
     def __init__(self, sublayers: Iterable[Layer] | None = None) -> None:
         super().__init__()

@@ -42,6 +42,19 @@ class Layer:
 
     Args:
         name_scope: What its parameters are named after, by default its class in snake case.
+        dtype: The type that it keeps as `_dtype`, for its subclass to use.
+
+    >>> class Net(fluid.dygraph.Layer):
+    ...     def __init__(self):
+    ...         super().__init__()
+    ...         self.out = fluid.dygraph.Linear(4, 3)
+    ...
+    ...     def forward(self, x):
+    ...         return layers.softmax(self.out(x))
+    >>> with fluid.dygraph.guard():
+    ...     net = Net()
+    ...     net(layers.ones([2, 4], "float32")).shape, list(net.state_dict())
+    ([2, 3], ['out.weight', 'out.bias'])
     """
 
     def __init__(self, name_scope: str | None = None, dtype: Any = VarType.FP32) -> None:

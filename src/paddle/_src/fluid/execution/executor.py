@@ -55,7 +55,12 @@ def as_numpy(tensor: Any) -> Any:
 
 
 class Executor:
-    """Compiles a program the first time that it runs with given feeds and fetches."""
+    """Compiles a program the first time that it runs with given feeds and fetches.
+
+    Args:
+        place: `CPUPlace()` or `CUDAPlace(n)`. By default the first GPU if there is one, or else the
+            CPU.
+    """
 
     @accepts_earlier(renamed={"places": "place"})
     def __init__(self, place: AnyPlace | None = None) -> None:

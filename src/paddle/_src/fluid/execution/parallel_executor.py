@@ -13,7 +13,16 @@ __all__ = ["BuildStrategy", "ExecutionStrategy", "ParallelExecutor"]
 
 
 class ParallelExecutor:
-    """An executor with one program, which it runs on all GPUs or on CPU_NUM CPU places."""
+    """An executor with one program, which it runs on all GPUs or on CPU_NUM CPU places.
+
+    Args:
+        use_cuda: Whether the places are the GPUs.
+        loss_name: The name of the loss, which a program that trains must give.
+        main_program, scope: By default the main program and the global scope.
+        share_vars_from: Another `ParallelExecutor`, whose parameters it reads, as a test does.
+        exec_strategy, build_strategy: An `ExecutionStrategy` and a `BuildStrategy`.
+        num_trainers, trainer_id: The number of processes in the job, and this one's among them.
+    """
 
     @accepts_earlier(ignored=["num_threads", "allow_op_delay"])
     def __init__(

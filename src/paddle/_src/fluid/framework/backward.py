@@ -23,6 +23,17 @@ def append_backward(
 
     Returns (parameter, gradient) pairs for the trainable parameters, or for those listed.
     What lies between `checkpoints` is not kept for the gradients, but computed again.
+
+    Args:
+        loss: The variable to differentiate.
+        parameter_list: Parameters, or their names.
+        no_grad_set: Variables, or names, through which no gradient passes.
+        callbacks: Only `[error_clip_callback]` is taken.
+
+    >>> x = fluid.data("x", [None, 4])
+    >>> loss = layers.mean(layers.fc(x, 1, param_attr="w", bias_attr=False))
+    >>> [(param.name, grad.name) for param, grad in fluid.backward.append_backward(loss)]
+    [('w', 'w@GRAD')]
     """
     if not isinstance(loss, Variable):
         raise TypeError(f"the loss must be a Variable, not {type(loss).__name__}")
@@ -40,7 +51,10 @@ def append_backward(
 
 
 def error_clip_callback(block: Any, context: Any) -> None:
-    """Given to `append_backward`, as optimizers do, it turns on each variable's `error_clip`."""
+    """Given to `append_backward`, as optimizers do, it turns on each variable's `error_clip`.
+
+    It is never called, so `block` and `context` are not read.
+    """
     raise Unsupported("error_clip_callback is only for the callbacks of append_backward")
 
 
@@ -50,6 +64,18 @@ def gradients(
     """The gradient of the targets for each input, or None where no gradient reaches it.
 
     The results can be differentiated again.
+
+    Args:
+        targets, inputs: A variable or a list. The gradient is that of the sum of all the targets'
+            values.
+        target_gradients: A weight for each target, in its shape. The default is ones.
+        no_grad_set: Variables, or names, through which no gradient passes.
+
+    >>> x = layers.assign(np.float32([3]))
+    >>> x.stop_gradient = False
+    >>> [y] = fluid.gradients(x * x, x)
+    >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y])[0].tolist()
+    [6.0]
     """
     targets, names = as_list(targets), [name_of(each) for each in as_list(inputs)]
     seeds = as_list(target_gradients) or [None] * len(targets)
@@ -67,7 +93,10 @@ def gradients(
 def calc_gradient(
     targets: Any, inputs: Any, target_gradients: Any = None, no_grad_set: Any = None
 ) -> Any:
-    """`gradients`, but the result for one input is not in a list."""
+    """`gradients`, but the result for one input is not in a list.
+
+    The arguments are as in `gradients`.
+    """
     grads = gradients(targets, inputs, target_gradients, no_grad_set)
     return grads[0] if len(grads) == 1 else grads
 

@@ -35,7 +35,12 @@ def switch_startup_program(program: Program) -> Program:
 
 @contextmanager
 def program_guard(main_program: Program, startup_program: Program | None = None) -> Iterator[None]:
-    """Make layers add to other programs inside a `with`."""
+    """Make layers add to other programs inside a `with`.
+
+    Args:
+        main_program: Takes the operators.
+        startup_program: Takes those that initialize parameters. By default it stays as it is.
+    """
     if not isinstance(main_program, Program) or not isinstance(startup_program, Program | None):
         raise TypeError("program_guard takes a Program, and optionally a startup Program")
     main = switch_main_program(main_program)

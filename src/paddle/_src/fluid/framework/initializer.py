@@ -31,6 +31,16 @@ def init_on_cpu() -> Iterator[None]:
 
 
 class Initializer:
+    """Gives a parameter its first values, when the startup program runs.
+
+    Pass one as a layer's `param_attr`, or as the `initializer` of a `ParamAttr`.
+
+    >>> w = layers.create_parameter([2], "float32", attr=fluid.initializer.Constant(0.5))
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> exe.run(fluid.default_startup_program(), fetch_list=[w.name])[0].tolist()
+    [0.5, 0.5]
+    """
+
     def __call__(self, param: Variable, block: Block, /) -> Operator:
         raise NotImplementedError(f"{type(self).__name__} must define __call__")
 
@@ -60,7 +70,7 @@ def _draw(var: Variable, block: Block, op_type: str, seed: int, **attrs: Any) ->
 
 
 class ConstantInitializer(Initializer):
-    """One value everywhere. Zero is the default for biases."""
+    """One `value` everywhere. Zero is the default for biases. `force_cpu` changes no result."""
 
     def __init__(self, value: float = 0.0, force_cpu: bool = False) -> None:
         self._value = value
@@ -116,7 +126,13 @@ class TruncatedNormalInitializer(NormalInitializer):
 
 
 class XavierInitializer(Initializer):
-    """Variance 2 / (fan_in + fan_out). It is the default for weights."""
+    """Variance 2 / (fan_in + fan_out). It is the default for weights.
+
+    Args:
+        uniform: Uniform between plus and minus `sqrt(3 * variance)`. With False it is normal.
+        fan_in, fan_out: By default a matrix's rows and columns. For filters [out, in, ...], they
+            are `in` and `out`, each times the size of the window.
+    """
 
     def __init__(
         self,
@@ -137,7 +153,12 @@ class XavierInitializer(Initializer):
 
 
 class MSRAInitializer(Initializer):
-    """Variance 2 / fan_in, which suits rectified layers."""
+    """Variance 2 / fan_in, which suits rectified layers.
+
+    Args:
+        uniform: Uniform between plus and minus `sqrt(3 * variance)`. With False it is normal.
+        fan_in: By default a matrix's rows, or for filters [out, in, ...] the values of one filter.
+    """
 
     def __init__(self, uniform: bool = True, fan_in: int | None = None, seed: int = 0) -> None:
         self._uniform = uniform
@@ -157,7 +178,10 @@ def _centered(var: Variable, block: Block, variance: float, uniform: bool, seed:
 
 
 class NumpyArrayInitializer(Initializer):
-    """An array, converted to the variable's dtype. It keeps its shape, whatever was declared."""
+    """The array `value`, converted to the variable's dtype.
+
+    It keeps its shape, whatever was declared.
+    """
 
     def __init__(self, value: np.ndarray) -> None:
         if not isinstance(value, np.ndarray):
@@ -182,7 +206,7 @@ class BilinearInitializer(Initializer):
 
 
 def array_attributes(array: np.ndarray) -> dict[str, Any]:
-    """The attributes of the assign_value operator that gives this array."""
+    """The attributes of the assign_value operator that gives this `array`."""
     dtype, values = VarType.of(array.dtype), array.ravel()
     if dtype is VarType.FP64:
         field, values = "fp64_bits", values.view(np.int64)

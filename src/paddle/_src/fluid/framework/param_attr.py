@@ -20,7 +20,24 @@ _CLIPS = {"gradient_clip": _clipped, "clip": _clipped}
 
 
 class ParamAttr:
-    """Layers that are given the same name share the parameter."""
+    """How a layer's parameter is named, initialized and trained.
+
+    A layer's `param_attr` may also be just a name, an initializer or a regularizer.
+
+    Args:
+        name: Layers that are given the same name share the parameter.
+        initializer: One of `fluid.initializer`. By default it is the layer's choice.
+        learning_rate: A factor on the optimizer's rate.
+        regularizer: Weight decay, in place of the optimizer's `regularization`.
+        trainable: False keeps optimizers from updating it.
+        do_model_average: Whether `ModelAverage` and `ExponentialMovingAverage` cover it.
+
+    >>> x, shared = fluid.data("x", [None, 4]), fluid.ParamAttr(name="w")
+    >>> y = layers.fc(x, 3, param_attr=shared, bias_attr=False)
+    >>> z = layers.fc(x, 3, param_attr=shared, bias_attr=False)
+    >>> [each.name for each in fluid.default_main_program().all_parameters()]
+    ['w']
+    """
 
     gradient_clip: Any = None
 
@@ -88,6 +105,8 @@ class WeightNormParamAttr(ParamAttr):
     """Trains a weight as a direction `name_v` and a length `name_g`.
 
     There is a length for each index along `dim`, or one for the whole weight.
+
+    The other arguments are as in `ParamAttr`.
     """
 
     # The weights made so far, for scripts that fetch them.

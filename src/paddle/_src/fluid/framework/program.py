@@ -20,6 +20,17 @@ from refluid.runtime.inference_model import parse_program
 
 
 class Program:
+    """Blocks of operators over named variables, which layers add to and an `Executor` runs.
+
+    It holds no values: those of its parameters are in a scope. `print` shows it.
+
+    >>> main, startup = fluid.Program(), fluid.Program()
+    >>> with fluid.program_guard(main, startup):
+    ...     y = layers.fc(fluid.data("x", [None, 4]), 3)
+    >>> [op.type for op in main.global_block().ops]
+    ['mul', 'elementwise_add']
+    """
+
     _variable_class = Variable
 
     def __init__(self) -> None:

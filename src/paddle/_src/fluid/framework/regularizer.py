@@ -14,6 +14,8 @@ __all__ = ["L1Decay", "L1DecayRegularizer", "L2Decay", "L2DecayRegularizer"]
 
 
 class WeightDecayRegularizer:
+    """The base of the regularizers. A subclass defines `__call__`."""
+
     def __call__(self, param: Variable, grad: Variable, block: Block) -> Variable:
         """Add to `block` the operators that give the term to add to `grad`."""
         raise NotImplementedError(f"{type(self).__name__} must define __call__")
@@ -29,14 +31,17 @@ class _ScaledDecay(WeightDecayRegularizer):
 
 
 class L2DecayRegularizer(_ScaledDecay):
-    """Adds a multiple of the parameter to its gradient."""
+    """Adds `regularization_coeff * param` to a parameter's gradient.
+
+    Give it to an optimizer as `regularization`, or to a `ParamAttr`, which outranks that.
+    """
 
     def __call__(self, param: Variable, grad: Variable, block: Block) -> Variable:
         return emit_in(block, "scale", "_generated_var", X=param, scale=self._regularization_coeff)
 
 
 class L1DecayRegularizer(_ScaledDecay):
-    """Adds a multiple of the parameter's sign to its gradient."""
+    """Adds `regularization_coeff * sign(param)` to a parameter's gradient."""
 
     def __call__(self, param: Variable, grad: Variable, block: Block) -> Variable:
         sign = emit_in(block, "sign", "_generated_var", X=param)
@@ -50,7 +55,10 @@ L2Decay = L2DecayRegularizer
 def append_regularization_ops(
     parameters_and_grads: Iterable[Any], regularization: WeightDecayRegularizer | None = None
 ) -> list[Any]:
-    """Add to each gradient its parameter's own regularizer, or else `regularization`."""
+    """Add to each gradient its parameter's own regularizer, or else `regularization`.
+
+    It takes and returns (parameter, gradient) pairs: `parameters_and_grads`.
+    """
     if in_dygraph_mode():
         return _regularized(list(parameters_and_grads), regularization)
     pairs = []

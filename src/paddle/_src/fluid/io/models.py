@@ -97,7 +97,10 @@ def save_inference_model(
 def prepend_feed_ops(
     inference_program: Program, feed_target_names: Sequence[str], feed_holder_name: str = "feed"
 ) -> None:
-    """Mark variables as the program's inputs, in this order."""
+    """Mark the variables `feed_target_names` as the inputs of `inference_program`, in order.
+
+    `feed_holder_name` names the variable that supplies them.
+    """
     block = inference_program.global_block()
     for column, var in enumerate([block.var(name) for name in feed_target_names]):
         holder = block.create_var(VarType.FEED_MINIBATCH, feed_holder_name, persistable=True)
@@ -107,7 +110,10 @@ def prepend_feed_ops(
 def append_fetch_ops(
     inference_program: Program, fetch_target_names: Sequence[str], fetch_holder_name: str = "fetch"
 ) -> None:
-    """Mark variables as the program's outputs, in this order."""
+    """Mark the variables `fetch_target_names` as the outputs of `inference_program`, in order.
+
+    `fetch_holder_name` names the variable that collects them.
+    """
     block = inference_program.global_block()
     holder = block.create_var(VarType.FETCH_LIST, fetch_holder_name, persistable=True)
     for column, name in enumerate(fetch_target_names):

@@ -123,7 +123,19 @@ def load_program_state(
 
 
 def set_program_state(program: Program, state_dict: Mapping[str, Any]) -> None:
-    """Give a program's persistable variables the arrays of the same names: all of them, or none."""
+    """Give the persistable variables of `program` the arrays of their names: all of them, or none.
+
+    Args:
+        state_dict: Arrays by name, as from `load_program_state`. It warns of those that have no
+            variable.
+
+    >>> w = layers.create_parameter([2], "float32", "w")
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> _ = exe.run(fluid.default_startup_program())
+    >>> fluid.set_program_state(fluid.default_main_program(), {"w": np.float32([1, 2])})
+    >>> exe.run(fetch_list=[w])[0].tolist()
+    [1.0, 2.0]
+    """
     program = program_of(program)
     wanted = [var for var in get_program_persistable_vars(program) if var.name in state_dict]
     tensors = _fitted(wanted, state_dict, "the state")

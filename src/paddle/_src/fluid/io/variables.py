@@ -34,6 +34,7 @@ Predicate = Callable[[Variable], bool]
 
 
 def is_parameter(var: Variable) -> bool:
+    """Whether `var` is a parameter, which `save_params` saves."""
     return isinstance(var, Parameter)
 
 
@@ -47,14 +48,17 @@ def is_persistable(var: Variable) -> bool:
 
 
 def is_belong_to_optimizer(var: Variable) -> bool:
+    """Whether `var` is persistable, but neither a parameter nor an input."""
     return is_persistable(var) and not is_parameter(var) and not var.ir.need_check_feed
 
 
 def get_program_parameter(program: Program) -> list[Variable]:
+    """The parameters of `program`, in a list."""
     return list(filter(is_parameter, program.list_vars()))
 
 
 def get_program_persistable_vars(program: Program) -> list[Variable]:
+    """The variables of `program` that `save_persistables` saves."""
     return list(filter(is_persistable, program.list_vars()))
 
 

@@ -37,6 +37,7 @@ class LearningRateDecay:
     Args:
         begin: The first `step_num`.
         step: What a call adds to it.
+        dtype: The type of the rate's variable.
     """
 
     def __init__(self, begin: int = 0, step: int = 1, dtype: Any = "float32") -> None:
@@ -82,7 +83,17 @@ class LearningRateDecay:
 
 
 class PiecewiseDecay(LearningRateDecay):
-    """The value for the first boundary that `step_num` has not reached, or else the last value."""
+    """The value for the first boundary that `step_num` has not reached, or else the last value.
+
+    Args:
+        boundaries: Step numbers, in rising order.
+        values: The rates, of which there is one more.
+
+    >>> with fluid.dygraph.guard():
+    ...     rate = fluid.dygraph.PiecewiseDecay([1, 3], [1.0, 0.5, 0.25], begin=0)
+    ...     [float(rate()) for _ in range(4)]
+    [1.0, 0.5, 0.5, 0.25]
+    """
 
     def __init__(
         self,
@@ -275,8 +286,10 @@ class ReduceLROnPlateau(_HeldRate):
     """Multiplies the rate by `decay_rate` when the loss given to `step` has stopped improving.
 
     Args:
+        learning_rate: The first rate.
         mode: Whether a better loss is lower ("min") or higher ("max").
         patience: How many calls without improvement it lets pass.
+        verbose: Print each reduction.
         threshold: The least improvement: a share of the best loss if `threshold_mode` is "rel",
             or an amount if it is "abs".
         cooldown: How many calls it skips after a reduction.

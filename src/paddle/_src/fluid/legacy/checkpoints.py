@@ -27,7 +27,15 @@ def save_checkpoint(
     save_interval_secs: float = 600,
     main_program: Program | None = None,
 ) -> None:
-    """Save the persistable variables, unless the last checkpoint is younger than the interval."""
+    """Save the persistable variables, unless the last checkpoint is younger than the interval.
+
+    Args:
+        executor: Not used: the values are those of the global scope.
+        checkpoint_dir: The folder that holds the numbered checkpoints.
+        max_num_checkpoints: How many of the newest are kept.
+        save_interval_secs: That interval.
+        main_program: The program, by default the main one.
+    """
     saved = checkpoints_in(checkpoint_dir)
     if not saved or abs(time.time() - saved[max(saved)].stat().st_mtime) >= save_interval_secs:
         add_checkpoint(checkpoint_dir, program_of(main_program), max_num_checkpoints, {})
@@ -36,13 +44,19 @@ def save_checkpoint(
 def load_checkpoint(
     executor: Executor, checkpoint_dir: StrPath | None = None, main_program: Program | None = None
 ) -> None:
-    """Load the newest checkpoint, if there is one."""
+    """Load the newest checkpoint in `checkpoint_dir`, if there is one.
+
+    The other arguments are as in `load_persistables`.
+    """
     if saved := checkpoints_in(checkpoint_dir):
         io.load_persistables(executor, saved[max(saved)], main_program)
 
 
 def clean_checkpoint(checkpoint_dir: StrPath | None, delete_dir: bool = False) -> None:
-    """Delete the checkpoints, and with `delete_dir` their folder if it holds nothing else."""
+    """Delete the checkpoints in `checkpoint_dir`.
+
+    With `delete_dir`, delete that folder too if it holds nothing else.
+    """
     for checkpoint in checkpoints_in(checkpoint_dir).values():
         _delete(checkpoint)
     folder = Path(checkpoint_dir or ".").resolve()

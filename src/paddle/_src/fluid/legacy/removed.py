@@ -33,26 +33,36 @@ def fetch_var(name: str, scope: Scope | None = None, return_numpy: bool = True) 
 
 
 def get_parameter_value(para: Variable, executor: Executor) -> np.ndarray:
+    """The parameter `para` as an array, from the global scope. `executor` is not used."""
     return fetch_var(para.name)
 
 
 def get_parameter_value_by_name(
     name: str, executor: Executor, program: Program | None = None
 ) -> np.ndarray:
+    """`get_parameter_value(para, executor)` for the parameter of that `name` in `program`."""
     return get_parameter_value(program_of(program).global_block().var(name), executor)
 
 
 def load_persistables_if_exist(
     executor: Executor, dirname: StrPath, main_program: Program | None = None
 ) -> None:
-    """Load the persistable variables that have a file in the folder."""
+    """Load the persistable variables that have a file in the folder.
+
+    The arguments are as in `load_persistables`.
+    """
     persistables = io.get_program_persistable_vars(program_of(main_program))
     saved = [var for var in persistables if Path(dirname, var.name).is_file()]
     io.load_vars(executor, dirname, vars=saved)
 
 
 def get_inference_program(target_vars: Any, main_program: Program | None = None) -> Program:
-    """What computes the targets, in test mode. An evaluator stands for its states and metrics."""
+    """What computes the targets, in test mode. An evaluator stands for its states and metrics.
+
+    Args:
+        target_vars: The targets: variables or evaluators, one or a list.
+        main_program: The program to take it from, by default the main one.
+    """
     targets = [
         var
         for each in as_list(target_vars)

@@ -24,7 +24,10 @@ __all__ = [
 
 
 class CompositeMetric(MetricBase):
-    """Several metrics of the same predictions."""
+    """Several metrics of the same predictions.
+
+    `add_metric` adds one, and `eval` gives a list of their scores.
+    """
 
     def __init__(self, name: str | None = None) -> None:
         super().__init__(name)
@@ -48,7 +51,13 @@ class CompositeMetric(MetricBase):
 
 
 class Precision(MetricBase):
-    """Of the predictions that round to 1, the share whose label is 1."""
+    """Of the predictions that round to 1, the share whose label is 1.
+
+    >>> metric = fluid.metrics.Precision()
+    >>> metric.update(preds=np.array([0.9, 0.8, 0.1]), labels=np.array([1, 0, 0]))
+    >>> metric.eval()
+    0.5
+    """
 
     def __init__(self, name: str | None = None) -> None:
         super().__init__(name)
@@ -64,7 +73,13 @@ class Precision(MetricBase):
 
 
 class Recall(MetricBase):
-    """Of the labels that are 1, the share whose prediction rounds to 1."""
+    """Of the labels that are 1, the share whose prediction rounds to 1.
+
+    >>> metric = fluid.metrics.Recall()
+    >>> metric.update(preds=np.array([0.9, 0.8, 0.1]), labels=np.array([1, 0, 0]))
+    >>> metric.eval()
+    1.0
+    """
 
     def __init__(self, name: str | None = None) -> None:
         super().__init__(name)
@@ -80,7 +95,14 @@ class Recall(MetricBase):
 
 
 class Accuracy(MetricBase):
-    """The mean of the batches' accuracies, each weighted by its size."""
+    """The mean of the batches' accuracies, each weighted by its size.
+
+    >>> metric = fluid.metrics.Accuracy()
+    >>> metric.update(1.0, weight=3)
+    >>> metric.update(0.0, weight=1)
+    >>> float(metric.eval())
+    0.75
+    """
 
     def __init__(self, name: str | None = None) -> None:
         super().__init__(name)
@@ -100,7 +122,13 @@ class Accuracy(MetricBase):
 
 
 class ChunkEvaluator(MetricBase):
-    """Precision, recall and F1 from the three counts of `layers.chunk_eval`."""
+    """Precision, recall and F1 from the three counts of `layers.chunk_eval`.
+
+    >>> metric = fluid.metrics.ChunkEvaluator()
+    >>> metric.update(num_infer_chunks=2, num_label_chunks=8, num_correct_chunks=2)
+    >>> [float(score) for score in metric.eval()]
+    [1.0, 0.25, 0.4]
+    """
 
     def __init__(self, name: str | None = None) -> None:
         super().__init__(name)
@@ -126,7 +154,10 @@ class ChunkEvaluator(MetricBase):
 
 
 class EditDistance(MetricBase):
-    """The mean of `layers.edit_distance`, and the share of sequences that have any error."""
+    """The mean of `layers.edit_distance`, and the share of sequences that have any error.
+
+    `update` takes that layer's two results.
+    """
 
     def __init__(self, name: str | None) -> None:
         super().__init__(name)
@@ -146,7 +177,17 @@ class EditDistance(MetricBase):
 
 
 class Auc(MetricBase):
-    """The area under the ROC curve, for predictions whose second column is the chance of a 1."""
+    """The area under the ROC curve, for predictions whose second column is the chance of a 1.
+
+    Args:
+        curve: Must be "ROC".
+        num_thresholds: Chances are rounded down to multiples of one over this.
+
+    >>> metric = fluid.metrics.Auc("auc")
+    >>> metric.update(np.array([[0.9, 0.1], [0.4, 0.6], [0.3, 0.7]]), np.array([0, 1, 0]))
+    >>> metric.eval()
+    0.5
+    """
 
     def __init__(self, name: str | None, curve: str = "ROC", num_thresholds: int = 4095) -> None:
         super().__init__(name)

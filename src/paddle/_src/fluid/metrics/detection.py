@@ -13,6 +13,13 @@ class DetectionMAP(Evaluator):
     """The mean average precision of each batch, `cur_map`, and of all since `reset`, `accum_map`.
 
     Called with only a name, as in 2018, it gives a `MeanOfBatches`.
+
+    Args:
+        input: Rows of (class, score, four corners), a sequence for each image.
+        gt_label, gt_box, gt_difficult: The true classes [G, 1], corners [G, 4] and optional flags
+            [G, 1], a sequence for each image.
+
+    The other arguments are as in `layers.detection_map`.
     """
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:

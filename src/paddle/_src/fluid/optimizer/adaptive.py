@@ -203,7 +203,14 @@ class RMSPropOptimizer(Optimizer):
 
 
 class FtrlOptimizer(Optimizer):
-    """Follow the regularised leader, whose `l1` makes weights exactly zero."""
+    """Follow the regularised leader, whose `l1` makes weights exactly zero.
+
+        old, n = n, n + grad ** 2
+        z += grad - (n ** -lr_power - old ** -lr_power) / learning_rate * param
+        param = (l1 * sign(z) - z) / (n ** -lr_power / learning_rate + 2 * l2)
+
+    A weight is zero while `abs(z) <= l1`. The other arguments are as in `Optimizer`.
+    """
 
     type = "ftrl"
     _state: ClassVar = {"SquaredAccumulator": "squared", "LinearAccumulator": "linear"}

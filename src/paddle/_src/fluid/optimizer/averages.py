@@ -56,7 +56,23 @@ class _ParameterSwap:
 class ModelAverage(_ParameterSwap, Optimizer):
     """The mean of each parameter over the current window and the last. Make it after `minimize`.
 
-    A window is `average_window_rate` of all the steps so far, within the two bounds.
+    Inside `with average.apply(executor):`, the parameters hold those means.
+
+    Args:
+        average_window_rate: A window closes once it holds this share of all the steps so far.
+        min_average_window, max_average_window: Bounds on a window's steps, which outrank that.
+        regularization: Has no effect.
+
+    >>> w = layers.create_parameter([1], "float32", attr=fluid.initializer.Constant(0.0))
+    >>> _ = fluid.optimizer.SGD(1.0).minimize(-w)
+    >>> average = fluid.optimizer.ModelAverage(0.15)
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> _ = exe.run(fluid.default_startup_program())
+    >>> for _ in range(3):  # w becomes 1, 2 and 3
+    ...     _ = exe.run()
+    >>> with average.apply(exe):
+    ...     np.array(fluid.global_scope().find_var(w.name).get_tensor()).tolist()
+    [2.0]
     """
 
     _SUMS = ("sum_1", "sum_2", "sum_3")
@@ -115,6 +131,22 @@ class ExponentialMovingAverage(_ParameterSwap):
 
     Call `update` once, after `minimize`. With a step count in `thres_steps`, the decay is at most
     `(1 + steps) / (10 + steps)`.
+
+        average = decay * average + (1 - decay) * param
+
+    Inside `with ema.apply(executor):`, a parameter is `average / (1 - decay ** steps)`.
+
+    >>> w = layers.create_parameter([1], "float32", attr=fluid.initializer.Constant(0.0))
+    >>> _ = fluid.optimizer.SGD(3.0).minimize(-w)
+    >>> ema = fluid.optimizer.ExponentialMovingAverage(0.5)
+    >>> ema.update()
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> _ = exe.run(fluid.default_startup_program())
+    >>> for _ in range(2):  # w becomes 3, and then 6
+    ...     _ = exe.run()
+    >>> with ema.apply(exe):
+    ...     np.array(fluid.global_scope().find_var(w.name).get_tensor()).tolist()
+    [5.0]
     """
 
     def __init__(

@@ -59,6 +59,14 @@ class Optimizer(OptimizerState):
 
     A subclass names its operator in `type`, its accumulators in `_state` and its attributes in
     `_arguments`. It may instead override `_create_accumulators` and `_append_optimize_op`.
+
+    Args:
+        learning_rate: A number, a variable such as `layers.piecewise_decay` gives, or in dygraph
+            mode a `LearningRateDecay`.
+        parameter_list: The parameters to train. Dygraph mode needs it; a program's default is all.
+        regularization: The weight decay of parameters that have none of their own.
+        grad_clip: How gradients are clipped, such as a `GradientClipByGlobalNorm`.
+        name: A prefix for the names of the variables that it creates.
     """
 
     type: str

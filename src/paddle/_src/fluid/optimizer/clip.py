@@ -44,7 +44,10 @@ class BaseErrorClipAttr:
 
 
 class ErrorClipByValue(BaseErrorClipAttr):
-    """As a variable's `error_clip`, keeps the gradient that flows through it in [min, max]."""
+    """As a variable's `error_clip`, keeps the gradient that flows through it from `min` to `max`.
+
+    By default `min` is `-max`.
+    """
 
     def __init__(self, max: float, min: float | None = None) -> None:
         self.max = float(max)
@@ -96,7 +99,7 @@ class GradientClipBase:
 
 
 class GradientClipByValue(GradientClipBase):
-    """Keeps each element in [min, max]. Without `min`, the range is symmetric."""
+    """Keeps each value of each gradient from `min` to `max`. By default `min` is `-max`."""
 
     def __init__(self, max: float, min: float | None = None, need_clip: NeedClip = None) -> None:
         super().__init__(need_clip)
@@ -136,7 +139,22 @@ class GradientClipByNorm(GradientClipBase):
 
 
 class GradientClipByGlobalNorm(GradientClipBase):
-    """Shrinks a group of gradients by one factor, to a joint norm of at most `clip_norm`."""
+    """Shrinks a group of gradients by one factor, to a joint norm of at most `clip_norm`.
+
+    The factor is `clip_norm / max(norm, clip_norm)`, where the norm is over all their values.
+
+    Args:
+        group_name: With `set_gradient_clip`, the parameters of one name form a group.
+
+    >>> with fluid.dygraph.guard():
+    ...     w = layers.create_parameter([2], "float32", attr=fluid.initializer.Constant(0.0))
+    ...     loss = layers.reduce_sum(w * fluid.dygraph.to_variable(np.float32([6, 8])))
+    ...     loss.backward()
+    ...     clip = fluid.clip.GradientClipByGlobalNorm(5.0)
+    ...     _ = fluid.optimizer.SGD(1.0, parameter_list=[w], grad_clip=clip).minimize(loss)
+    >>> w.numpy().tolist()
+    [-3.0, -4.0]
+    """
 
     def __init__(
         self, clip_norm: float, group_name: str = "default_group", need_clip: NeedClip = None
@@ -177,7 +195,13 @@ def set_gradient_clip(
     param_list: Iterable[Parameter | str] | None = None,
     program: Program | None = None,
 ) -> None:
-    """Have a later `minimize` clip the gradients of these parameters, by default all so far."""
+    """Have a later `minimize` clip the gradients of these parameters, by default all so far.
+
+    Args:
+        clip: How, such as a `GradientClipByGlobalNorm`.
+        param_list: The parameters, or their names.
+        program: Their program, by default the main one.
+    """
     require_static("set_gradient_clip, unlike an optimizer's grad_clip,")
     if not isinstance(clip, GradientClipBase):
         raise TypeError(f"clip must be one of fluid.clip's GradientClip classes, not {clip!r}")
@@ -195,7 +219,7 @@ def set_gradient_clip(
 
 
 def append_gradient_clip_ops(param_grads: Iterable[Any]) -> list[Any]:
-    """Clip (parameter, gradient) pairs as `set_gradient_clip` asked."""
+    """Clip `param_grads`, pairs of a parameter and its gradient, as `set_gradient_clip` asked."""
     groups: dict[str, GradientClipByGlobalNorm] = {}
 
     def clip_of(param: Parameter) -> GradientClipBase | None:

@@ -38,6 +38,7 @@ class DGCMomentumOptimizer(MomentumOptimizer):
         rampup_begin_step: The steps before this one, counted from 0, use plain momentum.
         rampup_step: The next so many go through `sparsity` in equal periods. Then it is 0.999.
         sparsity: The shares of values that are held back.
+        num_trainers: None or 1.
         grad_clip: A `GradientClipByNorm`. It applies to the large parameters from the ramp-up on.
     """
 

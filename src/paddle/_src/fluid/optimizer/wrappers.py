@@ -24,6 +24,9 @@ class LookaheadOptimizer:
     """Keeps a slow copy of each parameter, named `NAME@SLOW`, beside another optimizer.
 
     After every `k` steps, both copies become `alpha * fast + (1 - alpha) * slow`.
+
+    Args:
+        inner_optimizer: The optimizer that takes the steps of the fast copies.
     """
 
     type = "lookahead"
@@ -74,6 +77,9 @@ class RecomputeOptimizer(Optimizer):
     What is computed between the variables given to `_set_checkpoints` is not kept for the
     gradients, but computed again. The inputs and results of random operators, loops and
     branches are kept, and so is all that follows the last checkpoint.
+
+    Args:
+        optimizer: The optimizer that takes the steps.
     """
 
     def __init__(self, optimizer: Any) -> None:

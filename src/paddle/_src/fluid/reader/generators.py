@@ -121,7 +121,21 @@ class GeneratorLoader:
 
 
 class PyReader(GeneratorLoader):
-    """The older name of `DataLoader.from_generator`."""
+    """The older name of `DataLoader.from_generator`.
+
+    Give it the generator by `decorate_sample_generator` for single samples,
+    `decorate_sample_list_generator` for lists of them, or `decorate_batch_generator` for arrays.
+
+    The arguments are as in `io.DataLoader.from_generator`.
+
+    >>> x = fluid.data("x", [None, 1])
+    >>> reader = fluid.io.PyReader([x], capacity=2)
+    >>> samples = [([1],), ([2],), ([3],), ([4],)]
+    >>> reader.decorate_sample_generator(lambda: samples, 2, places=fluid.CPUPlace())
+    >>> exe = fluid.Executor(fluid.CPUPlace())
+    >>> [exe.run(feed=feed, fetch_list=[x])[0].tolist() for feed in reader]
+    [[[1.0], [2.0]], [[3.0], [4.0]]]
+    """
 
     def __init__(
         self,
@@ -136,6 +150,7 @@ class PyReader(GeneratorLoader):
     def decorate_sample_generator(
         self, sample_generator: Reader, batch_size: int, drop_last: bool = True, places: Any = None
     ) -> None:
+        """Read single samples, and batch them. With `drop_last`, every batch is full."""
         self.set_sample_generator(sample_generator, batch_size, drop_last, places)
 
     decorate_sample_list_generator = GeneratorLoader.set_sample_list_generator

@@ -17,7 +17,7 @@ from paddle._src.fluid.reader.workers import map_in_workers
 
 
 def default_collate_fn(batch: Sequence[Any]) -> list[np.ndarray]:
-    """Stack each field of the samples. A sample that is an array is one field."""
+    """Stack each field of the samples in `batch`. A sample that is an array is one field."""
     fields = [batch] if isinstance(batch[0], np.ndarray) else zip(*batch, strict=True)
     return [np.stack(field) for field in fields]
 

@@ -65,6 +65,16 @@ class TracedLayer:
     """A program that shares a layer's weights. `trace` makes one.
 
     It keeps the branches that its example took, and the sizes that Python read from `shape`.
+
+    Args:
+        program, parameters: The program, and the variables whose values it reads.
+        feed_names, fetch_names: Its inputs and its outputs, in order.
+
+    >>> with fluid.dygraph.guard():
+    ...     net, x = fluid.dygraph.Linear(4, 3), layers.ones([2, 4], "float32")
+    ...     _, traced = fluid.dygraph.TracedLayer.trace(net, [x])
+    ...     traced([np.ones((5, 4), "float32")])[0].shape
+    (5, 3)
     """
 
     def __init__(

@@ -283,6 +283,9 @@ def declarative(func: Function) -> Function:
 
     Gradients reach its inputs and parameters. It is translated again for other shapes, dtypes or
     Python arguments, and when a Python value that it read has changed.
+
+    Args:
+        func: The function that it decorates.
     """
 
     @wraps(func)
@@ -294,7 +297,11 @@ def declarative(func: Function) -> Function:
 
 
 def dygraph_to_static_func(func: Function) -> Function:
-    """Let a function with Python's control flow on variables build a static program."""
+    """Let a function with Python's control flow on variables build a static program.
+
+    Args:
+        func: The function that it decorates.
+    """
 
     @wraps(func)
     def translated(*args: Any, **kwargs: Any) -> Any:

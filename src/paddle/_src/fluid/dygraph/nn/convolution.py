@@ -83,11 +83,18 @@ class Conv2D(_Conv):
     """Slide filters over NCHW images, then add a bias and apply `act`.
 
     Args:
+        num_channels, num_filters: The channels of the input and of the result.
         filter_size: One number, or one for each axis, as are `stride`, `padding` and `dilation`.
         groups: Into how many parts channels and filters are split. A filter reads its own part.
         param_attr: The ParamAttr of `weight`, which is [num_filters, num_channels / groups,
             height, width], and starts normal with variance 2 / (num_channels * height * width).
         bias_attr: The ParamAttr of `bias`, or False for none.
+        use_cudnn: Does not change the result.
+
+    >>> with fluid.dygraph.guard():
+    ...     conv = fluid.dygraph.Conv2D(3, 16, filter_size=3, stride=2, padding=1)
+    ...     conv(layers.ones([2, 3, 8, 8], "float32")).shape
+    [2, 16, 4, 4]
     """
 
     @accepts_scope(f"num_filters filter_size stride padding {_LAST} dtype", sized=_for_channels)
@@ -129,7 +136,10 @@ def _convolves(x: Any, weight: Any, groups: int) -> bool:
 
 
 class Conv3D(_Conv):
-    """`Conv2D` for NCDHW volumes."""
+    """`Conv2D` for NCDHW volumes.
+
+    The arguments are as in `Conv2D`, with three sizes for each pair.
+    """
 
     @accepts_scope(f"num_filters filter_size stride padding {_LAST}", sized=_for_channels)
     def __init__(
@@ -157,9 +167,17 @@ class Conv2DTranspose(_Conv):
 
     Args:
         output_size: The size of the result, which adds up to `stride - 1` rows and columns.
+        padding: What is cut from each edge of the result.
         param_attr: The ParamAttr of `weight`, which is [num_channels, num_filters / groups,
             height, width].
         bias_attr: The ParamAttr of `bias`, or False for none.
+
+    The other arguments are as in `Conv2D`.
+
+    >>> with fluid.dygraph.guard():
+    ...     conv = fluid.dygraph.Conv2DTranspose(3, 16, filter_size=2, stride=2)
+    ...     conv(layers.ones([2, 3, 8, 8], "float32")).shape
+    [2, 16, 16, 16]
     """
 
     @accepts_scope(
@@ -189,7 +207,10 @@ class Conv2DTranspose(_Conv):
 
 
 class Conv3DTranspose(_Conv):
-    """`Conv2DTranspose` for NCDHW volumes. It adds its `bias` only if `bias_attr` is given."""
+    """`Conv2DTranspose` for NCDHW volumes. It adds its `bias` only if `bias_attr` is given.
+
+    The arguments are as in `Conv2DTranspose`, with three sizes for each pair.
+    """
 
     @accepts_scope(
         f"num_filters output_size filter_size padding stride {_LAST} name", sized=_for_output_size
@@ -223,9 +244,17 @@ class Pool2D(Layer):
     """The "max" or "avg" of each window of NCHW images.
 
     Args:
+        pool_size, pool_stride, pool_padding: A number, or (height, width). The stride is 1 by
+            default.
+        pool_type: "max" or "avg".
         global_pooling: Whether the window is the whole image. Otherwise `pool_size` is needed.
+        use_cudnn: Does not change the result.
         ceil_mode: Whether a last window that is not full counts.
         exclusive: Whether an average leaves the padding out of its count.
+
+    >>> with fluid.dygraph.guard():
+    ...     fluid.dygraph.Pool2D(2, "max", 2)(layers.ones([2, 3, 8, 8], "float32")).shape
+    [2, 3, 4, 4]
     """
 
     @accepts_scope(

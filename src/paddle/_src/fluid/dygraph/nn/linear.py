@@ -20,8 +20,13 @@ class Linear(Layer):
     """`act(input @ weight + bias)`, over the last axis of the input.
 
     Args:
+        input_dim, output_dim: The size of that axis, before and after.
         param_attr: The ParamAttr of `weight`, whose shape is [input_dim, output_dim].
         bias_attr: The ParamAttr of `bias`, or False for none.
+
+    >>> with fluid.dygraph.guard():
+    ...     fluid.dygraph.Linear(4, 3)(layers.ones([2, 5, 4], "float32")).shape
+    [2, 5, 3]
     """
 
     def __init__(
@@ -51,9 +56,11 @@ class FC(Layer):
     """`layers.fc` as the layer of 1.5 and 1.6, which makes its parameters at the first call.
 
     Args:
+        size: The number of outputs.
         num_flatten_dims: How many leading axes are kept. The rest are flattened into features.
         param_attr: The ParamAttr of `weight`, or a list with one for each of a list of inputs.
         bias_attr: The ParamAttr of `bias`, or False for none.
+        is_test: Has no effect.
     """
 
     def __init__(
@@ -98,6 +105,7 @@ class BilinearTensorProduct(Layer):
     """`act(x @ weight[i] @ y + bias[i])` for each row and each of `output_dim` matrices.
 
     Args:
+        input1_dim, input2_dim: The widths of x and of y.
         name: What the result is called in a program, after the layer's own name.
         param_attr: The ParamAttr of `weight`, whose shape is [output_dim, input1_dim, input2_dim].
         bias_attr: The ParamAttr of `bias`, whose shape is [1, output_dim], or False for none.
@@ -147,7 +155,13 @@ class Embedding(Layer):
     Args:
         size: The shape of `weight`: the number of ids and the width.
         is_sparse: Whether its gradient holds only the rows that were looked up.
+        is_distributed: Must be False: tables are not sharded over servers.
         padding_idx: An id that gives zeros, and whose row is not trained.
+        param_attr: The ParamAttr of `weight`.
+
+    >>> with fluid.dygraph.guard():
+    ...     fluid.dygraph.Embedding([1000, 16])(layers.ones([2, 5], "int64")).shape
+    [2, 5, 16]
     """
 
     @accepts_scope("size is_sparse is_distributed padding_idx param_attr dtype")

@@ -110,6 +110,8 @@ class NCE(Layer):
         bias_attr: The ParamAttr of `bias`. There is none unless this is given.
         num_neg_samples: How many classes are drawn for each row, by default 10.
         sampler: "uniform", "log_uniform", or "custom_dist", which takes a chance for each class.
+
+    The other arguments are as in `layers.nce`.
     """
 
     @accepts_scope(

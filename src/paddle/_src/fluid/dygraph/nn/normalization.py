@@ -39,9 +39,17 @@ class BatchNorm(Layer):
     and `_variance`, which replace the batch's after `eval()`.
 
     Args:
+        num_channels: The size of the channels' axis.
         is_test: Stands for `eval()` in a program. Like `in_place`, it is not read in dygraph mode.
         use_global_stats: Use `_mean` and `_variance` in training too, and leave them as they are.
         trainable_statistics: Use the batch's statistics after `eval()` too.
+
+    The other arguments are as in `layers.batch_norm`.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = fluid.dygraph.to_variable(np.float32([[1], [5]]))
+    ...     fluid.dygraph.BatchNorm(1, epsilon=0.0)(x).numpy().tolist()
+    [[-1.0], [1.0]]
     """
 
     @accepts_scope(
@@ -128,7 +136,13 @@ class BatchNorm(Layer):
 
 
 class InstanceNorm(Layer):
-    """Standardise each channel of each image, then multiply by `scale` and add `bias`."""
+    """Standardise each channel of each image, then multiply by `scale` and add `bias`.
+
+    Args:
+        num_channels: The number of channels.
+        epsilon: Added to the variance.
+        param_attr, bias_attr: The ParamAttrs of `scale`, which starts at 1, and of `bias`.
+    """
 
     def __init__(
         self,
@@ -156,6 +170,13 @@ class LayerNorm(Layer):
         normalized_shape: The sizes of those axes. `weight` and `bias` are flat.
         scale: Whether there is a `weight`.
         shift: Whether there is a `bias`.
+        epsilon: Added to the variance.
+        param_attr, bias_attr: The ParamAttrs of `weight`, which starts at 1, and of `bias`.
+
+    >>> with fluid.dygraph.guard():
+    ...     x = fluid.dygraph.to_variable(np.float32([[1, 5]]))
+    ...     fluid.dygraph.LayerNorm(2, epsilon=0.0)(x).numpy().tolist()
+    [[-1.0, 1.0]]
     """
 
     @accepts_scope(
@@ -207,6 +228,11 @@ class GroupNorm(Layer):
     """Standardise each of `groups` groups of channels of each NCHW image.
 
     It has a `weight` only if `param_attr` is given, and a `bias` only if `bias_attr` is.
+
+    Args:
+        channels: The number of channels.
+        data_layout: Must be "NCHW".
+        epsilon: Added to the variance.
     """
 
     @accepts_scope(
@@ -250,9 +276,11 @@ class SpectralNorm(Layer):
     """Divide a weight by an estimate of its largest singular value.
 
     Args:
+        weight_shape: The shape of the weight that it is called with.
         dim: The axis that makes the rows of the matrix. The others make its columns.
         power_iters: The steps of power iteration, each call starting from `weight_u` and
             `weight_v`, which do not change.
+        eps: Keeps the norms that divide those vectors above zero.
     """
 
     @accepts_scope(

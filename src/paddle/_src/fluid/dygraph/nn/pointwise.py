@@ -22,6 +22,12 @@ class Dropout(Layer):
         dropout_implementation: "downgrade_in_infer" multiplies by 1 - p after `eval()`, and
             "upscale_in_train" divides by it in training.
         is_test: Stands for `eval()` in a program. It is not read in dygraph mode.
+
+    >>> with fluid.dygraph.guard():
+    ...     dropout = fluid.dygraph.Dropout(0.25)
+    ...     dropout.eval()
+    ...     dropout(layers.ones([2], "float32")).numpy().tolist()
+    [0.75, 0.75]
     """
 
     def __init__(
@@ -56,6 +62,7 @@ class PRelu(Layer):
     Args:
         mode: "all" has one slope, "channel" one for each of `channel` channels, and "element" one
             for each number of a row of `input_shape`.
+        param_attr: The ParamAttr of `weight`.
     """
 
     @accepts_scope(

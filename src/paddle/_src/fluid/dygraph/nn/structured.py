@@ -71,6 +71,7 @@ class TreeConv(Layer):
     [batch, nodes, output_size, num_filters]. An edge is a parent and a child, counted from 1.
 
     Args:
+        feature_size, output_size, num_filters: The sizes of those axes.
         param_attr: The ParamAttr of `weight`, which is [feature_size, 3, output_size, num_filters].
         bias_attr: The ParamAttr of `bias`, one for each filter. There is none unless this is given.
     """

@@ -30,11 +30,11 @@ def density_prior_box(
         densities: For each of `fixed_sizes`, the d of the d by d boxes that tile a cell.
         fixed_sizes: The sides of square boxes, in pixels.
         fixed_ratios: Widths over heights. Each size comes in each, with the same area.
-        steps: The width and height of a cell in pixels, or zeros to divide the image evenly.
-        offset: Where a cell's middle is, as a fraction of the cell.
         variance: The four numbers that each box gets as its variances.
         clip: Also pull in the boxes that lie wholly outside the image. The others are always cut to
             it.
+        steps: The width and height of a cell in pixels, or zeros to divide the image evenly.
+        offset: Where a cell's middle is, as a fraction of the cell.
     """
     lists = {"densities": densities, "fixed_sizes": fixed_sizes, "fixed_ratios": fixed_ratios}
     for argument, value in lists.items():

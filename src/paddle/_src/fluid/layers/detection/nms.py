@@ -161,9 +161,9 @@ def matrix_nms(
         bboxes, scores: [images, boxes, 4] and [images, classes, boxes].
         score_threshold, post_threshold: What a score must exceed, before and after.
         nms_top_k, keep_top_k: How many a class keeps before, and an image after, or -1 for all.
+        background_label: A class to skip, or -1 for none.
         normalized: False if the boxes count pixels, ends included.
         return_index: Also give each box's place in the batch.
-        background_label: A class to skip, or -1 for none.
     """
     found, index = LayerHelper("matrix_nms", name=name).emit(
         "matrix_nms",

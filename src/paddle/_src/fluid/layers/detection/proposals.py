@@ -29,9 +29,9 @@ def anchor_generator(
         input: [N, C, H, W]. Only its size is used.
         anchor_sizes: The side, in pixels, of a square of each anchor's area.
         aspect_ratios: Heights over widths. A cell has every size of each ratio in turn.
+        variance: The four numbers that each anchor gets as its variances.
         stride: The pixels between cells, across and down.
         offset: Where in a cell its anchors are centered, as a fraction.
-        variance: The four numbers that each anchor gets as its variances.
 
     >>> features = fluid.data("f", [None, 8, 3, 5])
     >>> anchor_generator(features, [32, 64], [0.5, 1, 2], stride=[16, 16])[0].shape
@@ -76,13 +76,13 @@ def generate_proposals(
     Args:
         scores: [N, anchors, H, W].
         bbox_deltas: [N, 4 * anchors, H, W], which are multiplied by `variances`.
+        im_info: [N, 3]: each image's height and width as it is fed, and the scale of its resizing.
         anchors, variances: From `anchor_generator`.
         pre_nms_top_n, post_nms_top_n: How many an image keeps before and after suppression.
         nms_thresh: The greatest overlap allowed. At 0 all that enter suppression are kept.
         min_size: The shortest side allowed, in pixels before resizing.
         eta: Each kept region multiplies a threshold above 0.5 by this.
         return_rois_num: Also give the row at which each image's regions end, as int64.
-        im_info: [N, 3]: each image's height and width as it is fed, and the scale of its resizing.
     """
     results = emit(
         "generate_proposals",
@@ -169,10 +169,10 @@ def roi_align(
     Args:
         input: [N, C, H, W].
         rois: [R, 4], a sequence for each image.
+        pooled_height, pooled_width: The size of the grid.
         spatial_scale: The factor from the coordinates of `rois` to those of `input`.
         sampling_ratio: The samples along each side of a bin. Below 1, one for each pixel.
         rois_lod: The N + 1 offsets of the images' regions, in place of a LoD.
-        pooled_height, pooled_width: The size of the grid.
 
     >>> rois = fluid.data("rois", [None, 4], lod_level=1)
     >>> layers.roi_align(fluid.data("x", [None, 8, 20, 20]), rois, 7, 7, 1 / 16).shape

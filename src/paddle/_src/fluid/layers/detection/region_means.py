@@ -25,8 +25,8 @@ def psroi_pool(
 
     Args:
         input: [N, output_channels * pooled_height * pooled_width, H, W].
-        spatial_scale: The size of the input over that of the image in which `rois` are measured.
         output_channels, pooled_height, pooled_width: The shape of a region's result.
+        spatial_scale: The size of the input over that of the image in which `rois` are measured.
     """
     return emit(
         "psroi_pool",
@@ -61,8 +61,8 @@ def prroi_pool(
     Args:
         input: [N, C, H, W].
         spatial_scale: The size of the input over that of the image in which `rois` are measured.
-        batch_roi_nums: The number of regions of each image, in place of the LoD of `rois`.
         pooled_height, pooled_width: The size of the grid of bins.
+        batch_roi_nums: The number of regions of each image, in place of the LoD of `rois`.
     """
     return emit(
         "prroi_pool",
@@ -102,15 +102,15 @@ def deformable_roi_pooling(
 
     Args:
         input: [N, C, H, W].
+        rois: [regions, 4], a sequence for each image.
         trans: [regions, 2 * classes, *part_size]. A bin moves by `trans * trans_std` times the
             region's size, unless `no_trans` is set. The classes share out the channels.
+        spatial_scale: The factor from the coordinates of `rois` to those of `input`.
         group_size: The grid of bins that read different channels.
+        pooled_height, pooled_width: The size of the grid of bins.
         part_size: The grid of offsets, by default that of the bins.
         sample_per_part: The samples along each side of a bin.
         position_sensitive: Whether the result has C / (height * width) channels, and not C.
-        rois: [regions, 4], a sequence for each image.
-        spatial_scale: The factor from the coordinates of `rois` to those of `input`.
-        pooled_height, pooled_width: The size of the grid of bins.
     """
     bins = [pooled_height, pooled_width]
     out, _ = emit(

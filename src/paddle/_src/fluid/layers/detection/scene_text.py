@@ -87,9 +87,9 @@ def roi_perspective_transform(
     Args:
         input: [N, C, H, W].
         rois: A sequence an image of four (x, y), clockwise from the top left.
-        spatial_scale: The size of the input over that of the image in which `rois` are measured.
         transformed_height, transformed_width: The size of each strip, with the zeros that fill it
             up.
+        spatial_scale: The size of the input over that of the image in which `rois` are measured.
 
     Returns:
         The strips [regions, C, height, width], an int32 mask [regions, 1, height, width] of the

@@ -51,11 +51,11 @@ def rpn_target_assign(
     Args:
         bbox_pred, cls_logits: [N, anchors, 4] and [N, anchors, 1].
         anchor_box, anchor_var: [anchors, 4]. The targets are not divided by the variances.
+        gt_boxes, is_crowd: The objects' corners [G, 4] and int32 flags, a sequence for each image.
+        im_info: [N, 3]: each image's height and width as it is fed, and the scale of its resizing.
         rpn_batch_size_per_im, rpn_fg_fraction: An image's sample, and the most that is positive.
         rpn_straddle_thresh: The pixels by which an anchor may leave the image, or negative for any.
         use_random: Sample at random, or else take the first.
-        gt_boxes, is_crowd: The objects' corners [G, 4] and int32 flags, a sequence for each image.
-        im_info: [N, 3]: each image's height and width as it is fed, and the scale of its resizing.
 
     Returns:
         The logits [S, 1] of the sample, the deltas [P, 4] of its positives, the labels [S, 1],
@@ -156,6 +156,9 @@ def generate_proposal_labels(
     """Sample the regions that train an R-CNN's head, from the true boxes and `rpn_rois`.
 
     Args:
+        gt_boxes, gt_classes, is_crowd: The objects' corners [G, 4], classes and flags, a sequence
+            for each image.
+        im_info: [N, 3]: each image's height and width as it is fed, and the scale of its resizing.
         batch_size_per_im, fg_fraction: An image's sample, and the most that is foreground.
         fg_thresh: The overlap with an object from which a region is foreground.
         bg_thresh_hi, bg_thresh_lo: The range of overlaps in which any other is background.
@@ -164,9 +167,6 @@ def generate_proposal_labels(
         use_random: Sample at random, or else take the first.
         is_cls_agnostic: Put every target in the columns of class 1.
         is_cascade_rcnn: `rpn_rois` begins with the true boxes, and is not thinned out.
-        gt_boxes, gt_classes, is_crowd: The objects' corners [G, 4], classes and flags, a sequence
-            for each image.
-        im_info: [N, 3]: each image's height and width as it is fed, and the scale of its resizing.
 
     Returns:
         The regions [R, 4], their classes [R, 1], and the target deltas with their inside and
@@ -206,10 +206,10 @@ def generate_mask_labels(
     """The masks that train Mask R-CNN: for each foreground region, that of its nearest object.
 
     Args:
+        im_info, gt_classes, is_crowd: As they were given to `generate_proposal_labels`.
         gt_segms: Points [P, 2] with three LoD levels: each image's objects, each object's polygons
             and each polygon's points.
         rois, labels_int32: From `generate_proposal_labels`.
-        im_info, gt_classes, is_crowd: As they were given to that.
         num_classes, resolution: The number of classes with the background, and the side of a mask.
 
     Returns:

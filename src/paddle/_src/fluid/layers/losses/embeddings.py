@@ -31,10 +31,10 @@ def center_loss(
     Args:
         input: Features of shape [n, width].
         label: The class of each row, as int64 of shape [n, 1].
+        num_classes: The number of centers.
         alpha: A center moves by `alpha * sum(rows - center) / (1 + count)` at each run.
         param_attr: The ParamAttr of the centers, of shape [num_classes, width].
         update_center: Whether the centers move.
-        num_classes: The number of centers.
     """
     layer = LayerHelper("center_loss")
     centers = layer.create_parameter(param_attr, [num_classes, input.shape[1]], input.dtype)

@@ -92,8 +92,8 @@ def trace(
     """The sum of a diagonal of the matrices on the axes `dim1` and `dim2`, which disappear.
 
     Args:
-        offset: How far the diagonal is above the main one.
         input: A tensor of two or more axes.
+        offset: How far the diagonal is above the main one.
     """
     _check_axes("trace", len(input.shape), dim1, dim2)
     return emit("trace", name, Input=input, offset=offset, dim1=dim1, dim2=dim2, Out=out)

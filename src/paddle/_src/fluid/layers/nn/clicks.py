@@ -55,12 +55,12 @@ def data_norm(
         epsilon: Added to the squared deviations, once for each row.
         param_attr: A dict of first values: `batch_size`, `batch_sum`, `batch_square`, `scale_w`
             and `bias`.
+        data_layout: "NCHW" or "NHWC", which are the same for a matrix.
+        in_place: Give the result the name of `input`.
         name: The prefix of the parameters, "dn" by default, so unnamed layers share them.
+        moving_mean_name, moving_variance_name, do_model_average_for_mean_and_var: Have no effect.
         slot_dim: The width of a slot. One whose first value is 0 is absent, and gives zeros.
         enable_scale_and_shift: Whether a learned scale and bias follow.
-        in_place: Give the result the name of `input`.
-        data_layout: "NCHW" or "NHWC", which are the same for a matrix.
-        moving_mean_name, moving_variance_name, do_model_average_for_mean_and_var: Have no effect.
     """
     if data_layout not in ("NCHW", "NHWC"):
         raise ValueError(f"data_norm: data_layout is NCHW or NHWC, not {data_layout!r}")

@@ -351,8 +351,8 @@ def arange(
     """`range`, by default in steps of 1.
 
     Args:
-        dtype: By default that of the first bound that is a variable, or else float32.
         start, end, step: Numbers or variables of shape [1]. `end` is left out.
+        dtype: By default that of the first bound that is a variable, or else float32.
     """
     if dtype is None:
         variables = (bound for bound in (start, end, step) if isinstance(bound, Variable))

@@ -189,10 +189,10 @@ def randint(
     """Integers spread evenly over [low, high), or over [0, low) if there is no `high`.
 
     Args:
+        low, high: Python integers.
         shape: By default [1].
         dtype: int32, or by default int64.
         seed: Gives the same numbers at every run, unless it is 0.
-        low, high: Python integers.
     """
     dtype = _result_type("randint", "int64" if dtype is None else dtype, INTEGERS, out)
     low, high = (0, low) if high is None else (low, high)

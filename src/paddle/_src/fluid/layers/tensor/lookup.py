@@ -29,8 +29,8 @@ def nonzero(input: Variable, as_tuple: bool = False) -> Variable | tuple[Variabl
     """The coordinates of the values that are not zero, as int64 of shape [count, rank].
 
     Args:
-        as_tuple: Give a column of shape [count, 1] for each axis instead.
         input: Any tensor.
+        as_tuple: Give a column of shape [count, 1] for each axis instead.
     """
     places, rank = emit("where_index", Condition=input), len(input.shape)
     if not as_tuple:
@@ -43,8 +43,8 @@ def unique(x: Variable, dtype: Any = "int32") -> tuple[Variable, Variable]:
     """The distinct values of a vector as they first appear, and the place among them of each value.
 
     Args:
-        dtype: That of the places: int32 or int64.
         x: The vector.
+        dtype: That of the places: int32 or int64.
 
     >>> y, places = layers.unique(layers.assign(np.int32([5, 2, 5, 7])))
     >>> fluid.Executor(fluid.CPUPlace()).run(fetch_list=[y])[0].tolist()
@@ -69,8 +69,8 @@ def shard_index(
 
     Args:
         input: Indices below `index_num`, with a last axis of size 1.
-        ignore_value: What the indices of other shards become.
         shard_id: The shard's number, from 0.
+        ignore_value: What the indices of other shards become.
     """
     if not 0 <= shard_id < nshards:
         raise ValueError(f"shard_index: shard_id {shard_id} is outside [0, {nshards})")

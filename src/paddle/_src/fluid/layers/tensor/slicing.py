@@ -201,9 +201,9 @@ def crop_tensor(
     """The part at `offsets` with this shape. Either may be a variable, or a list that holds some.
 
     Args:
+        x: The tensor to cut from.
         shape: A size of -1 takes the rest of its axis.
         offsets: By default zeros.
-        x: The tensor to cut from.
     """
     check_type("crop_tensor", "shape", shape, list, tuple, Variable)
     layer = LayerHelper("crop_tensor", name=name)
@@ -238,9 +238,9 @@ def roll(
     """Move the values along each of `dims` by its shift. Those that leave come in at the front.
 
     Args:
-        dims: By default the values move as if they were one vector.
         input: Any tensor.
         shifts: An integer, or one for each of `dims`.
+        dims: By default the values move as if they were one vector.
     """
     if dims is not None:
         return emit("roll", X=input, shifts=as_list(shifts), dims=as_list(dims))

@@ -110,9 +110,9 @@ def unfold(
     """Each window of [N, C, H, W] as a column of [N, C * window height * window width, windows].
 
     Args:
+        x: The images.
         kernel_sizes, strides, dilations: One number, or those of the height and the width.
         paddings: One number, two, or the four of the top, left, bottom and right.
-        x: The images.
     """
     assert len(x.shape) == 4, f"unfold takes NCHW images, not {list(x.shape)}"
     given = {"kernel_sizes": kernel_sizes, "strides": strides, "dilations": dilations}
