@@ -139,6 +139,12 @@ class OpDesc:
         )
 
 
+class InternalOp(OpDesc):
+    """An operator that only the runtime adds. A script or a file cannot name one."""
+
+    __slots__ = ()
+
+
 # Without slots, so that a stored module which lacks a field gets its default.
 @dataclass(eq=False)
 class BlockDesc:

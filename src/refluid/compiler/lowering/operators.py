@@ -14,7 +14,8 @@ from refluid.core.primitive import Primitive, Slot
 from refluid.errors import EnforceNotMet, FeedError, Unsupported, near_match
 from refluid.ir import OpDesc, ProgramDesc, VarDesc, VarType, grad_name
 from refluid.ir.gradient_ops import fold_gradient_ops
-from refluid.ops import lookup
+from refluid.ir.program import InternalOp
+from refluid.ops import REGISTRY, lookup
 from refluid.ops.autodiff.tape import tie_gradients
 from refluid.ops.state.storage import empty_array, private_copy
 
@@ -160,7 +161,7 @@ class Lowering:
         self.keep_gradients(replaced)
 
     def node_without_outputs(self, op: OpDesc) -> Node:
-        definition = lookup(op.type)
+        definition = REGISTRY[op.type] if isinstance(op, InternalOp) else lookup(op.type)
         definition.check_input_slots([slot for slot, names in op.inputs.items() if names])
         inputs = []
         for slot in definition.inputs:

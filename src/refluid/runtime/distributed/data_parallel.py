@@ -1,19 +1,21 @@
 """Runs one program on several places, each with its shard of a batch, and updates once."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from typing import Any
 
 import torch
 
 from refluid.core.modes import default_modes
 from refluid.core.values import Ragged, moved
-from refluid.errors import FeedError
+from refluid.errors import EnforceNotMet, FeedError
 from refluid.ir import ProgramDesc, grad_name
 from refluid.runtime.distributed.gradients import Gradients
+from refluid.runtime.distributed.joined_batch import JoinedBatch, join_feeds, whole_batch
+from refluid.runtime.distributed.joining import JoinedProgram, join_places, on_place
 from refluid.runtime.distributed.partition import Partition, PartitionedProgram, partition_program
 from refluid.runtime.distributed.shards import sum_gradients
 from refluid.runtime.distributed.worker import Worker
-from refluid.runtime.executable import Executable, prepare
+from refluid.runtime.executable import prepare
 from refluid.runtime.feeds import fed_value
 from refluid.runtime.locking import training_step
 from refluid.runtime.scope import Scope
@@ -21,6 +23,8 @@ from refluid.runtime.transaction import owned
 
 # What one place knows during a run, besides its state.
 Values = dict[str, Ragged]
+# It is the same on all places.
+_STEP_COUNTER = frozenset({"@LR_DECAY_COUNTER@"})
 
 
 class Replica:
@@ -41,9 +45,13 @@ class Replica:
         self._shares_state = shares_state
         self._versions: dict[str, int] = {}
 
-    def sync(self, executable: Executable) -> None:
-        read = [] if self._shares_memory else executable.reads
-        for name in {*self._versions, *self._private(executable), *read}:
+    @property
+    def copied(self) -> Set[str]:
+        return self._versions.keys()
+
+    def sync(self, reads: Iterable[str], writes: Iterable[str]) -> None:
+        read = [] if self._shares_memory else reads
+        for name in {*self._versions, *self._private(writes), *read}:
             original = self._main.variable(name)
             if self._versions.get(name) != original.version:
                 value, lod = original.value
@@ -53,14 +61,14 @@ class Replica:
                 )
                 self._versions[name] = original.version
 
-    def mark_synced(self, executable: Executable) -> None:
+    def mark_synced(self, writes: Iterable[str]) -> None:
         """Note that the first place has just made the same writes as this one."""
-        for name in self._private(executable):
+        for name in self._private(writes):
             self._versions[name] = self._main.variable(name).version
 
-    def _private(self, executable: Executable) -> set[str]:
-        written = set(executable.writes)
-        return written & {"@LR_DECAY_COUNTER@"} if self._shares_state else written
+    def _private(self, writes: Iterable[str]) -> set[str]:
+        written = set(writes)
+        return written & _STEP_COUNTER if self._shares_state else written
 
 
 class DataParallel:
@@ -74,6 +82,73 @@ class DataParallel:
         self._replicas = [
             Replica(scope, each, each == devices[0], shares_state) for each in devices[1:]
         ]
+        self._shares_state = shares_state
+        self._on_one_device = len(set(devices)) == 1 < len(devices)
+        # It also holds the other places' state, under the names that a joined program uses.
+        self._joined_scope = scope.new_scope()
+
+    @default_modes
+    def run_whole(
+        self,
+        program: ProgramDesc,
+        feed: Mapping[str, Any],
+        fetches: Sequence[str],
+        average: bool,
+        merged: bool,
+    ) -> list[list[Ragged]] | None:
+        """`run` on the shards of one feed, without cutting it up. None if that cannot be done."""
+        batch = self._on_one_device and whole_batch(program, feed, self.devices)
+        return self._run_joined(program, batch, fetches, average, merged) if batch else None
+
+    def _run_joined(
+        self,
+        program: ProgramDesc,
+        batch: JoinedBatch,
+        fetches: Sequence[str],
+        average: bool,
+        merged: bool,
+    ) -> list[list[Ragged]] | None:
+        joined = self._joined(program, batch, tuple(fetches), average)
+        if joined is None:
+            return None
+        replicas, scope = self._replicas[: batch.count - 1], self.scope
+        executable = prepare(joined.program, batch.names, joined.fetched, self.devices[0])
+        with training_step:
+            for place, replica in enumerate(replicas if joined.private else (), 1):
+                scope = self._joined_scope
+                replica.sync((), joined.private)
+                for name in joined.private:
+                    scope.variables[on_place(name, place)] = replica.scope.variable(name)
+            try:
+                results = executable.run_on(scope, batch.values)
+            except EnforceNotMet:
+                return None  # Nothing has changed, and a place by itself says what is wrong.
+            for replica in self._replicas:
+                replica.mark_synced(joined.writes)
+        values = dict(zip(joined.fetched, results))
+        return [
+            [values[name] for name in names]
+            if merged or not layout
+            else batch.shards(values[names[0]], layout)
+            for names, layout in joined.fetches
+        ]
+
+    def _joined(
+        self, program: ProgramDesc, batch: JoinedBatch, fetches: tuple[str, ...], average: bool
+    ) -> JoinedProgram | None:
+        parts = program.cached(partition_program)
+        if parts.losses and batch.count < len(self.devices):
+            return None
+        if (
+            self._shares_state
+            and parts.state & (parts.gradients.writes | parts.rest.writes) - _STEP_COUNTER
+        ):
+            return None  # The places write it in turn.
+        request = join_places, batch.depths, fetches, batch.count, average
+        joined = program.cached(*request, frozenset())
+        if joined and (copied := self._replicas[0].copied - joined.private - _STEP_COUNTER):
+            return program.cached(*request, joined.private | parts.state & copied)
+        return joined
 
     @default_modes
     @training_step
@@ -84,16 +159,22 @@ class DataParallel:
         fetches: Sequence[str],
         average: bool = True,
         worker: Worker | None = None,
+        merged: bool = False,
     ) -> list[list[Ragged]]:
         """Each fetch's value on each place that has a feed. Training needs a feed for all.
 
         The places' gradients are averaged, or else summed, and so are those of a job's workers.
+        With `merged`, a fetch may have just one value: those of the places, one after another.
         """
         parts = program.cached(partition_program)
         self._check_feeds(feeds, training=bool(parts.losses))
         places = [
             self._feed_values(program, feed, device) for feed, device in zip(feeds, self.devices)
         ]
+        batch = self._on_one_device and not worker and join_feeds(program, places)
+        found = self._run_joined(program, batch, fetches, average, merged) if batch else None
+        if found is not None:
+            return found
         if worker and parts.losses:
             worker.prepare(self.scope, parts.state)
         if average and len(places) > 1:
@@ -154,7 +235,7 @@ class DataParallel:
         wanted = tuple(sorted(names))
         executables = [prepare(part.program, given, wanted, device) for device in self.devices]
         for replica, executable in zip(self._replicas, executables[1:]):
-            replica.sync(executable)
+            replica.sync(executable.reads, executable.writes)
         scopes = [self.scope, *(replica.scope for replica in self._replicas)]
         for values, executable, scope, device in zip(places, executables, scopes, self.devices):
             fed = [Ragged(moved(values[name].rows, device), values[name].lod) for name in given]
@@ -163,7 +244,7 @@ class DataParallel:
             for name, (value, lod) in zip(wanted, results):
                 values[name] = Ragged(value if name in fresh else owned(value), lod)
         for replica in self._replicas:
-            replica.mark_synced(executables[0])
+            replica.mark_synced(executables[0].writes)
 
     def _update(
         self,

@@ -1,6 +1,7 @@
 """Splits a batch into a shard for each place, and joins what the places give back."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -40,12 +41,20 @@ def split_feed(program: ProgramDesc, feed: Mapping[str, Any], places: int) -> li
 
 
 def _split(tensor: torch.Tensor, lod: LoD, places: int) -> list[Ragged]:
-    samples = lod[0].count if lod else len(tensor)
+    samples = sample_count(Ragged(tensor, lod))
     if not samples:
         return [Ragged(tensor, lod)] * places
-    size = -(-samples // places)
-    shards = (lod.narrow(start, start + size) for start in range(0, samples, size))
+    shards = (lod.narrow(*span) for span in pairwise(shard_offsets(samples, places)))
     return [Ragged(tensor[rows], shard_lod) for shard_lod, rows in shards]
+
+
+def sample_count(value: Ragged) -> int:
+    return value.lod[0].count if value.lod else value.rows.shape[0]
+
+
+def shard_offsets(samples: int, places: int) -> tuple[int, ...]:
+    """The sample at which each shard starts, and their number."""
+    return *range(0, samples, -(-samples // places)), samples
 
 
 def merge_fetches(name: str, parts: Sequence[Ragged]) -> Ragged:

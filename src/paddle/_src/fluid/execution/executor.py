@@ -119,14 +119,19 @@ class Executor:
             serve(job, ir, scope)
             return []
         worker = job and self._worker_for(job, ir)
-        ir, feeds = _sharded(program, ir, len(devices), feed, prune_to)
-        if worker or devices[1:]:
-            shards = (places or DataParallel(scope, devices)).run(
-                ir, feeds, fetches, average, worker
-            )
-        else:
-            executable = prepare(ir, tuple(feeds[0]), tuple(fetches), devices[0])
-            shards = [[value] for value in executable.run(scope, feeds[0].values())]
+        shards = None
+        is_whole = devices[1:] and isinstance(feed, dict) and not ir.cached(reads_of)
+        if places and is_whole and not job and prune_to is None:
+            feed = known_feeds(program, feed)
+            shards = places.run_whole(ir, feed, fetches, average, return_merged)
+        if shards is None:
+            ir, feeds = _sharded(program, ir, len(devices), feed, prune_to)
+            if worker or devices[1:]:
+                places = places or DataParallel(scope, devices)
+                shards = places.run(ir, feeds, fetches, average, worker, return_merged)
+            else:
+                executable = prepare(ir, tuple(feeds[0]), tuple(fetches), devices[0])
+                shards = [[value] for value in executable.run(scope, feeds[0].values())]
         if job and program._starts_job:
             worker_of(job).after_startup(scope, state_names(ir))
         if return_merged:
