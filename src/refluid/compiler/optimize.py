@@ -10,6 +10,7 @@ from refluid.compiler.autodiff.tape import record_tape
 from refluid.compiler.codegen.errors import refuse_unset_reads
 from refluid.compiler.codegen.python import Hook
 from refluid.compiler.fusions.attention import fuse_attention
+from refluid.compiler.fusions.conv_chains import chain_convolutions
 from refluid.compiler.fusions.embedding_bags import fuse_embedding_bags
 from refluid.compiler.fusions.folding import fold_batch_norms
 from refluid.compiler.fusions.images import fuse_batch_norms, fuse_convolutions
@@ -43,6 +44,7 @@ from refluid.ir import ProgramDesc
 # The passes that only make a plan faster, in the order that they run. Any can be switched off.
 REWRITES: list[Callable[[Graph], None]] = [
     fold_batch_norms,
+    chain_convolutions,
     fuse_convolutions,
     fuse_batch_norms,
     put_channels_last,
@@ -104,6 +106,8 @@ def optimize(graph: Graph, options: Options) -> Graph:
     # Hooks time or check each operator.
     if options.hooks or options.device != CPU:
         skipped.add(make_command_buffers)
+    if options.differentiable or options.device != CPU:  # No kernel would take the chains.
+        skipped.add(chain_convolutions)
     passes: list[Callable[[Graph], None]] = [
         infer_types,
         expose_state_to_callbacks,

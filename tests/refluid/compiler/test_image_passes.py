@@ -49,11 +49,12 @@ def network(layout="NCHW", is_test=False):
 
 
 def computing_types(fetches, feeds):
-    return [kind for kind in planned_types(fetches, feeds) if kind != "to_channels_last"]
+    kinds = planned_types(fetches, feeds, without=["chain_convolutions"])
+    return [kind for kind in kinds if kind != "to_channels_last"]
 
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
-@pytest.mark.parametrize("name", [*PASSES, "pack_weights"])
+@pytest.mark.parametrize("name", [*PASSES, "chain_convolutions", "pack_weights"])
 def test_inference_is_the_same_without_a_pass(name, layout):
     out = network(layout, is_test=True)
     start()

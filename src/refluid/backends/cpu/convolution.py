@@ -18,7 +18,7 @@ from refluid.ops.vision.fused import ConvParams, convolve, to_channels_last
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available()
 # Winograd's transforms are not repaid by fewer channels, nor its larger filters by fewer tiles.
-_FEWEST_CHANNELS, _FEWEST_TILES, _FEWEST_TILES_UNPACKED = 32, 4, 512
+_FEWEST_CHANNELS, _FEWEST_TILES_UNPACKED = 32, 512
 
 
 @to_channels_last.kernel("cpu", torch.float32, when=lambda images: images.dim() == 4)
@@ -44,11 +44,6 @@ def _convolve(
     frozen = is_packed(filters) and not needs_grad(x, filters, bias, residual)
     if frozen and (residual is None or residual.shape == shape):
         x, residual = channels_last(x), None if residual is None else channels_last(residual)
-        if _suits_winograd(filters, params, shape, _FEWEST_TILES):
-            transformed = memoized(filters, winograd.transform)
-            out = winograd.convolve(x, transformed, padding, shape, bias, residual, epilogue)
-            if out is not None:
-                return out
         if _HAS_ONEDNN:
             return _onednn(x, filters, params, bias, residual, epilogue)
     elif _suits_winograd(filters, params, shape, _FEWEST_TILES_UNPACKED):

@@ -1,29 +1,24 @@
 """Convolution by 3 by 3 filters with stride 1, by Winograd's algorithm.
 
-Every image here is float32 with its channels last. `routines/winograd.py` has the method.
+`routines/winograd.py` has the method.
 """
 
-import ctypes
 import math
 from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from refluid.backends.cpu.jit.launch import (
-    NativeRoutine,
-    address,
-    even_spans,
-    launch,
-    padded,
-    threads_for,
-)
-from refluid.backends.cpu.matmul import pack_matrices
-from refluid.ops.vision.epilogue import IDENTITY, Epilogue
+from refluid.backends.cpu import direct
+from refluid.backends.cpu.direct import Filters, Finish, Placement, Span
+from refluid.backends.cpu.images import Allocate, Image, Launch, Strided, extra_scratch
+from refluid.backends.cpu.jit.conv_codes import CHANNEL_BLOCK
+from refluid.backends.cpu.jit.launch import NativeRoutine, address, launch, threads_for
 
 CONVOLVE = NativeRoutine("winograd.convolve")
 
-_TILES_AT_ONCE = 24
+_FLAG_BYTES = 64  # Each thread's has a cache line to itself.
 
 
 def tile_count(shape: Sequence[int]) -> int:
@@ -31,10 +26,55 @@ def tile_count(shape: Sequence[int]) -> int:
 
 
 def transform(filters: Tensor) -> Tensor:
-    """Filters of shape [outputs, inputs, 3, 3], as `convolve` takes them."""
+    """From [outputs, inputs, 3, 3] to [panels, 16, depth, width]."""
     along = filters.new_tensor([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
-    places = torch.kron(along, along) @ filters.detach().permute(2, 3, 1, 0).reshape(9, -1)
-    return pack_matrices(list(places.view(16, -1, len(filters))))
+    taps = filters.detach().flatten(2).transpose(1, 2)
+    if spare := -taps.shape[2] % CHANNEL_BLOCK:
+        taps = F.pad(taps, (0, spare))
+    panels = direct.into_panels(taps[None])[0]
+    return (torch.kron(along, along) @ panels.flatten(2)).unflatten(2, panels.shape[2:])
+
+
+def _tiles_at_once(transformed: Tensor) -> int:
+    """Few channels fit the first-level cache. Many have filters that are dear to read again."""
+    size = transformed.numel()
+    return 12 if size <= 2**14 else 24 if size <= 2**17 else 60
+
+
+def _calls(
+    x: Image, transformed: Tensor, before: Sequence[int], out: Image, finish: Finish, flags: int
+) -> tuple[Launch, list[tuple[Span, Span]]]:
+    """Also each chain's rows of tiles and panels. It sets a flag if a sum is not finite."""
+    panels, _, depth, width = transformed.shape
+    rows, weights = out.batch * math.ceil(out.height / 2), transformed.numel()
+    work, at_once = rows * math.ceil(out.width / 2) * weights, _tiles_at_once(transformed)
+    parts = direct.share(rows, panels, threads_for(work), work, 4 * x.size, weights)
+    rest = x.address, *x[2:], *before, transformed.data_ptr(), width, out.address, *out[2:], *finish
+    chains = [
+        CONVOLVE.call(flags + index * _FLAG_BYTES, *span, at_once, *some, *rest)
+        for index, (span, some) in enumerate(parts)
+    ]
+    return Launch(chains, extra_scratch(at_once * (16 * (depth + width) + 12) + 512)), parts
+
+
+def convolve_frozen(
+    x: Image,
+    transformed: Tensor,
+    filters: Filters,
+    placement: Placement,
+    out: Image,
+    finish: Finish,
+    allocate: Allocate,
+) -> Launch:
+    """The transforms turn an infinity into NaN, so a part that has one is done again directly."""
+    flags = allocate(torch.get_num_threads() * _FLAG_BYTES // 4)
+    fast, parts = _calls(x, transformed, placement.before, out, finish, flags)
+    down, chains = math.ceil(out.height / 2), []
+    for index, (chain, (rows, panels)) in enumerate(zip(fast.chains, parts)):
+        first, last = ((row // down * out.height + row % down * 2) * out.width for row in rows)
+        operands, flag = (x, filters, placement, out, finish), flags + index * _FLAG_BYTES
+        chains.append(chain + direct.call(*operands, (first, last), panels, wanted=flag))
+    return Launch(chains, max(fast.extra_scratch, direct.scratch_for(x, filters)))
 
 
 def convolve(
@@ -43,19 +83,13 @@ def convolve(
     padding: Sequence[int],
     shape: Sequence[int],
     bias: Tensor | None = None,
-    residual: Tensor | None = None,
-    epilogue: Epilogue = IDENTITY,
 ) -> Tensor | None:
-    """The result, whose `shape` is given. A negative padding crops.
+    """The result, whose `shape` is given, for an `x` with its channels last.
 
-    None if a sum is not finite: the transforms turn an infinity into NaN, and overflow early.
+    A negative padding crops. None if a sum is not finite.
     """
     out = torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=torch.channels_last)
-    tiles, inputs, outputs, not_finite = tile_count(shape), x.shape[1], shape[1], ctypes.c_int64()
-    source = x.data_ptr(), *x.shape[1:], *padding
-    target = out.data_ptr(), *shape[1:], address(bias), address(residual), *epilogue
-    rest = _TILES_AT_ONCE, transformed.data_ptr(), *source, *target, ctypes.addressof(not_finite)
-    parts = min(threads_for(16 * tiles * inputs * outputs), math.ceil(tiles / 6))
-    scratch = 17 * _TILES_AT_ONCE * (padded(inputs) + padded(outputs))
-    launch([CONVOLVE.call(*span, *rest) for span in even_spans(tiles, parts)], scratch)
-    return None if not_finite else out
+    flags = x.new_zeros(torch.get_num_threads() * _FLAG_BYTES // 8, dtype=torch.int64)
+    source, target, finish = Strided.of(x).image, Strided.of(out).image, Finish(address(bias))
+    launch(*_calls(source, transformed, padding, target, finish, flags.data_ptr())[0])
+    return None if flags.any() else out

@@ -27,7 +27,8 @@ def is_channel_bias(add: Node, conv: Node) -> bool:
     """Whether an elementwise_add of a convolution's result adds one number to each channel."""
     weight, bias = conv["Filter"].spec, add["Y"].spec
     axis = weight.rank - 1 if add.attrs["axis"] == -1 else add.attrs["axis"]
-    one_a_channel = bias.shape == weight.shape[:1] != (-1,) and bias.dtype == weight.dtype
+    outputs = weight.shape[1 if conv.type == "conv2d_transpose" else 0]
+    one_a_channel = bias.shape == (outputs,) != (-1,) and bias.dtype == weight.dtype
     return one_a_channel and axis == channel_axis(conv.attrs["data_format"], weight.rank)
 
 

@@ -82,7 +82,7 @@ def batch_norm_train(
     return epilogue.finish(y, residual), mean, variance
 
 
-def _residual_for(x: Tensor, residual: Tensor | None, layout: Layout) -> Tensor | None:
+def residual_for(x: Tensor, residual: Tensor | None, layout: Layout) -> Tensor | None:
     if residual is None:
         return None
     if (residual.dtype, residual.ndim) != (x.dtype, x.ndim):
@@ -126,7 +126,7 @@ def fused_conv2d(
     epilogue: Epilogue = IDENTITY,
 ) -> Tensor:
     window = weight.shape[2:]
-    x, residual = channels_first(x, data_format), _residual_for(x, residual, data_format)
+    x, residual = channels_first(x, data_format), residual_for(x, residual, data_format)
     windows = sliding_windows(x.shape[2:], window, strides, paddings, padding_algorithm, dilations)
     x, padding = padded_for(x, windows)
     params = ConvParams(padding, strides, windows.dilations, groups)
@@ -155,7 +155,7 @@ def fused_batch_norm(
     data_layout: Layout,
     epilogue: Epilogue = IDENTITY,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    x, residual = channels_first(x, data_layout), _residual_for(x, residual, data_layout)
+    x, residual = channels_first(x, data_layout), residual_for(x, residual, data_layout)
     y, mean, variance = batch_norm_train(
         x,
         residual,
@@ -184,13 +184,14 @@ def fold_into_filter(
     variance: Tensor | None,
     *,
     epsilon: float = 0.0,
+    transposed: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """The filter and bias that also do the work of a frozen batch norm or an affine_channel."""
     if mean is not None and variance is not None:
         scale = scale * torch.rsqrt(variance + epsilon)
         bias = bias - mean * scale
     bias = bias if own_bias is None else bias + own_bias * scale
-    return weight * per_channel(scale, weight.ndim + 1), bias
+    return weight * per_channel(scale, weight.ndim + (not transposed)), bias
 
 
 @operator("X -> Out", infer=like_input, lod_from="X", internal=True)

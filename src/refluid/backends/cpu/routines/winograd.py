@@ -6,11 +6,19 @@ An output sums only places that are made of its own window. Larger tiles lose th
 the other pixels to cancel.
 """
 
-from refluid.backends.cpu.jit.launch import ALIGNMENT, MATMUL_SCRATCH
+from refluid.backends.cpu.jit.conv_codes import CHANNEL_BLOCK
+from refluid.backends.cpu.jit.conv_tiles import TILE_WIDTH, blocked_tile, blocked_tile_height
 from refluid.backends.cpu.jit.toolchain import Floats, Words, helper, routine
-from refluid.backends.cpu.jit.vectors import LANES, Vector, full, lane_sum, load, store
-from refluid.backends.cpu.routines.functions import apply_epilogue, clear
-from refluid.backends.cpu.routines.matmul import multiply_block
+from refluid.backends.cpu.jit.vectors import (
+    LANES,
+    Vector,
+    as_words,
+    full,
+    lane_sum,
+    load,
+    store,
+)
+from refluid.backends.cpu.routines.epilogues import activate, clip
 
 Line = tuple[Vector, ...]
 
@@ -18,71 +26,145 @@ Line = tuple[Vector, ...]
 @routine
 def convolve(
     scratch: Floats,
+    not_finite: Words,
     first: int,
     last: int,
     at_once: int,
-    panels: Floats,
+    first_panel: int,
+    last_panel: int,
     x: Floats,
-    inputs: int,
     x_height: int,
     x_width: int,
+    inputs: int,
     pad_top: int,
     pad_left: int,
+    panels: Floats,
+    panel_width: int,
     out: Floats,
-    outputs: int,
     height: int,
     width: int,
+    outputs: int,
     bias: Floats,
     residual: Floats,
-    negative_slope: float,
-    cap: float,
-    not_finite: Words,
+    low: float,
+    high: float,
+    code: int,
+    a: float,
+    b: float,
+    c: float,
+    slopes: Floats,
+    last_addend: Floats,
 ) -> None:
-    """Tiles `first` to `last`, counted along rows. `bias` and `residual` may be null.
-
-    It sets `not_finite` if a sum is infinite or NaN.
-    """
+    """Rows of tiles `first` to `last`. It notes in `not_finite` whether any sum was not finite."""
     across, down = (width + 1) // 2, (height + 1) // 2
-    # The strides between places and between tiles. A spare vector spreads tiles over the cache.
-    patch_step, sum_step = _round_up(inputs, LANES), _round_up(outputs, LANES)
-    patch_row, sum_row = 16 * patch_step + LANES, 16 * sum_step + LANES
-    zeros = scratch + MATMUL_SCRATCH
-    patches = zeros + sum_step
-    sums = patches + at_once * patch_row
-    clear(zeros, sum_step)
+    depth, capacity = _round_up(inputs, CHANNEL_BLOCK), _round_up(at_once, 4)
+    # The strides between places. A spare line spreads them over the cache.
+    block_step = capacity * CHANNEL_BLOCK
+    patch_step, sum_step = capacity * depth + 16, capacity * panel_width + 16
+    patches, sums = scratch, scratch + 16 * patch_step
+    corners = as_words(sums + 16 * sum_step)
+    extents, places = corners + capacity, corners + 2 * capacity
+    floor, cap, line = full(low), full(high), width * outputs
     probe = full(0.0)  # Anything but a finite number, times zero, is NaN.
-    for start in range(first, last, at_once):
-        count = min(at_once, last - start)
+    image, top, left = first // down, first % down * 2, 0
+    for start in range(first * across, last * across, at_once):
+        count, pixels = min(at_once, last * across - start), 0
         for index in range(count):
-            image, top, left = _corner(start + index, across, down)
-            patch, source = patches + index * patch_row, x + image * x_height * x_width * inputs
             _transform_patch(
-                patch, patch_step, source, inputs, x_height, x_width, top - pad_top, left - pad_left
+                patches + index * CHANNEL_BLOCK,
+                patch_step,
+                block_step,
+                x + image * x_height * x_width * inputs,
+                inputs,
+                x_height,
+                x_width,
+                top - pad_top,
+                left - pad_left,
             )
+            corners[index] = (image * height + top) * line + left * outputs
+            extents[index] = (left + 1 < width) + 2 * (top + 1 < height)
+            if code or last_addend:
+                for pixel in range(4):
+                    if pixel & extents[index] == pixel:
+                        places[pixels] = corners[index] + pixel // 2 * line + pixel % 2 * outputs
+                        pixels += 1
+            left += 2
+            if left >= width:
+                top, left = top + 2, 0
+                if top >= height:
+                    image, top = image + 1, 0
+        for panel in range(first_panel, last_panel):
+            begin = panel * panel_width
+            end = min(begin + panel_width, outputs)
+            weights = panels + panel * 16 * depth * panel_width
+            _multiply(
+                sums,
+                sum_step,
+                patches,
+                patch_step,
+                block_step,
+                weights,
+                panel_width,
+                count,
+                depth,
+                end - begin,
+            )
+            for index in range(count):
+                extent = extents[index]
+                for channel in range(begin, end, LANES):
+                    at, lanes = corners[index] + channel, end - channel
+                    offset = load(bias + channel, lanes) if bias else full(0.0)
+                    p, q, r, s = _output_tile(
+                        sums + (index * panel_width + channel - begin), sum_step
+                    )
+                    probe = probe + ((p + q) + (r + s)) * 0.0
+                    _put(out, residual, at, p + offset, floor, cap, lanes)
+                    if extent & 1:
+                        _put(out, residual, at + outputs, q + offset, floor, cap, lanes)
+                    if extent & 2:
+                        _put(out, residual, at + line, r + offset, floor, cap, lanes)
+                    if extent == 3:
+                        _put(out, residual, at + line + outputs, s + offset, floor, cap, lanes)
+            if pixels:
+                activate(out, places, pixels, begin, end, code, a, b, c, slopes, last_addend)
+    not_finite[0] = lane_sum(probe) != 0
+
+
+@routine
+def _multiply(
+    sums: Floats,
+    sum_step: int,
+    patches: Floats,
+    patch_step: int,
+    block_step: int,
+    panel: Floats,
+    panel_width: int,
+    count: int,
+    depth: int,
+    width: int,
+) -> None:
+    """A matmul at each of the 16 places."""
+    for channel in range(0, width, TILE_WIDTH):
+        columns = min(TILE_WIDTH, width - channel)
+        tall = blocked_tile_height(columns)
+        step = min(16, panel_width * tall // count + 1)
         for place in range(16):
-            c, a = sums + place * sum_step, patches + place * patch_step
-            b = panels + place * inputs * _round_up(outputs, ALIGNMENT)
-            multiply_block(
-                scratch, c, sum_row, a, patch_row, 1, b, inputs, zeros, 0, count, inputs, sum_step
-            )
-        for index in range(count):
-            image, top, left = _corner(start + index, across, down)
-            corner = ((image * height + top) * width + left) * outputs
-            for channel in range(0, outputs, LANES):
-                tile, lanes = sums + (index * sum_row + channel), outputs - channel
-                offset = load((bias if bias else zeros) + channel, lanes)
-                for row in range(min(2, height - top)):
-                    values = _output_row(tile + 4 * row * sum_step, sum_step, 1.0 - 2 * row)
-                    for column in range(min(2, width - left)):
-                        at = corner + (row * width + column) * outputs + channel
-                        value = values[1] if column else values[0]
-                        probe = probe + value * 0.0
-                        value = value + offset
-                        if residual:
-                            value = value + load(residual + at, lanes)
-                        store(out + at, apply_epilogue(value, negative_slope, cap), lanes)
-    if lane_sum(probe) != 0:
-        not_finite[0] = 1
+            weights = panel + place * depth * panel_width
+            ahead, row = weights + depth * panel_width, 0
+            while row < count:
+                blocked_tile(
+                    min(tall, count - row),
+                    columns,
+                    weights + channel,
+                    panel_width,
+                    ahead,
+                    step,
+                    patches + (place * patch_step + row * CHANNEL_BLOCK),
+                    block_step,
+                    depth // CHANNEL_BLOCK,
+                    sums + (place * sum_step + row * panel_width + channel),
+                )
+                ahead, row = ahead + depth * step, row + tall
 
 
 @helper
@@ -91,17 +173,10 @@ def _round_up(count: int, multiple: int) -> int:
 
 
 @helper
-def _corner(tile: int, across: int, down: int) -> tuple[int, int, int]:
-    """A tile's image, and its top and left there."""
-    row = tile // across
-    image = row // down
-    return image, 2 * (row - image * down), 2 * (tile - row * across)
-
-
-@helper
 def _transform_patch(
     patch: Floats,
     step: int,
+    block_step: int,
     image: Floats,
     channels: int,
     height: int,
@@ -109,16 +184,48 @@ def _transform_patch(
     top: int,
     left: int,
 ) -> None:
-    for channel in range(0, channels, LANES):
+    whole, line = 0, width * channels
+    if 0 <= top <= height - 4 and 0 <= left <= width - 4:
+        whole = channels // LANES * LANES
+    for channel in range(0, whole, LANES):
+        source = image + (top * line + left * channels + channel)
+        _store_patch(
+            _channel_in(patch, block_step, channel),
+            step,
+            _inner_row(source, channels),
+            _inner_row(source + line, channels),
+            _inner_row(source + 2 * line, channels),
+            _inner_row(source + 3 * line, channels),
+        )
+    for channel in range(whole, _round_up(channels, CHANNEL_BLOCK), LANES):
         source, lanes = image + channel, channels - channel
-        a = _input_row(source, channels, height, width, top, left, lanes)
-        b = _input_row(source, channels, height, width, top + 1, left, lanes)
-        c = _input_row(source, channels, height, width, top + 2, left, lanes)
-        d = _input_row(source, channels, height, width, top + 3, left, lanes)
-        _store_column(patch + channel, 4 * step, _expand(a[0], b[0], c[0], d[0]))
-        _store_column(patch + (step + channel), 4 * step, _expand(a[1], b[1], c[1], d[1]))
-        _store_column(patch + (2 * step + channel), 4 * step, _expand(a[2], b[2], c[2], d[2]))
-        _store_column(patch + (3 * step + channel), 4 * step, _expand(a[3], b[3], c[3], d[3]))
+        _store_patch(
+            _channel_in(patch, block_step, channel),
+            step,
+            _input_row(source, channels, height, width, top, left, lanes),
+            _input_row(source, channels, height, width, top + 1, left, lanes),
+            _input_row(source, channels, height, width, top + 2, left, lanes),
+            _input_row(source, channels, height, width, top + 3, left, lanes),
+        )
+
+
+@helper
+def _channel_in(patch: Floats, block_step: int, channel: int) -> Floats:
+    return patch + (channel // CHANNEL_BLOCK * block_step + channel % CHANNEL_BLOCK)
+
+
+@helper
+def _store_patch(patch: Floats, step: int, a: Line, b: Line, c: Line, d: Line) -> None:
+    _store_column(patch, 4 * step, _expand(a[0], b[0], c[0], d[0]))
+    _store_column(patch + step, 4 * step, _expand(a[1], b[1], c[1], d[1]))
+    _store_column(patch + 2 * step, 4 * step, _expand(a[2], b[2], c[2], d[2]))
+    _store_column(patch + 3 * step, 4 * step, _expand(a[3], b[3], c[3], d[3]))
+
+
+@helper
+def _inner_row(pixel: Floats, step: int) -> Line:
+    first, second = load(pixel, LANES), load(pixel + step, LANES)
+    return _expand(first, second, load(pixel + 2 * step, LANES), load(pixel + 3 * step, LANES))
 
 
 @helper
@@ -154,15 +261,23 @@ def _store_column(column: Floats, step: int, values: Line) -> None:
 
 
 @helper
-def _output_row(places: Floats, step: int, sign: float) -> Line:
-    """Two pixels from three rows of places, of which the middle one counts with `sign`."""
-    m0 = _column_sum(places, 4 * step, sign)
-    m1 = _column_sum(places + step, 4 * step, sign)
-    m2 = _column_sum(places + 2 * step, 4 * step, sign)
-    m3 = _column_sum(places + 3 * step, 4 * step, sign)
-    return m0 + m1 + m2, m1 - m2 + m3
+def _output_tile(places: Floats, step: int) -> Line:
+    """Four pixels, in reading order."""
+    a, b = _output_row(places, step), _output_row(places + 4 * step, step)
+    c, d = _output_row(places + 8 * step, step), _output_row(places + 12 * step, step)
+    return a[0] + b[0] + c[0], a[1] + b[1] + c[1], b[0] - c[0] + d[0], b[1] - c[1] + d[1]
 
 
 @helper
-def _column_sum(column: Floats, step: int, sign: float) -> Vector:
-    return load(column, LANES) + load(column + step, LANES) * sign + load(column + 2 * step, LANES)
+def _output_row(row: Floats, step: int) -> Line:
+    m1, m2 = load(row + step, LANES), load(row + 2 * step, LANES)
+    return load(row, LANES) + m1 + m2, m1 - m2 + load(row + 3 * step, LANES)
+
+
+@helper
+def _put(
+    out: Floats, residual: Floats, at: int, value: Vector, low: Vector, high: Vector, lanes: int
+) -> None:
+    if residual:
+        value = value + load(residual + at, lanes)
+    store(out + at, clip(value, low, high), lanes)

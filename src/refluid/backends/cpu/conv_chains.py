@@ -1,0 +1,204 @@
+"""Convolutions with frozen filters, as launches that depend only on sizes and addresses."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from refluid.backends.common.packing import is_packed, memoized
+from refluid.backends.cpu import direct, separable, winograd
+from refluid.backends.cpu.direct import Filters, Finish, Placement
+from refluid.backends.cpu.images import Allocate, Image, Launch, Strided, dense, gather
+from refluid.backends.cpu.jit import conv_codes
+from refluid.backends.cpu.jit.launch import address, launch
+from refluid.core.dispatch import needs_grad
+from refluid.ops.vision.conv_chain import Activation, ConvLayer, conv_chain
+from refluid.ops.vision.layouts import CHANNELS_LAST, Layout
+from refluid.ops.vision.windows import Windows
+
+# Winograd's transforms are not repaid by fewer channels, nor its larger filters by fewer tiles.
+_FEWEST_CHANNELS, _FEWEST_TILES = 16, 12
+_FEWEST_PER_TAP = 16  # With fewer channels, the taps of a row are taken as one.
+
+
+def _finish(activation: Activation | None, bias: Any, slopes: Any) -> Finish:
+    plain = Finish(address(bias))
+    if activation is None:
+        return plain
+    attrs = dict(activation.attrs)
+    match activation.name:
+        case "relu" | "relu6":
+            return plain._replace(low=0.0, high=attrs.get("threshold", math.inf))
+        case "brelu":
+            return plain._replace(low=attrs["t_min"], high=attrs["t_max"])
+        case "clip":
+            return plain._replace(low=attrs["min"], high=attrs["max"])
+        case "leaky_relu":
+            return plain._replace(code=conv_codes.LEAKY_RELU, a=attrs["alpha"])
+        case "prelu":
+            per_channel = math.prod(slopes.shape) > 1
+            return plain._replace(code=conv_codes.PRELU, a=per_channel, slopes=address(slopes))
+        case "hard_sigmoid":
+            return plain._replace(code=conv_codes.HARD_SIGMOID, a=attrs["slope"], b=attrs["offset"])
+        case "hard_swish":
+            a, b, c = attrs["offset"], attrs["threshold"], 1 / attrs["scale"]
+            return plain._replace(code=conv_codes.HARD_SWISH, a=a, b=b, c=c)
+        case "swish":
+            return plain._replace(code=conv_codes.SWISH, a=attrs["beta"])
+    codes = {"sigmoid": conv_codes.SIGMOID, "tanh": conv_codes.TANH, "mish": conv_codes.MISH}
+    return plain._replace(code=codes[activation.name])
+
+
+def _place(x: Image, layer: ConvLayer, weight: Tensor) -> tuple[Windows, Image] | None:
+    """The windows and the sizes of the result, if the routines take this layer."""
+    first, second, *window = weight.shape
+    groups = layer.groups
+    inputs, outputs = (first, second * groups) if layer.transposed else (second * groups, first)
+    if not (is_packed(weight) and x.size and outputs and inputs == x.channels) or first % groups:
+        return None
+    windows = layer.windows((x.height, x.width), tuple(window))
+    if layer.transposed and (
+        max(windows.dilations) > 1 or any(k < step for k, step in zip(window, layer.strides))
+    ):
+        return None
+    return windows, Image(0, x.batch, *windows.output, outputs)
+
+
+def _packed(weight: Tensor, groups: int, whole_rows: bool = False) -> Filters:
+    key = direct.pack, groups, whole_rows
+    return memoized(weight, lambda given: direct.pack(given, groups, whole_rows), key)
+
+
+def _suits_winograd(weight: Tensor, layer: ConvLayer, windows: Windows, out: Image) -> bool:
+    outputs, inputs, *window = weight.shape
+    tiles = winograd.tile_count((out.batch, outputs, out.height, out.width))
+    return (
+        window == [3, 3]
+        and max(*layer.strides, *windows.dilations, layer.groups) == 1
+        and min(outputs, inputs) >= _FEWEST_CHANNELS
+        and _FEWEST_TILES <= tiles <= out.pixels / 2.5
+    )
+
+
+def _one_layer(
+    x: Strided,
+    weight: Tensor,
+    layer: ConvLayer,
+    windows: Windows,
+    out: Image,
+    finish: Finish,
+    allocate: Allocate,
+    launches: list[Launch],
+) -> Launch:
+    """Its last launch. Any that must come before are added to `launches`."""
+    groups, placement = layer.groups, Placement(windows.before, layer.strides, windows.dilations)
+    if layer.transposed:
+        key = groups, layer.strides
+        phases = memoized(weight, lambda given: direct.pack_phases(given, *key), key)
+        image = dense(x, allocate, launches)
+        return direct.convolve_transposed(image, phases, windows.before, out, finish)
+    narrow = x.shape[1] < _FEWEST_PER_TAP and weight.shape[3] > 1
+    if narrow and groups == windows.dilations[1] == 1 and min(windows.before) >= 0:
+        sizes = map(sum, zip(x.shape[2:], windows.before, windows.after))
+        image = Image(0, out.batch, *sizes, x.shape[1]).allocated(allocate)  # type: ignore[call-arg]
+        launches.append(gather(x, image, windows.before))
+        placement = placement._replace(before=(0, 0))
+        return direct.convolve(image, _packed(weight, 1, whole_rows=True), placement, out, finish)
+    image, filters = dense(x, allocate, launches), _packed(weight, groups)
+    if _suits_winograd(weight, layer, windows, out):
+        transformed = memoized(weight, winograd.transform)
+        operands = image, transformed, filters, placement, out, finish
+        return winograd.convolve_frozen(*operands, allocate)
+    return direct.convolve(image, filters, placement, out, finish)
+
+
+def plan_chain(
+    x: Any,
+    residual: Any,
+    filters: Sequence[Tensor],
+    biases: Sequence[Any],
+    slopes: Sequence[Any],
+    layers: Sequence[ConvLayer],
+    layout: Layout,
+    residual_last: bool,
+    new: Any,
+) -> tuple[Any, list[Launch]] | None:
+    """The result, from `new(shape, strides)`, and the launches that fill it. None declines."""
+    channels_last, placed = layout in CHANNELS_LAST, []
+    source = Strided.of(x, channels_last)
+    out = source.image
+    for layer, weight, *vectors in zip(layers, filters, biases, slopes):
+        if not (found := _place(out, layer, weight)):
+            return None
+        placed.append(found)
+        out = found[1]
+        for vector, sizes in zip(vectors, [(out.channels,), (1, out.channels)]):
+            if vector is not None and not (vector.is_contiguous() and vector.numel() in sizes):
+                return None
+    _, shape, strides = Strided.of_image(out)
+    if residual is not None and (
+        residual.dim() != 4 or Strided.of(residual, channels_last).shape != shape
+    ):
+        return None
+    result = new(out[1:], (*out.strides, 1)) if channels_last else new(shape, strides)
+    placed[-1] = placed[-1][0], out._replace(address=result.data_ptr())
+
+    def allocate(floats: int) -> int:
+        return new((floats,), (1,)).data_ptr()
+
+    launches: list[Launch] = []
+    finishes = [_finish(layer.activation, *rest) for layer, *rest in zip(layers, biases, slopes)]
+    if residual is not None:
+        addend = dense(Strided.of(residual, channels_last), allocate, launches).address
+        slot = "last_addend" if residual_last else "residual"
+        finishes[-1] = finishes[-1]._replace(**{slot: addend})
+    if len(layers) == 1:
+        operands = source, filters[0], layers[0], *placed[0], finishes[0]
+        launches.append(_one_layer(*operands, allocate, launches))
+        return result, launches
+    steps = [
+        separable.Step(
+            _packed(weight, layer.groups),
+            Placement(windows.before, layer.strides, windows.dilations),
+            image,
+            finish,
+        )
+        for layer, weight, (windows, image), finish in zip(layers, filters, placed, finishes)
+    ]
+    expand = None if layers[0].groups > 1 else steps.pop(0)
+    image, project = dense(source, allocate, launches), steps[1] if steps[1:] else None
+    launches += separable.convolve(image, expand, steps[0], project, allocate)
+    return result, launches
+
+
+@conv_chain.kernel("cpu", torch.float32, when=lambda x, *_, **__: x.dim() == 4)
+def _conv_chain(
+    x: Tensor,
+    residual: Tensor | None,
+    lod_source: Tensor | None,
+    filters: list[Tensor],
+    biases: list[Tensor | None],
+    slopes: list[Tensor | None],
+    *,
+    layers: Sequence[ConvLayer],
+    data_format: Layout,
+    residual_last: bool,
+) -> Tensor:
+    if needs_grad(x, residual, *filters, *biases, *slopes):
+        return NotImplemented
+    kept = []
+
+    def new(shape: Sequence[int], strides: Sequence[int]) -> Tensor:
+        kept.append(torch.empty_strided(shape, strides, dtype=x.dtype, device=x.device))
+        return kept[-1]
+
+    planned = plan_chain(
+        x, residual, filters, biases, slopes, layers, data_format, residual_last, new
+    )
+    if planned is None:
+        return NotImplemented
+    for each in planned[1]:
+        launch(*each)
+    return planned[0]

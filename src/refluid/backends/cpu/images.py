@@ -1,0 +1,118 @@
+"""Images in bare memory with their channels last, as the native routines take them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from refluid.backends.cpu.jit.launch import (
+    FLOAT_BYTES,
+    MATMUL_SCRATCH,
+    NativeRoutine,
+    even_spans,
+    threads_for,
+)
+
+GATHER = NativeRoutine("images.gather")
+
+# It gives the address of so many floats, which last until the operator has run.
+Allocate = Callable[[int], int]
+
+
+class Launch(NamedTuple):
+    """The arguments of `launch`."""
+
+    chains: Sequence[bytes]
+    extra_scratch: int = 0
+
+
+def extra_scratch(floats: int) -> int:
+    """What a routine that uses all of its scratch must ask for."""
+    return max(0, floats - MATMUL_SCRATCH)
+
+
+class Image(NamedTuple):
+    address: int
+    batch: int
+    height: int
+    width: int
+    channels: int
+
+    @property
+    def pixels(self) -> int:
+        return self.batch * self.height * self.width
+
+    @property
+    def size(self) -> int:
+        return self.batch * self.height * self.width * self.channels
+
+    @property
+    def strides(self) -> tuple[int, int, int]:
+        """Of images, rows and pixels."""
+        return self.height * self.width * self.channels, self.width * self.channels, self.channels
+
+    def allocated(self, allocate: Allocate) -> "Image":
+        return Image(allocate(self.size), *self[1:])
+
+    def rows(self, image: int, first: int, last: int) -> "Image":
+        offset = (image * self.height + first) * self.width * self.channels * FLOAT_BYTES
+        return Image(self.address + offset, 1, last - first, self.width, self.channels)
+
+
+class Strided(NamedTuple):
+    """Images with any strides. Both tuples are in the order NCHW."""
+
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    @classmethod
+    def of(cls, tensor: Any, channels_last: bool = False) -> "Strided":
+        shape, strides = tuple(tensor.shape), tuple(tensor.stride())
+        if channels_last:
+            shape, strides = ((each[0], each[3], *each[1:3]) for each in (shape, strides))
+        return cls(tensor.data_ptr(), shape, strides)
+
+    @classmethod
+    def of_image(cls, image: Image) -> "Strided":
+        batch, row, pixel = image.strides
+        return cls(
+            image.address, (image.batch, image.channels, *image[2:4]), (batch, 1, row, pixel)
+        )
+
+    @property
+    def image(self) -> Image:
+        """Its address is of use only if it `is_dense`."""
+        batch, channels, height, width = self.shape
+        return Image(self.address, batch, height, width, channels)
+
+    @property
+    def is_dense(self) -> bool:
+        batch, row, pixel = self.image.strides
+        triples = zip(self.shape, self.strides, (batch, 1, row, pixel))
+        return all(size == 1 or stride == dense for size, stride, dense in triples)
+
+
+def gather_call(
+    x: Strided, out: Image, rows: tuple[int, int], before: Sequence[int] = (0, 0)
+) -> bytes:
+    source = x.address, *x.shape[1:], *x.strides
+    return GATHER.call(*rows, *source, *before, out.address, out.height, out.width)
+
+
+def gather(x: Strided, out: Image, before: Sequence[int] = (0, 0)) -> Launch:
+    """Copy, with zeros around."""
+    return Launch([gather_call(x, out, span, before) for span in row_spans(out, 16 * out.size)])
+
+
+def row_spans(image: Image, work: int) -> list[tuple[int, int]]:
+    """Each thread's rows, counted through the batch."""
+    rows = image.batch * image.height
+    return even_spans(rows, min(rows, threads_for(work)))
+
+
+def dense(x: Strided, allocate: Allocate, launches: list[Launch]) -> Image:
+    """The images themselves if their channels are last, or else a copy."""
+    if x.is_dense:
+        return x.image
+    copy = x.image.allocated(allocate)
+    launches.append(gather(x, copy))
+    return copy
