@@ -10,9 +10,9 @@ from torch import Tensor
 from refluid.backends.common.packing import is_packed, memoized
 from refluid.backends.cpu import direct, separable, winograd
 from refluid.backends.cpu.direct import Filters, Finish, Placement
-from refluid.backends.cpu.images import Allocate, Image, Launch, Strided, dense, gather
+from refluid.backends.cpu.images import Image, Immediate, Launch, Strided, dense, gather, new_result
 from refluid.backends.cpu.jit import conv_codes
-from refluid.backends.cpu.jit.launch import address, launch
+from refluid.backends.cpu.jit.launch import address
 from refluid.core.dispatch import needs_grad
 from refluid.ops.vision.conv_chain import Activation, ConvLayer, conv_chain
 from refluid.ops.vision.layouts import CHANNELS_LAST, Layout
@@ -59,10 +59,6 @@ def _place(x: Image, layer: ConvLayer, weight: Tensor) -> tuple[Windows, Image] 
     if not (is_packed(weight) and x.size and outputs and inputs == x.channels) or first % groups:
         return None
     windows = layer.windows((x.height, x.width), tuple(window))
-    if layer.transposed and (
-        max(windows.dilations) > 1 or any(k < step for k, step in zip(window, layer.strides))
-    ):
-        return None
     return windows, Image(0, x.batch, *windows.output, outputs)
 
 
@@ -83,81 +79,88 @@ def _suits_winograd(weight: Tensor, layer: ConvLayer, windows: Windows, out: Ima
 
 
 def _one_layer(
+    recorder: Any,
     x: Strided,
     weight: Tensor,
     layer: ConvLayer,
     windows: Windows,
     out: Image,
     finish: Finish,
-    allocate: Allocate,
-    launches: list[Launch],
 ) -> Launch:
-    """Its last launch. Any that must come before are added to `launches`."""
+    """Its last launch. Any that must come before are recorded."""
     groups, placement = layer.groups, Placement(windows.before, layer.strides, windows.dilations)
     if layer.transposed:
         key = groups, layer.strides
         phases = memoized(weight, lambda given: direct.pack_phases(given, *key), key)
-        image = dense(x, allocate, launches)
-        return direct.convolve_transposed(image, phases, windows.before, out, finish)
+        return direct.convolve_transposed(dense(recorder, x), phases, windows.before, out, finish)
     narrow = x.shape[1] < _FEWEST_PER_TAP and weight.shape[3] > 1
     if narrow and groups == windows.dilations[1] == 1 and min(windows.before) >= 0:
-        sizes = map(sum, zip(x.shape[2:], windows.before, windows.after))
-        image = Image(0, out.batch, *sizes, x.shape[1]).allocated(allocate)  # type: ignore[call-arg]
-        launches.append(gather(x, image, windows.before))
+        height, width = map(sum, zip(x.shape[2:], windows.before, windows.after))
+        image = Image(0, out.batch, height, width, x.shape[1]).allocated(recorder)
+        recorder.launch(*gather(x, image, windows.before))
         placement = placement._replace(before=(0, 0))
         return direct.convolve(image, _packed(weight, 1, whole_rows=True), placement, out, finish)
-    image, filters = dense(x, allocate, launches), _packed(weight, groups)
+    image, filters = dense(recorder, x), _packed(weight, groups)
     if _suits_winograd(weight, layer, windows, out):
         transformed = memoized(weight, winograd.transform)
         operands = image, transformed, filters, placement, out, finish
-        return winograd.convolve_frozen(*operands, allocate)
+        return winograd.convolve_frozen(*operands, recorder)
     return direct.convolve(image, filters, placement, out, finish)
 
 
-def plan_chain(
+def _has_routines(
+    x: Any, residual: Any, lod_source: Any, filters: Sequence[Any], *, layers: Sequence[ConvLayer]
+) -> bool:
+    layer, window = layers[0], filters[0].shape[2:]
+    return not layer.transposed or (
+        max(layer.dilations) == 1 and all(size >= step for size, step in zip(window, layer.strides))
+    )
+
+
+@conv_chain.command(when=_has_routines, frozen=["Filter"], strided=True)
+def _record(
+    recorder: Any,
     x: Any,
     residual: Any,
-    filters: Sequence[Tensor],
+    lod_source: Any,
+    filters: Sequence[Any],
     biases: Sequence[Any],
     slopes: Sequence[Any],
+    *,
     layers: Sequence[ConvLayer],
-    layout: Layout,
+    data_format: Layout,
     residual_last: bool,
-    new: Any,
-) -> tuple[Any, list[Launch]] | None:
-    """The result, from `new(shape, strides)`, and the launches that fill it. None declines."""
-    channels_last, placed = layout in CHANNELS_LAST, []
+) -> Any:
+    channels_last, placed = data_format in CHANNELS_LAST, []
+    filters = [each if isinstance(each, Tensor) else each.tensor for each in filters]
     source = Strided.of(x, channels_last)
     out = source.image
     for layer, weight, *vectors in zip(layers, filters, biases, slopes):
         if not (found := _place(out, layer, weight)):
-            return None
+            return NotImplemented
         placed.append(found)
         out = found[1]
         for vector, sizes in zip(vectors, [(out.channels,), (1, out.channels)]):
             if vector is not None and not (vector.is_contiguous() and vector.numel() in sizes):
-                return None
-    _, shape, strides = Strided.of_image(out)
-    if residual is not None and (
-        residual.dim() != 4 or Strided.of(residual, channels_last).shape != shape
-    ):
-        return None
-    result = new(out[1:], (*out.strides, 1)) if channels_last else new(shape, strides)
-    placed[-1] = placed[-1][0], out._replace(address=result.data_ptr())
-
-    def allocate(floats: int) -> int:
-        return new((floats,), (1,)).data_ptr()
-
-    launches: list[Launch] = []
+                return NotImplemented
     finishes = [_finish(layer.activation, *rest) for layer, *rest in zip(layers, biases, slopes)]
     if residual is not None:
-        addend = dense(Strided.of(residual, channels_last), allocate, launches).address
-        slot = "last_addend" if residual_last else "residual"
-        finishes[-1] = finishes[-1]._replace(**{slot: addend})
+        if (
+            residual.ndim != 4
+            or (added := Strided.of(residual, channels_last)).image[1:] != out[1:]
+        ):
+            return NotImplemented
+        slot: dict[str, Any] = {
+            "last_addend" if residual_last else "residual": dense(recorder, added).address
+        }
+        finishes[-1] = finishes[-1]._replace(**slot)
+    result, out = new_result(recorder, out, channels_last)
+    placed[-1] = placed[-1][0], out
     if len(layers) == 1:
-        operands = source, filters[0], layers[0], *placed[0], finishes[0]
-        launches.append(_one_layer(*operands, allocate, launches))
-        return result, launches
+        recorder.launch(
+            *_one_layer(recorder, source, filters[0], layers[0], *placed[0], finishes[0])
+        )
+        return result
     steps = [
         separable.Step(
             _packed(weight, layer.groups),
@@ -168,37 +171,17 @@ def plan_chain(
         for layer, weight, (windows, image), finish in zip(layers, filters, placed, finishes)
     ]
     expand = None if layers[0].groups > 1 else steps.pop(0)
-    image, project = dense(source, allocate, launches), steps[1] if steps[1:] else None
-    launches += separable.convolve(image, expand, steps[0], project, allocate)
-    return result, launches
+    image, project = dense(recorder, source), steps[1] if steps[1:] else None
+    for each in separable.convolve(image, expand, steps[0], project, recorder):
+        recorder.launch(*each)
+    return result
 
 
 @conv_chain.kernel("cpu", torch.float32, when=lambda x, *_, **__: x.dim() == 4)
-def _conv_chain(
-    x: Tensor,
-    residual: Tensor | None,
-    lod_source: Tensor | None,
-    filters: list[Tensor],
-    biases: list[Tensor | None],
-    slopes: list[Tensor | None],
-    *,
-    layers: Sequence[ConvLayer],
-    data_format: Layout,
-    residual_last: bool,
-) -> Tensor:
+def _conv_chain(x: Tensor, residual: Tensor | None, *others: Any, **attrs: Any) -> Tensor:
+    _, filters, biases, slopes = others
     if needs_grad(x, residual, *filters, *biases, *slopes):
         return NotImplemented
-    kept = []
-
-    def new(shape: Sequence[int], strides: Sequence[int]) -> Tensor:
-        kept.append(torch.empty_strided(shape, strides, dtype=x.dtype, device=x.device))
-        return kept[-1]
-
-    planned = plan_chain(
-        x, residual, filters, biases, slopes, layers, data_format, residual_last, new
-    )
-    if planned is None:
+    if not _has_routines(x, residual, None, filters, layers=attrs["layers"]):
         return NotImplemented
-    for each in planned[1]:
-        launch(*each)
-    return planned[0]
+    return _record(Immediate(), x, residual, *others, **attrs)

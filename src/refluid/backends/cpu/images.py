@@ -1,20 +1,25 @@
 """Images in bare memory with their channels last, as the native routines take them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
 
 from refluid.backends.cpu.jit.launch import (
     FLOAT_BYTES,
     MATMUL_SCRATCH,
     NativeRoutine,
     even_spans,
+    launch,
     threads_for,
 )
+from refluid.core.dispatch import needs_grad
+from refluid.ops.vision.layouts import CHANNELS_LAST, Layout
 
 GATHER = NativeRoutine("images.gather")
 
-# It gives the address of so many floats, which last until the operator has run.
-Allocate = Callable[[int], int]
+_FEWEST_CHANNELS = 4
 
 
 class Launch(NamedTuple):
@@ -49,8 +54,8 @@ class Image(NamedTuple):
         """Of images, rows and pixels."""
         return self.height * self.width * self.channels, self.width * self.channels, self.channels
 
-    def allocated(self, allocate: Allocate) -> "Image":
-        return Image(allocate(self.size), *self[1:])
+    def allocated(self, recorder: Any) -> "Image":
+        return Image(recorder.empty(self.size).data_ptr(), *self[1:])
 
     def rows(self, image: int, first: int, last: int) -> "Image":
         offset = (image * self.height + first) * self.width * self.channels * FLOAT_BYTES
@@ -109,10 +114,37 @@ def row_spans(image: Image, work: int) -> list[tuple[int, int]]:
     return even_spans(rows, min(rows, threads_for(work)))
 
 
-def dense(x: Strided, allocate: Allocate, launches: list[Launch]) -> Image:
+def dense(recorder: Any, x: Strided) -> Image:
     """The images themselves if their channels are last, or else a copy."""
     if x.is_dense:
         return x.image
-    copy = x.image.allocated(allocate)
-    launches.append(gather(x, copy))
+    copy = x.image.allocated(recorder)
+    recorder.launch(*gather(x, copy))
     return copy
+
+
+def new_result(recorder: Any, sizes: Image, channels_last: bool) -> tuple[Any, Image]:
+    """An operator's output, whose shape is NHWC or NCHW, and the same as an image."""
+    out = recorder.empty(*sizes[1:])
+    return out if channels_last else out.permute(0, 3, 1, 2), Image(out.data_ptr(), *sizes[1:])
+
+
+class Immediate:
+    """A recorder that runs each launch at once, so that a `command` rule serves as a kernel."""
+
+    def __init__(self) -> None:
+        self._alive: list[Tensor] = []
+
+    def empty(self, *shape: int) -> Tensor:
+        self._alive.append(torch.empty(shape, dtype=torch.float32, device="cpu"))
+        return self._alive[-1]
+
+    launch = staticmethod(launch)
+
+
+def suits_kernel(x: Tensor, layout: Layout) -> bool:
+    """Whether these are images that need no gradient, with enough channels, which are last."""
+    if x.dim() != 4 or not x.numel() or needs_grad(x):
+        return False
+    source = Strided.of(x, layout in CHANNELS_LAST)
+    return source.shape[1] >= _FEWEST_CHANNELS and source.is_dense

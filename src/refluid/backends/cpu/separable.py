@@ -1,11 +1,11 @@
 """A depthwise convolution with the pointwise ones around it, so that wide images stay cached."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from refluid.backends.cpu import direct
 from refluid.backends.cpu.direct import Filters, Finish, Placement
-from refluid.backends.cpu.images import Allocate, Image, Launch, Strided, gather_call
+from refluid.backends.cpu.images import Image, Launch, Strided, gather_call
 from refluid.backends.cpu.jit.launch import even_spans, threads_for
 
 _BAND = 48 * 1024  # floats of the widest image that a thread works on at once
@@ -23,26 +23,26 @@ class Step(NamedTuple):
 
 
 def convolve(
-    x: Image, expand: Step | None, depthwise: Step, project: Step | None, allocate: Allocate
+    x: Image, expand: Step | None, depthwise: Step, project: Step | None, recorder: Any
 ) -> list[Launch]:
     steps = [step for step in (expand, depthwise, project) if step]
     threads = threads_for(sum(step.out.pixels * step.filters.panels.numel() for step in steps))
     rows = x.batch * depthwise.out.height
     if steps[0].out.size <= threads * _CACHED or rows < 4 * threads:
-        return _whole(x, steps, allocate)
+        return _whole(x, steps, recorder)
     chains = [
-        _in_bands(x, expand, depthwise, project, *span, allocate)
+        _in_bands(x, expand, depthwise, project, *span, recorder)
         for span in even_spans(rows, threads)
     ]
     widest = max(x, steps[0].out, key=lambda image: image.channels)
     return [Launch(chains, max(direct.scratch_for(widest, step.filters) for step in steps))]
 
 
-def _whole(x: Image, steps: list[Step], allocate: Allocate) -> list[Launch]:
+def _whole(x: Image, steps: list[Step], recorder: Any) -> list[Launch]:
     launches: list[Launch] = []
     parts: list[tuple[direct.Span, direct.Span]] = []
     for step in steps:
-        out = step.out if step is steps[-1] else step.out.allocated(allocate)
+        out = step.out if step is steps[-1] else step.out.allocated(recorder)
         operands, scratch = (x, *step[:2], out, step.finish), direct.scratch_for(x, step.filters)
         # A thread that has just made all pixels of some channels need wait for no other.
         if step.filters.routine is direct.DEPTHWISE and parts and parts[0][0] == (0, x.pixels):
@@ -63,7 +63,7 @@ def _in_bands(
     project: Step | None,
     first: int,
     last: int,
-    allocate: Allocate,
+    recorder: Any,
 ) -> bytes:
     """One thread's rows of the result, counted through the batch, a few at a time."""
     (pad_top, pad_left), strides, dilations = depthwise.placement
@@ -75,9 +75,9 @@ def _in_bands(
         narrow.height, max(_BAND // (stride * wide.strides[1]), math.ceil(48 / narrow.width))
     )
     if expand:
-        wide = wide._replace(height=(tall - 1) * stride + reach).allocated(allocate)
+        wide = wide._replace(height=(tall - 1) * stride + reach).allocated(recorder)
     if project:
-        narrow = narrow._replace(batch=1, height=tall).allocated(allocate)
+        narrow = narrow._replace(batch=1, height=tall).allocated(recorder)
     calls = []
     for image in range(first // final.height, (last - 1) // final.height + 1):
         start = max(first - image * final.height, 0)

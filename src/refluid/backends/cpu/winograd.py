@@ -5,6 +5,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from refluid.backends.cpu import direct
 from refluid.backends.cpu.direct import Filters, Finish, Placement, Span
-from refluid.backends.cpu.images import Allocate, Image, Launch, Strided, extra_scratch
+from refluid.backends.cpu.images import Image, Launch, Strided, extra_scratch
 from refluid.backends.cpu.jit.conv_codes import CHANNEL_BLOCK
 from refluid.backends.cpu.jit.launch import NativeRoutine, address, launch, threads_for
 
@@ -64,10 +65,10 @@ def convolve_frozen(
     placement: Placement,
     out: Image,
     finish: Finish,
-    allocate: Allocate,
+    recorder: Any,
 ) -> Launch:
     """The transforms turn an infinity into NaN, so a part that has one is done again directly."""
-    flags = allocate(torch.get_num_threads() * _FLAG_BYTES // 4)
+    flags = recorder.empty(torch.get_num_threads() * _FLAG_BYTES // 4).data_ptr()
     fast, parts = _calls(x, transformed, placement.before, out, finish, flags)
     down, chains = math.ceil(out.height / 2), []
     for index, (chain, (rows, panels)) in enumerate(zip(fast.chains, parts)):

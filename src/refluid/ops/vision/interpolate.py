@@ -141,6 +141,22 @@ def _interpolate_shape(
     return replace(out, lod_level=0)
 
 
+def resized(
+    old: Sequence[int],
+    out_size: Tensor | None,
+    size_tensor: list[Tensor] | None,
+    scale_tensor: Tensor | None,
+    scale: float,
+    fixed: list[int],
+) -> list[int]:
+    factor = scale if scale_tensor is None else scale_tensor.item()
+    sizes = _scaled_sizes(old, factor) if factor > 0 else fixed[-len(old) :]
+    sizes = int_list(sizes, out_size, size_tensor)
+    if len(sizes) != len(old) or min(sizes) <= 0:
+        raise EnforceNotMet(f"the new size must be {len(old)} positive numbers, not {sizes}")
+    return sizes
+
+
 def resize(
     images: Ragged,
     out_size: Tensor | None,
@@ -161,13 +177,8 @@ def resize(
     Only OutSize keeps the LoD.
     """
     x, out_size = channels_first(images.rows, data_layout), None if size_tensor else out_size
-    factor = scale if scale_tensor is None else scale_tensor.item()
-    sizes = (
-        _scaled_sizes(x.shape[2:], factor) if factor > 0 else [out_d, out_h, out_w][2 - x.ndim :]
-    )
-    sizes = int_list(sizes, out_size, size_tensor)
-    if len(sizes) != x.ndim - 2 or min(sizes) <= 0:
-        raise EnforceNotMet(f"the new size must be {x.ndim - 2} positive numbers, not {sizes}")
+    given = out_size, size_tensor, scale_tensor
+    sizes = resized(x.shape[2:], *given, scale, [out_d, out_h, out_w])
     alignment: Alignment = "corners" if align_corners else "origin" if align_mode else "edges"
     if interp_method == "nearest":
         out = _nearest(x, sizes, alignment)

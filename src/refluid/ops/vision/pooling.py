@@ -31,10 +31,9 @@ _ADAPTIVE_MAX: ByRank = {4: F.adaptive_max_pool2d, 5: F.adaptive_max_pool3d}
 _ADAPTIVE_AVERAGE: ByRank = {4: F.adaptive_avg_pool2d, 5: F.adaptive_avg_pool3d}
 
 
-def _torch_can_pad(x: Tensor, kernel: Sequence[int], windows: Windows) -> bool:
+def torch_can_pad(sizes: Sequence[int], kernel: Sequence[int], windows: Windows) -> bool:
     return windows.symmetric and all(
-        2 * before <= width <= size
-        for before, width, size in zip(windows.before, kernel, x.shape[2:])
+        2 * before <= width <= size for before, width, size in zip(windows.before, kernel, sizes)
     )
 
 
@@ -43,7 +42,7 @@ def _lowest(x: Tensor) -> float:
 
 
 def _max_pool(x: Tensor, kernel: Sequence[int], strides: Sequence[int], windows: Windows) -> Tensor:
-    if _torch_can_pad(x, kernel, windows):
+    if torch_can_pad(x.shape[2:], kernel, windows):
         return _MAX[x.ndim](x, kernel, strides, windows.before)
     return _MAX[x.ndim](windows.pad(x, _lowest(x)), kernel, strides)
 
@@ -52,7 +51,7 @@ def _avg_pool(
     x: Tensor, kernel: Sequence[int], strides: Sequence[int], windows: Windows, exclusive: bool
 ) -> Tensor:
     average = _AVERAGE[x.ndim]
-    if _torch_can_pad(x, kernel, windows):
+    if torch_can_pad(x.shape[2:], kernel, windows):
         return average(x, kernel, strides, windows.before, count_include_pad=not exclusive)
     out = average(windows.pad(x), kernel, strides)
     if not exclusive:
@@ -61,7 +60,7 @@ def _avg_pool(
     return out / covered.clamp(min=1 / math.prod(kernel))
 
 
-def _output_sizes(
+def output_sizes(
     sizes: Sizes, ksize: Sizes, global_pooling: bool, adaptive: bool, *window_args: Any
 ) -> Sizes:
     if global_pooling:
@@ -86,7 +85,7 @@ def _pool_shape(
 ) -> VarSpec:
     sizes = image_sizes(x.shape, data_format, len(strides))
     window_args = strides, paddings, padding_algorithm, None, ceil_mode
-    output = _output_sizes(sizes, ksize, global_pooling, adaptive, *window_args)
+    output = output_sizes(sizes, ksize, global_pooling, adaptive, *window_args)
     return image_spec(x, channel_count(x.shape, data_format), output, data_format)
 
 
@@ -100,7 +99,7 @@ def _max_pool_with_index_shape(
     paddings: Sizes,
 ) -> tuple[VarSpec, VarSpec]:
     sizes = image_sizes(x.shape, "NCHW", len(strides))
-    output = _output_sizes(sizes, ksize, global_pooling, adaptive, strides, paddings)
+    output = output_sizes(sizes, ksize, global_pooling, adaptive, strides, paddings)
     out = x.with_shape(*x.shape[:2], *output)
     return out, out.with_dtype(VarType.INT32)
 
@@ -131,7 +130,7 @@ def _define_pool_ops(axes: int) -> None:
         if global_pooling or adaptive:
             reduce = (_ADAPTIVE_MAX if pooling_type == "max" else _ADAPTIVE_AVERAGE)[axes + 2]
             sizes = image_sizes(x.shape, "NCHW", axes)
-            output = _output_sizes(sizes, tuple(ksize), global_pooling, adaptive)
+            output = output_sizes(sizes, tuple(ksize), global_pooling, adaptive)
             return in_layout(reduce(x, output), data_format)
         windows = sliding_windows(
             x.shape[2:], ksize, strides, paddings, padding_algorithm, None, ceil_mode
@@ -155,7 +154,7 @@ def _define_pool_ops(axes: int) -> None:
         """Each window's maximum, and its index in the flattened image (-1 if all is padding)."""
         sizes = torch.Size(image_sizes(x.shape, "NCHW", axes))
         if global_pooling or adaptive:
-            output = _output_sizes(sizes, tuple(ksize), global_pooling, adaptive)
+            output = output_sizes(sizes, tuple(ksize), global_pooling, adaptive)
             out, indices = _ADAPTIVE_MAX[axes + 2](x, output, True)
             return out, indices.int()
         windows = sliding_windows(sizes, ksize, strides, paddings)

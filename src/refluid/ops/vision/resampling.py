@@ -37,24 +37,41 @@ def resample(
 ) -> Tensor:
     """Resize each axis after the channels. With a scale, the new pixels are 1 / scale apart."""
     require(method == "nearest" or x.is_floating_point(), "only floats can be interpolated")
-    axes = x.ndim - 2
-    scales = list(scale) if scale_tensor is None else scale_tensor.flatten().tolist()
-    scales = [] if size_parts else scales * (axes if len(scales) == 1 else 1)
-    if scales:
-        sizes = [int(np.float32(size * each)) for size, each in zip(x.shape[2:], scales)]
-    sizes = int_list(sizes, None if size_parts else out_size, size_parts)
-    require(len(sizes) == axes and min(sizes) > 0, f"the new size cannot be {sizes}")
+    given = out_size, size_parts, scale_tensor
+    sizes, steps = resampled(x.shape[2:], *given, sizes, scale, align_corners)
     if tuple(sizes) == x.shape[2:]:
         return x
     centered = not align_corners and (method == "cubic" or (method == "linear" and not align_mode))
-    for axis, new_size in enumerate(sizes, 2):
-        step = 1 / scales[axis - 2] if scales else x.shape[axis] / new_size
-        if align_corners or new_size == 1:
-            step = (x.shape[axis] - 1) / (new_size - 1) if new_size > 1 else 0
+    for axis, (new_size, step) in enumerate(zip(sizes, steps), 2):
         places = torch.arange(new_size, dtype=torch.float32, device=x.device)
         places = (places + 0.5) * step - 0.5 if centered else places * step
         x = _sample(x, axis, places + 0.5 * (align_corners and method == "nearest"), method)
     return x
+
+
+def resampled(
+    old: Sequence[int],
+    out_size: Tensor | None,
+    size_parts: list[Tensor] | None,
+    scale_tensor: Tensor | None,
+    sizes: Sequence[int],
+    scale: Sequence[float],
+    align_corners: bool,
+) -> tuple[list[int], list[float]]:
+    """For each axis, the new size and how far apart the new pixels are."""
+    scales = list(scale) if scale_tensor is None else scale_tensor.flatten().tolist()
+    scales = [] if size_parts else scales * (len(old) if len(scales) == 1 else 1)
+    if scales:
+        sizes = [int(np.float32(size * each)) for size, each in zip(old, scales)]
+    sizes = int_list(sizes, None if size_parts else out_size, size_parts)
+    require(len(sizes) == len(old) and min(sizes) > 0, f"the new size cannot be {sizes}")
+    steps = []
+    for axis, (size, new_size) in enumerate(zip(old, sizes)):
+        step = 1 / scales[axis] if scales else size / new_size
+        if align_corners or new_size == 1:
+            step = (size - 1) / (new_size - 1) if new_size > 1 else 0
+        steps.append(step)
+    return sizes, steps
 
 
 def _sample(x: Tensor, axis: int, places: Tensor, method: Method) -> Tensor:

@@ -1,4 +1,4 @@
-"""Copying, pooling, scaling and resizing images with their channels last."""
+"""Copying images, so that their channels come last."""
 
 from refluid.backends.cpu.jit.toolchain import Floats, routine
 from refluid.backends.cpu.routines.functions import clear, copy
