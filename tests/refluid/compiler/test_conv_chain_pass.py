@@ -4,6 +4,8 @@ import pytest
 import paddle.fluid as fluid
 from cases import sample
 from paddle.fluid import layers
+from refluid.backends.cpu.images import Immediate
+from refluid.backends.cpu.jit.recorder import Recording
 from refluid.runtime import settings
 from running import (
     PLACE,
@@ -27,7 +29,7 @@ def conv(x, channels, size=1, **options):
 
 
 def kinds(out, feeds=("x",)):
-    return planned_types([out], feeds, without=["make_command_buffers"])
+    return planned_types([out], feeds)
 
 
 @pytest.mark.parametrize(
@@ -69,11 +71,16 @@ def network():
     return layers.pool2d(layers.resize_bilinear(x, scale=1.5), 3, "avg")
 
 
-def test_a_network_is_one_launch_for_images_of_any_size():
+def test_a_network_is_one_launch_for_images_of_any_size(monkeypatch):
     out = network()
     assert kinds(out).count("conv_chain") == 5
-    assert planned_types([out], ["x"]) == ["run_command_buffer"]
     start()
+    with monkeypatch.context() as patch:
+        patch.delattr(Immediate, "launch")
+        replays, replay = [], Recording.replay
+        patch.setattr(Recording, "replay", lambda *given: replays.append(1) or replay(*given))
+        run(out, x=X)
+    assert len(replays) == 1
     for x in X, sample(1, 8, 30, 6), X[:0], X:
         with settings.changed(
             disabled_passes=frozenset(["chain_convolutions", "fold_batch_norms"])
