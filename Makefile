@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/installed
 
-.PHONY: demo test bench lint docs
+.PHONY: demo test bench lint docs gaps
 
 demo: $(READY)
 	$(BIN)/refluid run examples/tagger.py
@@ -24,6 +24,10 @@ bench: $(READY)
 docs: $(READY)
 	$(BIN)/python docs/make_coverage.py
 	$(BIN)/python docs/make_api.py
+
+# Writes the list of 1.8.5's names that refluid lacks, for `refluid check`. It needs ORIGINAL.
+gaps: $(READY)
+	$(BIN)/python packaging/make_gaps.py $(ORIGINAL)
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import pkgutil
+import re
 import textwrap
 from pathlib import Path
 
@@ -20,6 +21,10 @@ MODULES = """
     fluid.contrib.layers fluid.transpiler reader v2.layer v2.networks v2.activation v2.pooling
     v2.data_type v2.optimizer v2.evaluator
 """
+# Operators that only refluid's own layers and loaders write. No script names them.
+OWN_OPERATORS = re.compile(
+    r"backward|compressed_momentum|grid_sample|resample|to_scalar|v2_.*|.*_2018"
+)
 INTRODUCTION = """\
 # Coverage
 
@@ -83,7 +88,9 @@ def operator_row(name, definition):
 
 def page():
     rows = [
-        operator_row(name, each) for name, each in sorted(REGISTRY.items()) if not each.internal
+        operator_row(name, each)
+        for name, each in sorted(REGISTRY.items())
+        if not (each.internal or OWN_OPERATORS.fullmatch(name))
     ]
     sections = map(names_section, MODULES.split())
     heading = "\n## Operators\n\n| Type | Slots | Only with | ONNX |\n| --- | --- | --- | --- |\n"

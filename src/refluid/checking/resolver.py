@@ -20,7 +20,7 @@ from refluid.checking.source import (
     SourceFile,
     dotted,
 )
-from refluid.checking.symbols import Instance, Known, Missing
+from refluid.checking.symbols import Instance, Known, Missing, Undeclared
 from refluid.errors import Unsupported
 
 UNREADABLE = (SyntaxError, OSError, ValueError, Unsupported, RecursionError, MemoryError)
@@ -180,5 +180,5 @@ class Resolver:
             else:
                 symbol = symbols.attribute(owner, name)
                 added = isinstance(owner, Instance) and name in file.set_attributes
-                found.append(None if added and isinstance(symbol, Missing) else symbol)
+                found.append(None if added and isinstance(symbol, Missing | Undeclared) else symbol)
         return [each for each in found if not isinstance(each, Missing)] or found

@@ -16,7 +16,7 @@ from refluid.checking.findings import Finding, Kind
 from refluid.checking.resolver import UNREADABLE, Resolver, Symbols
 from refluid.checking.saved import operator_error
 from refluid.checking.source import Body, Definition, Import, SourceFile, Use
-from refluid.checking.symbols import Known, Missing, original_lacks
+from refluid.checking.symbols import Known, Missing, Undeclared, original_lacks
 from refluid.errors import near_match
 
 # A finding without its place.
@@ -90,7 +90,7 @@ def _outcome(test: ast.expr, use: Use, resolver: Resolver) -> bool | None:
             ast.Constant(str(name)), [ast.In()], [ast.Call(ast.Name("dir"), [owner])]
         ):
             match resolver.expression(ast.Attribute(owner, name), use.scope):
-                case [Missing()]:
+                case [Missing() | Undeclared()]:
                     return False
                 case [Known()]:
                     return True
@@ -135,6 +135,9 @@ def _findings(use: Use, shown: str, resolver: Resolver) -> Iterator[Finding]:
         meanings = [resolver.imported(source, scope.file) for source in _imports(node)]
     else:
         meanings = [resolver.expression(node, scope)]
+    if isinstance(node, ast.Call):
+        callees = resolver.expression(node.func, scope)
+        meanings.append([each.method if isinstance(each, Undeclared) else None for each in callees])
     for candidates in meanings:
         missing = [each for each in candidates if _is_missing(each)]
         # A name with several bindings needs one that works. A string names each of its values.

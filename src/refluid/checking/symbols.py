@@ -1,6 +1,5 @@
 """What a dotted name stands for. The modules, classes and signatures themselves are asked."""
 
-import dis
 import importlib
 import inspect
 import sys
@@ -41,8 +40,18 @@ class Missing:
     hint: str = ""
 
 
+@dataclass(frozen=True)
+class Undeclared:
+    """A name that an instance's class does not declare. It may be a field, but is no method.
+
+    A class annotates the public fields that can be called.
+    """
+
+    method: Missing
+
+
 # None is anything else: nothing is said about it.
-Symbol = Known | Instance | Missing | None
+Symbol = Known | Instance | Missing | Undeclared | None
 
 
 def is_checked(module: str) -> bool:
@@ -80,12 +89,13 @@ def attribute(owner: Symbol, name: str) -> Symbol:
 
 def original_lacks(missing: Missing) -> bool:
     """Whether 1.8.5 did not have a name either. It says nothing of v2, which came before."""
-    return not missing.name.startswith("paddle.v2.") and missing.part not in _gaps()
+    is_gap = any(gap.rpartition(".")[2] == missing.part for gap in _gaps())
+    return not missing.name.startswith("paddle.v2.") and not is_gap
 
 
 @cache
 def _gaps() -> set[str]:
-    """The modules, and the members of modules and classes, that 1.8.5 has and refluid has not."""
+    """What 1.8.5 has and refluid has not, as `name` or `Class.member`. `make gaps` writes it."""
     return set(Path(__file__).with_name("gaps.txt").read_text().split())
 
 
@@ -124,10 +134,17 @@ def _member(cls: type, name: str) -> Symbol:
             return _returned_by(members[0].fget)
         return Known(full_name, members[0], bound=True) if inspect.isfunction(members[0]) else None
     if owners or any(
-        hasattr(each, "__getattr__") or name in _fields(each) for each in _subclasses(cls)
+        hasattr(each, "__getattr__") or _declares(each, name) for each in _subclasses(cls)
     ):
         return None
-    return Missing(full_name, name, near_match(name, dir(cls), 0.85))
+    missing = Missing(full_name, name, near_match(name, dir(cls), 0.85))
+    if _is_gap(cls, name):
+        return missing
+    return None if name.startswith("_") else Undeclared(missing)
+
+
+def _is_gap(cls: type, name: str) -> bool:
+    return any(f"{base.__name__}.{name}" in _gaps() for base in cls.__mro__)
 
 
 def _subclasses(cls: type) -> Iterator[type]:
@@ -137,17 +154,10 @@ def _subclasses(cls: type) -> Iterator[type]:
         yield from _subclasses(subclass)
 
 
-@cache
-def _fields(cls: type) -> set[str]:
-    """The attributes that a class declares, or that its methods set."""
-    names: set[str] = set()
-    for base in cls.__mro__:
-        names.update(inspect.get_annotations(base))
-        for method in filter(inspect.isfunction, vars(base).values()):
-            steps = dis.get_instructions(inspect.unwrap(method))
-            names.update(step.argval for step in steps if step.opname == "STORE_ATTR")
-    # A protobuf message has no attribute for a field until it is made.
-    return names.union(getattr(getattr(cls, "DESCRIPTOR", None), "fields_by_name", ()))
+def _declares(cls: type, name: str) -> bool:
+    """Whether instances have a field by an annotation, or as a protobuf message's."""
+    fields = getattr(getattr(cls, "DESCRIPTOR", None), "fields_by_name", ())
+    return name in fields or any(name in inspect.get_annotations(base) for base in cls.__mro__)
 
 
 def _is_ours(value: Any) -> bool:

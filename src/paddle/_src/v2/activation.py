@@ -6,6 +6,27 @@ from paddle._src.fluid.framework import Variable
 from paddle._src.fluid.framework.emit import emit
 from refluid.errors import Unsupported
 
+__all__ = [
+    "Abs",
+    "Base",
+    "BRelu",
+    "Exp",
+    "Identity",
+    "Linear",
+    "Log",
+    "Reciprocal",
+    "Relu",
+    "SequenceSoftmax",
+    "Sigmoid",
+    "Softmax",
+    "SoftRelu",
+    "SoftSign",
+    "Sqrt",
+    "Square",
+    "STanh",
+    "Tanh",
+]
+
 
 class Base:
     """An activation. Only those with `support_hppl` may be used inside an LSTM or a GRU.

@@ -11,6 +11,8 @@ from refluid.errors import Unsupported
 from refluid.ir import Role, VarType, grad_name
 from refluid.ir.program import LOSS_GRADIENT
 
+__all__ = ["append_backward", "calc_gradient", "error_clip_callback", "gradients"]
+
 
 def append_backward(
     loss: Variable,

@@ -11,6 +11,27 @@ from paddle._src.fluid.framework import Block, Operator, Variable
 from paddle._src.fluid.framework.emit import emit_named, inserting_in
 from refluid.ir import VarType
 
+__all__ = [
+    "Bilinear",
+    "BilinearInitializer",
+    "Constant",
+    "ConstantInitializer",
+    "Initializer",
+    "MSRA",
+    "MSRAInitializer",
+    "Normal",
+    "NormalInitializer",
+    "NumpyArrayInitializer",
+    "TruncatedNormal",
+    "TruncatedNormalInitializer",
+    "Uniform",
+    "UniformInitializer",
+    "Xavier",
+    "XavierInitializer",
+    "force_init_on_cpu",
+    "init_on_cpu",
+]
+
 _on_cpu = False
 
 

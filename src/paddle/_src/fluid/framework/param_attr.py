@@ -39,6 +39,8 @@ class ParamAttr:
     ['w']
     """
 
+    initializer: Initializer | None
+    regularizer: WeightDecayRegularizer | None
     gradient_clip: Any = None
 
     @accepts_earlier([_ORDER_2018], handled=_CLIPS)

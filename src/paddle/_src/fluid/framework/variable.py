@@ -169,6 +169,8 @@ class Variable(Arithmetic):
 class Parameter(Variable):
     """A persistable variable that optimizers train."""
 
+    regularizer: Any
+
     def __init__(
         self,
         block: Block,
@@ -189,7 +191,7 @@ class Parameter(Variable):
             )
         self.trainable: bool = kwargs.get("trainable", True)
         self.optimize_attr: dict[str, Any] = kwargs.get("optimize_attr", {"learning_rate": 1.0})
-        self.regularizer: Any = kwargs.get("regularizer")
+        self.regularizer = kwargs.get("regularizer")
         self.do_model_average: bool | None = kwargs.get("do_model_average")
         self.gradient_clip_attr: Any = kwargs.get("gradient_clip_attr")
         self.is_distributed = False

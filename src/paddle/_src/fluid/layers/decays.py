@@ -424,6 +424,8 @@ class MultiStepDecay(_LearningRateEpochDecay):
 class LambdaDecay(_LearningRateEpochDecay):
     """`learning_rate * lr_lambda(epoch)`. Call `epoch()` after each epoch."""
 
+    lr_lambda: Callable[[int], float]
+
     def __init__(self, learning_rate: float, lr_lambda: Callable[[int], float]) -> None:
         if not callable(lr_lambda):
             raise TypeError(f"lr_lambda must be a function of the epoch, not {lr_lambda!r}")

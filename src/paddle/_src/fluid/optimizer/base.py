@@ -69,6 +69,7 @@ class Optimizer(OptimizerState):
         name: A prefix for the names of the variables that it creates.
     """
 
+    regularization: Regularizer
     type: str
     # From the operator's slot to the name of the accumulator that fills it.
     _state: ClassVar[Mapping[str, str]] = {}

@@ -43,6 +43,9 @@ class DataLoader:
         worker_init_fn: Called in each worker with its number.
     """
 
+    collate_fn: Callable[[list[Any]], Any] | None
+    worker_init_fn: Callable[[int], None] | None
+
     def __init__(
         self,
         dataset: Dataset,

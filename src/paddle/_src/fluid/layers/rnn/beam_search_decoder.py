@@ -53,6 +53,9 @@ class BeamSearchDecoder(Decoder):
     (2, 1, 4)
     """
 
+    cell: RNNCell
+    embedding_fn: Callable[[Variable], Any] | None
+    output_fn: Callable[[Any], Variable] | None
     # What stands for infinity among log probabilities.
     kinf = 1e9
 

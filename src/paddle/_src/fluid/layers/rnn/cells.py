@@ -114,6 +114,8 @@ class GRUCell(RNNCell):
     (-1, 16)
     """
 
+    gru_unit: BasicGRUUnit
+
     def __init__(
         self,
         hidden_size: int,
@@ -159,6 +161,8 @@ class LSTMCell(RNNCell):
     >>> outputs.shape
     (4, 5, 16)
     """
+
+    lstm_unit: BasicLSTMUnit
 
     def __init__(
         self,

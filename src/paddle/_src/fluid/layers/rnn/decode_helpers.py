@@ -76,6 +76,8 @@ class GreedyEmbeddingHelper(DecodeHelper):
         start_tokens: The first ids, int64 [batch].
     """
 
+    embedding_fn: Callable[[Variable], Any]
+
     def __init__(
         self, embedding_fn: Callable[[Variable], Any], start_tokens: Variable, end_token: int
     ) -> None:
@@ -125,6 +127,9 @@ class BasicDecoder(Decoder):
         cell: An `RNNCell`.
         helper: A `DecodeHelper`, which also supplies each step's inputs.
     """
+
+    cell: RNNCell
+    output_fn: Callable[[Any], Any] | None
 
     class OutputWrapper(NamedTuple):
         cell_outputs: Any
