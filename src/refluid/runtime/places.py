@@ -27,14 +27,20 @@ class _Place:
 
 
 class CPUPlace(_Place):
+    """The CPU, as the place of an executor or of a tensor."""
+
     device = torch.device("cpu")
 
 
 class CUDAPinnedPlace(_Place):
+    """Stands for the CPU: values stay in its ordinary memory."""
+
     device = torch.device("cpu")
 
 
 class CUDAPlace(_Place):
+    """The GPU numbered `device_id`. Under `refluid run --device cpu` it stands for the CPU."""
+
     def __init__(self, device_id: int) -> None:
         self._device_id = device_id
         if _gpus_are_the_cpu() and device_id >= 0:

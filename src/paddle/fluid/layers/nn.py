@@ -87,7 +87,8 @@ from paddle._src.fluid.layers.random import (
     uniform_random_batch_size_like,
 )
 from paddle._src.fluid.layers.sequence.alignment import ctc_greedy_decoder
-from paddle._src.fluid.layers.sequence.lod import im2sequence, lod_append, lod_reset, row_conv
+from paddle._src.fluid.layers.sequence.lod import lod_append, lod_reset
+from paddle._src.fluid.layers.sequence.windows import im2sequence, row_conv
 from paddle._src.fluid.layers.tensor.creation import assign, cast, fill_constant, zeros
 from paddle._src.fluid.layers.tensor.factories import meshgrid, randint, randn, randperm, rank, size
 from paddle._src.fluid.layers.tensor.indexing import (

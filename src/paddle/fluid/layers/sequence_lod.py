@@ -3,8 +3,6 @@
 from paddle import _src
 from paddle._src.fluid.layers.sequence.lod import (
     sequence_concat,
-    sequence_conv,
-    sequence_enumerate,
     sequence_expand,
     sequence_expand_as,
     sequence_first_step,
@@ -19,5 +17,6 @@ from paddle._src.fluid.layers.sequence.lod import (
     sequence_softmax,
     sequence_unpad,
 )
+from paddle._src.fluid.layers.sequence.windows import sequence_conv, sequence_enumerate
 
 __getattr__ = _src.module_getattr(__name__)

@@ -305,6 +305,8 @@ def _without_zeros(column: Column) -> Column:
 
 
 class DatasetFactory:
+    """Makes the data sets of files that `Executor.train_from_dataset` reads."""
+
     def create_dataset(self, datafeed_class: str = "QueueDataset") -> DatasetBase:
         """A new QueueDataset or InMemoryDataset."""
         kinds = {"QueueDataset": QueueDataset, "InMemoryDataset": InMemoryDataset}

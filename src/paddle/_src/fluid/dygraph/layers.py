@@ -113,6 +113,7 @@ class Layer:
         return name
 
     def full_name(self) -> str:
+        """The unique name after which its parameters are named."""
         return self._full_name
 
     def train(self) -> None:
@@ -130,6 +131,7 @@ class Layer:
             layer.training = training
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        """What a call computes. A subclass defines it."""
         raise NotImplementedError(f"{type(self).__name__} must define forward")
 
     def backward(self, *inputs: Any) -> Any:
@@ -203,12 +205,14 @@ class Layer:
         )
 
     def add_parameter(self, name: str, parameter: Any) -> Any:
+        """Make a parameter its own, as the attribute `name`, and return the parameter."""
         if not isinstance(parameter, Parameter | None):
             raise TypeError(f"{name!r} must be a Parameter, not {type(parameter).__name__}")
         self._register(self._parameters, name, parameter)
         return parameter
 
     def add_sublayer(self, name: str, sublayer: Any) -> Any:
+        """Make a layer its own, as the attribute `name`, and return that layer."""
         if not isinstance(sublayer, Layer | None):
             raise AssertionError(f"{name!r} must be a Layer, not {type(sublayer).__name__}")
         self._register(self._sub_layers, name, sublayer)
@@ -299,6 +303,7 @@ class Layer:
                     yield _joined(path, name), parameter
 
     def parameters(self, include_sublayers: bool = True) -> list[Any]:
+        """Its parameters, each once, and with `include_sublayers` those of all layers below it."""
         found = {id(each): each for each in self._parameters.values() if each is not None}
         for layer in self._sub_layers.values() if include_sublayers else ():
             if layer is not None:

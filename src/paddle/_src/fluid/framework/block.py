@@ -21,6 +21,11 @@ if TYPE_CHECKING:
 
 
 class Block:
+    """A list of operators, `ops`, and the variables that they name, `vars`.
+
+    Block 0 of a program is the outermost. The others are the bodies of loops and branches.
+    """
+
     def __init__(self, program: Program, idx: int) -> None:
         self.program = program
         self.ir = program.ir.blocks[idx]
@@ -76,6 +81,7 @@ class Block:
         return name in self.vars
 
     def var(self, name: str) -> Variable:
+        """The variable of that name in this block. The blocks around it are not searched."""
         if not isinstance(name, str):
             raise TypeError(f"a variable's name is a string, not {type(name).__name__}")
         if name not in self.vars:
@@ -94,6 +100,7 @@ class Block:
         return (var for var in list(self.vars.values()) if isinstance(var, Parameter))
 
     def all_parameters(self) -> list[Parameter]:
+        """Its parameters, in a list."""
         return list(self.iter_parameters())
 
     def create_var(self, *args: Any, **kwargs: Any) -> Variable:

@@ -122,12 +122,15 @@ class Program:
         return len(self.blocks)
 
     def block(self, index: int) -> Block:
+        """The block with this number. The outermost is 0."""
         return self.blocks[index]
 
     def global_block(self) -> Block:
+        """The outermost block, which has the parameters."""
         return self.blocks[0]
 
     def current_block(self) -> Block:
+        """The block that layers now add to."""
         return self.blocks[self.current_block_idx]
 
     def _create_block(self, parent_idx: int | None = None) -> Block:
@@ -151,10 +154,12 @@ class Program:
         return value
 
     def list_vars(self) -> Iterator[Variable]:
+        """Yield the variables of all its blocks."""
         for block in self.blocks:
             yield from list(block.vars.values())
 
     def all_parameters(self) -> list[Parameter]:
+        """Its parameters in a list, trainable or not."""
         return [parameter for block in self.blocks for parameter in block.iter_parameters()]
 
     @contextmanager

@@ -66,6 +66,7 @@ class Variable(Arithmetic):
 
     @property
     def name(self) -> str:
+        """Its key in a feed, in a fetch list and in a scope."""
         return self.ir.name
 
     @name.setter
@@ -88,22 +89,27 @@ class Variable(Arithmetic):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The declared sizes, with -1 for those that only a run knows."""
         return self.ir.spec.shape
 
     @property
     def dtype(self) -> VarType:
+        """The type of its values, as a `core.VarDesc.VarType`."""
         return self.ir.spec.dtype
 
     @property
     def lod_level(self) -> int:
+        """How deeply its sequences are declared to nest. A plain tensor has 0."""
         return self.ir.spec.lod_level
 
     @property
     def type(self) -> VarType:
+        """Its kind, such as `LOD_TENSOR`, `SELECTED_ROWS` or `LOD_TENSOR_ARRAY`."""
         return self.ir.spec.kind
 
     @property
     def persistable(self) -> bool:
+        """Whether its value stays in the scope between runs, as a parameter's does."""
         return self.ir.persistable
 
     @persistable.setter

@@ -39,6 +39,7 @@ from paddle._src.fluid.layers.rnn.stacked_lstm import *
 from paddle._src.fluid.layers.rnn.units import *
 from paddle._src.fluid.layers.sequence.alignment import *
 from paddle._src.fluid.layers.sequence.lod import *
+from paddle._src.fluid.layers.sequence.windows import *
 from paddle._src.fluid.layers.tensor.creation import *
 from paddle._src.fluid.layers.tensor.factories import *
 from paddle._src.fluid.layers.tensor.indexing import *

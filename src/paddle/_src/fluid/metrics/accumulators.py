@@ -109,6 +109,7 @@ class Accuracy(MetricBase):
         self.value = self.weight = 0.0
 
     def update(self, value: Any, weight: Any) -> None:
+        """Add a batch whose accuracy is `value`. Its `weight` is usually its size."""
         value, weight = numbers("value", value), number("weight", weight)
         if weight < 0:
             raise ValueError(f"weight cannot be negative, but is {weight}")
@@ -137,6 +138,7 @@ class ChunkEvaluator(MetricBase):
     def update(  # type: ignore[override]
         self, num_infer_chunks: Any, num_label_chunks: Any, num_correct_chunks: Any
     ) -> None:
+        """Add a batch's counts of predicted, true and correct chunks."""
         inferred = self.num_infer_chunks + numbers("num_infer_chunks", num_infer_chunks)
         labeled = self.num_label_chunks + numbers("num_label_chunks", num_label_chunks)
         correct = self.num_correct_chunks + numbers("num_correct_chunks", num_correct_chunks)
@@ -144,6 +146,7 @@ class ChunkEvaluator(MetricBase):
         self.num_correct_chunks = correct
 
     def eval(self) -> tuple[Any, Any, Any]:
+        """Precision, recall and F1 so far. One whose divisor is zero is 0."""
         inferred, labeled = self.num_infer_chunks, self.num_label_chunks
         correct = self.num_correct_chunks
         return (
@@ -200,6 +203,7 @@ class Auc(MetricBase):
         self._stat_pos, self._stat_neg = np.zeros((2, self._num_thresholds + 1))
 
     def update(self, preds: Any, labels: Any) -> None:
+        """Add a batch: `preds` of [N, 2], and N `labels`, of which any but 0 is positive."""
         positive = _array("labels", labels).ravel() != 0
         scores = _array("preds", preds)[: len(positive), 1].astype(np.float64).ravel()
         if not ((scores >= 0) & (scores <= 1)).all():

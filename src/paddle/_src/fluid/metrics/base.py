@@ -40,9 +40,11 @@ class MetricBase:
         return {"name": self._name, "states": copy.deepcopy(self._public_state())}
 
     def update(self, preds: Any, labels: Any) -> None:
+        """Add a batch's results to the state."""
         raise NotImplementedError(f"{type(self).__name__} must define update")
 
     def eval(self) -> Any:
+        """The score of all batches since the last `reset`."""
         raise NotImplementedError(f"{type(self).__name__} must define eval")
 
 

@@ -78,7 +78,14 @@ def clip(input: Layer, min: float, max: float, name: str | None = None) -> Layer
 def scaling(
     input: Layer, weight: Layer, name: str | None = None, layer_attr: Extra | None = None
 ) -> Layer:
-    """Each row times its one number in `weight`."""
+    """Each row times its one number in `weight`.
+
+    >>> x = layer.data("x", data_type.dense_vector(8))
+    >>> weight = layer.data("weight", data_type.dense_vector(1))
+    >>> scaled = layer.scaling(x, weight)
+    >>> paddle.infer(scaled, paddle.parameters.create(scaled), [(np.ones(8), [3])])
+    array([[3., 3., 3., 3., 3., 3., 3., 3.]], dtype=float32)
+    """
     layer = new_layer("scaling_layer", name, [input, weight])
     layer.require_size(weight, 1)
     return _of_rows(layer, lambda x, w: x * w, layer_attr)

@@ -153,7 +153,13 @@ def _fixed(inputs: list[Layer], size: int, term: Term) -> Projection:
 def full_matrix_projection(
     input: Layer, size: int = 0, param_attr: Param | None = None
 ) -> Projection:
-    """`input @ W`, where W is [input.size, size]. A `size` of 0 takes that of the `mixed`."""
+    """`input @ W`, where W is [input.size, size]. A `size` of 0 takes that of the `mixed`.
+
+    >>> x = layer.data("x", data_type.dense_vector(8))
+    >>> y = layer.mixed(3, layer.full_matrix_projection(x), name="y")
+    >>> paddle.parameters.create(y).get_shape("_y.w0")
+    (8, 3)
+    """
     return _learned(
         input, size, param_attr, lambda size: [input.size, size], lambda at, w: at.times(input, w)
     )

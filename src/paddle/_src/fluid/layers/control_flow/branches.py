@@ -103,6 +103,7 @@ class Switch:
         self.inside_scope = False
 
     def case(self, condition: Variable) -> AbstractContextManager[Block]:
+        """A `with` block that runs if `condition`, of shape [1], holds and no earlier one did."""
         if not self.inside_scope:
             raise ValueError("Switch.case belongs inside `with Switch() as switch:`")
         check_dtype("Switch.case", "condition", condition, ["bool"])
@@ -113,6 +114,7 @@ class Switch:
         return _only_if(emit("logical_and", X=earlier, Y=condition))
 
     def default(self) -> AbstractContextManager[Block]:
+        """A `with` block that runs if no case did."""
         if self._none_so_far is None:
             raise ValueError("Switch.default needs a case before it")
         return _only_if(self._none_so_far)

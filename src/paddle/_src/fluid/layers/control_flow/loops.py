@@ -47,6 +47,7 @@ class While(KeepsPrograms):
 
     @contextmanager
     def block(self) -> Iterator[None]:
+        """The loop's body, as a `with` block."""
         with self._in_own_programs(), BlockGuard(self.helper.main_program) as block:
             yield
         read, written = outer_variables(block)
