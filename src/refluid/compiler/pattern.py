@@ -174,7 +174,8 @@ class _Rewrite(NamedTuple):
             if results is not None:
                 results = results if isinstance(results, tuple) else [results]
                 renamed = dict(zip(results, root.outputs))
-                nodes[-1].outputs = [renamed.get(value, value) for value in nodes[-1].outputs]
+                last = nodes[-1]
+                last.outputs = [v if type(v) is list else renamed.get(v, v) for v in last.outputs]
                 return nodes
         return None
 

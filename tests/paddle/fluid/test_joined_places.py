@@ -40,6 +40,13 @@ def residual_net():
     return [*classified(layers.pool2d(layers.relu(second + first), 2, "avg", 2)), first]
 
 
+def large_images():
+    wide = layers.resize_nearest(image(), [16, 16])
+    first = layers.batch_norm(layers.conv2d(wide, 20, 1), act="relu")
+    second = layers.batch_norm(layers.conv2d(first, 20, 1))
+    return classified(layers.pool2d(layers.leaky_relu(second + first), 8, "avg", 8))
+
+
 def frozen_statistics():
     return classified(layers.batch_norm(layers.conv2d(image(), 2, 3), use_global_stats=True))
 
@@ -134,6 +141,7 @@ def gradient_of_a_weight():
 JOINED = [
     perceptron,
     residual_net,
+    large_images,
     frozen_statistics,
     seeded_dropout,
     recurrent,

@@ -7,7 +7,7 @@ from refluid.compiler.pattern import Op, Pattern, PatternPass, Var
 from refluid.core.interpreter import bind
 from refluid.core.primitive import Primitive
 from refluid.ops.vision.epilogue import IDENTITY, Epilogue
-from refluid.ops.vision.fused import fused_batch_norm, fused_conv2d
+from refluid.ops.vision.fused import batch_norm_by_place, fused_batch_norm, fused_conv2d
 from refluid.ops.vision.layouts import CHANNELS_LAST
 from refluid.ops.vision.normalization import uses_running_statistics
 
@@ -93,3 +93,4 @@ def _fuse_epilogues(fusion: PatternPass, op: Primitive) -> None:
 
 _fuse_epilogues(fuse_convolutions, fused_conv2d)
 _fuse_epilogues(fuse_batch_norms, fused_batch_norm)
+_fuse_epilogues(fuse_batch_norms, batch_norm_by_place)

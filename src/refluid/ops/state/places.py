@@ -27,7 +27,7 @@ def row_offsets(x: Ragged, places: Ragged, depth: int) -> list[int]:
     return [offset * (rows // shards.total) for offset in shards.offsets.tolist()]
 
 
-def _sizes(x: Ragged, places: Ragged, depth: int) -> list[int]:
+def shard_sizes(x: Ragged, places: Ragged, depth: int) -> list[int]:
     return [end - start for start, end in pairwise(row_offsets(x, places, depth))]
 
 
@@ -40,7 +40,7 @@ def split_by_place(x: Ragged, places: Ragged, *, count: int, depth: int) -> list
     spans = pairwise(places.lod[0].offsets.tolist())
     return [
         Ragged(rows, x.lod and x.lod.narrow(*span)[0])
-        for rows, span in zip(x.rows.split(_sizes(x, places, depth)), spans)
+        for rows, span in zip(x.rows.split(shard_sizes(x, places, depth)), spans)
     ]
 
 
@@ -51,7 +51,7 @@ def split_by_place(x: Ragged, places: Ragged, *, count: int, depth: int) -> list
     internal=True,
 )
 def mean_by_place(x: Ragged, places: Ragged, *, count: int, depth: int) -> Tensor:
-    sizes = _sizes(x, places, depth)
+    sizes = shard_sizes(x, places, depth)
     if len(set(sizes)) == 1:
         return x.rows.reshape(count, x.rows.numel() // count).mean(1)
     return torch.stack([rows.mean() for rows in x.rows.split(sizes)])
@@ -65,7 +65,7 @@ def mean_by_place(x: Ragged, places: Ragged, *, count: int, depth: int) -> Tenso
     internal=True,
 )
 def mean_by_place_grad(grad: Tensor, x: Ragged, places: Ragged, *, depth: int) -> Tensor:
-    shards = x.rows.split(_sizes(x, places, depth))
+    shards = x.rows.split(shard_sizes(x, places, depth))
     return torch.cat([(each / rows.numel()).expand_as(rows) for each, rows in zip(grad, shards)])
 
 

@@ -11,9 +11,11 @@ from torch import Tensor
 
 from refluid.core.primitive import Tag, operator
 from refluid.core.shapes import axis_size, like_input
+from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet
 from refluid.ir import VarSpec
 from refluid.ops.math.elementwise import broadcast_shape
+from refluid.ops.state.places import shard_sizes
 from refluid.ops.vision.convolution import conv_shape, padded_for
 from refluid.ops.vision.epilogue import IDENTITY, Epilogue
 from refluid.ops.vision.layouts import Layout, channels_first, in_layout, per_channel
@@ -168,6 +170,40 @@ def fused_batch_norm(
         epilogue=epilogue,
     )
     return in_layout(y, data_layout), mean, variance
+
+
+@operator(
+    "X, Residual, LodSource, Scale, Bias, Mean, Variance, Places -> Y, MeanOut, VarianceOut",
+    infer=lambda x, residual, *others: (_with_residual(x, residual), *others[-3:-1]),
+    lod_from={"Y": "LodSource"},
+    no_grad=["LodSource", "Mean", "Variance", "Places"],
+    internal=True,
+)
+def batch_norm_by_place(
+    x: Ragged,
+    residual: Tensor | None,
+    lod_source: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    means: list[Tensor],
+    variances: list[Tensor],
+    places: Ragged,
+    *,
+    depth: int,
+    momentum: float,
+    epsilon: float,
+    data_layout: Layout,
+    epilogue: Epilogue = IDENTITY,
+) -> tuple[Tensor, list[Tensor], list[Tensor]]:
+    """`fused_batch_norm` on a joined batch, each shard of which has its own statistics."""
+    image = channels_first(x.rows, data_layout)
+    found = [
+        batch_norm_train(shard, None, scale, bias, *own, momentum=momentum, epsilon=epsilon)
+        for shard, *own in zip(image.split(shard_sizes(x, places, depth)), means, variances)
+    ]
+    ys, means, variances = map(list, zip(*found))
+    y = epilogue.finish(torch.cat(ys), _residual_for(image, residual, data_layout))
+    return in_layout(y, data_layout), means, variances
 
 
 @operator(

@@ -1,7 +1,7 @@
 """Rewrites a program for several places on one device, to run once on their joined batch.
 
-An operator that treats each sample by itself is called once. Any other, such as a batch norm in
-training, is called for each place on its shard. One backward pass then gives the summed gradients.
+An operator that treats each sample by itself is called once. Any other, such as an accuracy, is
+called for each place on its shard. One backward pass then gives the summed gradients.
 """
 
 from collections.abc import Mapping, Sequence
@@ -15,6 +15,7 @@ from refluid.ir import OpDesc, ProgramDesc, VarDesc, VarSpec
 from refluid.ir.program import InternalOp
 from refluid.ir.pruning import reads_and_writes, with_body
 from refluid.ops import lookup
+from refluid.ops.vision.normalization import uses_running_statistics
 from refluid.runtime.distributed.batching import Layout, Other, Samples, output_layout
 from refluid.runtime.distributed.partition import partition_program
 
@@ -168,7 +169,7 @@ class _Joiner:
             self._run_once(op)
         elif op.sub_block is not None:
             self._recurrence(op)
-        elif not self._took_mean(op):
+        elif not (self._took_mean(op) or self._took_batch_norm(op)):
             self._batched(op, reads)
 
     def _took_mean(self, op: OpDesc) -> bool:
@@ -179,6 +180,36 @@ class _Joiner:
             return False
         self._by_place("mean_by_place", x, op.output_names, layout)
         self._wrote(op.output_names, Other.PLACES, whole=True)
+        return True
+
+    def _took_batch_norm(self, op: OpDesc) -> bool:
+        if op.type != "batch_norm" or op.inputs.get("MomentumTensor"):
+            return False
+        attrs = lookup(op.type).decode_attrs(op.attrs)
+        (x,), (y,), statistics = op.inputs["X"], op.outputs["Y"], ("Mean", "Variance")
+        layout, flags = (
+            self._layouts.get(x),
+            ("is_test", "use_global_stats", "trainable_statistics"),
+        )
+        if (
+            uses_running_statistics(*map(attrs.__getitem__, flags))
+            or not isinstance(layout, Samples)
+            or self._layouts.keys() & {*op.inputs["Scale"], *op.inputs["Bias"]}
+            or any(op.inputs[slot] != op.outputs[f"{slot}Out"] for slot in statistics)
+            or not all(self._is_state(*op.inputs[slot]) for slot in statistics)
+            or any(map(self._is_state, (x, y)))
+        ):
+            return False
+        self._join(x)
+        own = {slot: self._shards(*op.inputs[slot]) for slot in statistics}
+        inputs = op.inputs | own | {"LodSource": [x], "Places": [PLACES]}
+        outputs = {"Y": [y]} | {f"{slot}Out": names for slot, names in own.items()}
+        attrs = {name: attrs[name] for name in ("momentum", "epsilon", "data_layout")}
+        self._ops.append(
+            InternalOp("batch_norm_by_place", inputs, outputs, attrs | {"depth": layout.depth})
+        )
+        self._wrote([y], layout, whole=True)
+        self.written.update(name for slot in statistics for name in op.inputs[slot])
         return True
 
     def _batched(self, op: OpDesc, reads: set[str]) -> None:
