@@ -11,9 +11,12 @@ from refluid.compiler.codegen.errors import refuse_unset_reads
 from refluid.compiler.codegen.python import Hook
 from refluid.compiler.fusions.attention import fuse_attention
 from refluid.compiler.fusions.conv_chains import chain_convolutions
+from refluid.compiler.fusions.dot_attention import fuse_dot_product_attention
 from refluid.compiler.fusions.embedding_bags import fuse_embedding_bags
 from refluid.compiler.fusions.folding import fold_batch_norms
+from refluid.compiler.fusions.gelu import fuse_gelu
 from refluid.compiler.fusions.images import fuse_batch_norms, fuse_convolutions
+from refluid.compiler.fusions.layer_norm import fuse_layer_norms, fuse_residuals
 from refluid.compiler.fusions.linear import fuse_linear
 from refluid.compiler.fusions.losses import fuse_softmax_loss
 from refluid.compiler.fusions.pooling import fuse_max_pooling
@@ -25,6 +28,7 @@ from refluid.compiler.passes.command_buffers import make_command_buffers
 from refluid.compiler.passes.constants import hoist_constants
 from refluid.compiler.passes.counters import keep_counters_on_host
 from refluid.compiler.passes.dead_code import remove_dead_code
+from refluid.compiler.passes.dropout import simplify_dropouts
 from refluid.compiler.passes.error_flags import guard_against_flags
 from refluid.compiler.passes.layout import put_channels_last
 from refluid.compiler.passes.loop_weights import share_loop_weights
@@ -36,6 +40,7 @@ from refluid.compiler.passes.recompute import checkpoint_names, recompute_segmen
 from refluid.compiler.passes.snapshots import protect_snapshots
 from refluid.compiler.passes.sparse import densify_where_needed
 from refluid.compiler.passes.tables import share_tables
+from refluid.compiler.passes.unread_rows import skip_unread_rows
 from refluid.compiler.passes.updates import merge_updates
 from refluid.compiler.verify import verify
 from refluid.errors import near_match
@@ -43,12 +48,18 @@ from refluid.ir import ProgramDesc
 
 # The passes that only make a plan faster, in the order that they run. Any can be switched off.
 REWRITES: list[Callable[[Graph], None]] = [
+    simplify_dropouts,
     fold_batch_norms,
     chain_convolutions,
     fuse_convolutions,
     fuse_batch_norms,
     put_channels_last,
     fuse_linear,
+    fuse_gelu,
+    fuse_layer_norms,
+    fuse_dot_product_attention,
+    skip_unread_rows,
+    fuse_residuals,
     fuse_recurrences,
     fuse_max_pooling,
     fuse_embedding_bags,

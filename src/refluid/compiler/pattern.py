@@ -170,7 +170,7 @@ class _Rewrite(NamedTuple):
         for match in self.pattern.matches_root(root, matcher, {"root": root}):
             match["uses"], source = matcher.uses, match.get(self.source) or root
             with building([], (source[0] if isinstance(source, list) else source).source) as nodes:
-                results = self.rule(*map(match.get, self.names))
+                results = self.rule(*map((match | {"match": match}).get, self.names))
             if results is not None:
                 results = results if isinstance(results, tuple) else [results]
                 renamed = dict(zip(results, root.outputs))
@@ -187,16 +187,18 @@ class PatternPass:
     and those that it absorbed are left as dead code.
     """
 
-    def __init__(self, name: str) -> None:
-        self.__name__ = name
+    def __init__(self, name: str, exclusive: bool = True) -> None:
+        """`exclusive` is as for `Matcher`."""
+        self.__name__, self._exclusive = name, exclusive
         self._rewrites: list[_Rewrite] = []
 
     def rewrites(self, pattern: Pattern, source: str = "root") -> Callable[[Function], Function]:
         """Register a function that takes what the pattern names, by name.
 
-        It may also take the matched node, `root`, and each value's number of `uses`. A name that
-        took no part in the match is None. It binds new operators, and returns what the last gives
-        in place of the root's outputs, or None to decline. Their errors are reported as `source`'s.
+        It may also take the matched node, `root`, each value's number of `uses`, and the whole
+        `match`. A name that took no part in the match is None. It binds new operators, and returns
+        what the last gives in place of the root's outputs, or None to decline. Their errors are
+        reported as `source`'s.
         """
 
         def register(rule: Function) -> Function:
@@ -207,7 +209,7 @@ class PatternPass:
         return register
 
     def __call__(self, graph: Graph) -> None:
-        matcher = Matcher(graph)
+        matcher = Matcher(graph, self._exclusive)
         for region in graph.regions():
             matcher.writers.clear()
             rewritten: list[Node] = []

@@ -1,5 +1,6 @@
 """Matmuls in bfloat16: native with AVX512-BF16, and by oneDNN where there is more, such as AMX."""
 
+import math
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from refluid.backends.cpu.jit.launch import (
     threads_for,
 )
 from refluid.backends.cpu.jit.loading import processor
+from refluid.backends.cpu.jit.recorder import Recorder, Ref
 from refluid.backends.cpu.matmul import ACTIVATION_CODES, blocks, strided
 from refluid.core.dispatch import higher_order_by, needs_grad
 from refluid.ops.math.bfloat16 import bfloat16_fc
@@ -58,7 +60,7 @@ def _bfloat16_fc(
 class _Factor(NamedTuple):
     """A rounded matrix. Its `size` is along the axis that is not summed over."""
 
-    pairs: Tensor
+    pairs: Any  # a Tensor or a Ref
     size: int
     half_depth: int
     in_panels: bool
@@ -168,3 +170,25 @@ def _by_onednn(
 
 def _blocked(weight: Tensor) -> Tensor:
     return torch.ops.mkldnn._reorder_linear_weight(weight.detach().t().bfloat16().contiguous(), 128)
+
+
+@bfloat16_fc.command(when=lambda: is_native(), frozen=["W"])
+def _bfloat16_fc_command(
+    recorder: Recorder,
+    x: Ref,
+    weight: Ref,
+    bias: Any,
+    *,
+    in_num_col_dims: int,
+    activation_type: str,
+) -> Ref:
+    leading = x.shape[:in_num_col_dims]
+    x = x.reshape(math.prod(leading), math.prod(x.shape[in_num_col_dims:]))
+    rows, depth, width = matmul_shape(x, weight, bias)
+    pairs, panels = recorder.empty(rows, (depth + 1) // 2), _right(weight.tensor)
+    recorder.keep(panels)
+    recorder.launch(_rounding(pairs.address, x.address, depth, rows, depth))
+    out, left = recorder.empty(*leading, width), _Factor(pairs, *pairs.shape, False)
+    activation = activation_type or "identity"
+    recorder.launch(_multiplying(out.address, left, panels, address(bias), activation))
+    return out
