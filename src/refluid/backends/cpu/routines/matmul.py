@@ -164,7 +164,9 @@ def multiply(
 
     `initial` is null, or a bias with an `initial_row` of 0, or a matrix, which may be `c` itself.
     """
-    if not b_step and a_step == 1 and depth * width > BLOCK and width >= 4 * PANEL:
+    # A few rows use the panels faster than anything can fetch them.
+    is_large = depth * width > BLOCK and rows > 2 * TILE_ROWS
+    if is_large and not b_step and a_step == 1 and (width >= 4 * PANEL or width % PANEL == 0):
         _stream(
             scratch, c, c_row, a, a_row, 1, b, initial, initial_row, rows, depth, width, activation
         )
