@@ -33,7 +33,7 @@ def refuse_gradient_edits(program: ProgramDesc) -> None:
     if not (edited := [op for op in ops if op.is_gradient and EDITED in op.attrs]):
         return
     variables: dict[str, str] = {}
-    writers = defaultdict(list)
+    writers: dict[str | None, list[OpDesc]] = defaultdict(list)
     for op in ops:
         if op.type == "backward" and starts_gradient(op):
             variables.update(zip(op.attrs["gradients"], op.attrs["variables"]))
