@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -55,17 +55,23 @@ def _arithmetic_is_changed() -> bool:
     )
 
 
-@contextmanager
-def plain_arithmetic() -> Iterator[None]:
+def plain_arithmetic() -> AbstractContextManager[None]:
     """No autocast, and new tensors are float32 on the CPU unless they say otherwise."""
+    return _restored_arithmetic() if _arithmetic_is_changed() else _UNCHANGED
+
+
+_UNCHANGED = nullcontext()
+
+
+@contextmanager
+def _restored_arithmetic() -> Iterator[None]:
     with ExitStack() as stack:
-        if _arithmetic_is_changed():
-            stack.enter_context(torch._C._DisableAutocast())
-            if torch.get_default_device().type != "cpu":
-                stack.enter_context(torch.device("cpu"))
-            if (dtype := torch.get_default_dtype()) is not torch.float32:
-                stack.callback(torch.set_default_dtype, dtype)
-                torch.set_default_dtype(torch.float32)
+        stack.enter_context(torch._C._DisableAutocast())
+        if torch.get_default_device().type != "cpu":
+            stack.enter_context(torch.device("cpu"))
+        if (dtype := torch.get_default_dtype()) is not torch.float32:
+            stack.callback(torch.set_default_dtype, dtype)
+            torch.set_default_dtype(torch.float32)
         yield
 
 

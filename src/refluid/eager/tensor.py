@@ -4,10 +4,9 @@ Torch keeps a gradient only for a leaf, but Fluid gives one for any value that a
 So each value on the tape is noted, weakly, and a backward pass asks for all that are alive.
 """
 
-import threading
 from collections.abc import Sequence
 from typing import Any, Self
-from weakref import ref
+from weakref import getweakrefs, ref
 
 import torch
 from torch import Tensor
@@ -16,29 +15,32 @@ from refluid.core.sparse import SparseRows
 from refluid.errors import EnforceNotMet
 from refluid.ir import NO_LOD, LoD
 
-_FEWEST_NOTED = 4096
 # Stands for a gradient of zeros, which are made only if they are read.
 _CLEARED = object()
 _new = object.__new__
 
 
-class _Noted(list[ref["EagerTensor"]]):
-    """The values on the tape. The dead are dropped whenever the list has doubled."""
-
-    limit = _FEWEST_NOTED
-    _lock = threading.RLock()
-
-    def alive(self) -> list["EagerTensor"]:
-        with self._lock:
-            count = len(self)
-            found = {id(x): x for x in map(ref.__call__, self[:count]) if x is not None}
-            values = [x for x in found.values() if x.rows.requires_grad and not x._freed]
-            self[:count] = map(ref, values)
-            self.limit = max(_FEWEST_NOTED, 2 * len(values))
-        return values
+# The values on the tape. Each leaves as it dies: thousands of dead references would keep waking
+# the garbage collector.
+_noted: set[ref["EagerTensor"]] = set()
+_note, _forget = _noted.add, _noted.discard
 
 
-_noted = _Noted()
+def _note_once(value: "EagerTensor") -> None:
+    # The set would compare two references to one value with `==`, which is an operator.
+    if not any(each.__callback__ is _forget for each in getweakrefs(value)):
+        _note(ref(value, _forget))
+
+
+def _on_tape() -> list["EagerTensor"]:
+    values = []
+    for each in _noted.copy():
+        value = each()
+        if value is not None and getattr(value.rows, "requires_grad", False) and not value._freed:
+            values.append(value)
+        else:
+            _forget(each)
+    return values
 
 
 class EagerTensor:
@@ -61,9 +63,7 @@ class EagerTensor:
         if lod:
             value.lod = lod
         if getattr(rows, "requires_grad", False):
-            _noted.append(ref(value))
-            if len(_noted) > _noted.limit:
-                _noted.alive()
+            _note(ref(value, _forget))
         return value
 
     @property
@@ -83,7 +83,7 @@ class EagerTensor:
             (self.rows, hook), self._stopped = self._stopped, None
             if hook:
                 hook.remove()
-            _noted.append(ref(self))
+            _note_once(self)
         elif rows.is_floating_point():
             self.rebind(rows.detach().requires_grad_(), self.lod)
 
@@ -92,9 +92,7 @@ class EagerTensor:
         self.rows, self.lod, self._stopped = rows, lod, None
         self._freed = self._was_root = False
         if self.requires_grad:
-            _noted.append(ref(self))
-            if len(_noted) > _noted.limit:
-                _noted.alive()
+            _note_once(self)
 
     @property
     def grad_value(self) -> Tensor | SparseRows | None:
@@ -120,7 +118,7 @@ def backward(root: EagerTensor, retain_graph: bool) -> None:
     """Give each value that `root` depends on its gradient, in place of the one that it had."""
     if not root.requires_grad or root._was_root:
         return
-    values = _noted.alive()
+    values = _on_tape()
     grads = gradients([root.rows], [None], [value.rows for value in values], retain_graph)
     for value, grad in zip(values, grads):
         if grad is not None:

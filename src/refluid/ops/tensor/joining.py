@@ -133,7 +133,8 @@ def split(
     axis = axis_of(axis if axis_tensor is None else int(axis_tensor), x.rows.ndim)
     sizes = _section_sizes(x.rows.shape[axis], int_list(sections, None, section_parts), num)
     lod = x.lod if axis else NO_LOD
-    return [Ragged(part, lod) for part in x.rows.split_with_sizes(sizes, axis)]
+    # This skips the constructor's Python frame.
+    return [tuple.__new__(Ragged, (part, lod)) for part in x.rows.split_with_sizes(sizes, axis)]
 
 
 def _split_byref_shape(x: VarSpec, *, sections: Shape, num: int) -> list[VarSpec]:

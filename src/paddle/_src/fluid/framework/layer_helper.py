@@ -31,7 +31,7 @@ class LayerHelper(LayerHelperBase):
         self._layer_type = layer_type
         self._name = kwargs.get("name")
         # In a program the order of the calls decides the names. Elsewhere most are never needed.
-        if self._name is None and hasattr(current_interpreter(), "builds_only"):
+        if self._name is None and getattr(current_interpreter(), "builds_only", False):
             self._name = unique_name.generate(layer_type)
 
     @property

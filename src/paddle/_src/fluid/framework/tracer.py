@@ -65,7 +65,8 @@ class Tracer(EagerInterpreter):
             label = name if op.internal and name else op.name  # What it stands in for.
             raise at_call_site(_explained(error, op, values, attrs, label)) from None
 
-    vars(interpret)["is_eager"] = True
+    # Both are stated, since asking a method for what it lacks is slow.
+    vars(interpret).update(is_eager=True, builds_only=False)
 
     def assign(self, target: Any, result: Any) -> None:
         """A variable that is not state takes the history, unless it was told to stop gradients."""

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 _SCALE, _CAST = lookup("scale"), lookup("cast")
 _SLICE, _STRIDED_SLICE = lookup("slice"), lookup("strided_slice")
+_DENSE = VarType.LOD_TENSOR
 _MOST_UNBOUND = 1024
 _TO_THE_END = 2**31 - 1
 
@@ -147,7 +148,8 @@ class VarBase(EagerTensor, Variable):
 
     @property
     def dtype(self) -> VarType:
-        return VAR_TYPES[self.rows.dtype] if isinstance(self.rows, Tensor) else self.spec.dtype
+        rows = self.rows
+        return VAR_TYPES[rows.dtype] if type(rows) is Tensor else self.spec.dtype
 
     @property
     def lod_level(self) -> int:
@@ -155,7 +157,7 @@ class VarBase(EagerTensor, Variable):
 
     @property
     def type(self) -> VarType:
-        return VarType.LOD_TENSOR if isinstance(self.rows, Tensor) else self.spec.kind
+        return _DENSE if type(self.rows) is Tensor else self.spec.kind
 
     @property
     def block(self) -> Block:  # type: ignore[override]

@@ -221,6 +221,8 @@ def as_list(items: Any) -> list[Any]:
     """An argument that may be None, one thing, or a collection of them."""
     if items is None:
         return []
+    if isinstance(items, Variable):  # Asking the abstract classes takes ten times as long.
+        return [items]
     return list(items) if isinstance(items, _COLLECTIONS) else [items]
 
 

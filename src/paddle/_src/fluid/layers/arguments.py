@@ -26,16 +26,21 @@ def checked(**wanted: tuple[Any, ...]) -> Callable[[Layer], Layer]:
 
     def decorate(layer: Any) -> Any:
         parameters = inspect.signature(layer).parameters
-        defaults = {name: parameters[name].default for name in wanted}
+        checks = [
+            (name, list(parameters).index(name), parameters[name].default, allowed)
+            for name, allowed in wanted.items()
+        ]
 
         @wraps(layer)
         def call(*args: Any, **kwargs: Any) -> Any:
-            given = dict(zip(parameters, args), **kwargs)
-            for name, allowed in wanted.items():
-                if (value := given.get(name, defaults[name])) is defaults[name]:
+            for name, position, default, allowed in checks:
+                value = args[position] if position < len(args) else kwargs.get(name, default)
+                if value is default:
                     continue
                 if isinstance(allowed[0], type):
                     check_type(layer.__name__, name, value, *allowed)
+                elif isinstance(value, Variable):
+                    check_dtype(layer.__name__, name, value, allowed)
                 else:
                     for each in as_list(value) or [value]:
                         check_dtype(layer.__name__, name, each, allowed)

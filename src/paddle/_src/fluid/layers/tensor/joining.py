@@ -1,15 +1,10 @@
 """Layers that join tensors, cut them into parts, and repeat them."""
 
 from collections.abc import Sequence
-from typing import Any
-
-import torch
 
 from paddle._src.fluid.framework import Variable, as_list
 from paddle._src.fluid.framework.emit import emit
 from paddle._src.fluid.framework.layer_helper import LayerHelper
-from paddle._src.fluid.framework.mode import may_fuse
-from paddle._src.fluid.framework.var_base import VarBase
 from paddle._src.fluid.layers.arguments import (
     NUMBERS,
     WIDE_NUMBERS,
@@ -20,11 +15,13 @@ from paddle._src.fluid.layers.arguments import (
 from paddle._src.fluid.layers.spellings import accepts_2018
 from paddle._src.fluid.layers.tensor.creation import Integers, integer_arguments
 from refluid.core.interpreter import bind
+from refluid.core.primitive import Primitive
 from refluid.ir import VarType
 from refluid.ops import lookup
 
 __all__ = ["concat", "expand", "expand_as", "split", "stack", "unstack"]
-_CONCAT, _SPLIT = lookup("concat"), lookup("split")
+_CONCAT, _SPLIT, _STACK = map(lookup, ("concat", "split", "stack"))
+_ARRAY = VarType.LOD_TENSOR_ARRAY
 
 
 @accepts_2018()
@@ -44,20 +41,11 @@ def concat(
     ...     print(layers.concat([a, b], axis=1).numpy())
     [[1. 2. 3.]]
     """
-    if type(input) is list and type(axis) is int and may_fuse() and _hold_float32(input):
-        return bind(_CONCAT, input, axis=axis)
-    for part in as_list(input):
+    parts = as_list(input)
+    for part in parts:
         check_dtype("concat", "input", part, NUMBERS)
     check_type("concat", "axis", axis, int, Variable)
-    return _join("concat", input, axis, name)
-
-
-def _hold_float32(parts: list[Any]) -> bool:
-    """The usual eager call, for which the other checks would take longer than the operator."""
-    for part in parts:
-        if type(part) is not VarBase or getattr(part.rows, "dtype", None) is not torch.float32:
-            return False
-    return bool(parts)
+    return _join(_CONCAT, parts, axis, name)
 
 
 def stack(x: Variable | Sequence[Variable], axis: int | None = 0) -> Variable:
@@ -71,23 +59,26 @@ def stack(x: Variable | Sequence[Variable], axis: int | None = 0) -> Variable:
     >>> layers.stack([x, x, x], axis=1).shape
     (4, 3, 5)
     """
-    return _join("stack", x, axis or 0)
+    for part in (parts := as_list(x)):
+        check_type("stack", "input", part, Variable)
+    return _join(_STACK, parts, axis or 0)
 
 
-def _join(op_type: str, input: Any, axis: int | Variable, name: str | None = None) -> Variable:
-    layer = LayerHelper(op_type, input=input, name=name)
-    layer.input_dtype()
-    parts = as_list(input)
-    if parts[0].type is VarType.LOD_TENSOR_ARRAY:
-        joined, _ = layer.emit(
-            "tensor_array_to_tensor", X=layer.input(), axis=axis, use_stack=op_type == "stack"
-        )
-        return joined
-    return layer.emit(op_type, X=parts, **_axis_argument(axis))
-
-
-def _axis_argument(axis: int | Variable) -> dict[str, Any]:
-    return {"AxisTensor" if isinstance(axis, Variable) else "axis": axis}
+def _join(
+    op: Primitive, parts: list[Variable], axis: int | Variable, name: str | None = None
+) -> Variable:
+    dtype = parts[0].dtype if parts else None
+    for part in parts:
+        if part.dtype is not dtype:
+            dtype = None
+    if dtype is None or parts[0].type is _ARRAY:
+        layer = LayerHelper(op.name, input=parts, name=name)
+        layer.input_dtype()
+        stacks = op is _STACK
+        return layer.emit("tensor_array_to_tensor", X=layer.input(), axis=axis, use_stack=stacks)[0]
+    if isinstance(axis, Variable) and op is _CONCAT:
+        return bind(op, parts, axis, name=name and f"{name}.tmp")
+    return bind(op, parts, axis=axis, name=name and f"{name}.tmp")
 
 
 def split(
@@ -108,9 +99,12 @@ def split(
     >>> [part.shape for part in layers.split(fluid.data("x", [4, 9]), [2, -1, 3])]
     [(4, 2), (4, 4), (4, 3)]
     """
-    if type(num_or_sections) is type(dim) is int and may_fuse():
-        return bind(_SPLIT, input, num=num_or_sections, axis=dim)
     check_type("split", "input", input, Variable)
+    # 1.8.5 cannot load a negative axis here.
+    if isinstance(dim, int) and dim < 0 and -dim <= (rank := len(input.shape)):
+        dim += rank
+    if isinstance(num_or_sections, int) and isinstance(dim, int):
+        return bind(_SPLIT, input, num=num_or_sections, axis=dim, name=name and f"{name}.tmp")
     check_type("split", "num_or_sections", num_or_sections, int, list, tuple)
     check_type("split", "dim", dim, int, Variable)
     layer = LayerHelper("split", name=name)
@@ -118,10 +112,8 @@ def split(
         sizes = {"num": num_or_sections}
     else:
         sizes = integer_arguments(num_or_sections, "sections", "", "SectionsTensorList", layer)
-    # 1.8.5 cannot load a negative axis here.
-    if isinstance(dim, int) and -len(input.shape) <= dim < 0:
-        dim += len(input.shape)
-    return layer.emit("split", X=input, **sizes, **_axis_argument(dim))
+    axis = {"AxisTensor" if isinstance(dim, Variable) else "axis": dim}
+    return layer.emit("split", X=input, **sizes, **axis)
 
 
 def unstack(x: Variable, axis: int = 0, num: int | None = None) -> list[Variable]:
