@@ -190,10 +190,13 @@ def test_a_mistake_names_the_operator_and_the_line():
 
 def test_a_loop_without_backward_keeps_nothing():
     w = parameter(1)
-    for _ in range(20_000):
+    before = len(tensor._noted)
+    for _ in range(2000):
         w * 2
+        w.stop_gradient = True
+        w.stop_gradient = False
     gc.collect()
-    assert len(tensor._noted) < 10_000
+    assert len(tensor._noted) <= before
 
 
 def test_a_copy_of_a_parameter_has_its_own_numbers():

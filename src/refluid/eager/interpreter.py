@@ -125,7 +125,7 @@ def _unshared(result: Any, source: Any) -> Any:
 def _argument(slot: Slot, value: str, detach: bool) -> str:
     rows = f"{value}.rows"
     if not slot.sparse:
-        rows = f"(x.dense() if type(x := {rows}) is SparseRows else x)"
+        rows = f"({rows}.dense() if type({rows}) is SparseRows else {rows})"
     if detach:
         rows = f"(x.detach() if getattr(x := {rows}, 'requires_grad', False) else x)"
     return f"new(Ragged, ({rows}, {value}.lod))" if slot.ragged else rows
@@ -148,14 +148,12 @@ def _result(op: Primitive, slot: Slot, result: str, source: str) -> str:
 def _adapter(op: Primitive) -> Callable[[Call, Call], Call]:
     """Writes the code between an operator's values and its function. Every call runs that."""
     names = [f"v{index}" for index in range(len(op.inputs))]
-    arguments, results, lines = [], [], []
+    arguments, results = [], []
     for name, slot in zip(names, op.inputs):
         detach = slot.name in op.no_grad
+        text = _argument(slot, "v" if slot.many else name, detach)
         if slot.many:
-            lines += [
-                f"def read_{name}(v): return None if v is None else {_argument(slot, 'v', detach)}"
-            ]
-        text = f"list(map(read_{name}, {name}))" if slot.many else _argument(slot, name, detach)
+            text = f"[None if v is None else {text} for v in {name}]"
         empty = f"not {name}" if slot.many else f"{name} is None"
         arguments.append(f"None if {empty} else {text}" if slot.optional else text)
     for index, slot in enumerate(op.outputs):
@@ -169,7 +167,7 @@ def _adapter(op: Primitive) -> Callable[[Call, Call], Call]:
             results.append(_result(op, slot, f"r{index}", source))
     # An operator without outputs, such as a loop's, gives its verdict as it is.
     targets = ", ".join(f"r{index}" for index in range(len(op.outputs))) or "r0"
-    lines += [
+    lines = [
         "def adapter(function, wrap):",
         f" def call({', '.join(f'{name}=None' for name in names)}):",
         f"  {targets} = function({', '.join(arguments)})",

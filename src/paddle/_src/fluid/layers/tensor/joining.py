@@ -1,6 +1,7 @@
 """Layers that join tensors, cut them into parts, and repeat them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from paddle._src.fluid.framework import Variable, as_list
 from paddle._src.fluid.framework.emit import emit
@@ -21,7 +22,7 @@ from refluid.ops import lookup
 
 __all__ = ["concat", "expand", "expand_as", "split", "stack", "unstack"]
 _CONCAT, _SPLIT, _STACK = map(lookup, ("concat", "split", "stack"))
-_ARRAY = VarType.LOD_TENSOR_ARRAY
+_ARRAY, _NUMBERS = VarType.LOD_TENSOR_ARRAY, frozenset(map(VarType.of, NUMBERS))
 
 
 @accepts_2018()
@@ -42,10 +43,12 @@ def concat(
     [[1. 2. 3.]]
     """
     parts = as_list(input)
-    for part in parts:
-        check_dtype("concat", "input", part, NUMBERS)
-    check_type("concat", "axis", axis, int, Variable)
-    return _join(_CONCAT, parts, axis, name)
+    dtype = _common_dtype(parts)
+    if dtype not in _NUMBERS or not isinstance(axis, int):
+        for part in parts:
+            check_dtype("concat", "input", part, NUMBERS)
+        check_type("concat", "axis", axis, int, Variable)
+    return _join(_CONCAT, parts, dtype, axis, name)
 
 
 def stack(x: Variable | Sequence[Variable], axis: int | None = 0) -> Variable:
@@ -59,21 +62,22 @@ def stack(x: Variable | Sequence[Variable], axis: int | None = 0) -> Variable:
     >>> layers.stack([x, x, x], axis=1).shape
     (4, 3, 5)
     """
-    for part in (parts := as_list(x)):
-        check_type("stack", "input", part, Variable)
-    return _join(_STACK, parts, axis or 0)
+    parts = as_list(x)
+    return _join(_STACK, parts, _common_dtype(parts), axis or 0, None)
+
+
+def _common_dtype(parts: list[Any]) -> VarType | None:
+    """None unless all are variables of one dtype."""
+    dtypes = {part.dtype if isinstance(part, Variable) else None for part in parts}
+    return dtypes.pop() if len(dtypes) == 1 else None
 
 
 def _join(
-    op: Primitive, parts: list[Variable], axis: int | Variable, name: str | None = None
+    op: Primitive, parts: list[Any], dtype: VarType | None, axis: int | Variable, name: str | None
 ) -> Variable:
-    dtype = parts[0].dtype if parts else None
-    for part in parts:
-        if part.dtype is not dtype:
-            dtype = None
     if dtype is None or parts[0].type is _ARRAY:
         layer = LayerHelper(op.name, input=parts, name=name)
-        layer.input_dtype()
+        layer.input_dtype()  # It says what is wrong with the parts.
         stacks = op is _STACK
         return layer.emit("tensor_array_to_tensor", X=layer.input(), axis=axis, use_stack=stacks)[0]
     if isinstance(axis, Variable) and op is _CONCAT:
