@@ -4,8 +4,11 @@ import pytest
 import torch
 
 import paddle.fluid as fluid
+import simulated_gpu
+import simulated_graphs
+from refluid.backends.cuda import launch, self_check
 from refluid.runtime import places, settings
-from simulated_gpu import simulating
+from refluid.runtime.device import uploads
 
 settings.change(verify=True)
 
@@ -36,8 +39,24 @@ def simulated_gpus(monkeypatch):
     """Makes CUDAPlace(0) and CUDAPlace(1) stand-ins, and gives the list of their waits."""
     monkeypatch.setattr(places, "GPU_TYPE", "meta")
     monkeypatch.setattr(places, "get_cuda_device_count", lambda: 2)
-    with simulating() as waits:
+    monkeypatch.setattr(self_check, "has_triton", lambda: False)
+    monkeypatch.setattr(uploads, "_upload", simulated_gpu.in_this_thread()(uploads._upload))
+    simulated_graphs.install(monkeypatch)
+    with simulated_gpu.simulating() as waits:
         yield waits
+
+
+@pytest.fixture
+def simulated_triton(simulated_gpus, monkeypatch):
+    """The stand-ins also run the Triton kernels, in its interpreter."""
+    if not pytest.importorskip("triton").knobs.runtime.interpret:
+        pytest.skip("Triton compiles for a card in this run")
+
+    def run(function, grid, args, options):
+        simulated_gpu.launch(f"triton.{function.fn.__name__}", function[grid], *args, **options)
+
+    monkeypatch.setattr(self_check, "has_triton", launch.has_triton)
+    monkeypatch.setattr(launch, "run", run)
 
 
 @pytest.fixture
@@ -62,7 +81,7 @@ def fresh_programs():
 
 
 @pytest.fixture
-def gpu(request):
+def any_gpu(request):
     """CUDAPlace(0) is the card under `--device cuda`, and otherwise a stand-in."""
     if "cuda" not in (request.config.getoption("device") or ()):
         request.getfixturevalue("simulated_gpus")

@@ -2,17 +2,18 @@
 
 Their tensors are on `meta:0` and `meta:1` as far as refluid and autograd can tell. Mixing devices
 or reading one as an array raises, and whatever would make the host wait for a GPU is recorded.
+An index out of range is fatal.
 They say that they are `is_cuda`, so a backend's kernels take them. Whatever stands in for such a
-kernel's launch goes through `launch`.
+kernel's launch goes through `launch`. `simulated_graphs` has the stand-in for a CUDA graph.
 """
 
+import threading
 import traceback
 from contextlib import contextmanager
 
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes, return_and_correct_aliasing
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from refluid.core.modes import Observer
 
@@ -20,12 +21,37 @@ aten = torch.ops.aten
 COPIES = (aten._to_copy, aten.copy_)
 # These take indices from the host too.
 INDEXING = (aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_)
+_ALONG_AN_AXIS = """gather index_select index_add index_add_ index_copy index_copy_
+    scatter scatter_ scatter_add scatter_add_ scatter_reduce scatter_reduce_"""
+# From the arguments to the indices that a kernel asserts on, their limit, and one that it skips.
+INDEX_RANGES = {
+    aten.embedding: lambda table, ids, *_: (ids, len(table)),
+    aten.embedding_dense_backward: lambda grad, ids, height, *_: (ids, height),
+    aten.nll_loss_forward: lambda x, labels, *rest: (labels, x.shape[-1], rest[2]),
+    aten.nll_loss_backward: lambda grad, x, labels, *rest: (labels, x.shape[-1], rest[2]),
+    **dict.fromkeys(
+        [getattr(aten, name) for name in _ALONG_AN_AXIS.split()],
+        lambda x, axis, indices, *_: (indices, x.shape[axis] if x.ndim else 1),
+    ),
+}
 WAITING_TAGS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 # For each wait: the torch call, and the line of refluid that made it.
 waits = []
 # The name of each ATen call on a device, views included, and of each launch.
 calls = []
+
+
+class DeviceSideAssert(BaseException):
+    """It would end the process, so no handler of refluid's may catch it."""
+
+
+class _Thread(threading.local):
+    # The graph that this thread is capturing.
+    capture = None
+
+
+thread = _Thread()
 
 
 class DeviceTensor(torch.Tensor):
@@ -39,6 +65,8 @@ class DeviceTensor(torch.Tensor):
             cls, numbers.shape, *layout, dtype=numbers.dtype, device=device
         )
         tensor.numbers = numbers
+        if not numbers.is_sparse:
+            numbers.untyped_storage().on_device = True
         return tensor
 
     @classmethod
@@ -47,6 +75,12 @@ class DeviceTensor(torch.Tensor):
 
     def __repr__(self):
         return f"{self.numbers} on {self.device}"
+
+    def data_ptr(self):
+        return self.numbers.data_ptr()
+
+    def record_stream(self, stream):
+        pass
 
     def tolist(self):
         return self.cpu().tolist()
@@ -70,23 +104,45 @@ class DeviceTensor(torch.Tensor):
         return DeviceTensor(self.numbers.to_dense(), self.device)
 
 
-def _tensors(*nested):
-    return [each for each in tree_leaves(nested) if isinstance(each, torch.Tensor)]
+def tensors_in(*nested):
+    found = []
+    for each in nested:
+        if isinstance(each, torch.Tensor):
+            found.append(each)
+        elif isinstance(each, list | tuple | dict):
+            found += tensors_in(*(each.values() if isinstance(each, dict) else each))
+    return found
+
+
+def mapped(kind, function, nested):
+    """As torch's `tree_map_only`, at a fraction of its cost."""
+    if isinstance(nested, kind):
+        return function(nested)
+    if type(nested) in (list, tuple):
+        return type(nested)([mapped(kind, function, each) for each in nested])
+    if type(nested) is dict:
+        return {key: mapped(kind, function, each) for key, each in nested.items()}
+    return nested
 
 
 def launch(name, kernel, *args, **kwargs):
     """Count one call, and run `kernel` with the numbers of the device's tensors in their place."""
-    if any(not isinstance(each, DeviceTensor) for each in _tensors(args, kwargs)):
+    if any(not isinstance(each, DeviceTensor) for each in tensors_in(args, kwargs)):
         raise RuntimeError(f"{name} got a tensor that is on the host")
     calls.append(name)
-    args, kwargs = tree_map_only(DeviceTensor, lambda each: each.numbers, (args, kwargs))
+    args, kwargs = mapped(DeviceTensor, lambda each: each.numbers, (args, kwargs))
     with _disable_current_modes():
-        kernel(*args, **kwargs)
+        if thread.capture:
+            thread.capture.record(kernel, args, kwargs, written=tensors_in(args, kwargs))
+        else:
+            kernel(*args, **kwargs)
 
 
 def _on_host(function, args, kwargs):
     if not kwargs.get("pin_memory"):
         return function(*args, **kwargs)
+    if thread.capture:
+        thread.capture.refuse("allocating pinned memory")
     tensor = function(*args, **kwargs | {"pin_memory": False})
     tensor.untyped_storage().pinned = True
     return tensor
@@ -97,7 +153,7 @@ def _is_pinned(tensor):
 
 
 def _simulated(function, args, kwargs):
-    tensors, target = _tensors(args, kwargs), kwargs.get("device")
+    tensors, target = tensors_in(args, kwargs), kwargs.get("device")
     remote = [each for each in tensors if isinstance(each, DeviceTensor)]
     if not remote and (target is None or target.type != "meta"):
         return _on_host(function, args, kwargs)
@@ -106,23 +162,50 @@ def _simulated(function, args, kwargs):
     device = target or (args[0] if function.overloadpacket is aten.copy_ else remote[0]).device
     if _makes_the_host_wait(function, args, kwargs, device):
         _record_wait(function)
-    host_args, host_kwargs = tree_map_only(DeviceTensor, lambda each: each.numbers, (args, kwargs))
+        if thread.capture:
+            thread.capture.refuse(function)
+    elif thread.capture and function.overloadpacket in COPIES and len(remote) < len(tensors):
+        thread.capture.refuse("a copy from host memory, which a replay would read again")
+    host_args, host_kwargs = mapped(DeviceTensor, lambda each: each.numbers, (args, kwargs))
     if target:
         host_kwargs["device"] = torch.device("cpu")
-    results = function(*host_args, **host_kwargs)
+    _check_indices(function.overloadpacket, host_args)
+    if thread.capture and not function.is_view:
+        written = _written(function, host_args, host_kwargs)
+        results = thread.capture.record(function, host_args, host_kwargs, written)
+    else:
+        results = function(*host_args, **host_kwargs)
     if device.type == "cpu":
         return results
-    results = tree_map_only(torch.Tensor, lambda each: DeviceTensor(each, device), results)
-    if function._schema.is_mutable:
+    results = mapped(torch.Tensor, lambda each: DeviceTensor(each, device), results)
+    if function._schema.is_mutable and function._schema.returns:
         return return_and_correct_aliasing(function, args, kwargs, results)
     return results
+
+
+def _check_indices(packet, args):
+    if packet not in INDEX_RANGES:
+        return
+    indices, size, *ignored = INDEX_RANGES[packet](*args)
+    bad = (indices < 0) | (indices >= size)
+    if (bad & (indices != ignored[0]) if ignored else bad).any():
+        raise DeviceSideAssert(f"{packet} got an index outside [0, {size})")
+
+
+def _written(function, args, kwargs):
+    if function is aten.native_batch_norm.default:  # Its schema hides that it does.
+        return tensors_in(args[3:5])
+    parameters = function._schema.arguments
+    given = dict(zip((each.name for each in parameters), args)) | kwargs
+    writes = (each.name for each in parameters if each.alias_info and each.alias_info.is_write)
+    return tensors_in([given.get(name) for name in writes])
 
 
 def _check_placement(function, args, tensors, remote):
     if function.overloadpacket in COPIES or not remote:
         return
     if function.overloadpacket in INDEXING and isinstance(args[0], DeviceTensor):
-        tensors = _tensors(args[0], args[2:]) + remote
+        tensors = tensors_in(args[0], args[2:]) + remote
     if function.overloadpacket in (aten._ctc_loss, aten._ctc_loss_backward):
         tensors = [each for each in tensors if each.is_floating_point()]  # Lengths may be anywhere.
     # A number without axes may stay on the host, unless it is written.
@@ -141,7 +224,7 @@ def _makes_the_host_wait(function, args, kwargs, device):
         overlaps = args[1].is_cpu and args[2:] == (True,) and _is_pinned(args[1])
         return args[0].is_cpu or (args[1].is_cpu and not overlaps)
     if packet in INDEXING:
-        return any(each.is_cpu or each.dtype is torch.bool for each in _tensors(args[1]))
+        return any(each.is_cpu or each.dtype is torch.bool for each in tensors_in(args[1]))
     return bool(WAITING_TAGS.intersection(function.tags)) and not kwargs.get("output_size")
 
 
@@ -175,5 +258,11 @@ def simulating():
     """Make `meta` tensors in this thread the simulated kind. Gives the list of waits."""
     waits.clear()
     calls.clear()
-    with _Literals(), _Operators():
+    with in_this_thread():
         yield waits
+
+
+@contextmanager
+def in_this_thread():
+    with _Literals(), _Operators():
+        yield

@@ -23,7 +23,8 @@ def classifier(optimizer, computed):
     ids, labels = (fluid.data(name, [None, 1], "int64") for name in ("ids", "labels"))
     if computed:
         ids, labels = ids + 0 * labels, labels + 0 * ids
-    hidden = layers.batch_norm(layers.embedding(ids, [9, 4], is_sparse=True))
+    tables = [layers.embedding(ids, [9, 4], is_sparse=is_sparse) for is_sparse in (True, False)]
+    hidden = layers.batch_norm(layers.concat(tables, 1) if optimizer == "Adagrad" else sum(tables))
     loss = layers.mean(layers.softmax_with_cross_entropy(layers.fc(hidden, 3), labels))
     OPTIMIZERS[optimizer](layers.exponential_decay(0.1, 1, 0.9)).minimize(loss)
     executor = fluid.Executor(fluid.CUDAPlace(0))
@@ -38,7 +39,7 @@ def classifier(optimizer, computed):
 
 @pytest.mark.parametrize("computed", [False, True], ids=["fed", "computed"])
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
-def test_a_bad_index_is_named_and_changes_nothing(optimizer, computed, gpu):
+def test_a_bad_index_is_named_and_changes_nothing(optimizer, computed, any_gpu):
     step = classifier(optimizer, computed)
     line = r"(?s).*built at .*test_device_errors.py"
     # The later rounds replay a graph.
@@ -64,7 +65,7 @@ def test_a_computed_index_is_checked_after_the_update_is_queued(simulated_gpus):
     ]
 
 
-def test_a_function_of_the_user_never_sees_what_came_of_a_bad_index(gpu):
+def test_a_function_of_the_user_never_sees_what_came_of_a_bad_index(any_gpu):
     seen = []
     rows = layers.gather(fluid.data("x", [3, 2]), fluid.data("index", [1], "int64") + 1)
     layers.py_func(lambda value: seen.append(np.array(value)), rows, None)

@@ -24,6 +24,7 @@ from refluid.compiler.fusions.recurrences import fuse_recurrences
 from refluid.compiler.graph import Graph
 from refluid.compiler.inference import infer_types
 from refluid.compiler.lowering.operators import lower
+from refluid.compiler.passes.branches import predicate_branches
 from refluid.compiler.passes.command_buffers import make_command_buffers
 from refluid.compiler.passes.constants import hoist_constants
 from refluid.compiler.passes.counters import keep_counters_on_host
@@ -75,7 +76,7 @@ REWRITES: list[Callable[[Graph], None]] = [
 ]
 # So do these, which come after the passes that every plan needs.
 _LATE = [hoist_constants, make_command_buffers]
-PASS_NAMES = frozenset(each.__name__ for each in [*REWRITES, *_LATE])
+PASS_NAMES = frozenset(each.__name__ for each in [predicate_branches, *REWRITES, *_LATE])
 
 CPU = torch.device("cpu")
 
@@ -90,6 +91,8 @@ class Options:
     stopped: frozenset[str] = frozenset()
     hooks: tuple[Hook, ...] = ()
     hooks_may_raise: bool = False
+    # Whether runs on a GPU whose shapes repeat are captured and replayed.
+    cuda_graphs: bool = True
     # Whether to check the graph after every pass.
     verify: bool = False
 
@@ -114,6 +117,9 @@ def optimize(graph: Graph, options: Options) -> Graph:
     if options.differentiable:  # What is computed once from the state would have no gradient.
         skipped |= {pack_weights, share_loop_weights, share_tables, *_LATE}
         skipped.add(fuse_embedding_bags)  # A trace would fix its number of rows.
+    # A CPU reads a condition at no cost.
+    if options.device == CPU or predicate_branches.__name__ in options.disabled_passes:
+        skipped.add(predicate_branches)
     # Hooks time or check each operator.
     if options.hooks or options.device != CPU:
         skipped.add(make_command_buffers)
@@ -121,6 +127,7 @@ def optimize(graph: Graph, options: Options) -> Graph:
         skipped.add(chain_convolutions)
     passes: list[Callable[[Graph], None]] = [
         infer_types,
+        predicate_branches,
         expose_state_to_callbacks,
         sink_updates,
         partial(

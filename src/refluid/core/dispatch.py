@@ -34,6 +34,10 @@ def reference_mode() -> Iterator[None]:
         _mode.reference = before
 
 
+def in_reference_mode() -> bool:
+    return _mode.reference
+
+
 @dataclass(frozen=True, slots=True)
 class Kernel:
     """A backend's implementation of an operator. `Primitive.kernel` explains it."""

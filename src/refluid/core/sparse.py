@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from refluid.core.checks import check_range, check_shape
@@ -25,6 +26,14 @@ class SparseRows(NamedTuple):
         self.check()
         ids, places = self.ids.unique(return_inverse=True)
         return SparseRows(ids, _summed(places, self.values, len(ids)), self.height)
+
+    def row_totals(self) -> Tensor:
+        """The sum of each id's rows, and perhaps rows of zeros: counting ids stalls a device."""
+        if self.ids.is_cpu:
+            return self.merged().values
+        self.check()
+        ids, order = self.ids.sort()
+        return _summed(torch.searchsorted(ids, ids), self.values[order], len(ids))
 
     def dense(self) -> Tensor:
         self.check()

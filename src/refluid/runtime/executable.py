@@ -1,9 +1,8 @@
 """Runs a program against a scope, through a plan that is compiled once."""
 
 from collections import OrderedDict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -15,7 +14,6 @@ from refluid.core.values import Ragged, TensorArray
 from refluid.errors import EnforceNotMet
 from refluid.ir import ProgramDesc, VarType
 from refluid.runtime import settings
-from refluid.runtime.device.checked import run_checked
 from refluid.runtime.feeds import fed_value
 from refluid.runtime.locking import training_step
 from refluid.runtime.lod_tensor import LoDTensor
@@ -49,6 +47,8 @@ class Executable:
         self.reads, self.writes = self.compiler.reads, self.compiler.writes
         self._device = options.device
         self._on_cpu = options.device == CPU
+        self._options = options
+        self._runners: dict[Plan, Callable[..., list[Ragged]]] = {}
         self._feed_vars = [program.blocks[0].vars[name] for name in feeds]
         self._fetch_count = len(fetches)
         self._last: tuple[Plan | None, list[Any]] = (None, [])
@@ -85,12 +85,12 @@ class Executable:
             given = {self.reads[index]: value for index, value in zip(plan.state, state)}
             transaction = Transaction(scope, given, plan.updated)
         try:
-            results = (plan.run if self._on_cpu else partial(run_checked, plan))(
+            results = (plan.run if self._on_cpu else self._runner(plan))(
                 fed, state, constants, [Ragged(transaction)] if transaction else NO_TRANSACTION
             )
         except BaseException:
             if transaction:
-                transaction.roll_back()
+                transaction.restore()
             raise
         finally:
             for name in plan.updated:
@@ -99,12 +99,19 @@ class Executable:
             self._memory.after_batch(first.numel())
         if plan.written:
             kept = {
-                name: (value if name in plan.fresh else owned(value), lod)
+                name: (owned(value) if self._on_cpu and name not in plan.fresh else value, lod)
                 for name, (value, lod) in zip(plan.written, results[self._fetch_count :])
             }
             for name, value in kept.items():
                 scope.variable(name).assign(*value)
         return results[: self._fetch_count]
+
+    def _runner(self, plan: Plan) -> Callable[..., list[Ragged]]:
+        if plan not in self._runners:
+            from refluid.runtime.device.runner import DeviceRunner
+
+            self._runners.setdefault(plan, DeviceRunner(plan, self.reads, self._options))
+        return self._runners[plan]
 
     def _current_constants(self, plan: Plan, variables: Sequence[LoDTensor]) -> list[Ragged]:
         versions = [variables[index].version for index in plan.prelude_state]

@@ -9,8 +9,10 @@ from typing import Any
 from refluid.compiler import Options
 
 _disabled = os.environ.get("REFLUID_DISABLE_PASSES", "").replace(",", " ").split()
+if (_cuda_graphs := os.environ.get("REFLUID_CUDA_GRAPHS", "")) not in ("", "0", "1"):
+    raise ValueError(f"REFLUID_CUDA_GRAPHS must be 0 or 1, not {_cuda_graphs!r}")
 # Replaced, never changed, so that a cached plan can tell whether it is still current.
-options = Options(disabled_passes=frozenset(_disabled))
+options = Options(disabled_passes=frozenset(_disabled), cuda_graphs=_cuda_graphs != "0")
 
 
 def change(**changes: Any) -> None:

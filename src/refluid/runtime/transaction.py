@@ -14,12 +14,10 @@ from refluid.errors import EnforceNotMet
 from refluid.runtime.scope import Scope
 
 
-class Transaction:
-    """`state` is what the plan was given, and `updated` names what it overwrites in place."""
+class UndoLog:
+    """Copies of what a step overwrites."""
 
-    def __init__(self, scope: Scope, state: Mapping[str, Ragged], updated: Sequence[str]) -> None:
-        self._scope, self._state, self._updated = scope, state, updated
-        self._stored: dict[str, int] = {}
+    def __init__(self) -> None:
         self._undo: list[Callable[[], object]] = []
 
     def save(self, tensors: Sequence[Tensor]) -> None:
@@ -29,6 +27,19 @@ class Transaction:
     def save_rows(self, tensor: Tensor, rows: Tensor) -> None:
         data = tensor.data
         self._undo.append(partial(data.index_copy_, 0, rows, data.index_select(0, rows)))
+
+    def restore(self) -> None:
+        for undo in reversed(self._undo):
+            undo()
+
+
+class Transaction(UndoLog):
+    """`state` is what the plan was given, and `updated` names what it overwrites in place."""
+
+    def __init__(self, scope: Scope, state: Mapping[str, Ragged], updated: Sequence[str]) -> None:
+        super().__init__()
+        self._scope, self._state, self._updated = scope, state, updated
+        self._stored: dict[str, int] = {}
 
     def store(self, values: Mapping[str, Ragged]) -> None:
         for name in self._updated:
@@ -57,10 +68,6 @@ class Transaction:
             _require_same_type(name, tensor, value)
             tensor.data.copy_(value)
             variable.assign(tensor, lod)
-
-    def roll_back(self) -> None:
-        while self._undo:
-            self._undo.pop()()
 
 
 def _require_same_type(name: str, old: Tensor, new: Any) -> None:

@@ -36,6 +36,20 @@ def conditional_block(
     return all(x.numel() if isinstance(x, Tensor) else x is not None for x in inputs or ())
 
 
+@operator(
+    "Cond, New, Old -> Out",
+    infer=lambda cond, new: new,
+    lod_from="Old",
+    no_grad=True,
+    internal=True,
+)
+def select_if(cond: Tensor, new: Tensor, old: Tensor | None) -> Tensor | None:
+    """What a branch leaves in a variable, which the scope may lack."""
+    if old is None:
+        return new if cond else None
+    return torch.where((cond if cond.ndim == 1 else cond.reshape(1)).bool(), new, old)
+
+
 @operator("inputs, initial_states -> outputs", unread=["parameters"], scratch=["step_scopes"])
 def recurrent(
     inputs: list[Tensor],

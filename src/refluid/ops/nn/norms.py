@@ -56,7 +56,7 @@ def clip_by_norm(x: Tensor | SparseRows, *, max_norm: float) -> Tensor | SparseR
 
 @operator("X -> Out", infer=scalar_shape)
 def squared_l2_norm(x: Tensor | SparseRows) -> Tensor:
-    values = x.merged().values if isinstance(x, SparseRows) else x
+    values = x.row_totals() if isinstance(x, SparseRows) else x
     return values.square().sum().view(1)
 
 

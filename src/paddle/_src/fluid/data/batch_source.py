@@ -5,21 +5,25 @@ from itertools import islice
 from typing import Any, Self
 
 import numpy as np
+import torch
 
 from paddle._src.fluid.data.batch_queue import Batch, BatchQueue
 from paddle._src.fluid.data.data_feeder import as_batch
 from paddle._src.reader.prefetch import Prefetcher
 from paddle._src.reader.types import Reader
+from refluid.compiler import CPU
 from refluid.errors import EnforceNotMet, FeedError
 from refluid.ir import VarSpec
 from refluid.runtime import LoDTensor
+from refluid.runtime.device.uploads import uploaded
 
 
 class BatchSource:
     """Runs `reader`, whose items have an array or a LoDTensor for each of `width` variables.
 
     With `automatic`, the first `take` of a pass starts it. Without a reader, a script may
-    `push` batches, which is what 1.8.5's `reader.queue` offers.
+    `push` batches, which is what 1.8.5's `reader.queue` offers. With `double_buffer`, a second
+    thread uploads the next batches to the devices that take them.
     """
 
     def __init__(
@@ -28,12 +32,15 @@ class BatchSource:
         capacity: int,
         reader: Reader | None = None,
         automatic: bool = False,
+        double_buffer: bool = True,
     ) -> None:
         self.reader = reader
         self._width = width
         self._capacity = capacity
         self._automatic = automatic
         self._pass: Prefetcher[Batch] | None = None
+        self.double_buffer = double_buffer
+        self._uploads: Prefetcher[Batch] | None = None
         self._pushed = BatchQueue(capacity)
         # Whether a script holds the queue, so that a run should wait for what it pushes.
         self.exposed = False
@@ -55,18 +62,22 @@ class BatchSource:
         """End the pass, and wait for its thread so that two passes never overlap."""
         self._pushed.close()
         self._pushed = BatchQueue(self._capacity)
-        ended, self._pass = self._pass, None
-        if ended is not None:
-            ended.close()
-            ended.join()
+        ended = [each for each in (self._uploads, self._pass) if each is not None]
+        self._uploads = self._pass = None
+        for each in ended:
+            each.close()
+        for each in ended:
+            each.join()
 
-    def take(self, count: int) -> list[Batch]:
+    def take(self, count: int, devices: Sequence[torch.device] = ()) -> list[Batch]:
         """The next batches, or fewer at the end of the pass. Raises what the reader raised."""
         if self._pass is None and self._automatic:
             self.start()
         if not (self.running or (self.exposed and self.reader is None)):
             raise EnforceNotMet("the program's reader is not running: call its start() first")
-        return list(islice(self._pass or self._pushed, count))
+        if self._pass and not self._uploads and self.double_buffer and _are_gpus(devices):
+            self._uploads = Prefetcher(uploaded(self._pass, devices), len(devices))
+        return list(islice(self._uploads or self._pass or self._pushed, count))
 
     def push(self, batch: Iterable[Any]) -> bool:
         """Wait for room and add a batch. False if the queue is closed."""
@@ -92,7 +103,9 @@ class BatchSource:
 
     def size(self) -> int:
         """How many batches are ready."""
-        return len(self._pushed) if self._pass is None else min(self._pass.ready, self._capacity)
+        if self._pass is None:
+            return len(self._pushed)
+        return min(self._pass.ready + (self._uploads.ready if self._uploads else 0), self._capacity)
 
     def capacity(self) -> int:
         return self._capacity
@@ -105,6 +118,10 @@ class BatchSource:
 def batches_of_samples(reader: Reader, names: Sequence[str], specs: Sequence[VarSpec]) -> Reader:
     """A reader of batches, from a reader of lists of samples."""
     return lambda: (as_batch(samples, names, specs) for samples in reader())
+
+
+def _are_gpus(devices: Sequence[torch.device]) -> bool:
+    return bool(devices) and CPU not in devices
 
 
 def _batches(reader: Reader, width: int | None) -> Iterator[Batch]:

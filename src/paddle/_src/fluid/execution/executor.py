@@ -6,6 +6,7 @@ from functools import partial, wraps
 from typing import Any
 
 import numpy as np
+import torch
 
 from paddle._src.fluid.data.datasets import DatasetBase
 from paddle._src.fluid.data.epochs import FetchHandler, run_pass
@@ -125,7 +126,7 @@ class Executor:
             feed = known_feeds(program, feed)
             shards = places.run_whole(ir, feed, fetches, average, return_merged)
         if shards is None:
-            ir, feeds = _sharded(program, ir, len(devices), feed, prune_to)
+            ir, feeds = _sharded(program, ir, devices, feed, prune_to)
             if worker or devices[1:]:
                 places = places or DataParallel(scope, devices)
                 shards = places.run(ir, feeds, fetches, average, worker, return_merged)
@@ -186,9 +187,10 @@ class Executor:
 
 
 def _sharded(
-    program: Program, ir: ProgramDesc, places: int, feed: Any, prune_to: Any
+    program: Program, ir: ProgramDesc, devices: list[torch.device], feed: Any, prune_to: Any
 ) -> tuple[ProgramDesc, list[dict[str, Any]]]:
     """What is to run, and each place's feed."""
+    places = len(devices)
     if isinstance(feed, list | tuple) and places > 1:
         feeds = [known_feeds(program, each) for each in feed if each]
     else:
@@ -196,7 +198,7 @@ def _sharded(
     feeds = feeds or [{}] * places
     if prune_to is not None:
         ir, feeds = pruned(ir, feeds, prune_to)
-    return ir, with_batches(feeds, ir.cached(reads_of))
+    return ir, with_batches(feeds, ir.cached(reads_of), devices)
 
 
 def _fetches(fetch_list: Any) -> tuple[list[str], list[Operator]]:

@@ -3,6 +3,8 @@
 import warnings
 from typing import Any, NamedTuple
 
+import torch
+
 from paddle._src.fluid.data.batch_source import BatchSource
 from paddle._src.fluid.framework import Program, name_of
 from refluid.errors import EOFException, near_match
@@ -45,11 +47,11 @@ def reads_of(program: ProgramDesc) -> list[Read]:
     ]
 
 
-def with_batches(feeds: list[Feed], reads: list[Read]) -> list[Feed]:
+def with_batches(feeds: list[Feed], reads: list[Read], devices: list[torch.device]) -> list[Feed]:
     """Each place's feed with a batch from each reader. The last batches may serve fewer places."""
     for source, names, drop_last in reads:
         if source.running or not feeds[0].keys() >= set(names):
-            batches = source.take(len(feeds))
+            batches = source.take(len(feeds), devices)
             if len(batches) < (len(feeds) if drop_last else 1):
                 raise EOFException("the reader has no more batches: reset() it")
             feeds = [feed | dict(zip(names, batch)) for feed, batch in zip(feeds, batches)]

@@ -78,7 +78,7 @@ def py_reader(
         dtypes: The type of each.
         lod_levels: The LoD level of each, by default 0.
         name: A prefix for the names of the variables that it creates.
-        use_double_buffer: Does not change the result.
+        use_double_buffer: Upload the next batch to a GPU while it works on the present one.
 
     >>> reader = layers.py_reader(4, [[-1, 8], [-1, 1]], ["float32", "int64"])
     >>> [each.shape for each in layers.read_file(reader)]
@@ -122,16 +122,18 @@ def _fed_by_python(
         name = unique_name.generate("double_buffer" if buffered else "create_py_reader")
     else:
         name += "_double_buffer" if buffered else "_reader"
-    return ReaderVariable(name, reads, BatchSource(len(reads), capacity))
+    return ReaderVariable(name, reads, BatchSource(len(reads), capacity, double_buffer=buffered))
 
 
 def double_buffer(reader: Variable, place: Any = None, name: str | None = None) -> ReaderVariable:
-    """The same `reader` under another name: every reader already works ahead.
+    """The same `reader` under another name, which uploads its next batch to a GPU ahead of time.
 
-    `place` has no effect.
+    `place` has no effect: the batches go where the program runs.
     """
     check_kind("double_buffer", "reader", reader, VarType.READER)
     name = name or unique_name.generate("create_double_buffer_reader")
+    if reader.ir.source:
+        reader.ir.source.double_buffer = True
     return ReaderVariable(name, reader.ir.reads, reader.ir.source)
 
 

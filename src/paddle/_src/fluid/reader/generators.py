@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
+import torch
 
 from paddle._src.fluid.data.batch_source import Batch, BatchSource, batches_of_samples
 from paddle._src.fluid.framework import VarBase, Variable, as_list, in_dygraph_mode, mode
@@ -13,6 +14,7 @@ from paddle._src.reader.batch import batch
 from paddle._src.reader.processes import multiprocess_reader
 from paddle._src.reader.types import Reader
 from refluid.core.transfers import to_device
+from refluid.runtime.places import CPUPlace
 
 # Loaders count on their own, so that adding one renames nothing else.
 _reader_name = UniqueNameGenerator("loader_")
@@ -45,11 +47,14 @@ class GeneratorLoader:
             raise ValueError("a loader needs a feed_list: the variables that it fills")
         self._feed_list = feed_list = list(feed_list or ())
         self._names = [var.name for var in feed_list]
-        self._source = BatchSource(len(feed_list) or None, capacity)
+        self._source = BatchSource(
+            len(feed_list) or None, capacity, double_buffer=use_double_buffer
+        )
         self._iterable = iterable
         self._return_list = return_list
         self._drop_last = drop_last
         self._place_count = 1
+        self._devices: list[torch.device] = []
         if not iterable:
             reads = [var.spec for var in feed_list]
             reader = ReaderVariable(_reader_name("reader"), reads, self._source)
@@ -81,6 +86,7 @@ class GeneratorLoader:
         """Read whole batches: an array or a LoDTensor for each variable."""
         if self._iterable:
             self._place_count = place_count(places, self._eager)
+            self._devices = devices_of(places)
         self._source.reader = multiprocess_reader([reader]) if self._forks else reader
         return self
 
@@ -109,9 +115,10 @@ class GeneratorLoader:
         if not self._source.running:
             self._source.start()
         if self._eager:
-            return variables(self._source.take(1))
+            return variables(self._source.take(1, [mode.tracer.device]))
         names = None if self._return_list else self._names
-        return step(self._source.take(self._place_count), self._place_count, self._drop_last, names)
+        batches = self._source.take(self._place_count, self._devices)
+        return step(batches, self._place_count, self._drop_last, names)
 
     next = __next__
 
@@ -182,6 +189,10 @@ def place_count(places: Any, eager: bool) -> int:
     if not as_list(places):
         raise AssertionError("an iterable loader needs its places, such as fluid.cpu_places()")
     return len(as_list(places))
+
+
+def devices_of(places: Any) -> list[torch.device]:
+    return [getattr(place, "device", CPUPlace.device) for place in as_list(places)]
 
 
 def step(

@@ -7,12 +7,19 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 
 from paddle._src.fluid.data.batch_source import BatchSource
 from paddle._src.fluid.data.datasets import DatasetBase
 from paddle._src.fluid.data.sampling import BatchSampler, Dataset
-from paddle._src.fluid.framework import Variable, in_dygraph_mode
-from paddle._src.fluid.reader.generators import GeneratorLoader, place_count, step, variables
+from paddle._src.fluid.framework import Variable, in_dygraph_mode, mode
+from paddle._src.fluid.reader.generators import (
+    GeneratorLoader,
+    devices_of,
+    place_count,
+    step,
+    variables,
+)
 from paddle._src.fluid.reader.workers import map_in_workers
 
 
@@ -38,7 +45,8 @@ class DataLoader:
         drop_last: Leave out a last batch that is short.
         collate_fn: Turns a list of samples into a batch. The default stacks each field.
         num_workers: The number of processes, or 0 to load in this one.
-        use_buffer_reader, use_shared_memory: Have no effect.
+        use_buffer_reader: Upload the next batch to a GPU while it works on the present one.
+        use_shared_memory: Has no effect.
         timeout: How many seconds to wait for a worker's batch, or 0 for no limit.
         worker_init_fn: Called in each worker with its number.
     """
@@ -79,6 +87,8 @@ class DataLoader:
         elif batch_size != 1 or shuffle or drop_last:
             raise AssertionError("give batch_size, shuffle and drop_last to the batch_sampler")
         self._place_count = place_count(places, self._eager)
+        self._devices = devices_of(places)
+        self.use_buffer_reader = use_buffer_reader
         self.dataset = dataset
         self.feed_list = feed_list
         self.return_list = return_list
@@ -100,9 +110,13 @@ class DataLoader:
             reader = partial(map, load, self.batch_sampler)
         names = None if self.return_list else [var.name for var in self.feed_list or ()]
         source = BatchSource(
-            None if names is None else len(names), 2 * self._place_count, reader, automatic=True
+            None if names is None else len(names),
+            2 * self._place_count,
+            reader,
+            automatic=True,
+            double_buffer=self.use_buffer_reader,
         )
-        return _Steps(source, self._place_count, names, self._eager)
+        return _Steps(source, self._devices, names, self._eager)
 
     __call__ = __iter__
 
@@ -124,7 +138,7 @@ class DataLoader:
         Args:
             feed_list: The variables that a batch's fields feed, in order.
             capacity: How many batches to keep ready.
-            use_double_buffer: Does not change the result.
+            use_double_buffer: Upload the next batch to a GPU while it works on the present one.
             iterable: If False, the program reads the batches itself: call `start()`, run without a
                 feed until `EOFException`, and call `reset()`.
             return_list: Give each batch as a list, and not as a dict by name.
@@ -184,16 +198,17 @@ def _load(dataset: Dataset, collate: Callable[[list[Any]], Any], indices: list[i
 
 class _Steps(Iterator[list[Any]]):
     def __init__(
-        self, source: BatchSource, places: int, names: list[str] | None, eager: bool
+        self, source: BatchSource, devices: list[torch.device], names: list[str] | None, eager: bool
     ) -> None:
         self._eager = eager
         self._source = source
-        self._places = places
+        self._devices = devices
         self._names = names
 
     def __next__(self) -> list[Any]:
         if self._eager:
-            return variables(self._source.take(1))
-        return step(self._source.take(self._places), self._places, True, self._names)
+            return variables(self._source.take(1, [mode.tracer.device]))
+        places = len(self._devices)
+        return step(self._source.take(places, self._devices), places, True, self._names)
 
     next = __next__
