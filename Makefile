@@ -3,13 +3,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/installed
 
-.PHONY: demo test bench lint docs gaps
+.PHONY: demo test gpu bench lint docs gaps
 
 demo: $(READY)
 	$(BIN)/refluid run examples/tagger.py
 
 test: $(READY)
 	$(BIN)/pytest -q
+
+# On a machine with a card: the tests, and then the benchmarks beside PyTorch.
+gpu: $(READY)
+	$(BIN)/python -c "import paddle.fluid as fluid; fluid.CUDAPlace(0)"
+	$(BIN)/pytest -q --device cuda
+	mkdir -p build
+	DEVICE=cuda $(BIN)/python bench/compare.py --output build/speed-cuda.txt
 
 # Set ORIGINAL to a Python that has paddlepaddle==1.8.5, to time that too, or DEVICE=cuda.
 bench: $(READY)

@@ -85,3 +85,11 @@ def any_gpu(request):
     """CUDAPlace(0) is the card under `--device cuda`, and otherwise a stand-in."""
     if "cuda" not in (request.config.getoption("device") or ()):
         request.getfixturevalue("simulated_gpus")
+
+
+@pytest.fixture
+def replays(any_gpu, monkeypatch):
+    """The graph of each replay."""
+    made, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: (made.append(id(g)), replay(g)))
+    return made

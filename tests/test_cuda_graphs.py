@@ -21,14 +21,6 @@ from refluid.runtime.device import runner
 pytestmark = pytest.mark.filterwarnings("error:this program runs without a CUDA graph")
 
 
-@pytest.fixture
-def replays(any_gpu, monkeypatch):
-    """The graph of each replay."""
-    made, replay = [], torch.cuda.CUDAGraph.replay
-    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: (made.append(id(g)), replay(g)))
-    return made
-
-
 def batch(step, rows=6):
     rng = np.random.default_rng(step)
     ids, labels = rng.integers(0, 3, (2, rows, 1))

@@ -39,10 +39,9 @@ def classifier(optimizer, computed):
 
 @pytest.mark.parametrize("computed", [False, True], ids=["fed", "computed"])
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
-def test_a_bad_index_is_named_and_changes_nothing(optimizer, computed, any_gpu):
+def test_a_bad_index_is_named_and_changes_nothing(optimizer, computed, replays):
     step = classifier(optimizer, computed)
     line = r"(?s).*built at .*test_device_errors.py"
-    # The later rounds replay a graph.
     for _ in range(4):
         loss = step([1, 8, 1], [0, 2, -100])
         before = state()
@@ -53,6 +52,8 @@ def test_a_bad_index_is_named_and_changes_nothing(optimizer, computed, any_gpu):
             step([1, 8, 2], [0, -1, 1])
         np.testing.assert_equal(state(), before)
     assert step([1, 8, 1], [0, 2, -100]) < loss
+    # A graph is not even launched for a fed index that is bad.
+    assert len(replays) == (9 if computed else 3)
 
 
 def test_a_computed_index_is_checked_after_the_update_is_queued(simulated_gpus):

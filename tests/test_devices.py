@@ -9,6 +9,7 @@ import paddle.v2 as v2
 from cases import sample
 from cluster.job_script import alone, batch, dense, fresh, sparse, state
 from paddle.fluid import layers
+from refluid.runtime import places, settings
 from v2_checks import costs, integers, random_parameters, train
 
 
@@ -40,7 +41,7 @@ def assert_state(expected):
 @pytest.mark.parametrize("model", [dense, sparse, looping])
 def test_a_training_step_matches_the_cpu_and_never_waits(model, simulated_gpus):
     expected = alone(model, [[0]] * 3)
-    with fresh(seed=1) as on_cpu:
+    with fresh(seed=1) as on_cpu, settings.changed(cuda_graphs=False):
         started_on_the_cpu(model, on_cpu)
         for step in range(3):
             simulated_gpus.clear()
@@ -86,6 +87,18 @@ def test_v2_trains_alike_with_use_gpu(simulated_gpus):
         rule = v2.optimizer.Adam(learning_rate=0.1)
         found.append(costs(train(cost, random_parameters(cost)[0], batches, rule, passes=3)[1]))
     np.testing.assert_allclose(*found, rtol=1e-4)
+
+
+def test_a_place_switches_tf32_off_once(simulated_gpus, monkeypatch):
+    cudnn = torch.backends.cudnn
+    monkeypatch.setattr(cudnn, "allow_tf32", True)
+    places._keep_float32.cache_clear()
+    fluid.CUDAPlace(0)
+    precisions = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+    assert "tf32" not in (*precisions, torch.backends.cuda.matmul.fp32_precision)
+    cudnn.allow_tf32 = True
+    fluid.CUDAPlace(1)
+    assert cudnn.conv.fp32_precision == "tf32"
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
