@@ -6,7 +6,7 @@ from torch import Tensor
 from refluid.core.error_flags import active_flags, out_of_range
 from refluid.core.transfers import known_on_host, to_host
 from refluid.errors import EnforceNotMet
-from refluid.ir import Level
+from refluid.ir import Level, OpDesc
 
 
 def matrix_shape(name: str, tensor: Tensor) -> tuple[int, int]:
@@ -51,15 +51,18 @@ def check_indices(what: str, indices: Tensor, size: int, ignored: int | None = N
         check_range(what, indices[indices != ignored], size)
 
 
-def checked_indices(what: str, indices: Tensor, size: int, ignored: int | None = None) -> Tensor:
+def checked_indices(
+    what: str, indices: Tensor, size: int, ignored: int | None = None, source: OpDesc | None = None
+) -> Tensor:
     """`check_indices` without a wait. Use what it gives, which is safe to index with.
 
     Indices that the host knows, such as fed ones, are checked at once. Those that a plan computed
-    on a device are clamped there, and the run raises the error when it ends.
+    on a device are clamped there, and the run raises the error when it ends. It names the
+    operator that is running, or the `source` that is a part of it.
     """
     if not indices.is_cpu and (flags := active_flags()) and known_on_host(indices) is None:
         integers = not indices.is_floating_point() and indices.dtype is not torch.bool
         if integers and size > 0 and indices.numel():
-            return flags.clamped(what, indices, size, ignored)
+            return flags.clamped(what, indices, size, ignored, source)
     check_indices(what, indices, size, ignored)
     return indices

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from refluid.errors import EnforceNotMet
+from refluid.ir import OpDesc
 
 
 def out_of_range(what: str, index: int, size: int) -> EnforceNotMet:
@@ -43,7 +44,7 @@ class ErrorFlags:
 
     def __init__(
         self,
-        error_context: Callable[[], Callable[[EnforceNotMet], Exception]],
+        error_context: Callable[[OpDesc | None], Callable[[EnforceNotMet], Exception]],
         fed: Mapping[int, int] | None = None,
     ) -> None:
         self._error_context, self._fed = error_context, fed or {}
@@ -59,7 +60,9 @@ class ErrorFlags:
     def __exit__(self, *_: object) -> None:
         _active.flags = self._outer
 
-    def clamped(self, what: str, indices: Tensor, size: int, ignored: int | None) -> Tensor:
+    def clamped(
+        self, what: str, indices: Tensor, size: int, ignored: int | None, source: OpDesc | None
+    ) -> Tensor:
         """The indices within [0, size), but for those that are `ignored`. There must be some."""
         whole = indices if indices._base is None else indices._base
         if id(whole) in self._fed and whole.dtype is indices.dtype:
@@ -71,7 +74,7 @@ class ErrorFlags:
             skipped = indices == ignored
             clamped, indices = indices.where(skipped, clamped), indices.masked_fill(skipped, 0)
         self._extremes.extend(indices.aminmax())
-        self.checks.append(_Check(what, size, self._error_context()))
+        self.checks.append(_Check(what, size, self._error_context(source)))
         self._gathered = None
         return clamped
 

@@ -3,13 +3,14 @@
 import sys
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 
 from refluid.compiler.codegen.python import NODE_AT_LINE, GeneratedCode
 from refluid.compiler.graph import Graph, Node, Value
 from refluid.core.primitive import Tag
 from refluid.core.values import describe
 from refluid.errors import EnforceNotMet, FeedError, PartFailed
-from refluid.ir import NO_LOD, ProgramDesc
+from refluid.ir import NO_LOD, OpDesc, ProgramDesc
 from refluid.ops import REGISTRY
 
 _MOST_INPUTS_SHOWN = 8
@@ -62,11 +63,11 @@ def _part(node: Node, error: PartFailed) -> Node:
     return Node(node.op, inputs, [], {}, error.source)
 
 
-def error_context() -> Callable[[EnforceNotMet], Exception]:
+def error_context(source: OpDesc | None) -> Callable[[EnforceNotMet], Exception]:
     """What adds the operator that is running now, and its line, to an error that shows later."""
     frames = traceback.walk_stack(sys._getframe())
     nodes = (f.f_globals[NODE_AT_LINE][line] for f, line in frames if NODE_AT_LINE in f.f_globals)
-    node = next(nodes)
+    node = replace(next(nodes), source=source) if source else next(nodes)
     return lambda error: type(error)(f"{operator_label(node)}: {error}{built_at(node)}")
 
 

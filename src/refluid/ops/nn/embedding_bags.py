@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from refluid.core.checks import check_indices
+from refluid.core.checks import checked_indices
 from refluid.core.interpreter import bind
 from refluid.core.primitive import operator
 from refluid.core.sparse import SparseRows
@@ -49,7 +49,8 @@ def embedding_bags(
     row_shape: Sequence[int],
 ) -> Ragged:
     """Each slot holds one id a row. `sparse` says which tables get a row-sparse gradient."""
-    levels, results = _checked_levels(tables, ids, bags), []
+    ids = _checked_ids(tables, ids, bags)
+    levels, results = _checked_levels(ids, bags), []
     for run in _runs(tables, ids, levels, bags):
         pieces = run.ids.split([size for _, size in run.tables])
         found = [
@@ -73,6 +74,8 @@ def embedding_bags_grad(
     grad: Tensor, tables: list[Tensor], ids: list[Ragged], *, bags: Sequence[Bag]
 ) -> list[SparseRows]:
     """Each table's gradient, with a row for each id, in the order of the slots."""
+    if not grad.is_cpu:  # The forward pass may only have flagged a bad one.
+        ids = _checked_ids(tables, ids, bags)
     runs = list(_runs(tables, ids, list(map(_level, ids, bags)), bags))
     pieces: list[list[tuple[Tensor, Tensor]]] = [[] for _ in tables]
     for run, part in zip(runs, grad.flatten(1).split([run.columns for run in runs], 1)):
@@ -107,13 +110,18 @@ def _blamed_on(source: OpDesc | None, **positions: int) -> Iterator[None]:
         raise PartFailed(str(error), source, positions) from None
 
 
-def _checked_levels(
-    tables: Sequence[Tensor], ids: Sequence[Ragged], bags: Sequence[Bag]
-) -> list[Level]:
+def _checked_ids(tables: Sequence[Tensor], ids: list[Ragged], bags: Sequence[Bag]) -> list[Ragged]:
+    checked = []
+    for index, ((rows, lod), bag) in enumerate(zip(ids, bags)):
+        with _blamed_on(bag.lookup, W=bag.table, Ids=index):
+            rows = checked_indices("id", rows, len(tables[bag.table]), source=bag.lookup)
+        checked.append(Ragged(rows, lod))
+    return checked
+
+
+def _checked_levels(ids: Sequence[Ragged], bags: Sequence[Bag]) -> list[Level]:
     levels = []
     for index, (slot, bag) in enumerate(zip(ids, bags)):
-        with _blamed_on(bag.lookup, W=bag.table, Ids=index):
-            check_indices("id", slot.rows, len(tables[bag.table]))
         with _blamed_on(bag.pooling, Ids=index):
             levels.append(_level(slot, bag))
         if (count := levels[-1].count) != levels[0].count:

@@ -202,7 +202,7 @@ def batch_norm_by_place(
         for shard, *own in zip(image.split(shard_sizes(x, places, depth)), means, variances)
     ]
     ys, means, variances = map(list, zip(*found))
-    y = epilogue.finish(torch.cat(ys), _residual_for(image, residual, data_layout))
+    y = epilogue.finish(torch.cat(ys), residual_for(image, residual, data_layout))
     return in_layout(y, data_layout), means, variances
 
 

@@ -51,8 +51,8 @@ class NoNextData(EOFException, EnforceNotMet):
 
 
 class _Source(BatchSource):
-    def take(self, count: int) -> list[Batch]:
-        batches = super().take(count)
+    def take(self, count: int, devices: Sequence[torch.device] = ()) -> list[Batch]:
+        batches = super().take(count, devices)
         if len(batches) < count:
             raise NoNextData(NoNextData.message)
         return batches
