@@ -15,7 +15,6 @@ from refluid.backends.cpu.jit.launch import (
     END_OF_CHAIN,
     FIRST_BLOCK,
     FLOAT_BYTES,
-    MOST_KEPT,
     Buffer,
     NativeRoutine,
     even_spans,
@@ -33,6 +32,7 @@ _COPY = NativeRoutine("copies.strided")
 _WORK_PER_COPIED = 8
 _CLAIMS = 16  # as in `routines/jobs.py`
 _RUN, _ARENA = range(2)  # the bases that come before those of the inputs and outputs
+_LARGEST_ARENA_KEPT = 2**27  # floats. Faulting an image's pages in takes longer than convolving it.
 _arena = Buffer()
 
 
@@ -138,7 +138,7 @@ class Recording(NamedTuple):
     def replay(self, bases: Sequence[int]) -> bool:
         """Run on the memory at these addresses. False if a routine refused its input."""
         program, chains, threads, extra_scratch, floats, _ = self
-        if floats <= MOST_KEPT:
+        if floats <= _LARGEST_ARENA_KEPT:
             arena = _arena.reserve(floats)
         else:
             memory = torch.empty(floats, dtype=torch.float32, device="cpu")
