@@ -86,8 +86,7 @@ def _one_layer(
     windows: Windows,
     out: Image,
     finish: Finish,
-) -> Launch:
-    """Its last launch. Any that must come before are recorded."""
+) -> list[Launch]:
     groups, placement = layer.groups, Placement(windows.before, layer.strides, windows.dilations)
     if layer.transposed:
         key = groups, layer.strides
@@ -97,15 +96,15 @@ def _one_layer(
     if narrow and groups == windows.dilations[1] == 1 and min(windows.before) >= 0:
         height, width = map(sum, zip(x.shape[2:], windows.before, windows.after))
         image = Image(0, out.batch, height, width, x.shape[1]).allocated(recorder)
-        recorder.launch(*gather(x, image, windows.before))
-        placement = placement._replace(before=(0, 0))
-        return direct.convolve(image, _packed(weight, 1, whole_rows=True), placement, out, finish)
+        filters, placement = _packed(weight, 1, whole_rows=True), placement._replace(before=(0, 0))
+        copy = gather(x, image, windows.before)
+        return [copy, direct.convolve(image, filters, placement, out, finish)]
     image, filters = dense(recorder, x), _packed(weight, groups)
     if _suits_winograd(weight, layer, windows, out):
         transformed = memoized(weight, winograd.transform)
         operands = image, transformed, filters, placement, out, finish
-        return winograd.convolve_frozen(*operands, recorder)
-    return direct.convolve(image, filters, placement, out, finish)
+        return [winograd.convolve_frozen(*operands, recorder)]
+    return [direct.convolve(image, filters, placement, out, finish)]
 
 
 def _has_routines(
@@ -157,9 +156,8 @@ def _record(
     result, out = new_result(recorder, out, channels_last)
     placed[-1] = placed[-1][0], out
     if len(layers) == 1:
-        recorder.launch(
-            *_one_layer(recorder, source, filters[0], layers[0], *placed[0], finishes[0])
-        )
+        for each in _one_layer(recorder, source, filters[0], layers[0], *placed[0], finishes[0]):
+            recorder.launch(*each)
         return result
     steps = [
         separable.Step(

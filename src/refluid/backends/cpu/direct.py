@@ -17,6 +17,8 @@ from refluid.backends.cpu.jit.launch import FLOAT_BYTES, NativeRoutine, even_spa
 
 DENSE, DEPTHWISE = NativeRoutine("direct.dense"), NativeRoutine("direct.depthwise")
 
+ACTIVATE = NativeRoutine("epilogues.activate_span")
+
 _PIXELS_AT_ONCE = 240  # a multiple of the height of every tile
 _DEPTH_AT_ONCE = 768  # rows of a panel, which stay in the second-level cache with the next ones
 _TABLE_ENTRIES = 8192
@@ -186,6 +188,19 @@ def pack_phases(weight: Tensor, groups: int, strides: Sequence[int]) -> list[lis
 
 
 def convolve_transposed(
+    x: Image, phases: list[list[Filters]], before: Sequence[int], out: Image, finish: Finish
+) -> list[Launch]:
+    if out.channels >= 16 or not finish.code or finish.slopes:
+        return [_each_phase(x, phases, before, out, finish)]
+    # Scattered pixels of a few channels would each take a vector to activate.
+    split = finish._fields.index("code")
+    spans = even_spans(out.size, threads_for(32 * out.size))
+    chains = [ACTIVATE.call(*span, out.address, *finish[split:]) for span in spans]
+    linear = finish._replace(code=conv_codes.NOTHING, last_addend=0)
+    return [_each_phase(x, phases, before, out, linear), Launch(chains)]
+
+
+def _each_phase(
     x: Image, phases: list[list[Filters]], before: Sequence[int], out: Image, finish: Finish
 ) -> Launch:
     """The pixels with one remainder by the strides are a plain convolution of `x`."""

@@ -174,6 +174,14 @@ class _Columns:
         invoke(builder, f"llvm.masked.store.{SUFFIX}.p0", ir.VoidType(), *arguments)
 
 
+def _prefetch_far(builder: Builder, address: ir.Value) -> None:
+    """Into the second-level cache."""
+    invoke(builder, "llvm.prefetch.p0", ir.VoidType(), address, INT(0), INT(2), INT(1))
+
+
+prefetch_far = intrinsic(types.void, floats)(_prefetch_far)
+
+
 def _fma(builder: Builder, a: ir.Value, b: ir.Value, total: ir.Value) -> ir.Value:
     return invoke(builder, f"llvm.fmuladd.{SUFFIX}", FLOATS, a, b, total)
 
@@ -197,8 +205,7 @@ def _outer_products(
             line = _advance(builder, panel, tile.panel_row)
             b = [emit_load(builder, _at(builder, line, v * LANES)) for v in range(vectors)]
             if vectors > 1:  # Or else loads are the limit.
-                into_second_level = _advance(builder, ahead, tile.ahead_step), INT(0), INT(2)
-                invoke(builder, "llvm.prefetch.p0", ir.VoidType(), *into_second_level, INT(1))
+                _prefetch_far(builder, _advance(builder, ahead, tile.ahead_step))
             for row, start in enumerate(starts):
                 factor = spread(builder, builder.load(_at(builder, start, index)))
                 for column in range(vectors):

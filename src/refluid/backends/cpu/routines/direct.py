@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from refluid.backends.cpu.jit.conv_codes import SPARE_ROWS
+from refluid.backends.cpu.jit.conv_codes import PRELU, SPARE_ROWS
 from refluid.backends.cpu.jit.conv_tiles import (
     TILE_WIDTH,
     address_of,
@@ -143,7 +143,10 @@ def define(module: str, name: str, tile: Callable[..., Any], per_channel: bool =
                             )
                             ahead = ahead + some * depth * step
                 if code or last_addend:
-                    activate(out, places, count, begin, end, code, a, b, c, slopes, last_addend)
+                    # Pixels that have no gaps between them are one long row, which fills vectors.
+                    flat = end - begin == out_pixel and out_row == width * out_pixel
+                    rows, stop = (1, count * end) if flat and code != PRELU else (count, end)
+                    activate(out, places, rows, begin, stop, code, a, b, c, slopes, last_addend)
 
     convolve.__module__, convolve.__name__ = module, name
     routine(convolve)

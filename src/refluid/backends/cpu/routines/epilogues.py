@@ -11,7 +11,7 @@ from refluid.backends.cpu.jit.conv_codes import (
     TANH,
 )
 from refluid.backends.cpu.jit.toolchain import Floats, Words, helper, routine
-from refluid.backends.cpu.jit.vectors import LANES, Vector, full, load, store, where
+from refluid.backends.cpu.jit.vectors import LANES, Vector, as_words, full, load, store, where
 from refluid.backends.cpu.routines.functions import exp, sigmoid, tanh
 
 
@@ -65,3 +65,22 @@ def activate(
             if addend:
                 x = x + load(addend + at, lanes)
             store(out + at, x, lanes)
+
+
+@routine
+def activate_span(
+    scratch: Floats,
+    first: int,
+    last: int,
+    out: Floats,
+    code: int,
+    a: float,
+    b: float,
+    c: float,
+    slopes: Floats,
+    addend: Floats,
+) -> None:
+    """Values `first` to `last`, whatever their channels."""
+    places = as_words(scratch)
+    places[0] = 0
+    activate(out, places, 1, first, last, code, a, b, c, slopes, addend)

@@ -7,7 +7,7 @@ the other pixels to cancel.
 """
 
 from refluid.backends.cpu.jit.conv_codes import CHANNEL_BLOCK
-from refluid.backends.cpu.jit.conv_tiles import TILE_WIDTH, blocked_tile, blocked_tile_height
+from refluid.backends.cpu.jit.conv_tiles import TILE_WIDTH, blocked_tile, blocked_tile_height, prefetch_far
 from refluid.backends.cpu.jit.toolchain import Floats, Words, helper, routine
 from refluid.backends.cpu.jit.vectors import (
     LANES,
@@ -16,6 +16,7 @@ from refluid.backends.cpu.jit.vectors import (
     full,
     lane_sum,
     load,
+    null,
     store,
 )
 from refluid.backends.cpu.routines.epilogues import activate, clip
@@ -93,6 +94,7 @@ def convolve(
                 top, left = top + 2, 0
                 if top >= height:
                     image, top = image + 1, 0
+        upcoming = x + ((image * x_height + top - pad_top + 2) * x_width + left) * inputs
         for panel in range(first_panel, last_panel):
             begin = panel * panel_width
             end = min(begin + panel_width, outputs)
@@ -108,6 +110,13 @@ def convolve(
                 count,
                 depth,
                 end - begin,
+                upcoming if panel == first_panel else null(),
+                x_width * inputs,
+                2 * at_once * inputs,
+                out + corners[0] if panel_width >= outputs else null(),
+                residual + corners[0] if residual else null(),
+                line,
+                2 * count * outputs,
             )
             for index in range(count):
                 extent = extents[index]
@@ -142,13 +151,26 @@ def _multiply(
     count: int,
     depth: int,
     width: int,
+    x: Floats,
+    x_line: int,
+    x_count: int,
+    out: Floats,
+    residual: Floats,
+    line: int,
+    out_count: int,
 ) -> None:
-    """A matmul at each of the 16 places."""
+    """A matmul at each of the 16 places. Meanwhile it prefetches the rows that come next."""
     for channel in range(0, width, TILE_WIDTH):
         columns = min(TILE_WIDTH, width - channel)
         tall = blocked_tile_height(columns)
         step = min(16, panel_width * tall // count + 1)
         for place in range(16):
+            if x and not channel:
+                _prefetch_part(x, x_line, x_count, place)
+            if out and not channel:
+                _prefetch_part(out, line, out_count, place)
+                if residual:
+                    _prefetch_part(residual, line, out_count, place)
             weights = panel + place * depth * panel_width
             ahead, row = weights + depth * panel_width, 0
             while row < count:
@@ -165,6 +187,14 @@ def _multiply(
                     sums + (place * sum_step + row * panel_width + channel),
                 )
                 ahead, row = ahead + depth * step, row + tall
+
+
+@helper
+def _prefetch_part(rows: Floats, line: int, count: int, part: int) -> None:
+    """A sixteenth of `count` floats, of each of two rows."""
+    for at in range(count * part // 256 * 16, count * (part + 1) // 256 * 16, 16):
+        prefetch_far(rows + at)
+        prefetch_far(rows + (line + at))
 
 
 @helper
