@@ -20,6 +20,7 @@ from refluid.ops.vision.windows import Windows
 
 # Winograd's transforms are not repaid by fewer channels, nor its larger filters by fewer tiles.
 _FEWEST_CHANNELS, _FEWEST_TILES = 16, 12
+_LARGE_FILTERS = 2**17
 _FEWEST_PER_TAP = 16  # With fewer channels, the taps of a row are taken as one.
 
 
@@ -99,8 +100,15 @@ def _one_layer(
         filters, placement = _packed(weight, 1, whole_rows=True), placement._replace(before=(0, 0))
         copy = gather(x, image, windows.before)
         return [copy, direct.convolve(image, filters, placement, out, finish)]
-    image, filters = dense(recorder, x), _packed(weight, groups)
-    if _suits_winograd(weight, layer, windows, out):
+    image, by_winograd = dense(recorder, x), _suits_winograd(weight, layer, windows, out)
+    # Winograd's method saves as much as bfloat16, until its filters come from main memory.
+    cached = by_winograd and weight.numel() < _LARGE_FILTERS
+    if layer.may_round and groups == 1 and not (image.channels % 2 or cached):
+        pairs = image._replace(channels=image.channels // 2).allocated(recorder)
+        filters = memoized(weight, direct.pack_rounded)
+        return direct.convolve_rounded(image, pairs, filters, placement, out, finish)
+    filters = _packed(weight, groups)
+    if by_winograd:
         transformed = memoized(weight, winograd.transform)
         operands = image, transformed, filters, placement, out, finish
         return [winograd.convolve_frozen(*operands, recorder)]

@@ -17,6 +17,7 @@ from refluid.backends.cpu.jit.launch import FLOAT_BYTES, NativeRoutine, even_spa
 
 DENSE, DEPTHWISE = NativeRoutine("direct.dense"), NativeRoutine("direct.depthwise")
 
+ROUNDED, ROUND = NativeRoutine("direct_bfloat16.dense"), NativeRoutine("bfloat16.round_rows")
 ACTIVATE = NativeRoutine("epilogues.activate_span")
 
 _PIXELS_AT_ONCE = 240  # a multiple of the height of every tile
@@ -90,6 +91,13 @@ def pack(weight: Tensor, groups: int, whole_rows: bool = False) -> Filters:
     panels = into_panels(filters)
     sizes = groups * panels.shape[1], panels.shape[-1], inputs, outputs // groups
     return Filters(panels, routine, (height, width), *sizes)
+
+
+def pack_rounded(weight: Tensor) -> Filters:
+    """For `convolve_rounded`. The channels are one group, and even in number."""
+    rounded = weight.detach().permute(0, 2, 3, 1).bfloat16().contiguous()
+    pairs = rounded.view(-1).view(torch.float32).view(*rounded.shape[:3], -1)
+    return pack(pairs.permute(0, 3, 1, 2), 1)._replace(routine=ROUNDED)
 
 
 @lru_cache(maxsize=4096)
@@ -175,6 +183,27 @@ def convolve(
     operands = x, filters, placement, out, finish
     chains = [call(*operands, *part, out_strides) for part in parts(x, filters, out)]
     return Launch(chains, scratch_for(x, filters))
+
+
+def convolve_rounded(
+    x: Image, pairs: Image, filters: Filters, placement: Placement, out: Image, finish: Finish
+) -> list[Launch]:
+    """In bfloat16. `pairs` is room for `x` rounded, with half as many channels."""
+
+    def rounding(first: int, last: int) -> bytes:
+        start, count = first * pairs.channels * FLOAT_BYTES, (last - first) * x.channels
+        return ROUND.call(pairs.address + start, x.address + 2 * start, count, 1, count)
+
+    shares, convolving = (
+        parts(pairs, filters, out),
+        convolve(pairs, filters, placement, out, finish),
+    )
+    pointwise = filters.window == (1, 1) and x[1:4] == out[1:4] and max(placement.strides) == 1
+    if pointwise and not any(placement.before) and shares[0][1] == (0, filters.panel_count):
+        chains = [rounding(*span) + chain for (span, _), chain in zip(shares, convolving.chains)]
+        return [convolving._replace(chains=chains)]
+    spans = even_spans(x.pixels, threads_for(8 * x.size))
+    return [Launch([rounding(*span) for span in spans]), convolving]
 
 
 def pack_phases(weight: Tensor, groups: int, strides: Sequence[int]) -> list[list[Filters]]:

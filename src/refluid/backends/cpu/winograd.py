@@ -37,9 +37,8 @@ def transform(filters: Tensor) -> Tensor:
 
 
 def _tiles_at_once(transformed: Tensor) -> int:
-    """Few channels fit the first-level cache. Many have filters that are dear to read again."""
-    size = transformed.numel()
-    return 12 if size <= 2**14 else 24 if size <= 2**17 else 60
+    """Large filters are dear to read again, but deep patches must fit the cache."""
+    return 60 if 128 <= transformed.shape[2] <= 256 else 24
 
 
 def _calls(

@@ -42,6 +42,8 @@ class ConvLayer(NamedTuple):
     groups: int
     output_size: Sizes | None = None
     activation: Activation | None = None
+    # Whether a kernel may round both factors to bfloat16.
+    may_round: bool = False
 
     @property
     def transposed(self) -> bool:

@@ -34,9 +34,9 @@ def pair_lanes(builder: Builder, first: ir.Value, second: ir.Value) -> ir.Value:
     return builder.bitcast(zipped, FLOATS)
 
 
-def _dot_pairs(builder: Builder, a: ir.Value, b: ir.Value, total: ir.Value) -> ir.Value:
+def dot_pairs(builder: Builder, a: ir.Value, b: ir.Value, total: ir.Value) -> ir.Value:
     pairs = builder.bitcast(a, _HALVES), builder.bitcast(b, _HALVES)
     return invoke(builder, "llvm.x86.avx512bf16.dpbf16ps.512", FLOATS, total, *pairs)
 
 
-multiply_pairs = streaming_tile(_dot_pairs)
+multiply_pairs = streaming_tile(dot_pairs)

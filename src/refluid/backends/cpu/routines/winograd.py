@@ -7,7 +7,12 @@ the other pixels to cancel.
 """
 
 from refluid.backends.cpu.jit.conv_codes import CHANNEL_BLOCK
-from refluid.backends.cpu.jit.conv_tiles import TILE_WIDTH, blocked_tile, blocked_tile_height, prefetch_far
+from refluid.backends.cpu.jit.conv_tiles import (
+    TILE_WIDTH,
+    blocked_tile,
+    blocked_tile_height,
+    prefetch_far,
+)
 from refluid.backends.cpu.jit.toolchain import Floats, Words, helper, routine
 from refluid.backends.cpu.jit.vectors import (
     LANES,
