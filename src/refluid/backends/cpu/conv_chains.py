@@ -60,7 +60,8 @@ def _place(x: Image, layer: ConvLayer, weight: Tensor) -> tuple[Windows, Image] 
     if not (is_packed(weight) and x.size and outputs and inputs == x.channels) or first % groups:
         return None
     windows = layer.windows((x.height, x.width), tuple(window))
-    return windows, Image(0, x.batch, *windows.output, outputs)
+    height, width = windows.output
+    return windows, Image(0, x.batch, height, width, outputs)
 
 
 def _packed(weight: Tensor, groups: int, whole_rows: bool = False) -> Filters:

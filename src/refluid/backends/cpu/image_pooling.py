@@ -37,9 +37,10 @@ def _record(
 ) -> Any:
     source, padding = Strided.of(x, data_format in CHANNELS_LAST), -math.inf
     sizes = source.shape[2:]
+    placement: Sizes = (0,) * 6
     if global_pooling or adaptive:
         output = output_sizes(sizes, tuple(ksize), global_pooling, adaptive)
-        placement, exclusive = (0,) * 6, True
+        exclusive = True
     else:
         windows = sliding_windows(
             sizes, ksize, strides, paddings, padding_algorithm, None, ceil_mode
@@ -53,7 +54,7 @@ def _record(
     out = Image(0, image.batch, output[0], output[1], image.channels)
     result, out = new_result(recorder, out, data_format in CHANNELS_LAST)
     rest = image.address, *image[2:], *placement, out.address, *output
-    rest += pooling_type == "max", padding, exclusive
+    mode = pooling_type == "max", padding, exclusive
     rows, threads = out.batch * out.height, threads_for(8 * image.size)
     if rows < 2 * threads:
         parts = [
@@ -61,7 +62,7 @@ def _record(
         ]
     else:
         parts = [(top, top + tall, 0, out.channels) for top, tall, *_ in blocks(rows, 1, threads)]
-    recorder.launch([POOL.call(*part, *rest) for part in parts])
+    recorder.launch([POOL.call(*part, *rest, *mode) for part in parts])
     return result
 
 

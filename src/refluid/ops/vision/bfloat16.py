@@ -1,6 +1,5 @@
 """A convolution in bfloat16 by torch's own kernels."""
 
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -24,7 +23,7 @@ def _shape(
     gives_bits: bool,
 ) -> VarSpec:
     assert conv_chain.infer
-    x, residual = (each and replace(each, dtype=weight.dtype) for each in (x, residual))
+    x, residual = x.with_dtype(weight.dtype), residual and residual.with_dtype(weight.dtype)
     out = conv_chain.infer(x, residual, None, [weight], layers=[layer], data_format=data_format)
     return out.with_dtype(VarType.INT16) if gives_bits else out
 

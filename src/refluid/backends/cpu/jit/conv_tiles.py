@@ -36,6 +36,9 @@ _HEIGHTS = (
     else {1: (4, 10), 2: (4, 8), 3: (2, 4, 8), 4: (2, 4, 6)}
 )
 _BLOCKED_HEIGHTS = _HEIGHTS | ({1: (4, 8, 12), 2: (4, 8, 12)} if len(_HEIGHTS) > 2 else {})
+_DEPTHWISE_HEIGHTS: dict[int, tuple[int, ...]] = {
+    vectors: (options[0], options[-1]) for vectors, options in _HEIGHTS.items()
+}
 TILE_WIDTH = max(_HEIGHTS) * LANES
 
 _number = types.int64
@@ -285,8 +288,7 @@ dense_tile = define_dense_tile(_fma)
 def depthwise_tile(builder: Builder, *values: ir.Value) -> None:
     """Each column reads its own channel, and the panel has a row for each tap."""
     tile = _Tile(*values)
-    heights = {vectors: (options[0], options[-1]) for vectors, options in _HEIGHTS.items()}
-    for fewest, rows, vectors, sums in _variants(builder, tile, heights):
+    for fewest, rows, vectors, sums in _variants(builder, tile, _DEPTHWISE_HEIGHTS):
         _start_at_bias(builder, tile, sums, rows, vectors)
         columns = _Columns(builder, tile.width, vectors)
         with _repeat(builder, tile.taps) as tap:
