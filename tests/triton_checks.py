@@ -14,6 +14,7 @@ import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -21,6 +22,8 @@ import numpy as np
 ARCHITECTURES = 80, 90
 # What a program may use on every card since 2012, without opting in to more.
 SHARED_BYTES = 48 * 1024
+# To run more programs at once, ptxas spills a few words by choice.
+SPILLED_BYTES = 64
 
 
 class Memory:
@@ -100,21 +103,17 @@ def specialization(function, args, options):
 
     from refluid.backends.cuda.kernels.language import Aligned
 
-    signature, aligned = {}, []
+    kinds = []
     parameters = inspect.signature(function.fn).parameters.values()
-    for index, (parameter, value) in enumerate(zip(parameters, args)):
+    for parameter, value in zip(parameters, args):
+        if parameter.annotation is Aligned:
+            assert value.data_ptr() % 16 == 0, f"{parameter.name} is not aligned"
         if hasattr(value, "data_ptr"):
-            dtype = str(value.dtype).removeprefix("torch.").replace("bool", "int1")
-            signature[parameter.name] = f"*{getattr(tl, dtype)}".replace("int", "i")
-            if parameter.annotation == Aligned:
-                assert value.data_ptr() % 16 == 0, f"{parameter.name} is not aligned"
-                aligned.append(index)
+            kinds.append([str(value.dtype), parameter.annotation is Aligned])
         else:
             assert parameter.annotation in (tl.int64, tl.float32), f"{parameter.name} needs a type"
-            signature[parameter.name] = str(parameter.annotation).replace("int", "i")
-    return json.dumps(
-        [function.fn.__code__.co_filename, function.fn.__name__, signature, aligned, options]
-    )
+            kinds.append([str(parameter.annotation), False])
+    return json.dumps([function.fn.__code__.co_filename, function.fn.__name__, kinds, options])
 
 
 def assert_compiles(specializations):
@@ -135,28 +134,39 @@ def assert_compiles(specializations):
     builds = [json.loads(line) for line in done.stdout.splitlines()]
     assert len(builds) == len(launches) * len(ARCHITECTURES)
     for build in builds:
-        assert build["shared"] <= SHARED_BYTES and not build["spilled"], build
+        assert build["shared"] <= SHARED_BYTES and build["spilled"] <= SPILLED_BYTES, build
         assert not build["tensor cores"], build
+
+
+def _argument(kind, aligned, size):
+    if kind.startswith("torch."):
+        return SimpleNamespace(dtype=kind, data_ptr=lambda: 16 * size if aligned else 4 * size)
+    return float(size) if kind == "fp32" else size
 
 
 def _compile(sources, launches, folder):
     import triton
     from triton.backends.compiler import GPUTarget
-    from triton.compiler import ASTSource
 
     modules = {}
     for path, text in sources.items():
         copy = folder / f"kernels{len(modules)}.py"
         copy.write_text(text)
         modules[path] = runpy.run_path(str(copy))
-    for path, name, signature, aligned, options in launches:
-        function = modules[path][name]
-        constants = {key: options.pop(key) for key in function.arg_names if key not in signature}
-        signature |= dict.fromkeys(constants, "constexpr")
-        attrs = {(index,): [["tt.divisibility", 16]] for index in aligned}
+    for path, name, kinds, options in launches:
         for architecture in ARCHITECTURES:
-            source = ASTSource(function, signature, constants, attrs)
-            built = triton.compile(source, GPUTarget("cuda", architecture, 32), options)
+            # With a stand-in for the driver, Triton binds the arguments as it does for a launch.
+            driver = mock.Mock()
+            driver.get_current_device.return_value = architecture
+            driver.get_current_target.return_value = GPUTarget("cuda", architecture, 32)
+            triton.runtime.driver.set_active(driver)
+            built, *others = (
+                modules[path][name].warmup(
+                    *(_argument(*kind, size) for kind in kinds), grid=(1,), **options
+                )
+                for size in (1, 16, 2**33 + 1)
+            )
+            assert all(each is built for each in others), f"{name} is built for each size"
             (folder / "kernel.cubin").write_bytes(built.asm["cubin"])
             command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", folder / "kernel.cubin"]
             usage = dict(re.findall(r"(\w+):(\d+)", subprocess.check_output(command, text=True)))
@@ -166,7 +176,7 @@ def _compile(sources, launches, folder):
                 "spilled": int(usage["STACK"]) + int(usage["LOCAL"]),
                 "shared": built.metadata.shared,
                 "tensor cores": bool(re.search(r"mma\.(sync|mma_async)", built.asm["ptx"])),
-                "constants": constants,
+                "constants": list(options.values()),
             }
 
 

@@ -1,5 +1,5 @@
 """Kernels for float32 on CUDA. They check and launch, and the Triton code is in `kernels`."""
 
-from refluid.backends.cuda import attention, foreach, sequences
+from refluid.backends.cuda import attention, crf, foreach, rnn, sequences, sparse, windows
 
-__all__ = ["attention", "foreach", "sequences"]
+__all__ = ["attention", "crf", "foreach", "rnn", "sequences", "sparse", "windows"]

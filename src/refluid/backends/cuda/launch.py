@@ -9,10 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from refluid.core.transfers import to_device
+from refluid.core.transfers import level_array
 from refluid.ir import Level
 
 Grid = tuple[int, ...]
+
+# More stages would let Triton load ahead of the barrier that makes a load safe.
+_OPTIONS = {"num_stages": 1, "enable_fp_fusion": True}
 
 
 @cache
@@ -36,8 +39,7 @@ class TritonKernel:
     def __call__(self, grid: Grid, *args: Any, num_warps: int = 4, **constants: Any) -> None:
         """The first argument is a tensor. Only the grid's first size may be over 65,535."""
         if all(grid):
-            # More stages would let Triton load ahead of the barrier that makes a load safe.
-            run(self.function, grid, args, constants | {"num_warps": num_warps, "num_stages": 1})
+            run(self.function, grid, args, _OPTIONS | constants | {"num_warps": num_warps})
 
 
 def run(function: Any, grid: Grid, args: tuple[Any, ...], options: dict[str, Any]) -> None:
@@ -56,4 +58,4 @@ def block_size(size: int, most: int, least: int = 1) -> int:
 
 
 def offsets_on(level: Level, device: torch.device) -> Tensor:
-    return to_device(level.offsets, device)
+    return level_array(level, "offsets", device)

@@ -47,10 +47,15 @@ def split_grid(level: Level, width: int) -> Grid:
     return level.count, cdiv(width, tile["COLUMNS"]), splits
 
 
+def sample_width(like: Tensor) -> int:
+    """A small width with the same tile."""
+    return min(row_width(like), _MOST_COLUMNS + 1)
+
+
 def sample_rows(sampler: Sampler, like: Tensor) -> tuple[Tensor, Level]:
     """Sequences with the tile of `like`, of which one needs several."""
-    width = min(row_width(like), 2 * _MOST_COLUMNS + 1)
-    level = sampler.level(2 * tile_of(width)["ROWS"] + 3)
+    width = sample_width(like)
+    level = sampler.level(tile_of(width)["ROWS"] + 3)
     return sampler.tensor(level.total, width), level
 
 

@@ -23,7 +23,7 @@ class Gpu:
         self.device = torch.device(device)
         self.launches = []
 
-    def assert_matches_reference(self, function, *tensors, tolerance=2e-5):
+    def assert_matches_reference(self, function, *tensors, tolerance=2e-5, launches=True):
         """Values and gradients equal the reference's in float64. `function` returns a list."""
 
         def results(move, taped):
@@ -44,7 +44,8 @@ class Gpu:
             expected = results(lambda t: t.double() if t.is_floating_point() else t, True)
         draw, before = Draw(2), len(self.launches)
         actual = results(narrow, True)
-        assert len(self.launches) > before or not all(t.numel() for t in expected), "no kernel ran"
+        if launches and all(t.numel() for t in expected):
+            assert len(self.launches) > before, "no kernel ran"
         for got, wanted in zip(actual, expected, strict=True):
             scale = wanted.double().nan_to_num(0, 0, 0).abs().max() if wanted.numel() else 0
             atol = tolerance * max(1.0, float(scale))

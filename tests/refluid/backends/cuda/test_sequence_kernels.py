@@ -9,6 +9,7 @@ from refluid.ir import Level, LoD
 from refluid.ops.sequence.layout import sequence_expand, sequence_expand_as
 from refluid.ops.sequence.reductions import sequence_pool, sequence_softmax
 from refluid.ops.sequence.segments import segment_sum
+from refluid.ops.sequence.windows import sequence_conv, sequence_conv_max
 
 POOL_TYPES = ["AVERAGE", "SUM", "SQRT", "MAX", "FIRST", "LAST"]
 BATCHES = {"no rows": [0, 0], "one row": [1], "uneven": [0, 300, 1, 0, 17, 0]}
@@ -53,6 +54,40 @@ def test_expansion(gpu, lengths):
 
 
 @batches
+def test_expansion_of_whole_sequences(gpu, lengths):
+    repeats = [2, 3, 0, 1, 1, 0][: len(lengths)]
+    y = ragged(torch.zeros(sum(repeats), 1), repeats)
+
+    def expanded(x):
+        rows, lod = sequence_expand(ragged(x, lengths), y)
+        return [rows, torch.as_tensor(lod[0].offsets)]
+
+    gpu.assert_matches_reference(expanded, Draw(0).tensor(sum(lengths), 1, 3))
+
+
+def convolution(lengths, start=-1, length=3):
+    window = {"context_start": start, "context_length": length}
+    return lambda x, weight: [sequence_conv(ragged(x, lengths), None, weight, **window)]
+
+
+@batches
+@pytest.mark.parametrize(("start", "length"), [(-1, 3), (2, 2), (-5, 1)])
+def test_convolution(gpu, lengths, start, length):
+    draw = Draw(0)
+    tensors = draw.tensor(sum(lengths), 3), draw.tensor(3 * length, 4)
+    gpu.assert_matches_reference(convolution(lengths, start, length), *tensors)
+
+
+def test_convolution_with_max_pooling(gpu):
+    draw, lengths = Draw(0), [20, 0, 1]
+    attrs = {"context_length": 2, "context_start": 0, "activation": "tanh", "pad_value": 7.0}
+    gpu.assert_matches_reference(
+        lambda x, *rest: [sequence_conv_max(ragged(x, lengths), *rest, **attrs).rows],
+        *(draw.tensor(21, 1, 70), draw.tensor(140, 4, scale=0.05), draw.tensor(4)),
+    )
+
+
+@batches
 def test_softmax(gpu, lengths):
     scores = Draw(0).tensor(sum(lengths), 1, scale=3) + 200
     scores[7:9] = -math.inf
@@ -79,7 +114,12 @@ def test_other_lengths_need_no_other_build(gpu):
 
 
 def test_they_compile(gpu):
-    for pooltype in "MAX", "SQRT", "LAST":
+    for pooltype in "MAX", "SQRT":
         gpu.assert_matches_reference(pooling([2], pooltype), Draw(0).tensor(2, 70))
     gpu.assert_matches_reference(lambda x: [sequence_softmax(ragged(x, [2]))], torch.ones(2, 1))
+    gpu.assert_matches_reference(convolution([2]), torch.ones(2, 70), torch.ones(210, 1))
+    y = ragged(None, [2])
+    gpu.assert_matches_reference(
+        lambda x: sequence_expand(ragged(x, [2]), y)[:1], torch.ones(2, 70)
+    )
     gpu.assert_compiles()

@@ -9,7 +9,7 @@ import triton.language as tl
 
 Pointer = tl.tensor
 # A pointer that its caller keeps a multiple of 16 bytes, so that loads can be vectors.
-Aligned = "aligned"
+Aligned = tl.pointer_type
 
 INF = tl.constexpr(float("inf"))
 NO_INDEX = tl.constexpr(2**30)
