@@ -8,8 +8,9 @@ from refluid.backends.cpu.jit.bfloat16 import multiply_pairs, pair_lanes, pair_n
 from refluid.backends.cpu.jit.launch import BLOCK_DEPTH
 from refluid.backends.cpu.jit.microkernel import PANEL
 from refluid.backends.cpu.jit.toolchain import Floats, routine
-from refluid.backends.cpu.jit.vectors import LANES, full, load, store
+from refluid.backends.cpu.jit.vectors import LANES, full, load, prefetch, store
 from refluid.backends.cpu.routines import matmul
+from refluid.backends.cpu.routines.matmul import ROWS_AHEAD
 
 _stream = matmul.streaming_matmul(multiply_pairs)
 
@@ -23,6 +24,8 @@ def round_rows(
     for m in range(rows):
         for k in range(0, half, LANES):
             at, left = source + (m * source_row + 2 * k), depth - 2 * k
+            prefetch(at + 2 * source_row)
+            prefetch(at + (2 * source_row + LANES))
             both = pair_neighbors(load(at, left), load(at + LANES, left - LANES))
             store(pairs + (m * half + k), both, half - k)
 
@@ -37,6 +40,8 @@ def pack(
         for k in range(half):
             for n in range(0, width, LANES):
                 at = b + (2 * k * b_row + n)
+                prefetch(at + ROWS_AHEAD * b_row)
+                prefetch(at + (ROWS_AHEAD + 1) * b_row)
                 below = load(at + b_row, width - n) if 2 * k + 1 < depth else full(0.0)
                 target = panels + ((n - n % PANEL) * half + n % PANEL + k * PANEL)
                 store(target, pair_lanes(load(at, width - n), below), LANES)

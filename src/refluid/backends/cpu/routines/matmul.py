@@ -11,12 +11,18 @@ from refluid.backends.cpu.jit.launch import BLOCK, BLOCK_DEPTH, ROW_TILE
 from refluid.backends.cpu.jit.microkernel import PANEL, TILE_ROWS, multiply_tile, transpose_square
 from refluid.backends.cpu.jit.streaming import multiply_floats
 from refluid.backends.cpu.jit.toolchain import Floats, helper, routine
+<<<<<<< HEAD
 from refluid.backends.cpu.jit.vectors import LANES, full, load, store, where
 from refluid.backends.cpu.routines.functions import add_to, clear, relu_gradient, sigmoid, tanh
+=======
+from refluid.backends.cpu.jit.vectors import LANES, full, load, prefetch, store, where
+from refluid.backends.cpu.routines.functions import clear, sigmoid, tanh
+>>>>>>> 32af2e5 (Prefetch the rows that a matmul packs)
 from refluid.backends.cpu.routines.gelu import gelu, gelu_tanh
 
 _RELU, _TANH, _SIGMOID, _GELU = 1, 2, 3, 4  # as in ACTIVATION_CODES
 _STREAMED_ROWS, _STREAMED_DEPTH = 192, 384
+ROWS_AHEAD = 8  # The processor does not foresee reads from one row to the next.
 _CACHE_LINE = 16  # floats
 
 
@@ -28,6 +34,7 @@ def pack(
     if b_step == 1:
         for k in range(depth):
             for n in range(0, width, LANES):
+                prefetch(b + ((k + ROWS_AHEAD) * b_row + n))
                 line = load(b + (k * b_row + n), width - n)
                 store(panels + (_start(n, depth) + k * PANEL), line, LANES)
         return
@@ -35,6 +42,8 @@ def pack(
         target, source = panels + _start(n, depth), b + n * b_step
         squared = depth - depth % LANES if n + LANES <= width else 0
         for k in range(0, squared, LANES):
+            for lane in range(LANES):
+                prefetch(source + ((LANES + lane) * b_step + k))
             transpose_square(target + k * PANEL, source + k, b_step)
         for k in range(squared, depth):
             store(target + k * PANEL, 0.0, LANES)
@@ -269,6 +278,7 @@ def _gather_tile(tile: Floats, a: Floats, a_step: int, rows: int, depth: int) ->
     """Copy rows of a transposed matrix together: in place, they would evict one another."""
     for k in range(depth):
         for m in range(0, rows, LANES):
+            prefetch(a + ((k + 2 * ROWS_AHEAD) * a_step + m))
             store(tile + (k * ROW_TILE + m), load(a + (k * a_step + m), rows - m), LANES)
 
 
