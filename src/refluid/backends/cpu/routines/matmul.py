@@ -11,13 +11,8 @@ from refluid.backends.cpu.jit.launch import BLOCK, BLOCK_DEPTH, ROW_TILE
 from refluid.backends.cpu.jit.microkernel import PANEL, TILE_ROWS, multiply_tile, transpose_square
 from refluid.backends.cpu.jit.streaming import multiply_floats
 from refluid.backends.cpu.jit.toolchain import Floats, helper, routine
-<<<<<<< HEAD
-from refluid.backends.cpu.jit.vectors import LANES, full, load, store, where
-from refluid.backends.cpu.routines.functions import add_to, clear, relu_gradient, sigmoid, tanh
-=======
 from refluid.backends.cpu.jit.vectors import LANES, full, load, prefetch, store, where
-from refluid.backends.cpu.routines.functions import clear, sigmoid, tanh
->>>>>>> 32af2e5 (Prefetch the rows that a matmul packs)
+from refluid.backends.cpu.routines.functions import add_to, clear, relu_gradient, sigmoid, tanh
 from refluid.backends.cpu.routines.gelu import gelu, gelu_tanh
 
 _RELU, _TANH, _SIGMOID, _GELU = 1, 2, 3, 4  # as in ACTIVATION_CODES
