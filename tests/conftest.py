@@ -1,5 +1,6 @@
 import os
 
+import numpy as np
 import pytest
 import torch
 
@@ -53,7 +54,8 @@ def simulated_triton(simulated_gpus, monkeypatch):
         pytest.skip("Triton compiles for a card in this run")
 
     def run(function, grid, args, options):
-        simulated_gpu.launch(f"triton.{function.fn.__name__}", function[grid], *args, **options)
+        with np.errstate(all="ignore"):
+            simulated_gpu.launch(f"triton.{function.fn.__name__}", function[grid], *args, **options)
 
     monkeypatch.setattr(self_check, "has_triton", launch.has_triton)
     monkeypatch.setattr(launch, "run", run)

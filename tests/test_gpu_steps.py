@@ -243,3 +243,53 @@ def test_a_loader_uploads_ahead(iterable, simulated_gpus):
         assert loader._source._uploads is not None
     with pytest.raises(StopIteration if iterable else fluid.core.EOFException):
         next(feeds) if iterable else executor.run(fetch_list=[y])
+
+
+def test_dropout_keeps_its_share_and_scales_it(any_gpu):
+    x = fluid.data("x", [None])
+    y = layers.dropout(x, 0.25, dropout_implementation="upscale_in_train")
+    executor, feed = fluid.Executor(fluid.CUDAPlace(0)), {"x": np.full(10_000, 3, "float32")}
+    runs = np.array([executor.run(feed=feed, fetch_list=[y])[0] for _ in range(6)])
+    np.testing.assert_allclose(np.unique(runs), [0, 4], rtol=1e-6)
+    np.testing.assert_allclose((runs == 0).mean(1), 0.25, atol=0.03)
+    assert len(np.unique(runs, axis=0)) == 6
+
+
+def tagger(words):
+    x = layers.embedding(words, [9, 16], is_sparse=True)
+    for _ in range(2):
+        ways = [layers.dynamic_gru(layers.fc(x, 48), 16, is_reverse=r) for r in (False, True)]
+        x = layers.concat(ways, axis=1)
+    tags = fluid.data("label", [None, 1], "int64", lod_level=1)
+    cost = layers.linear_chain_crf(layers.fc(x, 3), tags, fluid.ParamAttr("crfw"))
+    return layers.mean(cost), optimizer.Adam(0.01)
+
+
+def stacked_lstm(words):
+    x = layers.embedding(words, [9, 16], is_sparse=True)
+    for _ in range(3):
+        x, _cell = layers.dynamic_lstm(layers.fc(x, 64), 64)
+    return class_loss(layers.sequence_pool(x, "max")), optimizer.Adagrad(0.01)
+
+
+@pytest.mark.parametrize("model", [tagger, stacked_lstm])
+def test_the_calls_of_a_recurrent_step_are_few_at_any_length(model, simulated_triton):
+    loss, rule = model(fluid.data("words", [None, 1], "int64", lod_level=1))
+    rule.minimize(loss)
+    executor = fluid.Executor(fluid.CUDAPlace(0))
+    executor.run(fluid.default_startup_program())
+
+    def calls_at(*lengths):
+        ids = RNG.integers(0, 3, (sum(lengths), 1))
+        words = fluid.create_lod_tensor(ids, [lengths], fluid.CPUPlace())
+        feed = {"words": words, "label": words if model is tagger else ids[:2]}
+        waits, calls = waits_and_calls(lambda: executor.run(feed=feed, fetch_list=[loss]))
+        return waits, len(calls)
+
+    calls_at(1, 2)  # The kernels check themselves.
+    short, long = calls_at(3, 2), calls_at(4, 12)
+    assert short == long and short[0] == [] and short[1] < 300
+    # A LoD that repeats is captured, kernels and all. A graph that differed would warn.
+    for _ in range(3):
+        calls_at(1, 2)
+    assert "graph" in simulated_gpu.calls

@@ -54,7 +54,7 @@ class Recorder(Observer):
                 kwargs = kwargs | {"pin_memory": False}
         elif function is aten._to_copy.default and args[0].is_cpu:
             return self._upload(args[0], kwargs)
-        elif _waits(function, args, kwargs):
+        elif _waits(function, args, kwargs) or _may_coalesce(function, tensors):
             self._refuse(f"{function} makes the host wait for the device")
         elif not (function.is_view or function.overloadpacket in _ALLOCATING):
             self.launches += 1
@@ -75,6 +75,11 @@ class Recorder(Observer):
             raise RuntimeError(obstacle)
 
 
+def _may_coalesce(function: Any, tensors: list[Tensor]) -> bool:
+    """Arithmetic on a sparse tensor may count its distinct indices."""
+    return not function.is_view and any(each.is_sparse for each in tensors)
+
+
 def _waits(function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
     packet = function.overloadpacket
     if packet is aten._to_copy:
@@ -85,5 +90,7 @@ def _waits(function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
         indices = [index for index in args[1] if index is not None]
         masks = any(index.dtype in (torch.bool, torch.uint8) for index in indices)
         return masks or any(each.is_cpu for each in (args[0], *indices, *args[2:3]))
+    if function in (aten.masked_fill.Tensor, aten.masked_fill_.Tensor):
+        return not args[2].is_cpu  # The kernel takes the value as a scalar.
     sized = kwargs.get("output_size") is not None
     return packet in _WAITING or not (sized or _WAITING_TAGS.isdisjoint(function.tags))
