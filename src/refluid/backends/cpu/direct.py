@@ -5,7 +5,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import torch
@@ -14,6 +14,7 @@ from torch import Tensor
 from refluid.backends.cpu.images import Image, Launch, extra_scratch
 from refluid.backends.cpu.jit import conv_codes
 from refluid.backends.cpu.jit.launch import FLOAT_BYTES, NativeRoutine, even_spans, threads_for
+from refluid.backends.cpu.jit.loading import processor
 
 DENSE, DEPTHWISE = NativeRoutine("direct.dense"), NativeRoutine("direct.depthwise")
 
@@ -65,9 +66,15 @@ class Filters(NamedTuple):
     group_outputs: int
 
 
+@cache
+def _widest_panel() -> int:
+    """A tile's width. Any multiple of 16 up to 64 gives the same results."""
+    return 64 if "+avx512f" in processor()[1].split(",") else 16
+
+
 def panel_width(outputs: int) -> int:
-    """At most 64, and such that the last panel is about as full as the others."""
-    return 16 * math.ceil(outputs / (16 * math.ceil(outputs / 64)))
+    """Such that the last panel is about as full as the others."""
+    return 16 * math.ceil(outputs / (16 * math.ceil(outputs / _widest_panel())))
 
 
 def into_panels(filters: Tensor) -> Tensor:
