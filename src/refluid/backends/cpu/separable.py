@@ -8,8 +8,8 @@ from refluid.backends.cpu.direct import Filters, Finish, Placement
 from refluid.backends.cpu.images import Image, Launch, Strided, gather_call
 from refluid.backends.cpu.jit.launch import even_spans, threads_for
 
-_BAND = 48 * 1024  # floats of the widest image that a thread works on at once
-_CACHED = 64 * 1024  # floats for each thread, below which whole images stay in the cache
+_BAND = 96 * 1024  # floats of the widest image that a thread works on at once
+_CACHED = 128 * 1024  # floats for each thread, below which whole images stay in the cache
 _POINTWISE = Placement((0, 0))
 
 
