@@ -14,6 +14,7 @@ from running import (
     run,
     sequences,
     start,
+    store,
 )
 
 X = sample(2, 8, 10, 12)
@@ -125,3 +126,18 @@ def test_a_sum_has_the_lod_of_its_first_term(swap):
     feed = {"x": sequences(X, [1, 1]), "y": sequences(X, [2])}
     (result,) = fluid.Executor(PLACE).run(feed=feed, fetch_list=[out], return_numpy=False)
     assert result.recursive_sequence_lengths() == [[2] if swap else [1, 1]]
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+def test_a_batch_norm_before_a_convolution_joins_it(layout):
+    x = fluid.data("x", [None, 8, 10, 12])
+    x = layers.batch_norm(x, "relu", True, param_attr=DRAWN, bias_attr=DRAWN, data_layout=layout)
+    out = conv(x, 5, data_format=layout)
+    assert kinds(out) == ["conv_chain"]
+    start()
+    channels = 8 if layout == "NCHW" else 12
+    store("batch_norm_0.w_1", sample(channels))
+    store("batch_norm_0.w_2", sample(channels, low=0.1))
+    with settings.changed(disabled_passes=frozenset(["chain_convolutions"])):
+        expected = run(out, x=X)
+    np.testing.assert_allclose(run(out, x=X), expected, rtol=1e-4, atol=1e-5)

@@ -5,24 +5,29 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from refluid.compiler.fusions.images import channel_axis
+from refluid.compiler.autodiff.tape import taped_values
+from refluid.compiler.fusions.images import channel_axis, is_frozen
 from refluid.compiler.graph import Argument, Graph, Node, Value
 from refluid.compiler.passes.dead_code import remove_dead_code
 from refluid.compiler.pattern import Match, Matcher, Op, Pattern, PatternPass, Var
 from refluid.core.interpreter import bind
+from refluid.core.primitive import REGISTRY
 from refluid.ir import VarType
 from refluid.ops.math.activations import hard_swish, swish
+from refluid.ops.math.elementwise import elementwise_add
 from refluid.ops.vision.conv_chain import Activation, ConvLayer, conv_chain
 from refluid.ops.vision.fused import fold_into_filter
 
 _CONVOLUTIONS = "conv2d", "depthwise_conv2d", "conv2d_transpose", "depthwise_conv2d_transpose"
-_respelling, _chaining = PatternPass("respelling"), PatternPass("chaining")
+_respelling, _normalizing, _chaining = map(PatternPass, ("respelling", "normalizing", "chaining"))
 
 
 def chain_convolutions(graph: Graph) -> None:
     """Each gets its bias, residual and activation. A depthwise one joins pointwise ones."""
     if any(node.type in _CONVOLUTIONS for node in graph.walk()):
         _respelling(graph)
+        if not taped_values(graph):
+            _normalizing(graph)
         remove_dead_code(graph)
         _chaining(graph)
 
@@ -77,6 +82,24 @@ def _hard_swish(x: Value) -> Value:
 def _hard_swish_of_gate(x: Value, gate: Node) -> Value:
     width = 1 / gate.attrs["slope"]
     return bind(hard_swish, x, threshold=width, scale=width, offset=gate.attrs["offset"] * width)
+
+
+_VECTORS = {slot: Var(constant=True) for slot in ("Scale", "Bias", "Mean", "Variance")}
+
+
+@_normalizing.rewrites(Op("batch_norm", X=Var("x", rank=4), **_VECTORS))
+def _batch_norm(root: Node, x: Value) -> Value | None:
+    """One that follows no convolution, as in DenseNet, is a depthwise one of 1 by 1."""
+    vectors, layout = [root[slot] for slot in _VECTORS], root.attrs["data_layout"]
+    channels = x.spec.shape[channel_axis(layout, 4)]
+    fits = all(each.spec.shape == (channels,) for each in vectors) and channels >= 8
+    if not (fits and is_frozen(root) and not any(root.outputs[1:])):
+        return None
+    if any(each.spec.dtype is not VarType.FP32 for each in (x, *vectors)):
+        return None
+    weight, bias = bind(fold_into_filter, None, None, *vectors, epsilon=root.attrs["epsilon"])
+    out = bind(REGISTRY["conv2d"], x, weight, groups=channels, data_format=layout)
+    return bind(elementwise_add, out, bias, axis=channel_axis(layout, 4))
 
 
 def _kind(layer: ConvLayer, weight: Value) -> str:

@@ -208,11 +208,14 @@ def batch_norm_by_place(
 
 @operator(
     "Filter, FilterBias, Scale, Bias, Mean, Variance -> NewFilter, NewBias",
-    infer=lambda weight, own_bias, scale: (weight, scale),
+    infer=lambda weight, own_bias, scale: (
+        weight or scale.with_shape(*scale.shape, 1, 1, 1),
+        scale,
+    ),
     internal=True,
 )
 def fold_into_filter(
-    weight: Tensor,
+    weight: Tensor | None,
     own_bias: Tensor | None,
     scale: Tensor,
     bias: Tensor,
@@ -222,7 +225,11 @@ def fold_into_filter(
     epsilon: float = 0.0,
     transposed: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """The filter and bias that also do the work of a frozen batch norm or an affine_channel."""
+    """The filter and bias that also do the work of a frozen batch norm or an affine_channel.
+
+    With no filter to start from, it gives a depthwise one of 1 by 1.
+    """
+    weight = scale.new_ones(len(scale), 1, 1, 1) if weight is None else weight
     if mean is not None and variance is not None:
         scale = scale * torch.rsqrt(variance + epsilon)
         bias = bias - mean * scale
