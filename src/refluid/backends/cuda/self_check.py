@@ -1,6 +1,5 @@
 """Each specialization of a kernel must match its reference before it takes a call."""
 
-import threading
 import warnings
 from collections.abc import Callable, Collection, Hashable
 from functools import wraps
@@ -13,6 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from refluid.backends.cuda.launch import has_triton
 from refluid.core.dispatch import needs_grad, reference_mode
+from refluid.core.modes import plain_arithmetic
 from refluid.core.primitive import Primitive
 from refluid.ir import Level
 
@@ -21,7 +21,6 @@ Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 # By the kernel, the device, whether gradients are recorded, and the key.
 verdicts: dict[tuple[Function, torch.device, bool, Hashable], bool] = {}
-_lock = threading.RLock()
 
 
 class Sampler:
@@ -75,7 +74,7 @@ def self_checked(
             except torch.OutOfMemoryError:
                 raise
             except Exception as error:
-                if all(verdict for case, verdict in verdicts.items() if case[0] is function):
+                if all(verdict for case, verdict in verdicts.copy().items() if case[0] is function):
                     cause = " ".join(f"{type(error).__name__}: {error}".split())
                     warnings.warn(
                         f"refluid's GPU kernel for {name} failed its check, so the slower "
@@ -91,13 +90,15 @@ def self_checked(
                 return NotImplemented
             tensors = _tensors(inputs)
             device, taped = tensors[0].device, needs_grad(*tensors)
+            if not all(tensor.is_cpu or tensor.device == device for tensor in tensors):
+                return NotImplemented  # Torch refuses two cards, where a kernel would read wildly.
             case = function, device, taped, key(*inputs, **attrs)
             if case not in verdicts:
                 if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
                     return NotImplemented
-                with _lock:
-                    if case not in verdicts:
-                        verdicts[case] = passes(sample(Sampler(), *inputs, **attrs), device, taped)
+                # Two threads may both check. A lock could deadlock with autograd's own thread.
+                with plain_arithmetic():
+                    verdicts[case] = passes(sample(Sampler(), *inputs, **attrs), device, taped)
             return function(*inputs, **attrs) if verdicts[case] else NotImplemented
 
         return checked

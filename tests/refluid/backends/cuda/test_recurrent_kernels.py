@@ -3,6 +3,7 @@ import math
 import pytest
 import torch
 
+import triton_checks
 from kernel_calls import Gru, Lstm, gru_layer, lstm_layer
 from kernel_oracle import Draw
 from refluid.backends.cuda import recurrence, self_check
@@ -102,7 +103,7 @@ def test_a_size_of_several_tiles(gpu, cell):
 def test_a_size_too_large_for_one_program_takes_a_launch_a_tick(gpu, monkeypatch, cell):
     monkeypatch.setattr(recurrence, "_LARGEST_PERSISTENT", 32)
     monkeypatch.setattr(self_check, "verdicts", {})
-    check_both_ways(gpu, cell, 35, [1, 0, 3] + [1] * 14, **variant(cell))
+    check_both_ways(gpu, cell, 35, [1, 0, 3] + [1] * 14, gate_activation="relu")
     assert len(gpu.launches) == (13 if cell is Gru else 7)
     gpu.assert_compiles()
 
@@ -126,6 +127,15 @@ def test_bad_shapes_and_second_derivatives_are_refused(gpu, cell):
         run(x, [cell(weight, h0=weight[:2, :7])], [2])
     with pytest.raises(Unsupported, match="no second derivatives"):
         torch.autograd.grad(run(x, [cell(weight)], [2])[0].sum(), x, create_graph=True)
+
+
+def test_a_missing_barrier_would_be_noticed(gpu, monkeypatch):
+    if gpu.device.type != "cpu":
+        pytest.skip("only the interpreter is watched")
+    monkeypatch.setattr(triton_checks.Memory, "barrier", lambda memory: None)
+    monkeypatch.setattr(self_check, "verdicts", {})
+    with pytest.warns(UserWarning, match="a load races with a store"):
+        run(torch.ones(2, 3), [Gru(torch.ones(1, 3))], [2])
 
 
 @cells

@@ -64,6 +64,6 @@ def test_a_dense_copy_sums_the_rows_of_each_id(gpu):
 
 
 def test_they_compile(gpu):
-    for rule in "adam", "adagrad":
+    for rule in "adam", "nesterov", "adagrad":
         check(gpu, rule, [1])
     gpu.assert_compiles()
