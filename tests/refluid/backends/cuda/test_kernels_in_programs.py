@@ -37,10 +37,11 @@ def tagger():
     return loss, path
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy, about lanes that are masked
 @pytest.mark.filterwarnings("error:.*failed its check")
 def test_training_matches_the_cpu(launched):
-    fetches, main = list(tagger()), fluid.default_main_program()
     fluid.default_startup_program().random_seed = 1
+    fetches, main = list(tagger()), fluid.default_main_program()
 
     def train(place):
         rng, results = np.random.default_rng(0), []
