@@ -78,6 +78,12 @@ class Kernel:
         return self.function(*inputs, **attrs)
 
 
+class KernelFunction(torch.autograd.Function):
+    """It skips what `apply` does in Python for `torch.func`, under which no kernel is chosen."""
+
+    apply = vars(torch._C._FunctionBase)["apply"]
+
+
 def first_order(backward: Callable[..., Any]) -> Callable[..., Any]:
     """Refuse to record a native backward pass, which torch would take for a constant."""
 

@@ -1,8 +1,9 @@
 """Runs an operator on eager tensors, by the same declarations that the compiler reads."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Any
+from weakref import ref
 
 import torch
 from torch import Tensor
@@ -10,8 +11,7 @@ from torch import Tensor
 from refluid.core.primitive import Primitive, Slot
 from refluid.core.sparse import SparseRows
 from refluid.core.values import Ragged
-from refluid.eager.tensor import EagerTensor
-from refluid.ir import NO_LOD
+from refluid.eager.tensor import EagerTensor, forget, note
 
 Call = Callable[..., Any]
 _MOST_CACHED_CALLS = 4096
@@ -24,7 +24,7 @@ class EagerInterpreter:
     def __init__(
         self, device: torch.device | str = "cpu", kind: type[EagerTensor] = EagerTensor
     ) -> None:
-        self.device, self._wrap = torch.device(device), kind.wrap
+        self.device, self._kind = torch.device(device), kind
         self._calls: dict[Any, Call] = {}
 
     def __call__(
@@ -62,7 +62,7 @@ class EagerInterpreter:
         if op.takes_device:
             attrs["device"] = self.device
         function = op.__call__ if op.kernels else op.reference
-        return _adapter(op)(partial(function, **attrs) if attrs else function, self._wrap)
+        return _adapter(op, tuple(attrs))(function, self._kind, *attrs.values())
 
     def _write(
         self, op: Primitive, call: Call, given: Sequence[Any], out: Mapping[str, Any]
@@ -71,7 +71,7 @@ class EagerInterpreter:
         for output, slot in op.in_place.items():
             value = values[index := op.input_index(slot)]
             if value is not None and out.get(output) is not value:
-                values[index] = self._wrap(value.rows.detach().clone(), value.lod)
+                values[index] = self._kind.wrap(value.rows.detach().clone(), value.lod)
         found = call(*values)
         results = dict(
             zip((slot.name for slot in op.outputs), found if op.outputs[1:] else [found])
@@ -131,50 +131,58 @@ def _argument(slot: Slot, value: str, detach: bool) -> str:
     return f"new(Ragged, ({rows}, {value}.lod))" if slot.ragged else rows
 
 
-def _result(op: Primitive, slot: Slot, result: str, source: str) -> str:
-    """`source` is the input whose LoD it takes."""
-    rows, lod = (f"{result}[0]", f"{result}[1]") if slot.ragged else (result, "NO_LOD")
-    if slot.name in op.lod_from:
-        lod = f"(NO_LOD if {source} is None else {source}.lod)"
+def _result(op: Primitive, slot: Slot, value: str, source: str) -> list[str]:
+    """Lines that make `value` of the result in `r`, as `wrap` does. It may take `source`'s LoD."""
+    lines = ["r, lod = r"] if slot.ragged else []
     if op.inputs and slot.name not in op.in_place:
         # An operator returns a view of no other input than its first.
         first, given = ("v0[0]", "v0") if op.inputs[0].many else ("v0", "v0 is not None")
-        may_share = f"{given} and ({first}.mutable or {rows} is {first}.rows)"
-        rows = f"(unshared({rows}, {first}) if {may_share} else {rows})"
-    return f"wrap({rows}, {lod})"
+        may_share = f"{given} and ({first}.mutable or r is {first}.rows)"
+        lines.append(f"if {may_share}: r = unshared(r, {first})")
+    lines += [f"{value} = blank(kind)", f"{value}.rows = r"]
+    if slot.name in op.lod_from:
+        lines.append(f"if {source} is not None and {source}.lod: {value}.lod = {source}.lod")
+    elif slot.ragged:
+        lines.append(f"if lod: {value}.lod = lod")
+    return [*lines, f"if getattr(r, 'requires_grad', False): note(ref({value}, forget))"]
 
 
 @cache
-def _adapter(op: Primitive) -> Callable[[Call, Call], Call]:
+def _adapter(op: Primitive, attributes: tuple[str, ...]) -> Callable[..., Call]:
     """Writes the code between an operator's values and its function. Every call runs that."""
     names = [f"v{index}" for index in range(len(op.inputs))]
-    arguments, results = [], []
+    arguments, lines = [], []
     for name, slot in zip(names, op.inputs):
-        detach = slot.name in op.no_grad
-        text = _argument(slot, "v" if slot.many else name, detach)
+        text = _argument(slot, "v" if slot.many else name, slot.name in op.no_grad)
         if slot.many:
             text = f"[None if v is None else {text} for v in {name}]"
         empty = f"not {name}" if slot.many else f"{name} is None"
         arguments.append(f"None if {empty} else {text}" if slot.optional else text)
+    # The attributes' names are the function's own parameters.
+    arguments += (f"{name}=a{index}" for index, name in enumerate(attributes))
     for index, slot in enumerate(op.outputs):
         at = op.input_index(op.lod_from[slot.name]) if slot.name in op.lod_from else None
         if slot.many:
             sources = f"op.lod_sources(op.outputs[{index}], [{', '.join(names)}], len(r{index}))"
             pairs = f"r in r{index}" if at is None else f"r, s in zip(r{index}, {sources})"
-            results.append(f"[{_result(op, slot, 'r', 's')} for {pairs}]")
+            each = [*_result(op, slot, "item", "s"), f"out{index}.append(item)"]
+            lines += [f"out{index} = []", f"for {pairs}:", *(f" {line}" for line in each)]
         else:
             source = f"v{at}[0]" if at is not None and op.inputs[at].many else f"v{at}"
-            results.append(_result(op, slot, f"r{index}", source))
+            lines += [f"r = r{index}", *_result(op, slot, f"out{index}", source)]
     # An operator without outputs, such as a loop's, gives its verdict as it is.
     targets = ", ".join(f"r{index}" for index in range(len(op.outputs))) or "r0"
+    results = ", ".join(f"out{index}" for index in range(len(op.outputs))) or "r0"
     lines = [
-        "def adapter(function, wrap):",
+        f"def adapter(function, kind{''.join(f', a{i}' for i in range(len(attributes)))}):",
         f" def call({', '.join(f'{name}=None' for name in names)}):",
         f"  {targets} = function({', '.join(arguments)})",
-        f"  return {', '.join(results) or 'r0'}",
+        *(f"  {line}" for line in lines),
+        f"  return {results}",
         " return call",
     ]
-    namespace = {"op": op, "new": tuple.__new__, "unshared": _unshared, "NO_LOD": NO_LOD}
+    namespace = {"op": op, "new": tuple.__new__, "blank": object.__new__, "unshared": _unshared}
     namespace |= {"Ragged": Ragged, "SparseRows": SparseRows}
+    namespace |= {"note": note, "ref": ref, "forget": forget}
     exec(compile("\n".join(lines), f"<refluid {op.name}>", "exec"), namespace)
     return namespace["adapter"]  # type: ignore[return-value]

@@ -23,13 +23,13 @@ _new = object.__new__
 # The values on the tape. Each leaves as it dies: thousands of dead references would keep waking
 # the garbage collector.
 _noted: set[ref["EagerTensor"]] = set()
-_note, _forget = _noted.add, _noted.discard
+note, forget = _noted.add, _noted.discard
 
 
 def _note_once(value: "EagerTensor") -> None:
     # The set would compare two references to one value with `==`, which is an operator.
-    if not any(each.__callback__ is _forget for each in getweakrefs(value)):
-        _note(ref(value, _forget))
+    if not any(each.__callback__ is forget for each in getweakrefs(value)):
+        note(ref(value, forget))
 
 
 def _on_tape() -> list["EagerTensor"]:
@@ -39,7 +39,7 @@ def _on_tape() -> list["EagerTensor"]:
         if value is not None and getattr(value.rows, "requires_grad", False) and not value._freed:
             values.append(value)
         else:
-            _forget(each)
+            forget(each)
     return values
 
 
@@ -63,7 +63,7 @@ class EagerTensor:
         if lod:
             value.lod = lod
         if getattr(rows, "requires_grad", False):
-            _note(ref(value, _forget))
+            note(ref(value, forget))
         return value
 
     @property

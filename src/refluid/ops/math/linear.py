@@ -34,10 +34,13 @@ def linear(
 ) -> Tensor:
     """`activation(x @ weight + bias)`, for a matrix `x`."""
     width = matmul_shape(x, weight, bias)[2]
-    activate = GELUS.get(activation) or activation_named(activation)
     if bias is None:
-        return activate(x.mm(weight))
-    return activate((bias if bias.dim() == 1 else bias.reshape(width)).addmm(x, weight))
+        out = x.mm(weight)
+    else:
+        out = (bias if bias.dim() == 1 else bias.reshape(width)).addmm(x, weight)
+    if activation == "identity":
+        return out
+    return (GELUS.get(activation) or activation_named(activation))(out)
 
 
 def _mul_shape(x: VarSpec, y: VarSpec, *, x_num_col_dims: int, y_num_col_dims: int) -> VarSpec:

@@ -38,7 +38,7 @@ def concat(parts: list[Ragged], axis_tensor: Tensor | None, *, axis: int = 0) ->
     if lod and axis % rows.ndim == 0 and all(part.lod for part in parts):
         require(all(len(part.lod) == len(lod) for part in parts), "the LoD levels differ")
         lod = LoD.concat(part.lod for part in parts)
-    return Ragged(rows, lod)
+    return tuple.__new__(Ragged, (rows, lod))
 
 
 def _stack_shape(parts: list[VarSpec], *, axis: int) -> VarSpec:
@@ -131,7 +131,8 @@ def split(
 ) -> list[Ragged]:
     """Cut into `num` equal parts, or into sections of which one may be -1, for the rest."""
     axis = axis_of(axis if axis_tensor is None else int(axis_tensor), x.rows.ndim)
-    sizes = _section_sizes(x.rows.shape[axis], int_list(sections, None, section_parts), num)
+    sections = int_list(sections, None, section_parts) if section_parts else sections
+    sizes = _section_sizes(x.rows.shape[axis], sections, num)
     lod = x.lod if axis else NO_LOD
     # This skips the constructor's Python frame.
     return [tuple.__new__(Ragged, (part, lod)) for part in x.rows.split_with_sizes(sizes, axis)]

@@ -304,11 +304,13 @@ class Layer:
 
     def parameters(self, include_sublayers: bool = True) -> list[Any]:
         """Its parameters, each once, and with `include_sublayers` those of all layers below it."""
-        found = {id(each): each for each in self._parameters.values() if each is not None}
+        found = list(self._parameters.values())
         for layer in self._sub_layers.values() if include_sublayers else ():
             if layer is not None:
-                found.update((id(each), each) for each in layer.parameters())
-        return list(found.values())
+                found += layer.parameters()
+        distinct = dict(zip(map(id, found), found))
+        distinct.pop(id(None), None)
+        return list(distinct.values())
 
     def clear_gradients(self) -> None:
         """Make the gradient of each trainable parameter zeros, if it has one."""

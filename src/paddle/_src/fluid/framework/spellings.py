@@ -68,12 +68,17 @@ class accepts_earlier:
             parameters = inspect.signature(function).parameters.values()
             return [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
 
+        by_name = self.orders or self.defaulted
+        earlier = {*self.handled, *self.ignored, *self.renamed}
+
         @wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            if self.orders or self.defaulted:
+            if by_name:
                 args, kwargs = _by_name(function, self, current(), args, kwargs)
             elif not kwargs:
                 return function(*args)
+            elif earlier.isdisjoint(kwargs):
+                return function(*args, **kwargs)
             for name in [name for name in kwargs if name not in current()]:
                 if name in self.handled:
                     value = kwargs.pop(name)

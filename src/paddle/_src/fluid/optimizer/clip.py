@@ -174,8 +174,13 @@ class GradientClipByGlobalNorm(GradientClipBase):
 
     def _clipped_tensors(self, grads: list[Tensor]) -> Sequence[Tensor]:
         norm = torch.linalg.vector_norm(_norms(grads))
-        if norm.is_cpu and norm.item() <= self.clip_norm:  # Looking would stall a device.
-            return grads
+        if norm.is_cpu:  # Looking would stall a device.
+            size = norm.item()
+            return (
+                grads
+                if size <= max(self.clip_norm, 0)
+                else torch._foreach_mul(grads, self.clip_norm / size)
+            )
         return torch._foreach_mul(grads, self.clip_norm / norm.clamp_min(self.clip_norm))
 
 

@@ -16,6 +16,19 @@ __all__ = ["BilinearTensorProduct", "Embedding", "FC", "Linear"]
 _FUSED_ACTIVATIONS = (None, "relu", "sigmoid", "tanh")
 
 
+class _Member:
+    """Finds a parameter sooner than `__getattr__`, which Python calls only after raising."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, layer: Any, owner: type) -> Any:
+        try:
+            return layer._parameters[self._name]
+        except (AttributeError, KeyError):
+            raise AttributeError(f"{owner.__name__} has no {self._name!r}") from None
+
+
 class Linear(Layer):
     """`act(input @ weight + bias)`, over the last axis of the input.
 
@@ -28,6 +41,9 @@ class Linear(Layer):
     ...     fluid.dygraph.Linear(4, 3)(layers.ones([2, 5, 4], "float32")).shape
     [2, 5, 3]
     """
+
+    weight: Any = _Member()
+    bias: Any = _Member()
 
     def __init__(
         self,

@@ -68,8 +68,14 @@ def stack(x: Variable | Sequence[Variable], axis: int | None = 0) -> Variable:
 
 def _common_dtype(parts: list[Any]) -> VarType | None:
     """None unless all are variables of one dtype."""
-    dtypes = {part.dtype if isinstance(part, Variable) else None for part in parts}
-    return dtypes.pop() if len(dtypes) == 1 else None
+    common = None
+    for part in parts:
+        if not isinstance(part, Variable):
+            return None
+        if (dtype := part.dtype) is not common and common is not None:
+            return None
+        common = dtype
+    return common
 
 
 def _join(
