@@ -1,4 +1,7 @@
-"""Convolution of images, with bias, residual and activation. It prefers the channels last."""
+"""Convolution of images, with bias, residual and activation. It prefers the channels last.
+
+Frozen filters come here only where `conv_chains.py` has declined them.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -46,7 +49,7 @@ def _convolve(
         x, residual = channels_last(x), None if residual is None else channels_last(residual)
         if _HAS_ONEDNN:
             return _onednn(x, filters, params, bias, residual, epilogue)
-    elif _suits_winograd(filters, params, shape, _FEWEST_TILES_UNPACKED):
+    elif _suits_winograd(filters, params, shape):
         out = _Winograd.apply(channels_last(x), filters, bias, padding, shape)
         return epilogue.finish(out, residual)
     return NotImplemented
@@ -88,15 +91,15 @@ def _onednn(
     return epilogue.finish(out, None)
 
 
-def _suits_winograd(filters: Tensor, params: ConvParams, shape: Sequence[int], least: int) -> bool:
-    """Whether it applies, to `least` tiles or more that are mostly full."""
+def _suits_winograd(filters: Tensor, params: ConvParams, shape: Sequence[int]) -> bool:
+    """Whether it applies, to enough tiles that are mostly full."""
     outputs, inputs, *window = filters.shape
     if window != [3, 3] or max(*params.strides, *params.dilations, params.groups) > 1:
         return False
     pixels = math.prod(shape) // outputs
     return (
         min(outputs, inputs) >= _FEWEST_CHANNELS
-        and least <= winograd.tile_count(shape) <= pixels / 2.5
+        and _FEWEST_TILES_UNPACKED <= winograd.tile_count(shape) <= pixels / 2.5
     )
 
 
