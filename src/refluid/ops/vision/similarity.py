@@ -40,7 +40,7 @@ def similarity_focus(x: Tensor, *, axis: Literal[1, 2, 3], indexes: Sequence[int
     """
     fits = indexes and min(indexes) >= 0 and max(indexes) < x.shape[axis]
     require(fits, f"indexes must be some of 0 to {x.shape[axis] - 1}, not {list(indexes)}")
-    matrices = x.movedim(axis, 1)[:, list(indexes)]
+    matrices = torch.stack([x.select(axis, index) for index in indexes], 1)
     height, width = matrices.shape[2:]
     ranks = matrices.flatten(2).argsort(dim=2, descending=True, stable=True).argsort(2)
     cells = torch.arange(height * width, device=x.device)
