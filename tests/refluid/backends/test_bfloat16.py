@@ -99,6 +99,17 @@ def test_training_rounds_what_the_lists_allow():
     assert losses[-1] < losses[0] / 20
 
 
+@fast
+def test_onednn_takes_gradients_over_padded_rows(monkeypatch):
+    monkeypatch.setattr(bfloat16, "is_native", lambda: False)
+    draw = Draw(0)
+    x, weight = draw.tensor(77, 45).requires_grad_(), draw.tensor(45, 70).requires_grad_()
+    grad = draw.tensor(77, 70)
+    actual = torch.autograd.grad(bfloat16_fc(x, weight, None), [x, weight], grad)
+    expected = rounded(grad) @ rounded(weight).T, rounded(x).T @ rounded(grad)
+    torch.testing.assert_close(actual, expected, rtol=4e-3, atol=1e-4, check_dtype=False)
+
+
 def test_a_processor_without_bfloat16_is_refused(monkeypatch, tmp_path):
     monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
     with pytest.raises(Unsupported, match="AVX512-BF16"):

@@ -8,8 +8,10 @@ from kernel_oracle import Draw, assert_matches_reference
 from refluid.backends.cpu import layer_norm as native_norm
 from refluid.backends.cuda.attention import fused_attention
 from refluid.core.dispatch import reference_mode
+from refluid.core.interpreter import interpreting
 from refluid.ops.nn.attention import attention, attention_backward
-from refluid.ops.nn.norms import add_layer_norm, layer_norm
+from refluid.ops.nn.norms import layer_norm
+from refluid.ops.nn.residual_norm import add_layer_norm, layer_norm_backward
 
 
 @pytest.fixture(autouse=True)
@@ -112,6 +114,19 @@ def test_layer_norm_matches_its_reference(seed):
     assert_matches_reference(draw, lambda *given: [op(*given, **attrs)], *inputs, *affine)
 
 
+@pytest.mark.parametrize("residual_shape", [(3, 4, 20), (1, 4, 20)])
+@pytest.mark.parametrize("scaled", [False, True])
+def test_the_backward_of_layer_norm_matches_the_tape(both_paths, residual_shape, scaled):
+    draw, attrs = Draw(0), {"begin_norm_axis": 2, "epsilon": 0.1}
+    x, grad, residual = draw.tensor(3, 4, 20), draw.tensor(3, 4, 20), draw.tensor(*residual_shape)
+    scale = draw.tensor(20) if scaled else torch.ones(20)
+    leaves = [each.clone().requires_grad_() for each in (x, residual, scale, torch.zeros(20))]
+    with reference_mode():
+        expected = torch.autograd.grad(add_layer_norm(*leaves, **attrs), leaves, grad)
+    actual = layer_norm_backward(grad, x, residual, scale if scaled else None, **attrs)
+    torch.testing.assert_close(actual, expected)
+
+
 def test_layer_norm_keeps_its_digits_and_nan_in_its_row():
     x = Draw(0).tensor(4, 50)
     x[0] += 1000
@@ -138,3 +153,22 @@ def test_second_derivatives_are_the_references(function):
     with reference_mode():
         expected = second()
     torch.testing.assert_close(second(), expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("op", "shapes", "rest"),
+    [
+        (attention, [(2, 3, 4, 5)] * 3, [None, None]),
+        (layer_norm, [(3, 20), (20,), (20,)], []),
+        (add_layer_norm, [(3, 20), (3, 20), (20,)], [None]),
+    ],
+)
+def test_each_vjp_rule_matches_the_tape(op, shapes, rest):
+    draw = Draw(0)
+    inputs, grad = [draw.tensor(*shape) for shape in shapes], draw.tensor(*shapes[0])
+    with interpreting(lambda bound, values, attrs, *_: bound(*values, **attrs)):
+        actual = op.vjp_rule(grad, *inputs, *rest, **op.defaults)
+    leaves = [each.requires_grad_() for each in inputs]
+    with reference_mode():
+        expected = torch.autograd.grad(op(*leaves, *rest), leaves, grad)
+    torch.testing.assert_close(actual, (*expected, *rest))

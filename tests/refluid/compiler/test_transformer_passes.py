@@ -89,11 +89,12 @@ def test_attention_is_one_node(spelling):
     check("fuse_dot_product_attention", out, feed)
 
 
-def test_a_learnt_bias_and_a_single_head_are_fused():
+def test_a_single_head_is_fused_unless_its_bias_learns():
     x, bias = fluid.data("x", [None, 5, 8]), layers.create_parameter([5, 5], "float32")
     out = layers.matmul(layers.softmax(scores_of(dense(x), x) + bias), x)
     assert "attention" in types([out], X)
-    assert_pass_changes_nothing("fuse_dot_product_attention", [trained(out)], X)
+    assert_pass_changes_nothing("fuse_dot_product_attention", [out], X)
+    assert "attention" not in types([trained(out)], X)
 
 
 def test_other_softmaxes_stay_apart_and_run_as_commands():

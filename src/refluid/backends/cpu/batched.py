@@ -60,8 +60,8 @@ def _matmul(
     chains = [b""] * (len(spans) * len(parts))
     for number, index in enumerate(product(*map(range, batch[:-1]))):
         a, b = (address(f, sum(i * s for i, s in zip(index, f.strides))) for f in (x, y))
-        rest = address(out, number * count * rows * width), rows, width, depth, alpha
-        rest += a, *x.strides[-3:], b, *y.strides[-3:]
+        target = address(out, number * count * rows * width)
+        rest = target, rows, width, depth, alpha, a, *x.strides[-3:], b, *y.strides[-3:]
         for place, (span, part) in enumerate(product(spans, parts)):
             chains[place] += _BATCHED.call(*span, *part, *rest)
     recorder.launch(chains)

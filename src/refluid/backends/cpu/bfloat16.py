@@ -1,7 +1,8 @@
 """Matmuls in bfloat16: native with AVX512-BF16, and by oneDNN where there is more, such as AMX."""
 
 import math
-from functools import cache
+from functools import cache, partial
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
@@ -11,7 +12,6 @@ from torch import Tensor
 from refluid.backends.common.packing import is_packed, memoized
 from refluid.backends.cpu.jit.launch import (
     ALIGNMENT,
-    FLOAT_BYTES,
     NativeRoutine,
     address,
     contiguous,
@@ -33,6 +33,11 @@ _WORK_PER_VALUE = 8  # of rounding, in multiply-adds
 _ONEDNN_GELUS = {"gelu": "none", "gelu_tanh": "tanh"}
 
 
+class _Panels(NamedTuple):
+    pairs: Any  # a Tensor or a Ref
+    width: int
+
+
 @cache
 def is_native() -> bool:
     features = processor()[1].split(",")
@@ -48,135 +53,20 @@ def _bfloat16_fc(
     rows, activation = as_matrix(x, in_num_col_dims), activation_type or "identity"
     width, recorded = matmul_shape(rows, weight, bias)[2], needs_grad(x, weight, bias)
     bias = bias if bias is None else bias.reshape(width)
-    if is_native() and recorded:
+    if recorded:
         out = (ACTIVATIONS | GELUS)[activation](_Linear.apply(rows, weight, bias))
     elif is_native():
-        out = _multiply(_left(rows), _right(weight), bias, activation)
+        out = _multiply(_NOW, rows, memoized(weight, _panels_now), contiguous(bias), activation)
     else:
-        out = _by_onednn(rows, weight, bias, activation, is_packed(weight) and not recorded)
+        out = _by_onednn(rows, weight, bias, activation, is_packed(weight))
     return out.view(*x.shape[:in_num_col_dims], width)
 
 
-class _Factor(NamedTuple):
-    """A rounded matrix. Its `size` is along the axis that is not summed over."""
-
-    pairs: Any  # a Tensor or a Ref
-    size: int
-    half_depth: int
-    in_panels: bool
-
-
-def _left(matrix: Tensor) -> _Factor:
-    matrix, row, step = strided(matrix)
-    if step != 1:
-        return _panels_of(matrix.t())
-    rows, depth = matrix.shape
-    pairs = matrix.new_empty(rows, half := (depth + 1) // 2)
-    launch(_rounding(pairs.data_ptr(), matrix.data_ptr(), row, rows, depth))
-    return _Factor(pairs, rows, half, False)
-
-
-def _rounding(pairs: int, source: int, row: int, rows: int, depth: int) -> list[bytes]:
-    pairs_row, source_row = (depth + 1) // 2 * FLOAT_BYTES, row * FLOAT_BYTES
-    return [
-        _ROUND.call(pairs + top * pairs_row, source + top * source_row, row, tall, depth)
-        for top, tall, _, _ in blocks(rows, 1, threads_for(rows * depth * _WORK_PER_VALUE))
-    ]
-
-
-def _right(matrix: Tensor) -> _Factor:
-    return memoized(matrix, _panels_of)
-
-
-def _panels_of(matrix: Tensor) -> _Factor:
-    matrix, row, step = strided(matrix)
-    depth, width = matrix.shape
-    panels = matrix.new_empty(padded(width), half := (depth + 1) // 2)
-    parts = blocks(1, width, threads_for(depth * width * _WORK_PER_VALUE), ALIGNMENT)
-    launch(
-        [
-            _PACK.call(address(panels, n * half), address(matrix, n * step), row, step, depth, wide)
-            for _, _, n, wide in parts
-        ]
-    )
-    return _Factor(panels, width, half, True)
-
-
-def _multiply(
-    a: _Factor, b: _Factor, bias: Tensor | None = None, activation: str = "identity"
-) -> Tensor:
-    out, bias = a.pairs.new_empty(a.size, b.size), contiguous(bias)
-    launch(_multiplying(out.data_ptr(), a, b, address(bias), activation))
-    return out
-
-
-def _multiplying(out: int, a: _Factor, b: _Factor, bias: int, activation: str) -> list[bytes]:
-    half, code = a.half_depth, ACTIVATION_CODES[activation]
-    # Panels are shared out whole.
-    unit = ALIGNMENT if a.in_panels else 1
-    parts = blocks(-(-a.size // unit), b.size, threads_for(a.size * half * b.size), ALIGNMENT)
-    return [
-        _MULTIPLY.call(
-            out + (top * unit * b.size + left) * FLOAT_BYTES,
-            b.size,
-            address(a.pairs, top * unit * half),
-            a.in_panels,
-            address(b.pairs, left * half),
-            bias and bias + left * FLOAT_BYTES,
-            min(tall * unit, a.size - top * unit),
-            half,
-            wide,
-            code,
-        )
-        for top, tall, left, wide in parts
-    ]
-
-
-class _Linear(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.save_for_backward(x, weight, bias)
-        return _multiply(_left(x), _right(weight), bias)
-
-    @staticmethod
-    @higher_order_by(lambda ctx: (bfloat16_fc, ctx.saved_tensors))
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight, _), (for_x, for_weight, for_bias) = ctx.saved_tensors, ctx.needs_input_grad
-        return (
-            _multiply(_left(grad), _right(weight.t())) if for_x else None,
-            _multiply(_left(x.t()), _right(grad)) if for_weight else None,
-            grad.sum(0) if for_bias else None,
-        )
-
-
-def _by_onednn(
-    x: Tensor, weight: Tensor, bias: Tensor | None, activation: str, frozen: bool
-) -> Tensor:
-    # oneDNN takes milliseconds over each new shape, so it sees four row counts in each octave.
-    count, rows = len(x), x.bfloat16()
-    if extra := -count % max(16, 1 << count.bit_length() >> 3):
-        rows = F.pad(rows, (0, 0, 0, extra))
-    if not frozen:
-        out = rows.mm(weight.bfloat16())[:count].float()
-        return (ACTIVATIONS | GELUS)[activation](out if bias is None else out + bias)
-    # oneDNN's other activations lose NaN.
-    algorithm = _ONEDNN_GELUS.get(activation, "")
-    epilogue, blocked = "gelu" if algorithm else "none", memoized(weight, _blocked)
-    out = torch.ops.mkldnn._linear_pointwise(
-        rows, blocked, contiguous(bias), epilogue, [], algorithm
-    )
-    return ACTIVATIONS["identity" if algorithm else activation](out[:count].float())
-
-
-def _blocked(weight: Tensor) -> Tensor:
-    return torch.ops.mkldnn._reorder_linear_weight(weight.detach().t().bfloat16().contiguous(), 128)
-
-
-@bfloat16_fc.command(when=lambda: is_native(), frozen=["W"])
+@bfloat16_fc.command(when=lambda: is_native(), strided=True)
 def _bfloat16_fc_command(
     recorder: Recorder,
-    x: Ref,
-    weight: Ref,
+    x: Any,
+    weight: Any,
     bias: Any,
     *,
     in_num_col_dims: int,
@@ -184,11 +74,120 @@ def _bfloat16_fc_command(
 ) -> Ref:
     leading = x.shape[:in_num_col_dims]
     x = x.reshape(math.prod(leading), math.prod(x.shape[in_num_col_dims:]))
-    rows, depth, width = matmul_shape(x, weight, bias)
-    pairs, panels = recorder.empty(rows, (depth + 1) // 2), _right(weight.tensor)
-    recorder.keep(panels)
-    recorder.launch(_rounding(pairs.address, x.address, depth, rows, depth))
-    out, left = recorder.empty(*leading, width), _Factor(pairs, *pairs.shape, False)
-    activation = activation_type or "identity"
-    recorder.launch(_multiplying(out.address, left, panels, address(bias), activation))
+    width = matmul_shape(x, weight, bias)[2]
+    if weight.tensor is not None and is_packed(weight.tensor):
+        panels = memoized(weight.tensor, _panels_now)
+    else:
+        panels = _panels(recorder, weight)
+    out = _multiply(recorder, x, panels, contiguous(bias), activation_type or "identity")
+    return out.reshape(*leading, width)
+
+
+# What follows takes refs and a recorder, or tensors and this.
+_NOW = SimpleNamespace(empty=partial(torch.empty, dtype=torch.float32, device="cpu"), launch=launch)
+
+
+def _panels(queue: Any, matrix: Any, transposed: bool = False) -> _Panels:
+    matrix, *strides = strided(matrix)
+    order = -1 if transposed else 1
+    (depth, width), (row, step) = matrix.shape[::order], strides[::order]
+    pairs = queue.empty(padded(width), half := (depth + 1) // 2)
+    parts = blocks(1, width, threads_for(depth * width * _WORK_PER_VALUE), ALIGNMENT)
+    queue.launch(
+        [
+            _PACK.call(address(pairs, n * half), address(matrix, n * step), row, step, depth, wide)
+            for _, _, n, wide in parts
+        ]
+    )
+    return _Panels(pairs, width)
+
+
+_panels_now = partial(_panels, _NOW)
+
+
+def _rounded_rows(queue: Any, matrix: Any, row: int) -> Any:
+    rows, depth = matrix.shape
+    pairs = queue.empty(rows, half := (depth + 1) // 2)
+    parts = blocks(rows, 1, threads_for(rows * depth * _WORK_PER_VALUE))
+    queue.launch(
+        [
+            _ROUND.call(address(pairs, top * half), address(matrix, top * row), row, tall, depth)
+            for top, tall, _, _ in parts
+        ]
+    )
+    return pairs
+
+
+def _multiply(queue: Any, a: Any, b: _Panels, bias: Any, activation: str) -> Any:
+    a, row, step = strided(a)
+    # A transposed left factor is cheaper to lay out in panels, which threads then take whole.
+    in_panels, unit = step != 1, 1 if step == 1 else ALIGNMENT
+    pairs = _panels(queue, a, transposed=True).pairs if in_panels else _rounded_rows(queue, a, row)
+    rows, half = a.shape[0], pairs.shape[1]
+    out = queue.empty(rows, b.width)
+    parts = blocks(-(-rows // unit), b.width, threads_for(rows * half * b.width), ALIGNMENT)
+    chains = [
+        _MULTIPLY.call(
+            address(out, top * unit * b.width + left),
+            b.width,
+            address(pairs, top * unit * half),
+            in_panels,
+            address(b.pairs, left * half),
+            address(bias, left),
+            min(tall * unit, rows - top * unit),
+            half,
+            wide,
+            ACTIVATION_CODES[activation],
+        )
+        for top, tall, left, wide in parts
+    ]
+    queue.launch(chains)
     return out
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight, bias)
+        return bfloat16_fc(x, weight, bias)
+
+    @staticmethod
+    @higher_order_by(lambda ctx: (bfloat16_fc, ctx.saved_tensors))
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight, _), (for_x, for_weight, for_bias) = ctx.saved_tensors, ctx.needs_input_grad
+        return (
+            bfloat16_fc(grad, weight.t(), None) if for_x else None,
+            bfloat16_fc(x.t(), grad, None) if for_weight else None,
+            grad.sum(0) if for_bias else None,
+        )
+
+
+def _by_onednn(
+    x: Tensor, weight: Tensor, bias: Tensor | None, activation: str, frozen: bool
+) -> Tensor:
+    count = len(x)
+    if not frozen:
+        # In a weight's gradient, the batch's rows lie along the depth.
+        if x.stride(1) == 1:
+            out = _bucketed(x).mm(weight.bfloat16())[:count].float()
+        else:
+            out = _bucketed(x.t()).t().mm(_bucketed(weight)).float()
+        return (ACTIVATIONS | GELUS)[activation](out if bias is None else out + bias)
+    # oneDNN's other activations lose NaN.
+    algorithm = _ONEDNN_GELUS.get(activation, "")
+    epilogue, blocked = "gelu" if algorithm else "none", memoized(weight, _blocked)
+    out = torch.ops.mkldnn._linear_pointwise(
+        _bucketed(x), blocked, contiguous(bias), epilogue, [], algorithm
+    )
+    return ACTIVATIONS["identity" if algorithm else activation](out[:count].float())
+
+
+def _bucketed(x: Tensor) -> Tensor:
+    """oneDNN takes milliseconds over each new shape, so it sees four row counts in each octave."""
+    count = len(x)
+    extra = -count % max(16, 1 << count.bit_length() >> 3)
+    return F.pad(x.bfloat16(), (0, 0, 0, extra)) if extra else x.bfloat16()
+
+
+def _blocked(weight: Tensor) -> Tensor:
+    return torch.ops.mkldnn._reorder_linear_weight(weight.detach().t().bfloat16().contiguous(), 128)

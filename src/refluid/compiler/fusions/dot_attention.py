@@ -2,6 +2,7 @@
 
 from itertools import accumulate
 
+from refluid.compiler.autodiff.tape import taped_values
 from refluid.compiler.broadcasting import broadcasts_like_numpy
 from refluid.compiler.graph import Graph, Node, Value
 from refluid.compiler.pattern import Op, Pattern, PatternPass, Var
@@ -45,10 +46,12 @@ _DROPPED = (
 def fuse_dot_product_attention(graph: Graph) -> None:
     nodes = list(graph.walk())
     draws = dict(zip(nodes, accumulate(Tag.RANDOM in node.op.tags for node in nodes)))
-    fusion = PatternPass("fusion")
+    fusion, taped = PatternPass("fusion"), taped_values(graph)
 
     @fusion.rewrites(Op(*_MATMULS, X=_DROPPED, Y=Var("v")), source="product")
-    def fused(root: Node, dropout: Node | None, match: dict) -> Value | None:
+    def fused(root: Node, bias: Value | None, dropout: Node | None, match: dict) -> Value | None:
+        if bias in taped:  # Its gradient is as large as the weights, so they may as well be kept.
+            return None
         # The mask is drawn at the last matmul, which must not change the order of the draws.
         return None if dropout and draws[dropout] != draws[root] else _attention(match)
 

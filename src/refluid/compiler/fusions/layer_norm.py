@@ -6,7 +6,8 @@ from refluid.compiler.passes.dead_code import remove_dead_code
 from refluid.compiler.pattern import Op, Pattern, PatternPass, Var
 from refluid.core.interpreter import bind
 from refluid.core.shapes import shapes_fit
-from refluid.ops.nn.norms import add_layer_norm, layer_norm
+from refluid.ops.nn.norms import layer_norm
+from refluid.ops.nn.residual_norm import add_layer_norm
 from refluid.ops.tensor.creation import constant
 
 

@@ -1,11 +1,11 @@
 """Scaled dot-product attention, as the compiler fuses it from matmuls and a softmax."""
 
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from refluid.core.interpreter import bind
 from refluid.core.primitive import Tag, operator
 from refluid.ir import VarSpec
 from refluid.ops.math.elementwise import broadcast_shape, elementwise_add
@@ -102,6 +102,26 @@ def attention_backward(
     broadcasts: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The weights are computed again, so that nothing of their size has to be kept."""
+    q, k, v = (each.detach().requires_grad_() for each in (q, k, v))
+    with torch.enable_grad():
+        out = attention(q, k, v, bias, mask, scale=scale, keep=keep, broadcasts=broadcasts)
+    d_q, d_k, d_v = torch.autograd.grad(out, (q, k, v), grad)
+    return d_q, d_k, d_v
+
+
+@attention.vjp
+def _attention_vjp(
+    grad: Any,
+    q: Any,
+    k: Any,
+    v: Any,
+    bias: Any,
+    mask: Any,
+    *,
+    scale: float,
+    keep: float,
+    broadcasts: bool,
+) -> Any:
+    """The fusion leaves alone a bias that needs a gradient."""
     attrs = {"scale": scale, "keep": keep, "broadcasts": broadcasts}
-    forward = partial(attention.reference, bias=bias, mask=mask, **attrs)
-    return torch.func.vjp(forward, q, k, v)[1](grad)
+    return *bind(attention_backward, grad, q, k, v, bias, mask, **attrs), None, None

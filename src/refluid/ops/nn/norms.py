@@ -12,7 +12,6 @@ from refluid.core.shapes import product, scalar_shape, sizes_fit
 from refluid.core.sparse import SparseRows
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec
-from refluid.ops.math.elementwise import broadcast_shape, elementwise_add
 
 
 def _map_values(x: Tensor | SparseRows, change: Callable[[Tensor], Tensor]) -> Tensor | SparseRows:
@@ -97,22 +96,3 @@ def layer_norm(
     rows = x.flatten(begin_norm_axis)
     out = torch.layer_norm(rows, rows.shape[-1:], scale, bias, epsilon)
     return out if rows is x else out.view(x.shape)
-
-
-def _add_layer_norm_shape(x: VarSpec, residual: VarSpec) -> VarSpec:
-    return broadcast_shape(x, residual, axis=-1)
-
-
-@operator("X, Residual, Scale, Bias -> Y", infer=_add_layer_norm_shape, lod_from="X", internal=True)
-def add_layer_norm(
-    x: Tensor,
-    residual: Tensor,
-    scale: Tensor | None,
-    bias: Tensor | None,
-    *,
-    epsilon: float = 1e-5,
-    begin_norm_axis: int = 1,
-) -> Tensor:
-    """`layer_norm` of a sum."""
-    total = elementwise_add(x, residual)
-    return layer_norm(total, scale, bias, epsilon=epsilon, begin_norm_axis=begin_norm_axis)

@@ -6,7 +6,7 @@ from refluid.backends.cpu.jit.lanes import keep_first
 from refluid.backends.cpu.jit.launch import MATMUL_SCRATCH
 from refluid.backends.cpu.jit.toolchain import Floats, helper, routine
 from refluid.backends.cpu.jit.vectors import LANES, full, lane_sum, load, store
-from refluid.backends.cpu.routines.functions import clear
+from refluid.backends.cpu.routines.functions import add_to, clear
 
 _SUMMED_AT_ONCE = 4096  # A longer sum in float32 would lose its last digits.
 
@@ -103,3 +103,10 @@ def backward(
         for j in range(0, width, LANES):
             at, left = d_x + (start + j), width - j
             store(at, (load(at, left) - mean - load(row + j, LANES) * slope) * factor, left)
+
+
+@routine
+def add_shares(scratch: Floats, total: Floats, shares: Floats, count: int, width: int) -> None:
+    clear(total, width)
+    for share in range(count):
+        add_to(total, shares + share * width, width)
