@@ -152,7 +152,8 @@ class _Recorded(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         grads = _gradients(grad, ctx.shapes, ctx.batch, ctx.bags)
         found = zip(grads, ctx.sparse, ctx.needs_input_grad[4:])
-        return *[None] * 4, *(_for_tape(*each) if needed else None for *each, needed in found)
+        taped = [_for_tape(grad, sparse) if needed else None for grad, sparse, needed in found]
+        return None, None, None, None, *taped
 
 
 def _for_tape(grad: SparseRows, sparse: bool) -> Tensor:

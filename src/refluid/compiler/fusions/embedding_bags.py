@@ -106,7 +106,7 @@ def _bind_bags(slots: Any, row_shape: tuple[int, ...], out: Value | None = None)
         embedding_bags,
         list(tables),
         [each["Ids"] for each in lookups],
-        out=out and {"Out": out},
+        out={"Out": out} if out else None,
         bags=bags,
         sparse=tuple(table not in dense for table in tables),
         row_shape=row_shape,

@@ -111,7 +111,7 @@ class DataParallel:
         joined = self._joined(program, batch, tuple(fetches), average)
         if joined is None:
             return None
-        replicas, scope = self._replicas[: batch.count - 1], self.scope
+        replicas, scope = self._replicas[: batch.places - 1], self.scope
         executable = prepare(joined.program, batch.names, joined.fetched, self.devices[0])
         with training_step:
             for place, replica in enumerate(replicas if joined.private else (), 1):
@@ -137,14 +137,14 @@ class DataParallel:
         self, program: ProgramDesc, batch: JoinedBatch, fetches: tuple[str, ...], average: bool
     ) -> JoinedProgram | None:
         parts = program.cached(partition_program)
-        if parts.losses and batch.count < len(self.devices):
+        if parts.losses and batch.places < len(self.devices):
             return None
         if (
             self._shares_state
             and parts.state & (parts.gradients.writes | parts.rest.writes) - _STEP_COUNTER
         ):
             return None  # The places write it in turn.
-        request = join_places, batch.depths, fetches, batch.count, average
+        request = join_places, batch.depths, fetches, batch.places, average
         joined = program.cached(*request, frozenset())
         if joined and (copied := self._replicas[0].copied - joined.private - _STEP_COUNTER):
             return program.cached(*request, joined.private | parts.state & copied)

@@ -23,11 +23,11 @@ class JoinedBatch(NamedTuple):
     values: list[Ragged]
     # Each feed's name and number of LoD levels.
     depths: tuple[tuple[str, int], ...]
-    count: int
+    places: int
 
     def shards(self, value: Ragged, layout: Layout) -> list[Ragged]:
         if isinstance(layout, Samples):
-            return split_by_place(value, self.values[-1], count=self.count, depth=layout.depth)
+            return split_by_place(value, self.values[-1], count=self.places, depth=layout.depth)
         return list(map(Ragged, value.rows.split(1)))
 
 

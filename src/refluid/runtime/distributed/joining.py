@@ -250,7 +250,9 @@ class _Joiner:
             return (self._source.find_var(name, block) or self._vars[name]).spec
 
         found = [list(map(spec, filled.get(slot.name, ()))) for slot in op.inputs]
-        return [each if slot.many else (each or [None])[0] for slot, each in zip(op.inputs, found)]
+        return [
+            each if slot.many else next(iter(each), None) for slot, each in zip(op.inputs, found)
+        ]
 
     def _on_each_place(self, op: OpDesc, layout: Layout | None) -> None:
         definition = lookup(op.type)
