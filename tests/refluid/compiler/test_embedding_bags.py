@@ -110,6 +110,16 @@ def test_one_id_a_slot_in_one_table(join):
     assert found.recursive_sequence_lengths() == [[1] * 5]
 
 
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_a_factorization_machine(is_sparse):
+    vectors = [slot(name, table="w", is_sparse=is_sparse) for name in "abc"]
+    deep, pairs = layers.concat(vectors, 1), layers.square(layers.sums(vectors))
+    out = layers.fc(deep, 4) + pairs
+    kinds = planned_types([out], "abc")
+    assert (kinds.count("embedding_bags"), kinds.count("lookup_table")) == (2, 0)
+    assert_pass_changes_nothing("fuse_embedding_bags", [out, trained(out)], feed_of("abc"))
+
+
 def test_rows_that_follow_one_another_are_not_fused():
     assert "embedding_bags" not in planned_types([layers.concat([slot("a"), slot("b")], 0)], "ab")
 

@@ -1,4 +1,4 @@
-"""Joins the lookups and poolings whose results are put side by side, as in a click model."""
+"""Joins the lookups and poolings whose results are concatenated or added, as in a click model."""
 
 from collections import Counter
 from itertools import groupby
@@ -11,6 +11,8 @@ from refluid.compiler.passes.tables import MOST_SEPARATE_LOOKUPS
 from refluid.compiler.pattern import Match, Matcher, Op
 from refluid.core.interpreter import bind
 from refluid.ir import VarType
+from refluid.ops import lookup
+from refluid.ops.math.basic import sum_
 from refluid.ops.nn.embedding_bags import Bag, embedding_bags
 from refluid.ops.tensor.joining import concat, stack
 
@@ -34,9 +36,11 @@ _SLOT = (
 
 def fuse_embedding_bags(graph: Graph) -> None:
     """Each call makes a gradient for its tables, so loops are left to `share_tables`."""
+    roots = dict.fromkeys(node for node in graph.nodes if node.op in (concat, stack, sum_))
+    joins = Counter(part for root in roots for part in root["X"])
     matcher, nodes = Matcher(graph), []
     for node in graph.nodes:
-        fused = _fused(node, matcher) if node.op is concat or node.op is stack else None
+        fused = _fused(node, matcher, joins) if node in roots else None
         for each in fused or [node]:
             if each.updates:
                 matcher.writers.clear()
@@ -45,36 +49,53 @@ def fuse_embedding_bags(graph: Graph) -> None:
     graph.nodes[:] = nodes
 
 
-def _fused(root: Node, matcher: Matcher) -> list[Node] | None:
+def _fused(root: Node, matcher: Matcher, joins: Counter[Value]) -> list[Node] | None:
+    """A part that several nodes join, as in a factorization machine, is looked up for each."""
     parts, shape = root["X"], root.output.spec.shape
-    if not shape or min(shape[1:], default=0) < 1 or any(root.inputs[1:]):
+    if min(shape[1:], default=0) < 1 or any(root.inputs[1:]):
         return None
-    axis = root.attrs["axis"] % len(shape)
+    axis = root.attrs.get("axis", 1) % len(shape)
     if not axis or prod(shape[1:axis]) != 1:
         return None
-    slots = [_slot(part, root.output, matcher) for part in parts]
+    slots = [
+        _slot(part, root.output, matcher) if matcher.uses[part] == joins[part] else None
+        for part in parts
+    ]
     here = Counter(slot["lookup"]["W"] for slot in slots if slot)
     if any(matcher.uses[table] > MOST_SEPARATE_LOOKUPS * count for table, count in here.items()):
         return None
     with building([], root.source) as nodes:
-        if all(slots) and parts[1:]:
-            _bind_bags(slots, shape[1:], root.output)
-        elif root.op is concat:
-            joined = []
-            for fits, group in groupby(zip(parts, slots), lambda pair: bool(pair[1])):
-                values, matches = zip(*group)
-                if fits and values[1:]:
-                    size = sum(value.spec.shape[axis] for value in values)
-                    values = (_bind_bags(matches, (*shape[1:axis], size, *shape[axis + 1 :])),)
-                joined += values
+        if root.op is concat and not all(slots):
+            joined = _with_runs_fused(parts, slots, shape, axis)
             if nodes:
                 bind(concat, joined, out={"Out": root.output}, **root.attrs)
+        elif not (all(slots) and parts[1:]):
+            return None
+        elif root.op is not sum_:
+            _bind_bags(slots, shape[1:], root.output)
+        elif all(part.spec.shape[1:] == shape[1:] for part in parts):
+            terms = _bind_bags(slots, (len(parts), *shape[1:]))
+            bind(lookup("reduce_sum"), terms, dim=[1], out={"Out": root.output})
     return nodes
+
+
+def _with_runs_fused(
+    parts: list[Value], slots: list[Match | None], shape: tuple[int, ...], axis: int
+) -> list[Value]:
+    joined: list[Value] = []
+    for fits, group in groupby(zip(parts, slots), lambda pair: bool(pair[1])):
+        values, matches = zip(*group)
+        if fits and values[1:]:
+            size = sum(value.spec.shape[axis] for value in values)
+            values = (_bind_bags(matches, (*shape[1:axis], size, *shape[axis + 1 :])),)
+        joined += values
+    return joined
 
 
 def _slot(part: Value, whole: Value, matcher: Matcher) -> Match | None:
     """The match, if the part has one row of a table for each id or for each sequence of ids."""
-    match = matcher.first(_SLOT, part)
+    writer = matcher.writers.get(part)
+    match = next(_SLOT.matches_root(writer, matcher, {}), None) if writer else None
     if not match:
         return None
     table, ids = (value.spec for value in match["lookup"].inputs)
@@ -93,14 +114,14 @@ def _bind_bags(slots: Any, row_shape: tuple[int, ...], out: Value | None = None)
     dense = {each["W"] for each in lookups if not each.attrs["is_sparse"]}
     bags = tuple(
         Bag(
-            tables[lookup["W"]],
-            lookup.attrs["padding_idx"],
+            tables[each["W"]],
+            each.attrs["padding_idx"],
             pool and pool.attrs["pooltype"],
             pool.attrs["pad_value"] if pool else 0.0,
-            lookup.source,
+            each.source,
             pool and pool.source,
         )
-        for lookup, pool in zip(lookups, (slot.get("pool") for slot in slots))
+        for each, pool in zip(lookups, (slot.get("pool") for slot in slots))
     )
     return bind(
         embedding_bags,
