@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from refluid.core.interpreter import bind
 from refluid.core.primitive import Primitive, Slot
@@ -54,6 +54,13 @@ class Body:
     repeats: bool
 
 
+class Origin(NamedTuple):
+    """The nodes that a fused one stands for, and their names for the values that it reads."""
+
+    reads: list[Value]
+    nodes: list["Node"]
+
+
 @dataclass(eq=False, slots=True)
 class Node:
     op: Primitive
@@ -66,6 +73,8 @@ class Node:
     body: Body | None = None
     # The state that it overwrites, here and in the scope. No pass may move a node across it.
     updates: tuple[Value, ...] = ()
+    # If it fails, these run on its inputs, to find the operator to name.
+    origin: Origin | None = None
 
     @property
     def type(self) -> str:

@@ -19,6 +19,7 @@ from refluid.compiler.fusions.images import fuse_batch_norms, fuse_convolutions
 from refluid.compiler.fusions.layer_norm import fuse_layer_norms, fuse_residuals
 from refluid.compiler.fusions.linear import fuse_linear
 from refluid.compiler.fusions.losses import fuse_softmax_loss
+from refluid.compiler.fusions.pointwise import fuse_pointwise
 from refluid.compiler.fusions.pooling import fuse_max_pooling
 from refluid.compiler.fusions.recurrences import fuse_recurrences
 from refluid.compiler.graph import Graph
@@ -72,6 +73,7 @@ REWRITES: list[Callable[[Graph], None]] = [
     pack_weights,
     share_loop_weights,
     share_tables,
+    fuse_pointwise,
     keep_counters_on_host,
 ]
 # So do these, which come after the passes that every plan needs.
@@ -125,6 +127,8 @@ def optimize(graph: Graph, options: Options) -> Graph:
         skipped.add(make_command_buffers)
     if options.differentiable or options.device != CPU:  # No kernel would take the chains.
         skipped.add(chain_convolutions)
+    if options.hooks:
+        skipped.add(fuse_pointwise)
     passes: list[Callable[[Graph], None]] = [
         infer_types,
         predicate_branches,

@@ -139,6 +139,7 @@ class Primitive(Generic[P, R]):
     tags: frozenset[Tag]
     internal: bool
     vjp_rule: Callable[..., Any] | None = None
+    formula_rule: Callable[..., Any] | None = None
     rowwise_rule: Callable[..., Sequence[str]] | None = None
     scalar_rule: Callable[..., Any] | None = None
     foreach_rule: Callable[..., Any] | None = None
@@ -227,6 +228,15 @@ class Primitive(Generic[P, R]):
         that it names.
         """
         self.vjp_rule = rule
+        return rule
+
+    def formula(self, rule: Function) -> Function:
+        """Register each value of its output as an `Expr`, from which kernels are generated.
+
+        The rule takes an `Operand` for each tensor and the attributes that it names. It may give
+        None. It should mirror the reference's torch calls, so that the gradients agree at kinks.
+        """
+        self.formula_rule = rule
         return rule
 
     def rowwise(self, rule: Function) -> Function:

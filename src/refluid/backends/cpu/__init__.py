@@ -5,6 +5,7 @@ from refluid.backends.cpu import (
     batched,
     bfloat16,
     bfloat16_conv,
+    broadcast_sums,
     command_buffers,
     conv_chains,
     convolution,
@@ -30,6 +31,7 @@ from refluid.backends.cpu import (
 
 __all__ = [
     "attention",
+    "broadcast_sums",
     "batched",
     "bfloat16",
     "bfloat16_conv",

@@ -5,7 +5,9 @@ import traceback
 from collections.abc import Callable
 from dataclasses import replace
 
-from refluid.compiler.codegen.python import NODE_AT_LINE, GeneratedCode
+import torch
+
+from refluid.compiler.codegen.python import NODE_AT_LINE, GeneratedCode, generate
 from refluid.compiler.graph import Graph, Node, Value
 from refluid.core.primitive import Tag
 from refluid.core.values import describe
@@ -39,6 +41,16 @@ def explained(error: Exception, generated: GeneratedCode) -> Exception:
         or (Tag.EFFECT in node.op.tags and not isinstance(error, EnforceNotMet))
     ):
         return error
+    if node.origin:
+        given = (generated.locals.get(value, ("", "")) for value in node.reads())
+        values = [
+            (frame.f_locals.get(data), frame.f_locals.get(lod, NO_LOD)) for data, lod in given
+        ]
+        unfused = generate([node.origin.reads], node.origin.nodes, [], torch.device("cpu"))
+        try:
+            unfused.function()(values)
+        except Exception as again:
+            return explained(again, unfused)
     if isinstance(error, PartFailed):
         node, error = _part(node, error), EnforceNotMet(error)
     reason = str(error).strip()[:_LONGEST_REASON].partition("\n")[0] or type(error).__name__

@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from refluid.core.dtypes import floats, numbers
+from refluid.core.formulas import functions as fn
+from refluid.core.formulas.expressions import Expr
 from refluid.core.interpreter import bind
 from refluid.core.primitive import Tag, operator
 from refluid.core.shapes import product, sizes_fit
@@ -21,10 +23,15 @@ _pointwise = operator("X -> Out", infer=floats, lod_from="X", tags={Tag.POINTWIS
 _also_of_integers = operator("X -> Out", infer=numbers, lod_from="X", tags={Tag.POINTWISE})
 
 
-def _define_from_torch(name: str, function: Callable[[Tensor], Tensor]) -> None:
+def _define_from_torch(
+    name: str, function: Callable[[Tensor], Tensor], formula: Callable[[Expr], Expr] | None = None
+) -> None:
     @operator("X -> Out", name=name, infer=floats, lod_from="X", tags={Tag.POINTWISE})
     def pointwise(x: Tensor) -> Tensor:
         return function(x)
+
+    if formula:
+        pointwise.formula(formula)
 
 
 _define_from_torch("acos", torch.acos)
@@ -39,21 +46,21 @@ _define_from_torch("sinh", torch.sinh)
 _define_from_torch("tan", torch.tan)
 _define_from_torch("ceil", torch.ceil)
 _define_from_torch("cos", torch.cos)
-_define_from_torch("erf", torch.erf)
+_define_from_torch("erf", torch.erf, fn.erf)
 _define_from_torch("floor", torch.floor)
-_define_from_torch("log", torch.log)
-_define_from_torch("log1p", torch.log1p)
-_define_from_torch("logsigmoid", F.logsigmoid)
-_define_from_torch("reciprocal", torch.reciprocal)
-_define_from_torch("relu", Tensor.relu)
-_define_from_torch("rsqrt", torch.rsqrt)
-_define_from_torch("sigmoid", Tensor.sigmoid)
-_define_from_torch("sign", torch.sign)
+_define_from_torch("log", torch.log, fn.log)
+_define_from_torch("log1p", torch.log1p, fn.log1p)
+_define_from_torch("logsigmoid", F.logsigmoid, fn.logsigmoid)
+_define_from_torch("reciprocal", torch.reciprocal, fn.reciprocal)
+_define_from_torch("relu", Tensor.relu, fn.relu)
+_define_from_torch("rsqrt", torch.rsqrt, fn.rsqrt)
+_define_from_torch("sigmoid", Tensor.sigmoid, fn.sigmoid)
+_define_from_torch("sign", torch.sign, fn.sign)
 _define_from_torch("sin", torch.sin)
-_define_from_torch("softplus", F.softplus)
-_define_from_torch("softsign", F.softsign)
-_define_from_torch("sqrt", torch.sqrt)
-_define_from_torch("tanh_shrink", F.tanhshrink)
+_define_from_torch("softplus", F.softplus, fn.softplus)
+_define_from_torch("softsign", F.softsign, lambda x: x / (abs(x) + 1))
+_define_from_torch("sqrt", torch.sqrt, fn.sqrt)
+_define_from_torch("tanh_shrink", F.tanhshrink, lambda x: x - fn.tanh(x))
 
 
 @_pointwise
@@ -61,10 +68,16 @@ def tanh(x: Tensor) -> Tensor:
     return x.tanh()
 
 
+tanh.formula(fn.tanh)
+
+
 @operator("Grad, Out -> XGrad", infer=floats, lod_from="Grad", internal=True)
 def tanh_backward(grad: Tensor, out: Tensor) -> Tensor:
     """`grad * (1 - out * out)`, in one pass."""
     return torch.ops.aten.tanh_backward.default(grad, out)
+
+
+tanh_backward.formula(lambda grad, out: grad * (1 - out * out))
 
 
 @tanh.vjp
@@ -77,9 +90,15 @@ def abs_(x: Tensor) -> Tensor:
     return x.abs()
 
 
+abs_.formula(Expr.__abs__)
+
+
 @_also_of_integers
 def exp(x: Tensor) -> Tensor:
     return x.exp() if x.is_floating_point() else x.double().exp().to(x.dtype)
+
+
+exp.formula(fn.exp)
 
 
 @_also_of_integers
@@ -87,11 +106,20 @@ def square(x: Tensor) -> Tensor:
     return x.square()
 
 
+square.formula(fn.square)
+
+
 @operator("X, FactorTensor -> Out", infer=numbers, lod_from="X", no_grad=["FactorTensor"])
 def pow_(x: Tensor, factor_tensor: Tensor | None, *, factor: float = 1.0) -> Tensor:
     """Raise to a power, which for integers is first cut to an integer."""
     exponent = factor if factor_tensor is None else factor_tensor.item()
     return x.pow(exponent if x.is_floating_point() else int(exponent))
+
+
+@pow_.formula
+def _pow_formula(x: Expr, factor_tensor: Expr | None, *, factor: float) -> Expr | None:
+    power = {2.0: fn.square, 3.0: fn.cube}.get(factor)
+    return power(x) if power and not factor_tensor else None
 
 
 @_pointwise
@@ -102,6 +130,9 @@ def mish(x: Tensor, *, threshold: float = 20.0) -> Tensor:
         return F.mish(x)
     softplus = torch.where(x < -threshold, x.clamp_max(0).exp(), F.softplus(x, threshold=threshold))
     return x * softplus.tanh()
+
+
+mish.formula(lambda x, *, threshold: None if 0 < threshold < 20 else fn.mish(x))
 
 
 @_pointwise
@@ -116,9 +147,15 @@ def brelu(x: Tensor, *, t_min: float = 0.0, t_max: float = 24.0) -> Tensor:
     return F.hardtanh(x, t_min, t_max)
 
 
+brelu.formula(lambda x, *, t_min, t_max: fn.hardtanh(x, t_min, t_max) if t_min <= t_max else None)
+
+
 @_pointwise
 def relu6(x: Tensor, *, threshold: float = 6.0) -> Tensor:
     return F.hardtanh(x, 0.0, threshold)
+
+
+relu6.formula(lambda x, *, threshold: fn.hardtanh(x, 0, threshold) if threshold >= 0 else None)
 
 
 @_pointwise
@@ -127,9 +164,15 @@ def leaky_relu(x: Tensor, *, alpha: float = 0.02) -> Tensor:
     return F.leaky_relu(x, alpha) if alpha <= 1 else torch.maximum(x, alpha * x)
 
 
+leaky_relu.formula(lambda x, *, alpha: fn.leaky_relu(x, alpha) if alpha <= 1 else None)
+
+
 @_pointwise
 def thresholded_relu(x: Tensor, *, threshold: float = 1.0) -> Tensor:
     return F.threshold(x, threshold, 0.0)
+
+
+thresholded_relu.formula(lambda x, *, threshold: fn.where(x <= threshold, 0, x))
 
 
 @_pointwise
@@ -137,9 +180,17 @@ def soft_relu(x: Tensor, *, threshold: float = 40.0) -> Tensor:
     return F.softplus(F.hardtanh(x, -threshold, threshold))
 
 
+@soft_relu.formula
+def _soft_relu_formula(x: Expr, *, threshold: float) -> Expr | None:
+    return fn.softplus(fn.hardtanh(x, -threshold, threshold)) if threshold >= 0 else None
+
+
 @_pointwise
 def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return F.elu(x, alpha)
+
+
+elu.formula(lambda x, *, alpha: fn.elu(x, alpha))
 
 
 @_pointwise
@@ -149,9 +200,15 @@ def selu(
     return scale * F.elu(x, alpha)
 
 
+selu.formula(lambda x, *, scale, alpha: scale * fn.elu(x, alpha))
+
+
 @_pointwise
 def gelu(x: Tensor, *, approximate: bool = False) -> Tensor:
     return F.gelu(x, approximate="tanh" if approximate else "none")
+
+
+gelu.formula(lambda x, *, approximate: fn.tanh_gelu(x) if approximate else fn.gelu(x))
 
 
 @_pointwise
@@ -170,14 +227,23 @@ def hard_sigmoid(x: Tensor, *, slope: float = 0.2, offset: float = 0.5) -> Tenso
     return F.hardtanh(x * slope + offset, 0.0, 1.0)
 
 
+hard_sigmoid.formula(lambda x, *, slope, offset: fn.hardtanh(x * slope + offset, 0, 1))
+
+
 @_pointwise
 def stanh(x: Tensor, *, scale_a: float = 0.67, scale_b: float = 1.7159) -> Tensor:
     return scale_b * torch.tanh(scale_a * x)
 
 
+stanh.formula(lambda x, *, scale_a, scale_b: scale_b * fn.tanh(scale_a * x))
+
+
 @_pointwise
 def swish(x: Tensor, *, beta: float = 1.0) -> Tensor:
     return F.silu(x) if beta == 1 else x * torch.sigmoid(beta * x)
+
+
+swish.formula(lambda x, *, beta: fn.silu(x) if beta == 1 else x * fn.sigmoid(beta * x))
 
 
 @_pointwise
@@ -189,6 +255,11 @@ def hard_swish(
         return F.hardswish(x)
     out = x * F.hardtanh(x + offset, 0.0, threshold) / scale
     return with_gradient_of(torch.where(x + offset < threshold, out, x), out)
+
+
+@hard_swish.formula
+def _hard_swish_formula(x: Expr, *, threshold: float, scale: float, offset: float) -> Expr | None:
+    return fn.hardswish(x) if (threshold, scale, offset) == (6, 6, 3) else None
 
 
 def _prelu_shape(x: VarSpec, alpha: VarSpec, *, mode: PreluMode) -> VarSpec:

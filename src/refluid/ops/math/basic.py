@@ -8,6 +8,9 @@ from itertools import zip_longest
 import torch
 from torch import Tensor
 
+from refluid.core.formulas import functions as fn
+from refluid.core.formulas.expressions import Expr
+from refluid.core.formulas.operands import Operand
 from refluid.core.primitive import Tag, operator
 from refluid.core.shapes import like_input, scalar_shape, shapes_fit
 from refluid.core.sparse import SparseRows
@@ -34,6 +37,11 @@ def _cast_shape(x: VarSpec, *, out_dtype: VarType) -> VarSpec:
 @operator("X -> Out", infer=_cast_shape, lod_from="X")
 def cast(x: Tensor, *, out_dtype: VarType) -> Tensor:
     return x.to(TORCH_DTYPES[out_dtype])
+
+
+@cast.formula
+def _cast_formula(x: Operand, *, out_dtype: VarType) -> Expr | None:
+    return fn.to_float32(x) if out_dtype is VarType.FP32 and not x.spec.dtype.is_floating else None
 
 
 @operator(
@@ -65,6 +73,17 @@ def scale(
     return x._replace(values=values) if isinstance(x, SparseRows) else values
 
 
+@scale.formula
+def _scale_formula(
+    x: Expr, scale_tensor: Expr | None, *, scale: float, bias: float, bias_after_scale: bool
+) -> Expr | None:
+    if scale_tensor:
+        return None
+    x = x + bias if bias and not bias_after_scale else x
+    x = x * scale if scale != 1 else x
+    return x + bias if bias and bias_after_scale else x
+
+
 def _sum_shape(terms: list[VarSpec]) -> VarSpec:
     shaped = [term for term in terms if term.rank] or terms
     require(all(shapes_fit(term.shape, shaped[0].shape) for term in shaped), "the shapes differ")
@@ -92,6 +111,7 @@ def sum_(terms: list[Assignable]) -> Assignable:
 
 
 sum_.rowwise(lambda: ["X"])
+sum_.formula(lambda terms: functools.reduce(fn.add_alike, terms) if len(terms) <= 32 else None)
 
 
 def _dense_sum(terms: list[Tensor]) -> Tensor:

@@ -1,12 +1,15 @@
 """Arithmetic, comparisons and logic between two tensors, with Fluid's broadcasting."""
 
 from collections.abc import Callable, Sequence
-from operator import and_, eq, ge, gt, le, lt, ne, not_, or_, xor
+from operator import add, and_, eq, ge, gt, le, lt, mul, ne, not_, or_, sub, truediv, xor
 
 import torch
 from torch import Tensor
 
 from refluid.core.dtypes import booleans
+from refluid.core.formulas import functions as fn
+from refluid.core.formulas.expressions import Expr
+from refluid.core.formulas.operands import Operand
 from refluid.core.primitive import Primitive, operator
 from refluid.core.shapes import same_size, shapes_fit, sizes_fit
 from refluid.core.sparse import SparseRows
@@ -119,6 +122,26 @@ def elementwise_min(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
     """The lesser value. In a tie, `y` takes the gradient."""
     x, y = aligned(x, y, axis)
     return torch.where(x < y, x, y)
+
+
+def _declare_formula(op: Primitive, combine: Callable[[Expr, Expr], Expr]) -> None:
+    @op.formula
+    def formula(x: Operand, y: Operand, *, axis: int) -> Expr | None:
+        room = abs(x.spec.rank - y.spec.rank)
+        if not -1 <= axis <= room:
+            return None
+        trailing = 0 if axis == -1 else room - axis
+        if x.spec.rank < y.spec.rank:
+            return combine(x.unsqueezed(trailing), y)
+        return combine(x, y.unsqueezed(trailing))
+
+
+_declare_formula(elementwise_add, add)
+_declare_formula(elementwise_sub, sub)
+_declare_formula(elementwise_mul, mul)
+_declare_formula(elementwise_div, truediv)
+_declare_formula(elementwise_max, lambda x, y: fn.where(x > y, x, y))
+_declare_formula(elementwise_min, lambda x, y: fn.where(x < y, x, y))
 
 
 @operator("X, Y -> Out", infer=broadcast_shape, lod_from="X", no_grad=True)

@@ -7,6 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from refluid.core.dtypes import floats, floats_along_axis
+from refluid.core.formulas import functions as fn
+from refluid.core.formulas.expressions import Expr
 from refluid.core.primitive import operator
 from refluid.core.shapes import product, scalar_shape, sizes_fit
 from refluid.core.sparse import SparseRows
@@ -36,6 +38,11 @@ def clip(
     if low > high:
         raise EnforceNotMet(f"min, {low}, is greater than max, {high}")
     return _map_values(x, lambda values: F.hardtanh(values, low, high))
+
+
+@clip.formula
+def _clip_formula(x: Expr, *bounds: Expr | None, min: float, max: float) -> Expr | None:
+    return fn.hardtanh(x, min, max) if min <= max and not any(bounds) else None
 
 
 def _clip_by_norm_shape(x: VarSpec, *, max_norm: float) -> VarSpec:

@@ -50,6 +50,20 @@ def load(name: str) -> Loaded:
         return _loaded[name]
 
 
+def load_generated(source: str, layout: str) -> str:
+    """Load the function `routine` of some LLVM IR, and give the name that `load` knows it by."""
+    name = f"generated.{hashlib.sha256(source.encode()).hexdigest()[:32]}"
+    with _lock:
+        if name not in _loaded:
+            path = cache_folder() / f"{name}.bin"
+            if not (build := _read(path)):
+                module = _llvm().parse_assembly(source)
+                module.get_function("routine").name = SYMBOL_PREFIX + name
+                build = _store(path, Build(layout, [], target_machine().emit_object(module)))
+            _loaded[name] = _link(name, build)
+    return name
+
+
 def cache_path(name: str) -> Path:
     """Any change to the routine's module, or to what that imports, gives another file."""
     return cache_folder() / f"{name}-{_source_digest(name.partition('.')[0])}.bin"
@@ -123,6 +137,10 @@ def _compile(name: str, path: Path) -> Build:
     _announce()
     importlib.import_module(f"refluid.backends.cpu.routines.{name.partition('.')[0]}")
     build = importlib.import_module("refluid.backends.cpu.jit.toolchain").build(name)
+    return _store(path, build)
+
+
+def _store(path: Path, build: Build) -> Build:
     with suppress(OSError):  # Without a cache, the next process compiles again.
         _write(path, build)
         _drop_old_folders()

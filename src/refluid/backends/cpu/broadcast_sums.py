@@ -1,0 +1,50 @@
+"""The command that sums a gradient over the axes along which its value was broadcast."""
+
+import math
+from itertools import groupby
+from typing import Any
+
+from refluid.backends.cpu.jit.launch import NativeRoutine, address, even_spans, threads_for
+from refluid.backends.cpu.jit.recorder import Recorder, Ref
+from refluid.ops.math.pointwise_grads import sum_to
+
+_SUM_MIDDLE = NativeRoutine("pointwise.sum_middle")
+_WORK_PER_VALUE = 4
+
+
+@sum_to.command(strided=True)
+def _sum_to(recorder: Recorder, grad: Ref, x: Ref, *, trailing: int) -> Any:
+    if grad.shape == x.shape:
+        return grad
+    target = (*[1] * (grad.ndim - x.ndim - trailing), *x.shape, *[1] * trailing)
+    if len(target) != grad.ndim or any(a not in (1, b) for a, b in zip(target, grad.shape)):
+        return NotImplemented
+    order = sorted(range(grad.ndim), key=lambda axis: -grad.strides[axis])
+    sums, outer = grad.permute(*order).contiguous(), 1
+    for summed, axes in groupby(order, lambda axis: target[axis] == 1):
+        size = math.prod(grad.shape[axis] for axis in axes)
+        if not summed:
+            outer *= size
+        elif size > 1:
+            sums = _sum_middle(recorder, sums, outer, size, sums.numel() // (outer * size))
+    in_memory = sums.reshape(*(target[axis] for axis in order))
+    return in_memory.permute(*map(order.index, range(grad.ndim))).reshape(*x.shape)
+
+
+def _sum_middle(recorder: Recorder, x: Ref, outer: int, count: int, inner: int) -> Ref:
+    out, threads = recorder.empty(outer, inner), threads_for(x.numel() * _WORK_PER_VALUE)
+    if outer >= threads:
+        parts = [(a * inner, 0, b - a, inner) for a, b in even_spans(outer, threads)]
+    else:
+        parts = [(0, a, outer, b - a) for a, b in even_spans(inner, min(threads, inner))]
+    recorder.launch(
+        [
+            _SUM_MIDDLE.call(
+                address(x, start * count + column),
+                address(out, start + column),
+                *(blocks, count, inner, width),
+            )
+            for start, column, blocks, width in parts
+        ]
+    )
+    return out

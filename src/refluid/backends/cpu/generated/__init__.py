@@ -1,0 +1,1 @@
+"""Routines that are written as LLVM IR from a formula, without Numba."""
