@@ -84,7 +84,7 @@ def copy_all(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
     """Copy many tensors within a device, in one launch for each dtype."""
     for dtype in dict.fromkeys(target.dtype for target in targets):
         alike = [pair for pair in zip(targets, sources, strict=True) if pair[0].dtype is dtype]
-        torch._foreach_copy_(*zip(*alike))
+        torch._foreach_copy_([target for target, _ in alike], [source for _, source in alike])
 
 
 def clone_all(tensors: Sequence[Tensor]) -> list[Tensor]:
