@@ -123,5 +123,5 @@ def _attention_vjp(
     broadcasts: bool,
 ) -> Any:
     """The fusion leaves alone a bias that needs a gradient."""
-    attrs = {"scale": scale, "keep": keep, "broadcasts": broadcasts}
+    attrs: dict[str, Any] = {"scale": scale, "keep": keep, "broadcasts": broadcasts}
     return *bind(attention_backward, grad, q, k, v, bias, mask, **attrs), None, None

@@ -76,7 +76,7 @@ def layer_norm_backward(
 def _add_layer_norm_vjp(
     grad: Any, x: Any, residual: Any, scale: Any, bias: Any, *, epsilon: float, begin_norm_axis: int
 ) -> tuple[Any, ...]:
-    attrs = {"epsilon": epsilon, "begin_norm_axis": begin_norm_axis}
+    attrs: dict[str, Any] = {"epsilon": epsilon, "begin_norm_axis": begin_norm_axis}
     *grads, d_scale, d_bias = bind(layer_norm_backward, grad, x, residual, scale, **attrs)
     return *grads, None if scale is None else d_scale, None if bias is None else d_bias
 
