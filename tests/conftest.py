@@ -54,8 +54,8 @@ def simulated_triton(simulated_gpus, monkeypatch):
         pytest.skip("Triton compiles for a card in this run")
 
     def run(function, grid, args, options):
-        with np.errstate(all="ignore"):
-            simulated_gpu.launch(f"triton.{function.fn.__name__}", function[grid], *args, **options)
+        kernel = np.errstate(all="ignore")(function[grid])
+        simulated_gpu.launch(f"triton.{function.fn.__name__}", kernel, *args, **options)
 
     monkeypatch.setattr(self_check, "has_triton", launch.has_triton)
     monkeypatch.setattr(launch, "run", run)
