@@ -14,6 +14,7 @@ from refluid.core.dispatch import reference_mode
 from refluid.core.primitive import REGISTRY
 
 _checked = set()  # The specializations that some self-check has launched.
+_verdicts = {}  # Those of these tests, as others check without being watched.
 
 
 class Gpu:
@@ -85,6 +86,7 @@ def gpu(monkeypatch, recwarn):
         finally:
             checking.pop()
 
+    monkeypatch.setattr(self_check, "verdicts", _verdicts)
     monkeypatch.setattr(launch, "run", watched_run)
     monkeypatch.setattr(self_check, "_compare", watched_compare)
     if interpreted:

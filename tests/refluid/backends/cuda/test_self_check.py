@@ -18,7 +18,7 @@ LEVEL = Level.from_lengths([2, 0, 1])
 
 
 @pytest.fixture(autouse=True)
-def _nothing_is_checked_yet(monkeypatch):
+def _nothing_is_checked_yet(gpu, monkeypatch):
     monkeypatch.setattr(self_check, "verdicts", {})
 
 
