@@ -44,7 +44,7 @@ def differentiated_by_vjp(
 
 def _positional(function: Callable[..., Any]) -> list[str]:
     parameters = inspect.signature(function).parameters.values()
-    return [each.name for each in parameters if each.kind is not each.KEYWORD_ONLY]
+    return [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
 
 
 def _evaluate(op: Primitive, values: Sequence[Any], attrs: dict[str, Any], *_naming: Any) -> Any:
