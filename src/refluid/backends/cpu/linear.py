@@ -20,7 +20,7 @@ from refluid.backends.cpu.jit.launch import (
 )
 from refluid.backends.cpu.jit.recorder import Recorder, Ref
 from refluid.backends.cpu.matmul import ACTIVATION_CODES, MULTIPLY, blocks, multiply, panels_of
-from refluid.core.dispatch import higher_order_by, needs_grad
+from refluid.core.dispatch import KernelFunction, higher_order_by, needs_grad
 from refluid.ops.math.linear import fc, linear, matmul_shape
 from refluid.ops.math.named_activations import GELUS
 
@@ -33,6 +33,7 @@ _DERIVATIVES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 # With fewer multiply-adds than these, torch has finished before a native call has started.
 _SMALLEST, _SMALLEST_ON_TAPE = 100_000, 2_000_000
 _SMALLEST_IN_LOOP = 30_000  # values in the weight
+_FEWEST_ROWS_ON_TAPE = 32
 
 
 class _LoopWeight:
@@ -49,11 +50,15 @@ class _LoopWeight:
 
 
 def _may_repay(x: Tensor, weight: Tensor, bias: Tensor | None, *, activation: str) -> bool:
-    size = weight.numel()
+    rows, size = x.shape[0], weight.numel()
     if size >= _SMALLEST_IN_LOOP and is_packed(weight):
         return True
-    work = x.shape[0] * size
-    return work > _SMALLEST and (work > _SMALLEST_ON_TAPE or not needs_grad(weight))
+    return rows * size > _SMALLEST and (_repays_taping(rows, size) or not needs_grad(weight))
+
+
+def _repays_taping(rows: int, size: int) -> bool:
+    """A few rows use a weight too little to repay laying it out, forward and backward."""
+    return rows >= _FEWEST_ROWS_ON_TAPE or rows * size > _SMALLEST_ON_TAPE
 
 
 @linear.kernel("cpu", torch.float32, when=_may_repay)
@@ -69,7 +74,7 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, *, activation: str) 
         shared = memoized(weight, _LoopWeight)
         return _LoopLinear.apply(x, shared.token, bias, shared, activation)
     # A single column would leave all but one lane of each vector idle.
-    if width == 1 or work <= (_SMALLEST_ON_TAPE if recorded else _SMALLEST):
+    if width == 1 or work <= _SMALLEST or (recorded and not _repays_taping(rows, depth * width)):
         return NotImplemented
     if recorded:
         return _Linear.apply(x, weight, bias, activation)
@@ -118,7 +123,7 @@ def _linear_again(ctx: Any) -> tuple[Callable[..., Tensor], Sequence[Tensor]]:
     return partial(linear, activation=ctx.activation), ctx.saved_tensors[:3]
 
 
-class _Linear(torch.autograd.Function):
+class _Linear(KernelFunction):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, name: str) -> Tensor:
         out, ctx.activation = multiply(x, weight, bias, name), name
@@ -159,7 +164,7 @@ def column_sum_chains(sums: int, matrix: int, rows: int, width: int, parts: int)
     ]
 
 
-class _LoopLinear(torch.autograd.Function):
+class _LoopLinear(KernelFunction):
     @staticmethod
     def forward(
         ctx: Any,
@@ -191,7 +196,7 @@ class _LoopLinear(torch.autograd.Function):
         )
 
 
-class _WeightGradient(torch.autograd.Function):
+class _WeightGradient(KernelFunction):
     @staticmethod
     def forward(ctx: Any, weight: Tensor, steps: list[tuple[Tensor, Tensor]]) -> Tensor:
         ctx.steps = steps
