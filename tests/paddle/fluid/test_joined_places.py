@@ -2,9 +2,16 @@
 
 import numpy as np
 import pytest
+import torch
 
 import paddle.fluid as fluid
 from paddle.fluid import layers
+from refluid.core.interpreter import interpreting
+from refluid.core.primitive import apply_rule
+from refluid.core.values import Ragged
+from refluid.ir import LoD
+from refluid.ops.state.places import join_by_place, mean_by_place, split_by_place
+from refluid.ops.state.storage import with_lod_of
 from refluid.runtime.distributed.data_parallel import DataParallel
 from running import PLACE, sequences, start, stored
 
@@ -238,3 +245,29 @@ def test_a_declared_batch_size_is_that_of_a_shard():
     assert executor.run(program, {"x": rows[:4]}, [out])[0].tolist() == [15, 51]
     with pytest.raises(ValueError, match=r"declared with shape \[2, 3\], but got \[3, 3\]"):
         executor.run(program, {"x": rows}, [out])
+
+
+@pytest.mark.parametrize("depth", [0, 1])
+@pytest.mark.parametrize("op", [split_by_place, join_by_place, mean_by_place], ids=repr)
+def test_a_vjp_agrees_with_the_tape(op, depth):
+    places = Ragged(torch.zeros(3), LoD.from_lengths([[2, 1]]))
+    x = Ragged(torch.randn(6, 2, requires_grad=True), LoD.from_lengths([[1, 4, 1]] * depth))
+    attrs = {"count": 2, "depth": depth}
+    given = split_by_place(x, places, **attrs) if op is join_by_place else x
+    out = op(given, places, **attrs)
+    tensors, sources = (
+        [getattr(each, "rows", each) for each in (group if type(group) is list else [group])]
+        for group in (out, given)
+    )
+    seeds = [torch.randn_like(each) for each in tensors]
+    wanted = torch.autograd.grad(tensors, sources, seeds)
+
+    def interpreter(op, values, attrs, *_):
+        return Ragged(values[0], values[1].lod) if op is with_lod_of else op(*values, **attrs)
+
+    residuals = {split_by_place: [places], join_by_place: [places, out], mean_by_place: [x, places]}
+    grad = list(map(Ragged, seeds)) if op is split_by_place else seeds[0]
+    with interpreting(interpreter):
+        found, _ = apply_rule(op.vjp_rule, [grad, *residuals[op]], attrs)
+    found = [getattr(each, "rows", each) for each in (found if type(found) is list else [found])]
+    torch.testing.assert_close(found, list(wanted))

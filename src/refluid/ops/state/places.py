@@ -4,6 +4,7 @@
 outermost sequence for each sample, and any other has the same number of rows for each.
 """
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -15,6 +16,8 @@ from refluid.core.primitive import operator
 from refluid.core.values import Ragged
 from refluid.errors import require
 from refluid.ir import VarSpec
+from refluid.ops.state.storage import with_lod_of
+from refluid.ops.tensor.joining import concat
 
 
 def row_offsets(x: Ragged, places: Ragged, depth: int) -> list[int]:
@@ -37,11 +40,34 @@ def _shards_shape(x: VarSpec, *, count: int) -> list[VarSpec]:
 
 @operator("X, Places -> Out", infer=_shards_shape, no_grad=["Places"], internal=True)
 def split_by_place(x: Ragged, places: Ragged, *, count: int, depth: int) -> list[Ragged]:
+    return with_shard_lods(x.rows.split(shard_sizes(x, places, depth)), x, places)
+
+
+def with_shard_lods(shards: Sequence[Any], x: Ragged, places: Ragged) -> list[Ragged]:
     spans = pairwise(places.lod[0].offsets.tolist())
-    return [
-        Ragged(rows, x.lod and x.lod.narrow(*span)[0])
-        for rows, span in zip(x.rows.split(shard_sizes(x, places, depth)), spans)
-    ]
+    return [Ragged(rows, x.lod and x.lod.narrow(*span)[0]) for rows, span in zip(shards, spans)]
+
+
+def _joined_shape(shards: list[VarSpec]) -> VarSpec:
+    return _shards_shape(shards[0], count=1)[0]
+
+
+@operator("X, Places -> Out", infer=_joined_shape, no_grad=["Places"], internal=True)
+def join_by_place(shards: list[Ragged], places: Ragged, *, count: int, depth: int) -> Ragged:
+    """Unlike any `concat`, it knows where to cut its gradient."""
+    return concat(shards, None)
+
+
+@split_by_place.vjp
+def _split_by_place_vjp(grad: Any, places: Any, *, count: int, depth: int) -> Any:
+    return bind(join_by_place, grad, places, count=count, depth=depth), None
+
+
+@join_by_place.vjp
+def _join_by_place_vjp(grad: Any, places: Any, out: Any, *, count: int, depth: int) -> Any:
+    return bind(
+        split_by_place, bind(with_lod_of, grad, out), places, count=count, depth=depth
+    ), None
 
 
 @operator(

@@ -139,7 +139,7 @@ class _Joiner:
         shards, layout = [self._shard(name, p) for p in range(self._count)], self._layouts[name]
         if name not in self._sharded:
             if isinstance(layout, Samples):
-                self._by_place("split_by_place", name, shards, layout)
+                self._by_place("split_by_place", [name], shards, layout)
             else:
                 require(layout is Other.PLACES, f"{name} cannot be split")
                 self._add("split", [name], shards, num=self._count, axis=0)
@@ -151,10 +151,10 @@ class _Joiner:
             self._vars.setdefault(name, VarDesc(name, self._vars[inputs[0]].spec))
         self._ops.append(OpDesc(kind, {"X": inputs}, {"Out": outputs}, attrs))
 
-    def _by_place(self, kind: str, name: str, outputs: list[str], layout: Samples) -> None:
+    def _by_place(self, kind: str, inputs: list[str], outputs: list[str], layout: Any) -> None:
         attrs = {"count": self._count, "depth": layout.depth}
         self._ops.append(
-            InternalOp(kind, {"X": [name], "Places": [PLACES]}, {"Out": outputs}, attrs)
+            InternalOp(kind, {"X": inputs, "Places": [PLACES]}, {"Out": outputs}, attrs)
         )
 
     def _operator(self, op: OpDesc) -> None:
@@ -178,7 +178,7 @@ class _Joiner:
         layout = self._layouts.get(x := op.input_names[0])
         if not (x in self._whole and isinstance(layout, Samples)):
             return False
-        self._by_place("mean_by_place", x, op.output_names, layout)
+        self._by_place("mean_by_place", [x], op.output_names, layout)
         self._wrote(op.output_names, Other.PLACES, whole=True)
         return True
 
@@ -229,8 +229,9 @@ class _Joiner:
 
     def _join(self, name: str) -> None:
         if name not in self._whole:
-            require(not self._is_state(name), "state cannot be joined")
-            self._add("concat", self._shards(name), [name], axis=0)
+            layout = self._layouts[name]
+            require(isinstance(layout, Samples) and not self._is_state(name), "it cannot be joined")
+            self._by_place("join_by_place", self._shards(name), [name], layout)
             self._whole.add(name)
 
     def _layout_of(self, op: OpDesc, block: int) -> Layout | None:
