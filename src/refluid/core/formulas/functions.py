@@ -60,13 +60,13 @@ _define("ge", operator.ge)
 _define("and", operator.and_)
 equal = _define("eq", operator.eq)
 add_alike = _define("add_alike", _add_alike, lambda g, out, x, y: (g, g), operator.add)
-where = _define(
+where: Callable[..., Expr] = _define(
     "where", torch.where, lambda g, out, test, x, y: (None, where(test, g, 0), where(test, 0, g))
 )
 # Kernels convert each input as they read it.
 to_float32 = _define("to_float32", Tensor.float, None, lambda x: x)
 zeros_like = _define("zeros_like", torch.zeros_like, None, lambda x: where(x > math.inf, x, 0))
-sign = _define(
+sign: Callable[..., Expr] = _define(
     "sign",
     torch.sign,
     lambda g, out, x: zeros_like(g),
