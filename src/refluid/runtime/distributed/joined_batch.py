@@ -41,7 +41,7 @@ def whole_batch(
         values = [fed_value(var, given, device) for var, given in zip(declared, feed.values())]
     except FeedError:
         return None
-    if not all(type(value.rows) is torch.Tensor for value in values):
+    if not all(isinstance(value.rows, torch.Tensor) for value in values):
         return None
     counts = set(map(sample_count, values))
     if len(counts) != 1 or 0 in counts:
@@ -52,7 +52,7 @@ def whole_batch(
 def join_feeds(program: ProgramDesc, feeds: Sequence[Mapping[str, Ragged]]) -> JoinedBatch | None:
     """It is None unless the feeds of each place have the same number of samples."""
     columns = [[feed[name] for feed in feeds] for name in feeds[0]]
-    if not all(type(value.rows) is torch.Tensor for column in columns for value in column):
+    if not all(isinstance(value.rows, torch.Tensor) for column in columns for value in column):
         return None
     counts = {tuple(map(sample_count, column)) for column in columns}
     kinds = ({(x.dtype, x.shape[1:], len(lod)) for x, lod in column} for column in columns)
