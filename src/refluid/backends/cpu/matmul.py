@@ -94,7 +94,7 @@ def blocks(
 
     # Each block packs its own columns and reads its own rows, which favors squarer ones.
     shapes = [shape(across) for across in range(1, parts + 1) if parts % across == 0]
-    tall, wide = min(shapes, key=lambda each: (each[0] + 6) * (each[1] + 12))
+    tall, wide = min(shapes, key=lambda each: (each[0] + 16) * (each[1] + 12))
     return [
         (top, min(tall, rows - top), left, min(wide, width - left))
         for top in range(0, rows, tall)
