@@ -43,6 +43,7 @@ from refluid.compiler.passes.snapshots import protect_snapshots
 from refluid.compiler.passes.sparse import densify_where_needed
 from refluid.compiler.passes.tables import share_tables
 from refluid.compiler.passes.unread_rows import skip_unread_rows
+from refluid.compiler.passes.unrolling import unroll_loops
 from refluid.compiler.passes.updates import merge_updates
 from refluid.compiler.verify import verify
 from refluid.errors import near_match
@@ -78,7 +79,8 @@ REWRITES: list[Callable[[Graph], None]] = [
 ]
 # So do these, which come after the passes that every plan needs.
 _LATE = [hoist_constants, make_command_buffers]
-PASS_NAMES = frozenset(each.__name__ for each in [predicate_branches, *REWRITES, *_LATE])
+_EARLY = [predicate_branches, unroll_loops]
+PASS_NAMES = frozenset(each.__name__ for each in [*_EARLY, *REWRITES, *_LATE])
 
 CPU = torch.device("cpu")
 
@@ -129,9 +131,12 @@ def optimize(graph: Graph, options: Options) -> Graph:
         skipped.add(chain_convolutions)
     if options.hooks:
         skipped.add(fuse_pointwise)
+    recorded = options.device == CPU and not (options.differentiable or options.hooks)
+    if not recorded or unroll_loops.__name__ in options.disabled_passes:
+        skipped.add(unroll_loops)
     passes: list[Callable[[Graph], None]] = [
         infer_types,
-        predicate_branches,
+        *_EARLY,
         expose_state_to_callbacks,
         sink_updates,
         partial(

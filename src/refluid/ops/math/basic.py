@@ -111,7 +111,7 @@ def sum_(terms: list[Assignable]) -> Assignable:
 
 
 sum_.rowwise(lambda: ["X"])
-sum_.formula(lambda terms: functools.reduce(fn.add_alike, terms) if len(terms) <= 32 else None)
+sum_.formula(lambda terms: functools.reduce(fn.add_alike, terms) if len(terms) <= 60 else None)
 
 
 def _dense_sum(terms: list[Tensor]) -> Tensor:
