@@ -11,7 +11,7 @@ from refluid.core.values import VAR_TYPES, Ragged
 from refluid.ir import NO_LOD, VarSpec
 from refluid.ops.math.basic import assign, scale
 from refluid.ops.state.storage import with_lod_of
-from refluid.ops.tensor.joining import concat, split, stack
+from refluid.ops.tensor.joining import concat, split, stack, unstack
 from refluid.ops.tensor.reshaping import with_rows
 from refluid.ops.tensor.slicing import slice_
 
@@ -81,6 +81,12 @@ def _split(recorder: Recorder, x: Ragged, **attrs: Any) -> list[Ragged]:
     axis = axis_of(attrs["axis"], x.rows.ndim)
     sizes = [shape[axis] for shape in _shapes(split, x.rows, attrs)]
     return [Ragged(part, x.lod if axis else NO_LOD) for part in parts_of(x.rows, axis, sizes)]
+
+
+@_view(unstack)
+def _unstack(recorder: Recorder, x: Ref, *, axis: int, num: int) -> list[Ref]:
+    shape, *_ = _shapes(unstack, x, {"axis": axis, "num": num})
+    return [part.reshape(*shape) for part in parts_of(x, axis_of(axis, x.ndim), [1] * num)]
 
 
 def _joined(recorder: Recorder, parts: list[Ref], shape: Sequence[int], axis: int) -> Ref:
