@@ -58,11 +58,10 @@ class _Part(NamedTuple):
 
 def fuse_pointwise(graph: Graph) -> None:
     """A group runs where its last node did. It reads the equal parts of a tensor in place."""
-    uses, excluded = graph.use_counts(), _excluded(graph)
+    uses = graph.use_counts()
+    graph.nodes[::-1] = [_pruned(x, uses) if x.op is pointwise else x for x in graph.nodes[::-1]]
+    excluded = _excluded(graph)
     for region in graph.regions():
-        for node in reversed(region):
-            if node.op is pointwise:
-                _drop_unused_outputs(node, uses)
         cuts = (node for node in region if node not in excluded)
         parts = {value: part for node in cuts for value, part in _equal_parts(node).items()}
         replacements: dict[Node, list[Node]] = {}
@@ -73,19 +72,20 @@ def fuse_pointwise(graph: Graph) -> None:
         region[:] = [new for node in region for new in replacements.get(node, [node])]
 
 
-def _drop_unused_outputs(node: Node, uses: Counter[Value]) -> None:
-    """A `vjp` rule gives the gradient of every input."""
-    used = [position for position, value in enumerate(node.outputs[0]) if uses[value]]
-    if not 0 < len(used) < len(node.outputs[0]):
-        return
-    formula, (inputs, lods) = node.attrs["formula"], node.inputs
+def _pruned(node: Node, uses: Counter[Value]) -> Node:
+    """Without the outputs that nothing reads: a `vjp` rule gives the gradient of every input."""
+    (inputs, lods), (results,), formula = node.inputs, node.outputs, node.attrs["formula"]
+    used = [position for position, value in enumerate(results) if uses[value]]
+    if not 0 < len(used) < len(results):
+        return node
     steps = formula.fold(lambda i, part: read(inputs[i], formula.inputs[i], part), constant, call)
     outputs = formula.results(steps)
+    formula, inputs = trace([outputs[each] for each in used])
+    given, kept = [inputs, [lods[each] for each in used]], [results[each] for each in used]
+    pruned = make_node(pointwise, given, [kept], node.source, formula=formula)
     uses.subtract(node.reads())
-    node.attrs["formula"], inputs = trace([outputs[each] for each in used])
-    node.inputs, node.origin = [inputs, [lods[each] for each in used]], None
-    node.outputs = [[node.outputs[0][each] for each in used]]
-    uses.update(node.reads())
+    uses.update(pruned.reads())
+    return pruned
 
 
 def _excluded(graph: Graph) -> set[Node]:
