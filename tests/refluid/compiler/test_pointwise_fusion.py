@@ -7,6 +7,7 @@ import pytest
 
 import paddle.fluid as fluid
 from cases import sample
+from paddle._src.fluid.framework.emit import emit
 from paddle.fluid import layers
 from refluid.compiler.fusions import pointwise
 from refluid.compiler.optimize import Options, lowered_graph, optimize
@@ -197,3 +198,15 @@ def test_chains_and_lone_operators_are_commands(any_size, without):
     turned = (feed["x"].clip(0) * stored("create_parameter_0.w_0")[:, None]).transpose(0, 2, 1)
     expected = (turned + feed["x"]) / (1 + np.exp(feed["x"] - feed["ids"] * 0.5))
     np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("size", [1, 37, 1_000_003])
+def test_a_global_norm_is_one_launch(size):
+    x = fluid.data("x", [size])
+    out = x / layers.sqrt(emit("squared_l2_norm", None, X=x))
+    graph = lowered_graph(fluid.default_main_program().ir, ["x"], [out.name], Options())
+    assert [node.type for node in optimize(graph, Options()).nodes] == ["run_command_buffer"]
+    values = sample(size)
+    np.testing.assert_allclose(
+        run(out, x=values), values / np.linalg.norm(values.astype("float64")), 1e-6
+    )

@@ -5,7 +5,6 @@ from refluid.backends.cpu import (
     batched,
     bfloat16,
     bfloat16_conv,
-    broadcast_sums,
     command_buffers,
     conv_chains,
     convolution,
@@ -14,6 +13,7 @@ from refluid.backends.cpu import (
     dropout,
     embedding,
     embedding_bags,
+    gradient_sums,
     image_pooling,
     layer_norm,
     linear,
@@ -32,7 +32,6 @@ from refluid.backends.cpu import (
 
 __all__ = [
     "attention",
-    "broadcast_sums",
     "batched",
     "bfloat16",
     "bfloat16_conv",
@@ -44,6 +43,7 @@ __all__ = [
     "dropout",
     "embedding",
     "embedding_bags",
+    "gradient_sums",
     "image_pooling",
     "layer_norm",
     "linear",

@@ -1,4 +1,4 @@
-"""Functions of each value, and the sums that undo a broadcast."""
+"""Functions of each value, and sums of gradients."""
 
 from refluid.backends.cpu.jit.toolchain import Floats, routine
 from refluid.backends.cpu.jit.vectors import LANES, full, lane_sum, load, store
@@ -36,3 +36,15 @@ def sum_middle(
                 for row in range(first, min(first + _TERMS, count)):
                     part = part + load(rows + (row * inner + j), width - j)
                 store(sums + j, load(sums + j, width - j) + part, width - j)
+
+
+@routine
+def sum_squares(scratch: Floats, x: Floats, out: Floats, count: int) -> None:
+    total = 0.0
+    for first in range(0, count, _TERMS * LANES):
+        part = full(0.0)
+        for j in range(first, min(first + _TERMS * LANES, count), LANES):
+            values = load(x + j, count - j)
+            part = part + values * values
+        total += lane_sum(part)
+    out[0] = total

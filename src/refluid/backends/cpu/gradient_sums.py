@@ -1,4 +1,4 @@
-"""The command that sums a gradient over the axes along which its value was broadcast."""
+"""Commands that sum a gradient: over the axes of a broadcast, and for its norm."""
 
 import math
 from itertools import groupby
@@ -7,8 +7,10 @@ from typing import Any
 from refluid.backends.cpu.jit.launch import NativeRoutine, address, even_spans, threads_for
 from refluid.backends.cpu.jit.recorder import Recorder, Ref
 from refluid.ops.math.pointwise_grads import sum_to
+from refluid.ops.nn.norms import squared_l2_norm
 
 _SUM_MIDDLE = NativeRoutine("pointwise.sum_middle")
+_SUM_SQUARES = NativeRoutine("pointwise.sum_squares")
 _WORK_PER_VALUE = 4
 
 
@@ -48,3 +50,16 @@ def _sum_middle(recorder: Recorder, x: Ref, outer: int, count: int, inner: int) 
         ]
     )
     return out
+
+
+@squared_l2_norm.command()
+def _squared_l2_norm(recorder: Recorder, x: Ref) -> Ref:
+    spans = even_spans(x.numel(), threads_for(x.numel() * _WORK_PER_VALUE))
+    sums = recorder.empty(len(spans))
+    recorder.launch(
+        [
+            _SUM_SQUARES.call(address(x, first), address(sums, part), last - first)
+            for part, (first, last) in enumerate(spans)
+        ]
+    )
+    return _sum_middle(recorder, sums, 1, len(spans), 1).reshape(1) if spans[1:] else sums
