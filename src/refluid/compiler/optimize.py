@@ -6,6 +6,7 @@ from functools import partial
 
 import torch
 
+from refluid.compiler.autodiff.static import expand_vjps
 from refluid.compiler.autodiff.tape import record_tape
 from refluid.compiler.codegen.errors import refuse_unset_reads
 from refluid.compiler.codegen.python import Hook
@@ -70,6 +71,7 @@ REWRITES: list[Callable[[Graph], None]] = [
     fuse_attention,
     fuse_softmax_loss,
     use_bfloat16,
+    expand_vjps,
     merge_updates,
     pack_weights,
     share_loop_weights,
@@ -121,6 +123,9 @@ def optimize(graph: Graph, options: Options) -> Graph:
     if options.differentiable:  # What is computed once from the state would have no gradient.
         skipped |= {pack_weights, share_loop_weights, share_tables, *_LATE}
         skipped.add(fuse_embedding_bags)  # A trace would fix its number of rows.
+    checkpoints = checkpoint_names(graph)
+    if options.differentiable or checkpoints:
+        skipped.add(expand_vjps)
     # A CPU reads a condition at no cost.
     if options.device == CPU or predicate_branches.__name__ in options.disabled_passes:
         skipped.add(predicate_branches)
@@ -152,7 +157,7 @@ def optimize(graph: Graph, options: Options) -> Graph:
     ]
     if options.device != CPU and not options.differentiable:
         passes.append(guard_against_flags)
-    if (checkpoints := checkpoint_names(graph)) and not options.hooks:
+    if checkpoints and not options.hooks:
         passes.append(partial(recompute_segments, checkpoints=checkpoints, device=options.device))
     for each in passes:
         if each not in skipped:

@@ -96,7 +96,8 @@ class Plan:
         self.written = list(graph.writes)
         self.uses_transaction = graph.transaction in used
         # What an initializer makes is referred to by nothing else, so a cell can keep it uncopied.
-        made = {node.output for node in graph.nodes if Tag.FRESH in node.op.tags}
+        makers = (node for node in graph.nodes if Tag.FRESH in node.op.tags)
+        made = {node.output for node in makers if not any(node.reads())}
         self.fresh = {name for name, v in graph.writes.items() if v in made and used[v] == 1}
 
         early_state = [reads[index] for index in self.prelude_state]

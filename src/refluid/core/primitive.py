@@ -225,7 +225,8 @@ class Primitive(Generic[P, R]):
         """Register the gradient of each input, written with `bind`.
 
         The rule takes `grad`, then those of the inputs and `out` that it names, and the attributes
-        that it names.
+        that it names. `grad` and `out` have the form of the operator's result. It gives a tuple,
+        with None for an input that gets none, or NotImplemented to leave this node to the tape.
         """
         self.vjp_rule = rule
         return rule

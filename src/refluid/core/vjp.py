@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import cache, wraps
 from typing import Any, NamedTuple
 
 import torch
@@ -16,7 +16,7 @@ from refluid.core.primitive import Primitive, apply_rule
 class _Differentiable(NamedTuple):
     kernel: Callable[..., Tensor]
     rule: Callable[..., Any]
-    saved: Sequence[int]  # positions among the inputs, which the output follows
+    saved: Sequence[int]
 
 
 def differentiated_by_vjp(
@@ -25,8 +25,7 @@ def differentiated_by_vjp(
     """For a kernel from bare tensors to one tensor, which declines only through its `when`."""
     rule = op.vjp_rule
     assert rule is not None, f"{op.name} has no vjp rule"
-    names = [*_positional(op.reference), "out"]
-    saved = [names.index(name) for name in _positional(rule)[1:]]
+    saved = residual_positions(op)
 
     def wrap(kernel: Callable[..., Tensor]) -> Callable[..., Tensor]:
         differentiable = _Differentiable(kernel, rule, saved)
@@ -40,6 +39,14 @@ def differentiated_by_vjp(
         return recorded
 
     return wrap
+
+
+@cache
+def residual_positions(op: Primitive) -> list[int]:
+    """What its rule takes after `grad`, as positions among the inputs, which the output follows."""
+    assert op.vjp_rule is not None
+    names = [*_positional(op.reference), "out"]
+    return [names.index(name) for name in _positional(op.vjp_rule)[1:]]
 
 
 def _positional(function: Callable[..., Any]) -> list[str]:

@@ -11,25 +11,21 @@ from torch import Tensor
 from refluid.backends.common.packing import is_packed, memoized, packed
 from refluid.backends.cpu.jit.launch import (
     ALIGNMENT,
-    FLOAT_BYTES,
     NativeRoutine,
     address,
     contiguous,
+    even_spans,
     launch,
     threads_for,
 )
 from refluid.backends.cpu.jit.recorder import Recorder, Ref
 from refluid.backends.cpu.matmul import ACTIVATION_CODES, MULTIPLY, blocks, multiply, panels_of
+from refluid.backends.cpu.reductions import sum_chains
 from refluid.core.dispatch import KernelFunction, higher_order_by, needs_grad
 from refluid.ops.math.linear import fc, linear, matmul_shape
-from refluid.ops.math.named_activations import GELUS
+from refluid.ops.math.named_activations import DERIVATIVES, GELUS, activation_grad
 
-_COLUMN_SUMS = NativeRoutine("matmul.column_sums")
-_DERIVATIVES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "relu": lambda grad, out: torch.ops.aten.threshold_backward.default(grad, out, 0),
-    "tanh": torch.ops.aten.tanh_backward.default,
-    "sigmoid": torch.ops.aten.sigmoid_backward.default,
-}
+_THROUGH_ACTIVATION = NativeRoutine("derivatives.through_activation")
 # With fewer multiply-adds than these, torch has finished before a native call has started.
 _SMALLEST, _SMALLEST_ON_TAPE = 100_000, 2_000_000
 _SMALLEST_IN_LOOP = 30_000  # values in the weight
@@ -127,7 +123,7 @@ class _Linear(KernelFunction):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, name: str) -> Tensor:
         out, ctx.activation = multiply(x, weight, bias, name), name
-        ctx.save_for_backward(x, weight, bias, out if name in _DERIVATIVES else None)
+        ctx.save_for_backward(x, weight, bias, out if name in DERIVATIVES else None)
         return out
 
     @staticmethod
@@ -136,7 +132,7 @@ class _Linear(KernelFunction):
         """The gradients that are wanted, in one launch."""
         x, weight, bias, out = ctx.saved_tensors
         if out is not None:
-            grad = _DERIVATIVES[ctx.activation](grad, out)
+            grad = DERIVATIVES[ctx.activation](grad, out)
         grad, x, weight = grad.contiguous(), x.contiguous(), weight.contiguous()
         (rows, width), depth, source = grad.shape, weight.shape[0], grad.data_ptr()
         threads, chains = threads_for(rows * depth * width), []
@@ -152,16 +148,20 @@ class _Linear(KernelFunction):
             chains += [MULTIPLY.call(*block, *rest, 0) for block in blocks(depth, width, threads)]
         if for_bias:
             d_bias = grad.new_empty(bias.shape)
-            chains += column_sum_chains(d_bias.data_ptr(), source, rows, width, threads)
+            chains += sum_chains(d_bias.data_ptr(), source, 1, rows, width, 1)
         launch(chains if threads > 1 else [b"".join(chains)])
         return d_x, d_weight, d_bias, None
 
 
-def column_sum_chains(sums: int, matrix: int, rows: int, width: int, parts: int) -> list[bytes]:
-    return [
-        _COLUMN_SUMS.call(sums + left * FLOAT_BYTES, matrix + left * FLOAT_BYTES, width, rows, wide)
-        for _, _, left, wide in blocks(1, width, parts)
-    ]
+@activation_grad.command()
+def _activation_grad(recorder: Recorder, grad: Ref, out: Ref, *, activation: str) -> Ref:
+    if grad.shape != out.shape:
+        return NotImplemented
+    target, count = recorder.empty(*out.shape), out.numel()
+    rest = target.address, grad.address, out.address, ACTIVATION_CODES[activation]
+    spans = even_spans(count, threads_for(count * 16))
+    recorder.launch([_THROUGH_ACTIVATION.call(*span, *rest) for span in spans])
+    return target
 
 
 class _LoopLinear(KernelFunction):
@@ -175,7 +175,7 @@ class _LoopLinear(KernelFunction):
         activation: str,
     ) -> Tensor:
         out = multiply(x, weight.forward, bias, activation)
-        ctx.derivative, ctx.weight = _DERIVATIVES.get(activation), weight
+        ctx.derivative, ctx.weight = DERIVATIVES.get(activation), weight
         ctx.bias_shape = None if bias is None else bias.shape
         ctx.save_for_backward(x, out if ctx.derivative else None)
         return out

@@ -1,5 +1,6 @@
 """From logits to a cross entropy and back, without storing the probabilities."""
 
+from array import array
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -7,52 +8,108 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from refluid.backends.cpu.jit.launch import NativeRoutine, address, even_spans, launch, threads_for
-from refluid.core.checks import check_indices
+from refluid.backends.cpu.jit.launch import NativeRoutine, even_spans, launch, threads_for
+from refluid.backends.cpu.jit.recorder import Recorder, Ref
+from refluid.core.checks import check_indices, check_size
 from refluid.core.dispatch import higher_order_by
-from refluid.ops.nn.softmax import WIDEST_GAP, check_label_count, sparse_softmax_loss
+from refluid.ir import VarSpec, VarType
+from refluid.ops.nn.softmax import WIDEST_GAP, softmax_loss, sparse_softmax_loss
+from refluid.ops.nn.softmax_grads import softmax_loss_grad
 
 _LOSS, _GRADIENT = NativeRoutine("softmax.loss"), NativeRoutine("softmax.gradient")
 _FEWEST_VALUES = 16_000
 _WORK_PER_VALUE = 16
 
 
-def _is_large(logits: Tensor, labels: Tensor, *, ignore_index: int) -> bool:
-    return logits.numel() >= _FEWEST_VALUES
-
-
-@sparse_softmax_loss.kernel("cpu", torch.float32, when=_is_large, exempt=["Label"])
-def _sparse_softmax_loss(logits: Tensor, labels: Tensor, *, ignore_index: int) -> Tensor:
-    check_label_count(logits, labels)
-    check_indices("label", labels, logits.shape[1], ignore_index)
-    labels = labels.to("cpu", torch.int64).contiguous()
-    return _SoftmaxLoss.apply(logits.contiguous(), labels, ignore_index)
-
-
-def _launch(routine: NativeRoutine, logits: Tensor, labels: Tensor, *rest: float) -> None:
-    rows, width = logits.shape
+def _chains(
+    routine: NativeRoutine, logits: Any, labels: Any, ignored: int, refused: int, *rest: float
+) -> list[bytes]:
+    rows, width = labels.numel(), logits.shape[-1]
+    given = width, logits.data_ptr(), labels.data_ptr(), ignored, refused, *rest
     spans = even_spans(rows, threads_for(rows * width * _WORK_PER_VALUE))
-    launch([routine.call(*span, width, address(logits), address(labels), *rest) for span in spans])
+    return [routine.call(*span, *given) for span in spans]
+
+
+def _launch(
+    routine: NativeRoutine, logits: Tensor, labels: Tensor, ignored: int, *rest: Any
+) -> None:
+    refused = array("q", [0])
+    launch(_chains(routine, logits, labels, ignored, refused.buffer_info()[0], *rest))
+    if refused[0]:
+        check_indices("label", labels, logits.shape[-1], ignored)
+
+
+def _fits(logits: Any, labels: Any) -> bool:
+    """Whether there is an integer of 8 bytes for each row."""
+    return labels.dtype is torch.int64 and labels.numel() * logits.shape[-1] == logits.numel()
+
+
+def _is_large(logits: Tensor, labels: Tensor) -> bool:
+    return logits.numel() >= _FEWEST_VALUES and labels.is_cpu and _fits(logits, labels)
+
+
+@sparse_softmax_loss.kernel(
+    "cpu",
+    torch.float32,
+    when=lambda x, labels, **_: (x.ndim, labels.ndim) == (2, 1) and _is_large(x, labels),
+    exempt=["Label"],
+)
+def _sparse_softmax_loss(logits: Tensor, labels: Tensor, *, ignore_index: int) -> Tensor:
+    return _SoftmaxLoss.apply(logits.contiguous(), labels.contiguous(), ignore_index)
+
+
+@softmax_loss_grad.kernel(
+    "cpu", torch.float32, when=lambda _, x, labels, **__: _is_large(x, labels), exempt=["Label"]
+)
+def _softmax_loss_grad(grad: Tensor, logits: Tensor, label: Tensor, *, ignore_index: int) -> Tensor:
+    check_size("the gradient", grad, label.numel())
+    grad, logits, label = grad.contiguous(), logits.contiguous(), label.contiguous()
+    out = torch.empty_like(logits)
+    _launch(_GRADIENT, logits, label, ignore_index, grad.data_ptr(), out.data_ptr())
+    return out
+
+
+def _has_hard_labels(logits: VarSpec, label: VarSpec, *, soft_label: bool, axis: int) -> bool:
+    plain = not soft_label and axis in (-1, logits.rank - 1) and label.rank <= logits.rank
+    return plain and label.dtype is VarType.INT64
+
+
+@softmax_loss.command(when=_has_hard_labels, exempt=["Label"])
+def _loss_command(recorder: Recorder, logits: Ref, label: Ref, *, ignore_index: int) -> Ref:
+    if not _fits(logits, label):
+        return NotImplemented
+    out = recorder.empty(*label.shape)
+    given = logits, label, ignore_index, recorder.refused
+    recorder.launch(_chains(_LOSS, *given, WIDEST_GAP, out.address))
+    return out
+
+
+@softmax_loss_grad.command(when=lambda _, x, label: label.dtype is VarType.INT64, exempt=["Label"])
+def _grad_command(
+    recorder: Recorder, grad: Ref, logits: Ref, label: Ref, *, ignore_index: int
+) -> Ref:
+    if not _fits(logits, label) or grad.numel() != label.numel():
+        return NotImplemented
+    out = recorder.empty(*logits.shape)
+    given = logits, label, ignore_index, recorder.refused
+    recorder.launch(_chains(_GRADIENT, *given, grad.address, out.address))
+    return out
 
 
 def _loss_again(ctx: Any) -> tuple[Callable[..., Tensor], Sequence[Tensor]]:
-    return partial(sparse_softmax_loss, ignore_index=ctx.ignored), ctx.saved_tensors[:2]
+    return partial(sparse_softmax_loss, ignore_index=ctx.ignored), ctx.saved_tensors
 
 
 class _SoftmaxLoss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, logits: Tensor, labels: Tensor, ignored: int) -> Tensor:
-        out, moments = logits.new_empty(len(logits)), logits.new_empty(len(logits), 2)
-        _launch(_LOSS, logits, labels, ignored, address(moments), WIDEST_GAP, address(out))
-        ctx.ignored = ignored
-        # A fed array is shared with its owner, who could change a label after it was checked.
-        ctx.save_for_backward(logits, labels.clone(), moments)
+        out, ctx.ignored = logits.new_empty(len(logits)), ignored
+        _launch(_LOSS, logits, labels, ignored, WIDEST_GAP, out.data_ptr())
+        # A fed array is shared with its owner, who could change a label before the backward pass.
+        ctx.save_for_backward(logits, labels.clone())
         return out
 
     @staticmethod
     @higher_order_by(_loss_again)
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        logits, labels, moments = ctx.saved_tensors
-        tensors = moments, grad.contiguous(), torch.empty_like(logits)
-        _launch(_GRADIENT, logits, labels, ctx.ignored, *map(address, tensors))
-        return tensors[-1], None, None
+        return _softmax_loss_grad(grad, *ctx.saved_tensors, ignore_index=ctx.ignored), None, None

@@ -8,12 +8,15 @@ import torch
 from torch import Tensor
 
 from refluid.backends.cpu.jit.launch import NativeRoutine, address, launch, padded, threads_for
+from refluid.backends.cpu.jit.recorder import Recorder, Ref
 from refluid.core.checks import check_range
 from refluid.core.sparse import SparseRows
 from refluid.ops.optimizers.foreach import Gradients, Tensors, UpdateRule, checked_state, update_all
 
 _PREPARE, _ALL_DENSE = NativeRoutine("updates.prepare"), NativeRoutine("updates.all_dense")
 _CHECK_IDS, _SPARSE = NativeRoutine("updates.check_ids"), NativeRoutine("updates.sparse")
+_LIST_DENSE = NativeRoutine("updates.list_dense")
+_TABLE_ROWS = 9
 _WORK_PER_VALUE = 16  # in multiply-adds of a matmul
 
 
@@ -66,3 +69,31 @@ def _native(rule: UpdateRule, grads: Gradients, arrays: Tensors, scalars: Tensor
     launch([_PREPARE.call(*common)])
     shared = threads_for(max(work + sum(sizes), 0) * _WORK_PER_VALUE) > 1
     launch(chains if shared else [b"".join(chains)], scratch)
+
+
+@update_all.command(strided=True)
+def _update_command(
+    recorder: Recorder,
+    params: list[Ref],
+    grads: list[Ref],
+    rates: list[Ref],
+    state: list[Ref],
+    *,
+    rule: UpdateRule,
+) -> Any:
+    count, parts = len(params), threads_for(sum(map(Ref.numel, params)) * _WORK_PER_VALUE)
+    table, listing = recorder.empty(_TABLE_ROWS, count, dtype=torch.int64), b""
+    for index, (param, grad, rate) in enumerate(zip(params, grads, rates, strict=True)):
+        own = state[index::count]
+        arrays, scalars = [param, *own[:2]], [rate, *own[2:]]
+        if not all(each.shape == grad.shape and each.is_contiguous() for each in arrays):
+            return NotImplemented
+        if any(each.numel() != 1 for each in scalars):
+            return NotImplemented
+        places = [at for group in (arrays, scalars) for at in [*map(address, group), 0, 0][:3]]
+        column = table.narrow(1, index, 1).address
+        listing += _LIST_DENSE.call(column, count, grad.numel(), grad.contiguous().address, *places)
+    common = table.address, count, rule.formula, rule.decay1, rule.decay2, rule.epsilon
+    recorder.launch([listing + _PREPARE.call(*common)])
+    recorder.launch([_ALL_DENSE.call(*common, part, parts) for part in range(parts)])
+    return None

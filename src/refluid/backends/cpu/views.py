@@ -12,7 +12,7 @@ from refluid.ir import NO_LOD, VarSpec
 from refluid.ops.math.basic import assign, scale
 from refluid.ops.state.storage import with_lod_of
 from refluid.ops.tensor.joining import concat, split, stack, unstack
-from refluid.ops.tensor.reshaping import with_rows
+from refluid.ops.tensor.reshaping import reshape_like, with_rows
 from refluid.ops.tensor.slicing import slice_
 
 
@@ -39,6 +39,11 @@ def _shapes(op: Primitive, x: Any, attrs: dict[str, Any]) -> Any:
 @_view(scale, when=lambda x, by, *, scale, bias: _is_plain(x, by) and (scale, bias) == (1, 0))
 def _same(recorder: Recorder, x: Ref) -> Ref:
     return x
+
+
+@_view(reshape_like, when=lambda x: _is_plain(x))
+def _reshape_like(recorder: Recorder, x: Ref, like: Ref) -> Ref:
+    return x.reshape(*like.shape)
 
 
 def _define_reshape(op: Primitive) -> None:

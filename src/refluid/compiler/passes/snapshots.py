@@ -3,7 +3,7 @@
 from refluid.compiler.graph import Graph, Node, Value, last_uses, make_node, opaque, walk
 from refluid.core.primitive import Tag
 from refluid.ops.autodiff.tape import run_tape
-from refluid.ops.state.storage import addresses, unshare
+from refluid.ops.state.storage import addresses, unshare, with_lod_of
 
 
 def state_aliases(graph: Graph) -> dict[Value, Value]:
@@ -33,8 +33,9 @@ def protect_snapshots(graph: Graph) -> None:
         for node in walk([outer]) if outer.updates else [outer]:
             # A gradient can only be a seed that was passed along.
             inputs = node["Seeds"] if node.op is run_tape else _all_reads(node)
+            inputs = [node["X"]] if node.op is with_lod_of else inputs
             read = suspects.intersection(inputs)
-            if not read or (node.updates and not node.body):
+            if not read or Tag.FRESH in node.op.tags or (node.updates and not node.body):
                 continue
             viewed |= read
             suspects.update(node.results())

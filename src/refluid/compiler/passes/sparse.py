@@ -24,9 +24,12 @@ def densify_where_needed(graph: Graph) -> None:
         node.inputs = [each if slot.sparse else mapped(each, dense) for slot, each in slots]
         if node.op is run_tape:
             sparse.update(grad for grad, rows in zip(node.outputs[0], node.attrs["sparse"]) if rows)
-        elif sparse.intersection(values_in(node.inputs)):
-            outputs = zip(node.op.outputs, node.outputs)
-            sparse.update(values_in(each for slot, each in outputs if slot.sparse))
+            continue
+        outputs = values_in(
+            each for slot, each in zip(node.op.outputs, node.outputs) if slot.sparse
+        )
+        passed_on = not sparse.isdisjoint(values_in(node.inputs))
+        sparse.update(v for v in outputs if passed_on or v.spec.kind is VarType.SELECTED_ROWS)
     for node in graph.walk():
         for carry in node.carries:
             carry.initial, carry.final = dense(carry.initial), dense(carry.final)

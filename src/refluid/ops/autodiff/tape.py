@@ -83,8 +83,9 @@ def run_tape(
         outputs, weights = zip(*roots)
         if gate:
             gate.closed = True
-        grads = torch.autograd.grad(
-            outputs, leaves, weights, keep_tape, create_graph=differentiated, allow_unused=True
+        # Given any seed, `torch.autograd.grad` imports SymPy, which delays the first step.
+        grads = torch.autograd.graph._engine_run_backward(
+            outputs, weights, keep_tape, differentiated, tuple(leaves), True, accumulate_grad=False
         )
         if gate:
             gate.closed = False
@@ -95,10 +96,9 @@ def run_tape(
     ]
 
 
-def _seed(target: Tensor, seed: Tensor | None) -> Tensor | None:
+def _seed(target: Tensor, seed: Tensor | None) -> Tensor:
     if seed is None:
-        # Given any seed, torch imports SymPy, which delays the first step.
-        return None if target.numel() == 1 else torch.ones_like(target)
+        return torch.ones_like(target)
     if seed.shape != target.shape:
         raise EnforceNotMet(
             f"a target of shape {list(target.shape)} got a gradient of shape {list(seed.shape)}"
@@ -126,6 +126,9 @@ def track(x: Tensor | None) -> Tensor | None:
         return x
     # `.data` has its own version counter, so a later update of the parameter is not an error.
     return x.view_as(x) if x.requires_grad else x.data.requires_grad_()
+
+
+track.vjp(lambda grad: grad)
 
 
 class _Tie(torch.autograd.Function):

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import zip_longest
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,12 +12,14 @@ from torch import Tensor
 from refluid.core.formulas import functions as fn
 from refluid.core.formulas.expressions import Expr
 from refluid.core.formulas.operands import Operand
+from refluid.core.interpreter import bind
 from refluid.core.primitive import Tag, operator
 from refluid.core.shapes import like_input, scalar_shape, shapes_fit
 from refluid.core.sparse import SparseRows
 from refluid.core.values import TORCH_DTYPES, Ragged, TensorArray
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec, VarType
+from refluid.ops.math.reductions import reduction_grad
 
 Assignable = Tensor | SparseRows | TensorArray
 
@@ -27,6 +30,7 @@ def assign(x: Assignable) -> Assignable:
     return x
 
 
+assign.vjp(lambda grad: grad)
 assign.on_scalars(lambda x: None if x.kind is VarType.LOD_TENSOR_ARRAY else lambda number: number)
 
 
@@ -128,6 +132,11 @@ def _sum_items(items: Iterable[Ragged | None]) -> Ragged | None:
     return Ragged(_dense_sum([item.rows for item in written]), written[0].lod)
 
 
-@operator("X -> Out", infer=scalar_shape)
+@operator("X -> Out", infer=scalar_shape, tags={Tag.FRESH})
 def mean(x: Tensor) -> Tensor:
     return x.mean().view(1)
+
+
+@mean.vjp
+def _mean_vjp(grad: Any, x: Any) -> Any:
+    return bind(reduction_grad, grad, x, axes=list(range(x.spec.rank)), mean=True)

@@ -1,16 +1,19 @@
 """Matmuls of a batch of rows with a matrix."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 from torch import Tensor
 
 from refluid.core.checks import check_size, matrix_shape
-from refluid.core.primitive import operator
+from refluid.core.interpreter import bind
+from refluid.core.primitive import Tag, operator
 from refluid.core.shapes import axis_size, product, sizes_fit
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec
-from refluid.ops.math.named_activations import GELUS, activation_named
+from refluid.ops.math.named_activations import ACTIVATIONS, GELUS, activation_grad, activation_named
+from refluid.ops.math.reductions import reduce_sum
+from refluid.ops.tensor.reshaping import flatten, reshape_like, transpose
 
 
 def matmul_shape(x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[int, int, int]:
@@ -28,7 +31,7 @@ def _linear_shape(x: VarSpec, weight: VarSpec) -> VarSpec:
     return x.with_shape(axis_size(x, 0), axis_size(weight, -1))
 
 
-@operator("X, W, Bias -> Out", infer=_linear_shape, weights=["W"], internal=True)
+@operator("X, W, Bias -> Out", infer=_linear_shape, weights=["W"], tags={Tag.FRESH}, internal=True)
 def linear(
     x: Tensor, weight: Tensor, bias: Tensor | None, *, activation: str = "identity"
 ) -> Tensor:
@@ -76,6 +79,7 @@ def _fc_shape(x: VarSpec, weight: VarSpec, *, in_num_col_dims: int) -> VarSpec:
     lod_from="Input",
     refuses={"padding_weights": False},
     weights=["W"],
+    tags={Tag.FRESH},
 )
 def fc(
     x: Tensor,
@@ -92,3 +96,29 @@ def fc(
 
 
 fc.rowwise(lambda x: ["Input"] if x.rank > 1 else [])
+
+
+@fc.vjp
+def _fc_vjp(
+    grad: Any,
+    x: Any,
+    weight: Any,
+    bias: Any,
+    out: Any,
+    *,
+    in_num_col_dims: int,
+    activation_type: str,
+) -> Any:
+    if activation_type:
+        if activation_type not in ACTIVATIONS:
+            return NotImplemented
+        grad = bind(activation_grad, grad, out, activation=activation_type)
+    rows, axis = x, in_num_col_dims % x.spec.rank
+    if (x.spec.rank, axis) != (2, 1):
+        rows, grad = bind(flatten, x, axis=axis), bind(flatten, grad, axis=axis)
+    d_x = bind(linear, grad, bind(transpose, weight, axis=(1, 0)))
+    d_weight = bind(linear, bind(transpose, rows, axis=(1, 0)), grad)
+    d_bias = bias and bind(reduce_sum, grad, dim=(0,))
+    if bias and bias.spec.rank != 1:
+        d_bias = bind(reshape_like, d_bias, bias)
+    return d_x if rows is x else bind(reshape_like, d_x, x), d_weight, d_bias

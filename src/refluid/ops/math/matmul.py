@@ -1,17 +1,21 @@
 """Products between two batches."""
 
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from refluid.core.dtypes import floats
+from refluid.core.interpreter import bind
 from refluid.core.primitive import operator
 from refluid.core.shapes import product, require_shape, sizes_fit
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec
 from refluid.ops.autodiff.surrogates import with_gradient_of
 from refluid.ops.math.linear import linear
+from refluid.ops.tensor.reshaping import flatten, reshape_like
 
 
 def _product_shape(
@@ -64,6 +68,27 @@ def matmul(
     else:
         out = torch.bmm(x.flatten(0, -3), y.flatten(0, -3))
     return (out if alpha == 1 else out * alpha).reshape(shape)
+
+
+@matmul.vjp
+def _matmul_vjp(
+    grad: Any, x: Any, y: Any, *, transpose_x: bool, transpose_y: bool, alpha: float
+) -> Any:
+    times, left, right = partial(bind, matmul, alpha=alpha), x, grad
+    if y.spec.rank == 2 < x.spec.rank and not transpose_x:
+        left, right = (bind(flatten, each, axis=x.spec.rank - 1) for each in (x, grad))
+    elif not x.spec.rank == y.spec.rank > 1:
+        return NotImplemented
+    if transpose_x:
+        d_x = times(y, grad, transpose_x=transpose_y, transpose_y=True)
+    else:
+        d_x = times(grad, y, transpose_y=not transpose_y)
+    if transpose_y:
+        d_y = times(right, left, transpose_x=True, transpose_y=transpose_x)
+    else:
+        d_y = times(left, right, transpose_x=not transpose_x)
+    # Two batches need only hold as many matrices.
+    return bind(reshape_like, d_x, x), bind(reshape_like, d_y, y)
 
 
 def _cos_sim_shape(x: VarSpec, y: VarSpec) -> VarSpec:

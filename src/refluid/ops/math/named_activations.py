@@ -7,6 +7,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from refluid.core.primitive import Tag, operator
+from refluid.core.shapes import like_input
 from refluid.errors import EnforceNotMet
 
 Activation = Literal["identity", "relu", "tanh", "sigmoid"]
@@ -16,6 +18,12 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu,
     "tanh": torch.tanh,
     "sigmoid": torch.sigmoid,
+}
+# From the gradient of the output, and the output.
+DERIVATIVES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "relu": lambda grad, out: torch.ops.aten.threshold_backward.default(grad, out, 0),
+    "tanh": torch.ops.aten.tanh_backward.default,
+    "sigmoid": torch.ops.aten.sigmoid_backward.default,
 }
 # Only a matmul applies these. Their derivatives need their inputs, not their outputs.
 GELUS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -28,6 +36,11 @@ def activation_named(name: str) -> Callable[[Tensor], Tensor]:
     if name not in ACTIVATIONS:
         raise EnforceNotMet(f"the activation {name!r} is not one of {', '.join(ACTIVATIONS)}")
     return ACTIVATIONS[name]
+
+
+@operator("Grad, Out -> X", infer=like_input, tags={Tag.FRESH}, internal=True)
+def activation_grad(grad: Tensor, out: Tensor, *, activation: str) -> Tensor:
+    return DERIVATIVES[activation](grad, out)
 
 
 def gate_named(name: str) -> Callable[[Tensor], Tensor]:

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from refluid.core.dtypes import booleans, floats, numbers
+from refluid.core.interpreter import bind
 from refluid.core.modes import is_transformed
-from refluid.core.primitive import operator
+from refluid.core.primitive import Primitive, operator
 from refluid.core.shapes import axis_of
 from refluid.core.values import TORCH_DTYPES, Ragged
 from refluid.errors import EnforceNotMet
@@ -19,7 +21,7 @@ from refluid.ops.autodiff.surrogates import with_gradient_of
 Reducer = Callable[[Tensor, list[int], bool], Tensor]
 
 
-def _axes(rank: int, dim: Sequence[int], reduce_all: bool) -> list[int]:
+def reduced_axes(rank: int, dim: Sequence[int], reduce_all: bool) -> list[int]:
     if reduce_all or not dim:
         return list(range(rank))
     return sorted({axis_of(axis, rank) for axis in dim})
@@ -27,7 +29,7 @@ def _axes(rank: int, dim: Sequence[int], reduce_all: bool) -> list[int]:
 
 def _define_reduction(
     name: str, reduce: Reducer, check_dtype: Callable[[VarSpec], VarSpec] = numbers
-) -> None:
+) -> Primitive:
     def reduce_shape(
         x: VarSpec,
         *,
@@ -37,7 +39,7 @@ def _define_reduction(
         out_dtype: VarType | None,
     ) -> VarSpec:
         x = check_dtype(x.with_dtype(out_dtype or x.dtype))
-        axes = _axes(x.rank, dim, reduce_all)
+        axes = reduced_axes(x.rank, dim, reduce_all)
         kept = [axis for axis in range(x.rank) if keep_dim or axis not in axes]
         shape = tuple(1 if axis in axes else x.shape[axis] for axis in kept)
         return VarSpec(shape or (1,), x.dtype, lod_level=0 if 0 in axes else x.lod_level)
@@ -53,9 +55,11 @@ def _define_reduction(
     ) -> Ragged:
         """The LoD stays unless the first axis is reduced."""
         rows = x.rows.to(TORCH_DTYPES[out_dtype]) if out_dtype else x.rows
-        axes = _axes(rows.ndim, dim, reduce_all)
+        axes = reduced_axes(rows.ndim, dim, reduce_all)
         out = reduce(rows, axes, keep_dim)
         return Ragged(out if out.ndim else out.view(1), x.lod if axes[0] else NO_LOD)
+
+    return reduction
 
 
 def _sum(x: Tensor, axes: list[int], keep: bool) -> Tensor:
@@ -91,14 +95,35 @@ def _extreme(extremum: Reducer) -> Reducer:
     return reduce
 
 
-_define_reduction("reduce_sum", _sum)
-_define_reduction("reduce_mean", _mean)
+reduce_sum = _define_reduction("reduce_sum", _sum)
+reduce_mean = _define_reduction("reduce_mean", _mean)
 _define_reduction("reduce_prod", _prod)
 _define_reduction("reduce_max", _extreme(torch.amax))
 _define_reduction("reduce_min", _extreme(torch.amin))
 _define_reduction("frobenius_norm", _frobenius_norm, floats)
 _define_reduction("reduce_all", torch.all, booleans)
 _define_reduction("reduce_any", torch.any, booleans)
+
+
+@operator("Grad, X -> Out", infer=lambda grad, x: x, no_grad=["X"], internal=True)
+def reduction_grad(grad: Tensor, x: Tensor, *, axes: Sequence[int], mean: bool) -> Tensor:
+    """The gradient of a sum or a mean along these axes."""
+    grad = grad.reshape([1 if axis in axes else size for axis, size in enumerate(x.shape)])
+    return (grad / math.prod(x.shape[axis] for axis in axes) if mean else grad).expand(x.shape)
+
+
+def _define_vjp(op: Primitive, mean: bool) -> None:
+    @op.vjp
+    def rule(grad: Any, x: Any, *, dim: Sequence[int], reduce_all: bool) -> Any:
+        if grad.spec.dtype is not x.spec.dtype:
+            return NotImplemented
+        return bind(
+            reduction_grad, grad, x, axes=reduced_axes(x.spec.rank, dim, reduce_all), mean=mean
+        )
+
+
+_define_vjp(reduce_sum, mean=False)
+_define_vjp(reduce_mean, mean=True)
 
 
 def _cumsum_shape(x: VarSpec, *, axis: int) -> VarSpec:

@@ -1,13 +1,18 @@
 """Looks up rows of a table."""
 
+from dataclasses import replace
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from refluid.core.checks import check_indices, checked_indices
+from refluid.core.interpreter import bind
 from refluid.core.primitive import Tag, operator
 from refluid.core.shapes import axis_size
+from refluid.core.sparse import SparseRows
 from refluid.errors import EnforceNotMet, require
-from refluid.ir import VarSpec
+from refluid.ir import VarSpec, VarType
 
 
 def _lookup_table_v2_shape(table: VarSpec, ids: VarSpec) -> VarSpec:
@@ -77,3 +82,28 @@ def lookup_table(
 
 lookup_table_v2.rowwise(lambda: ["Ids"])
 lookup_table.rowwise(lambda table, ids: ["Ids"] if ids.rank > 1 else [])
+
+
+@operator(
+    "Grad, W, Ids -> Out",
+    infer=lambda grad, table: replace(table, kind=VarType.SELECTED_ROWS),
+    no_grad=True,
+    internal=True,
+)
+def lookup_table_grad(grad: Tensor, table: Tensor, ids: Tensor, *, padding_idx: int) -> SparseRows:
+    if not ids.is_cpu:
+        ids = checked_indices("id", ids, len(table))
+    ids, rows = ids.reshape(-1).long(), grad.reshape(ids.numel(), table.shape[1])
+    if padding_idx != -1:
+        rows = rows.masked_fill((ids == padding_idx).unsqueeze(-1), 0)
+    return SparseRows(ids, rows, len(table))
+
+
+@lookup_table.vjp
+@lookup_table_v2.vjp
+def _lookup_vjp(
+    grad: Any, table: Any, ids: Any, *, padding_idx: int, skip_minus_one: bool = False
+) -> Any:
+    if skip_minus_one:
+        return NotImplemented
+    return bind(lookup_table_grad, grad, table, ids, padding_idx=padding_idx)

@@ -42,6 +42,9 @@ def with_lod_of(x: Tensor, source: Tensor) -> Tensor:
     return x
 
 
+with_lod_of.vjp(lambda grad: grad)
+
+
 @operator("X -> Out", infer=like_input, lod_from="X", internal=True)
 def to_dense(x: Tensor | SparseRows) -> Tensor:
     return x.dense() if isinstance(x, SparseRows) else x

@@ -1,8 +1,11 @@
 """Joins tensors, cuts them into parts, and repeats them."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
+from refluid.core.interpreter import bind
 from refluid.core.primitive import operator
 from refluid.core.shapes import axis_of, product, shapes_fit, sizes_fit, total
 from refluid.core.values import Ragged
@@ -136,6 +139,24 @@ def split(
     lod = x.lod if axis else NO_LOD
     # This skips the constructor's Python frame.
     return [tuple.__new__(Ragged, (part, lod)) for part in x.rows.split_with_sizes(sizes, axis)]
+
+
+@concat.vjp
+def _concat_vjp(grad: Any, parts: Any, axis_tensor: Any, *, axis: int) -> Any:
+    sizes = [part.spec.shape[axis] for part in parts]
+    if axis_tensor or min(sizes) < 0 or len({part.spec.dtype for part in parts}) > 1:
+        return NotImplemented
+    return bind(split, grad, sections=sizes, axis=axis), None
+
+
+@split.vjp
+def _split_vjp(grad: Any, axis_tensor: Any, *, axis: int) -> Any:
+    return bind(concat, grad, axis_tensor, axis=axis)
+
+
+@stack.vjp
+def _stack_vjp(grad: Any, parts: Any, *, axis: int) -> Any:
+    return (bind(unstack, grad, axis=axis, num=len(parts)),)
 
 
 def _split_byref_shape(x: VarSpec, *, sections: Shape, num: int) -> list[VarSpec]:

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from refluid.core.primitive import operator
+from refluid.core.interpreter import bind
+from refluid.core.primitive import REGISTRY, operator
 from refluid.core.shapes import axis_of, product, sizes_fit
 from refluid.core.transfers import to_device
 from refluid.core.values import Ragged
@@ -192,6 +194,31 @@ def _transpose_shape(x: VarSpec, *, axis: Shape) -> VarSpec:
 @operator("X -> Out", infer=_transpose_shape)
 def transpose(x: Tensor, *, axis: Shape) -> Tensor:
     return x.permute(*axis)
+
+
+@operator(
+    "X, Like -> Out",
+    infer=lambda x, like: x.with_shape(*like.shape),
+    no_grad=["Like"],
+    internal=True,
+)
+def reshape_like(x: Tensor, like: Tensor) -> Tensor:
+    return x.reshape(like.shape)
+
+
+def _reshape_vjp(grad: Any, x: Any) -> Any:
+    return bind(reshape_like, grad, x)
+
+
+def _transpose_vjp(grad: Any, *, axis: Shape) -> Any:
+    order = [each % len(axis) for each in axis]
+    return bind(transpose, grad, axis=[order.index(each) for each in range(len(order))])
+
+
+for _suffix in "", "2":
+    REGISTRY[f"transpose{_suffix}"].vjp(_transpose_vjp)
+    for _name in "reshape", "squeeze", "unsqueeze", "flatten":
+        REGISTRY[_name + _suffix].vjp(_reshape_vjp)
 
 
 def _shape_op_shape(x: VarSpec) -> VarSpec:

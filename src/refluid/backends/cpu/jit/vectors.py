@@ -197,6 +197,11 @@ def floats_at(builder: Builder, address: ir.Value) -> ir.Value:
     return builder.inttoptr(address, ir.FloatType().as_pointer())
 
 
+@intrinsic(types.int64, floats)
+def address_of(builder: Builder, pointer: ir.Value) -> ir.Value:
+    return builder.ptrtoint(pointer, WORD)
+
+
 @intrinsic(floats)
 def null(builder: Builder) -> ir.Value:
     return ir.FloatType().as_pointer()(None)

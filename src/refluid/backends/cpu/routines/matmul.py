@@ -12,7 +12,7 @@ from refluid.backends.cpu.jit.microkernel import PANEL, TILE_ROWS, multiply_tile
 from refluid.backends.cpu.jit.streaming import multiply_floats
 from refluid.backends.cpu.jit.toolchain import Floats, helper, routine
 from refluid.backends.cpu.jit.vectors import LANES, full, load, prefetch, store, where
-from refluid.backends.cpu.routines.functions import add_to, clear, relu_gradient, sigmoid, tanh
+from refluid.backends.cpu.routines.functions import clear, sigmoid, tanh
 from refluid.backends.cpu.routines.gelu import gelu, gelu_tanh
 
 _RELU, _TANH, _SIGMOID, _GELU = 1, 2, 3, 4  # as in ACTIVATION_CODES
@@ -291,45 +291,6 @@ def _activate(
             else:
                 x = gelu(x) if activation == _GELU else gelu_tanh(x)
             store(c + (m * c_row + n), x, width - n)
-
-
-@routine
-def times_derivative(
-    scratch: Floats,
-    top: int,
-    tall: int,
-    left: int,
-    wide: int,
-    grad: Floats,
-    row: int,
-    out: Floats,
-    activation: int,
-) -> None:
-    """Take a block of `grad` back through the activation that gave `out`."""
-    for m in range(top, top + tall):
-        for n in range(0, wide, LANES):
-            at = m * row + left + n
-            g, y = load(grad + at, wide - n), load(out + at, wide - n)
-            if activation == _RELU:
-                g = relu_gradient(g, y)
-            else:
-                g = g * (1.0 - y * y) if activation == _TANH else g * y * (1.0 - y)
-            store(grad + at, g, wide - n)
-
-
-@routine
-def column_sums(
-    scratch: Floats, sums: Floats, matrix: Floats, row: int, rows: int, width: int
-) -> None:
-    """Rows are added a block at a time, or a long sum would lose its last digits."""
-    clear(sums, width)
-    for n in range(0, width, BLOCK):
-        wide = min(BLOCK, width - n)
-        for top in range(0, rows, BLOCK_DEPTH):
-            clear(scratch, wide)
-            for m in range(top, min(top + BLOCK_DEPTH, rows)):
-                add_to(scratch, matrix + (m * row + n), wide)
-            add_to(sums + n, scratch, wide)
 
 
 @helper

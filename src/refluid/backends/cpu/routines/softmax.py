@@ -22,6 +22,14 @@ def _peak(scratch: Floats, row: Floats, width: int) -> float:
     return peak
 
 
+@helper
+def _is_refused(label: int, width: int, ignored: int, refused: Words) -> bool:
+    outside = label != ignored and (label < 0 or label >= width)
+    if outside:
+        refused[0] = 1
+    return outside
+
+
 @routine
 def loss(
     scratch: Floats,
@@ -31,20 +39,20 @@ def loss(
     logits: Floats,
     labels: Words,
     ignored: int,
-    moments: Floats,
+    refused: Words,
     widest_gap: float,
     out: Floats,
 ) -> None:
-    """`moments` gets each row's greatest logit, and the sum of the exponentials relative to it."""
     whole = width - width % LANES
     for index in range(first, last):
         row, label, sums = logits + index * width, labels[index], full(0.0)
+        if _is_refused(label, width, ignored, refused):
+            return
         peak = _peak(scratch, row, width)
         for j in range(0, whole, LANES):
             sums = sums + exp(load(row + j, LANES) - peak)
         store(scratch, exp(load(row + whole, width - whole) - peak), LANES)
         total = lane_sum(sums + load(scratch, width - whole))
-        moments[2 * index], moments[2 * index + 1] = peak, total
         out[index] = 0 if label == ignored else min(peak - row[label], widest_gap) + math.log(total)
 
 
@@ -57,15 +65,21 @@ def gradient(
     logits: Floats,
     labels: Words,
     ignored: int,
-    moments: Floats,
+    refused: Words,
     weights: Floats,
     out: Floats,
 ) -> None:
     for index in range(first, last):
         row, derivatives, label = logits + index * width, out + index * width, labels[index]
-        weight = 0.0 if label == ignored else weights[index]
-        peak, scale = moments[2 * index], weight / moments[2 * index + 1]
+        if _is_refused(label, width, ignored, refused):
+            return
+        peak, sums = _peak(scratch, row, width), full(0.0)
         for j in range(0, width, LANES):
-            store(derivatives + j, exp(load(row + j, width - j) - peak) * scale, width - j)
+            store(derivatives + j, exp(load(row + j, width - j) - peak), width - j)
+            sums = sums + load(derivatives + j, width - j)
+        weight = 0.0 if label == ignored else weights[index]
+        scale = weight / lane_sum(sums)
+        for j in range(0, width, LANES):
+            store(derivatives + j, load(derivatives + j, width - j) * scale, width - j)
         if label != ignored:
             derivatives[label] -= weight

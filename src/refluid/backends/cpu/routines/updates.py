@@ -10,6 +10,7 @@ from refluid.backends.cpu.jit.launch import BLOCK, MATMUL_SCRATCH
 from refluid.backends.cpu.jit.toolchain import Floats, Words, helper, routine
 from refluid.backends.cpu.jit.vectors import (
     LANES,
+    address_of,
     as_floats,
     as_words,
     floats_at,
@@ -199,3 +200,25 @@ def _sorted(
 @helper
 def _id_at(ids: Words, order: Words, place: int, count: int, otherwise: int) -> int:
     return ids[order[place]] if place < count else otherwise
+
+
+@routine
+def list_dense(
+    scratch: Floats,
+    column: Words,
+    count: int,
+    size: int,
+    grad: Floats,
+    param: Floats,
+    moment1: Floats,
+    moment2: Floats,
+    rate: Floats,
+    power1: Floats,
+    power2: Floats,
+) -> None:
+    """Fill a column of the table, for a recording, which learns the addresses as it runs."""
+    column[_SIZE * count], column[_GRAD * count] = size, address_of(grad)
+    row = column + _PARAM * count
+    for tensor in param, moment1, moment2, rate, power1, power2:
+        row[0] = address_of(tensor)
+        row = row + count
