@@ -12,7 +12,7 @@ from refluid.errors import Unsupported
 from refluid.ops.math.bfloat16 import bfloat16_fc
 from refluid.ops.math.linear import fc
 from refluid.ops.state.storage import prepack
-from running import planned_types, run, start, stored
+from running import assert_pass_changes_nothing, planned_types, run, start, stored
 
 native = pytest.mark.skipif(not bfloat16.is_native(), reason="needs AVX512-BF16 without AMX")
 fast = pytest.mark.skipif(
@@ -92,7 +92,7 @@ def test_training_rounds_what_the_lists_allow():
         custom_black_varnames=["head.w_0"]
     )
     loss, x = regression(amp_lists=lists), Draw(0).tensor(16, 40).numpy()
-    types = planned_types([loss], ["x"])
+    types = planned_types([loss], ["x"], without=["expand_vjps", "make_command_buffers"])
     assert (types.count("bfloat16_fc"), types.count("fc")) == (1, 1)
     start()
     losses = [run(loss, x=x)[0] for _ in range(60)]
@@ -108,6 +108,16 @@ def test_onednn_takes_gradients_over_padded_rows(monkeypatch):
     actual = torch.autograd.grad(bfloat16_fc(x, weight, None), [x, weight], grad)
     expected = rounded(grad) @ rounded(weight).T, rounded(x).T @ rounded(grad)
     torch.testing.assert_close(actual, expected, rtol=4e-3, atol=1e-4, check_dtype=False)
+
+
+@fast
+@pytest.mark.parametrize("name", ["expand_vjps", "make_command_buffers"])
+@pytest.mark.parametrize("onednn", [False, True])
+def test_every_way_to_train_rounds_alike(monkeypatch, name, onednn):
+    if onednn:
+        monkeypatch.setattr(bfloat16, "is_native", lambda: False)
+    feed = {"x": Draw(0).tensor(77, 40).numpy()}
+    assert_pass_changes_nothing(name, [regression()], feed, atol=1e-4)
 
 
 def test_a_processor_without_bfloat16_is_refused(monkeypatch, tmp_path):

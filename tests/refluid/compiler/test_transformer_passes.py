@@ -193,7 +193,7 @@ def test_a_dropout_in_testing_is_a_scale_or_nothing(how):
     check("simplify_dropouts", out)
 
 
-def encoder(pre_norm):
+def encoder(pre_norm, act="gelu"):
     def norm(x, wanted):
         return layers.layer_norm(x, begin_norm_axis=2) if wanted else x
 
@@ -201,7 +201,7 @@ def encoder(pre_norm):
     y = norm(x, pre_norm)
     mixed = layers.matmul(layers.softmax(scores_of(heads(y), heads(y)) + bias), heads(y))
     x = norm(x + dense(merged(mixed)), not pre_norm)
-    x = norm(x + dense(dense(norm(x, pre_norm), 16, "gelu")), not pre_norm)
+    x = norm(x + dense(dense(norm(x, pre_norm), 16, act)), not pre_norm)
     return x, X | {"bias": sample(3, 2, 5, 5)}
 
 
@@ -224,3 +224,14 @@ def test_tokens_that_something_else_reads_are_computed():
     outs = [x[:, 0], x[:, 1]]
     assert types(outs, feed).count("slice") == 2
     assert_pass_changes_nothing("make_command_buffers", outs, feed)
+
+
+@pytest.mark.parametrize("pre_norm", [False, True])
+@pytest.mark.parametrize("name", ["expand_vjps", "make_command_buffers"])
+def test_a_layer_trains_without_the_tape(pre_norm, name):
+    x, feed = encoder(pre_norm, "relu")
+    loss = layers.mean(layers.tanh(dense(x)))
+    fluid.optimizer.SGD(0.5).minimize(loss)
+    found = types([loss], feed)
+    assert pre_norm or ("attention_backward" in found and "run_tape" not in found)
+    assert_pass_changes_nothing(name, [loss], feed, zero_grad=True)

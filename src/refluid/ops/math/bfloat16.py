@@ -1,12 +1,14 @@
 """Matmuls whose factors are rounded to bfloat16, and the devices that are fast at them."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from refluid.core.primitive import operator
+from refluid.core.primitive import Tag, operator
 from refluid.errors import Unsupported
 from refluid.ir import OpDesc
-from refluid.ops.math.linear import as_matrix, fc, matmul_shape
+from refluid.ops.math.linear import as_matrix, fc, fc_vjp, matmul_shape
 from refluid.ops.math.named_activations import ACTIVATIONS, GELUS
 
 # The types of operator that may be asked to multiply in bfloat16.
@@ -35,7 +37,14 @@ def require_bfloat16(device: torch.device) -> None:
         )
 
 
-@operator("Input, W, Bias -> Out", infer=fc.infer, lod_from="Input", weights=["W"], internal=True)
+@operator(
+    "Input, W, Bias -> Out",
+    infer=fc.infer,
+    lod_from="Input",
+    weights=["W"],
+    tags={Tag.FRESH},
+    internal=True,
+)
 def bfloat16_fc(
     x: Tensor,
     weight: Tensor,
@@ -51,3 +60,18 @@ def bfloat16_fc(
     out = out if bias is None else out + bias.reshape(width)
     out = (ACTIVATIONS | GELUS)[activation_type or "identity"](out)
     return out.view(*x.shape[:in_num_col_dims], width)
+
+
+@bfloat16_fc.vjp
+def _bfloat16_fc_vjp(
+    grad: Any,
+    x: Any,
+    weight: Any,
+    bias: Any,
+    out: Any,
+    *,
+    in_num_col_dims: int,
+    activation_type: str,
+) -> Any:
+    attrs: dict[str, Any] = {"in_num_col_dims": in_num_col_dims, "activation_type": activation_type}
+    return fc_vjp(grad, x, weight, bias, out, **attrs, multiply=bfloat16_fc)

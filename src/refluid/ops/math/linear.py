@@ -7,7 +7,7 @@ from torch import Tensor
 
 from refluid.core.checks import check_size, matrix_shape
 from refluid.core.interpreter import bind
-from refluid.core.primitive import Tag, operator
+from refluid.core.primitive import Primitive, Tag, operator
 from refluid.core.shapes import axis_size, product, sizes_fit
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec
@@ -99,7 +99,7 @@ fc.rowwise(lambda x: ["Input"] if x.rank > 1 else [])
 
 
 @fc.vjp
-def _fc_vjp(
+def fc_vjp(
     grad: Any,
     x: Any,
     weight: Any,
@@ -108,6 +108,7 @@ def _fc_vjp(
     *,
     in_num_col_dims: int,
     activation_type: str,
+    multiply: Primitive = linear,
 ) -> Any:
     if activation_type:
         if activation_type not in ACTIVATIONS:
@@ -116,8 +117,8 @@ def _fc_vjp(
     rows, axis = x, in_num_col_dims % x.spec.rank
     if (x.spec.rank, axis) != (2, 1):
         rows, grad = bind(flatten, x, axis=axis), bind(flatten, grad, axis=axis)
-    d_x = bind(linear, grad, bind(transpose, weight, axis=(1, 0)))
-    d_weight = bind(linear, bind(transpose, rows, axis=(1, 0)), grad)
+    d_x = bind(multiply, grad, bind(transpose, weight, axis=(1, 0)))
+    d_weight = bind(multiply, bind(transpose, rows, axis=(1, 0)), grad)
     d_bias = bias and bind(reduce_sum, grad, dim=(0,))
     if bias and bias.spec.rank != 1:
         d_bias = bind(reshape_like, d_bias, bias)
