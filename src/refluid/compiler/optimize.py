@@ -71,6 +71,7 @@ REWRITES: list[Callable[[Graph], None]] = [
     fuse_attention,
     fuse_softmax_loss,
     use_bfloat16,
+    fuse_pointwise,
     expand_vjps,
     merge_updates,
     pack_weights,

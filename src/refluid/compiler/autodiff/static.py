@@ -15,6 +15,7 @@ from refluid.core.vjp import residual_positions
 from refluid.ir import VarType
 from refluid.ops.autodiff.tape import detach, run_tape, track
 from refluid.ops.math.basic import sum_
+from refluid.ops.math.pointwise import pointwise
 from refluid.ops.state.storage import to_dense, with_lod_of
 from refluid.ops.tensor.creation import fill_any_like, fill_constant, fill_zeros_like
 
@@ -78,7 +79,12 @@ class _Backward:
             return False
         if not all(_is_typed(value) for value in node.results() if value in self._terms):
             return False
-        grads = [mapped(argument, self._total) for argument in node.outputs]
+
+        def grad_of(value: Value) -> Value | None:
+            # Zeros would turn into NaN where the derivative of a chain's other result is infinite.
+            return None if node.op is pointwise and value not in self._terms else self._total(value)
+
+        grads = [mapped(argument, grad_of) for argument in node.outputs]
         given = [*node.inputs, _one_or_tuple(node.outputs)]
         residuals = [given[index] for index in residual_positions(node.op)]
         found = apply_rule(rule, [_one_or_tuple(grads), *residuals], node.attrs)
