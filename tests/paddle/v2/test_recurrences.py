@@ -87,6 +87,17 @@ def test_grumemory_and_the_same_as_a_group(reverse):
 
 
 @both_ways
+def test_a_naive_gru_has_parameters_for_each_gate(reverse):
+    rows = sequences(3, *LENGTHS)
+
+    def formula(u, update_w, update_b, reset_w, reset_b, w, b):
+        weight = np.append(np.hstack([update_w, reset_w]), w)
+        return np.vstack(gru(times(rows, u), weight, np.hstack([update_b, reset_b, b]), reverse))
+
+    check(networks.simple_gru(dense("x", 3, 1), 2, reverse=reverse, naive=True), [rows], formula)
+
+
+@both_ways
 def test_recurrent(reverse):
     rows = sequences(3, *LENGTHS)
 

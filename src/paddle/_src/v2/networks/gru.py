@@ -1,7 +1,6 @@
 """Networks of GRUs."""
 
 from paddle._src.fluid.framework import as_list
-from paddle._src.refusals import refuses
 from paddle._src.v2 import layer
 from paddle._src.v2.activation import Base
 from paddle._src.v2.attr import Extra, Param
@@ -12,7 +11,6 @@ from paddle._src.v2.networks.text import both_ends, one_way, projected
 __all__ = ["bidirectional_gru", "gru_group", "gru_unit", "simple_gru", "simple_gru2"]
 
 
-@refuses("naive", "naive=True: refluid does not offer gru_step_naive")
 def gru_unit(
     input: Layer,
     memory_boot: Layer | None = None,
@@ -31,11 +29,13 @@ def gru_unit(
         input: The inputs of the gates, `3 * size` wide.
         memory_boot: A layer with the first state of each sample. By default it is zeros.
         gru_param_attr, gru_bias_attr, gru_layer_attr: The attributes of the `gru_step`.
-        naive: Must be False.
+        naive: Use `gru_step_naive`, in which each gate has its own parameters.
     """
     name, size = named(name, "gru_unit"), size or input.size // 3
     previous = layer.memory(name, size, boot_layer=memory_boot)
     attrs = gru_bias_attr, gru_param_attr, gru_layer_attr
+    if naive:
+        return layer.gru_step_naive(input, previous, size, name, act, gate_act, *attrs)
     return layer.gru_step(input, previous, size, act, name, gate_act, *attrs)
 
 
