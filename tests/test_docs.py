@@ -10,6 +10,7 @@ import pytest
 
 import paddle
 import stand_in_data
+from refluid.compiler.optimize import PASS_NAMES, REWRITES
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -35,6 +36,21 @@ def test_the_code_runs(name, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", TEXTS[page.name])
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=TEXTS)
+def test_links_to_sections_find_their_headings(page):
+    for target, anchor in re.findall(r"\]\(([^)#:]*)#([^)]*)\)", TEXTS[page.name]):
+        headings = re.findall(r"^#+ (.*)", TEXTS[Path(target or page).name], re.MULTILINE)
+        assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_table_of_passes_is_current():
+    table = TEXTS["architecture.md"].partition("| Pass |")[2].partition("\n\n")[0]
+    listed = re.findall(r"\w+", " ".join(re.findall(r"^\| (`.*?) \|", table, re.MULTILINE)))
+    assert set(listed) == PASS_NAMES
+    rewrites = [each.__name__ for each in REWRITES]
+    assert [name for name in listed if name in rewrites] == rewrites
 
 
 def test_the_coverage_table_is_current():
