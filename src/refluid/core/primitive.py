@@ -132,6 +132,7 @@ class Primitive(Generic[P, R]):
     scratch: tuple[str, ...]
     on_demand: Mapping[str, "Primitive"]
     unread: tuple[str, ...]
+    shape_only: frozenset[str]
     no_grad: frozenset[str]
     in_place: Mapping[str, str]
     refuses: Mapping[str, Any]
@@ -370,6 +371,7 @@ def operator(
     scratch: Sequence[str] = (),
     on_demand: Mapping[str, Primitive] | None = None,
     unread: Sequence[str] = (),
+    shape_only: Sequence[str] = (),
     no_grad: bool | Sequence[str] = (),
     in_place: Mapping[str, str] | None = None,
     refuses: Mapping[str, Any] | None = None,
@@ -395,6 +397,7 @@ def operator(
     scratch: outputs that the original declares for its own use. They are never computed.
     on_demand: outputs that another operator computes from the same inputs, if they are read.
     unread: inputs that the original declares and that do not affect the result.
+    shape_only: inputs of which only the shape or the LoD is read.
     no_grad: inputs that no gradient reaches, or True for all.
     in_place: from output to the input that the function overwrites and returns.
     refuses: attributes that are not supported, with the one value that is.
@@ -435,6 +438,7 @@ def operator(
             scratch=tuple(scratch),
             on_demand=on_demand or {},
             unread=tuple(unread),
+            shape_only=frozenset(shape_only),
             no_grad=frozenset(input_names if no_grad is True else no_grad or ()),
             in_place=in_place or {},
             refuses=NEUTRAL_VALUES | dict(refuses or {}),

@@ -3,7 +3,7 @@
 from refluid.compiler.graph import Graph, Node, Value, last_uses, make_node, opaque, walk
 from refluid.core.primitive import Tag
 from refluid.ops.autodiff.tape import run_tape
-from refluid.ops.state.storage import addresses, unshare, with_lod_of
+from refluid.ops.state.storage import addresses, unshare
 
 
 def state_aliases(graph: Graph) -> dict[Value, Value]:
@@ -33,7 +33,6 @@ def protect_snapshots(graph: Graph) -> None:
         for node in walk([outer]) if outer.updates else [outer]:
             # A gradient can only be a seed that was passed along.
             inputs = node["Seeds"] if node.op is run_tape else _all_reads(node)
-            inputs = [node["X"]] if node.op is with_lod_of else inputs
             read = suspects.intersection(inputs)
             if not read or Tag.FRESH in node.op.tags or (node.updates and not node.body):
                 continue
@@ -50,4 +49,6 @@ def protect_snapshots(graph: Graph) -> None:
 
 
 def _all_reads(node: Node) -> list[Value]:
+    if node.op.shape_only:
+        return [value for slot, value in node.slot_inputs() if slot.name not in node.op.shape_only]
     return [value for inner in walk([node]) for value in inner.reads()]

@@ -105,7 +105,7 @@ _define_reduction("reduce_all", torch.all, booleans)
 _define_reduction("reduce_any", torch.any, booleans)
 
 
-@operator("Grad, X -> Out", infer=lambda grad, x: x, no_grad=["X"], internal=True)
+@operator("Grad, X -> Out", infer=lambda grad, x: x, shape_only=["X"], no_grad=["X"], internal=True)
 def reduction_grad(grad: Tensor, x: Tensor, *, axes: Sequence[int], mean: bool) -> Tensor:
     """The gradient of a sum or a mean along these axes."""
     grad = grad.reshape([1 if axis in axes else size for axis, size in enumerate(x.shape)])

@@ -87,6 +87,7 @@ lookup_table.rowwise(lambda table, ids: ["Ids"] if ids.rank > 1 else [])
 @operator(
     "Grad, W, Ids -> Out",
     infer=lambda grad, table: replace(table, kind=VarType.SELECTED_ROWS),
+    shape_only=["W"],
     no_grad=True,
     internal=True,
 )

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from refluid.core.checks import checked_indices
 from refluid.core.interpreter import bind
-from refluid.core.primitive import operator
+from refluid.core.primitive import Tag, operator
 from refluid.core.sparse import SparseRows
 from refluid.core.transfers import to_device
 from refluid.core.values import Ragged
@@ -39,7 +39,7 @@ def _bags_shape(tables: list[VarSpec], ids: list[VarSpec], *, row_shape: Sequenc
     return tables[0].with_shape(-1, *row_shape)
 
 
-@operator("W, Ids -> Out", infer=_bags_shape, no_grad=["Ids"], internal=True)
+@operator("W, Ids -> Out", infer=_bags_shape, no_grad=["Ids"], tags={Tag.FRESH}, internal=True)
 def embedding_bags(
     tables: list[Tensor],
     ids: list[Ragged],
@@ -69,7 +69,9 @@ def _grads_shape(grad: VarSpec, tables: list[VarSpec]) -> list[VarSpec]:
     return [replace(table, kind=VarType.SELECTED_ROWS) for table in tables]
 
 
-@operator("Grad, W, Ids -> Out", infer=_grads_shape, no_grad=["W", "Ids"], internal=True)
+@operator(
+    "Grad, W, Ids -> Out", infer=_grads_shape, shape_only=["W"], no_grad=["W", "Ids"], internal=True
+)
 def embedding_bags_grad(
     grad: Tensor, tables: list[Tensor], ids: list[Ragged], *, bags: Sequence[Bag]
 ) -> list[SparseRows]:

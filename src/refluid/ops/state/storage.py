@@ -36,7 +36,12 @@ def unshare(x: Any, updated: frozenset[int]) -> Tensor | SparseRows | TensorArra
 
 
 @operator(
-    "X, Source -> Out", infer=like_input, lod_from="Source", no_grad=["Source"], internal=True
+    "X, Source -> Out",
+    infer=like_input,
+    lod_from="Source",
+    shape_only=["Source"],
+    no_grad=["Source"],
+    internal=True,
 )
 def with_lod_of(x: Tensor, source: Tensor) -> Tensor:
     return x

@@ -199,6 +199,7 @@ def transpose(x: Tensor, *, axis: Shape) -> Tensor:
 @operator(
     "X, Like -> Out",
     infer=lambda x, like: x.with_shape(*like.shape),
+    shape_only=["Like"],
     no_grad=["Like"],
     internal=True,
 )
