@@ -5,19 +5,22 @@ import random
 
 import numpy as np
 import pytest
+import torch
 
 import paddle.fluid as fluid
 from cases import sample
 from paddle.fluid import layers
+from random_networks import Network
 from refluid.compiler import PASS_NAMES
 from refluid.core.dispatch import reference_mode
 from refluid.runtime import settings
-from running import run, sequences, start, store, stored
+from running import PLACE, run, sequences, start, store, stored
 from type_checks import check_types
 
 pytestmark = pytest.mark.usefixtures("device")
 
 SEEDS = int(os.environ.get("RANDOM_PROGRAMS", 150))
+NETWORKS = SEEDS // 4
 WIDTH = 12
 DATA = {
     "ordinary": lambda values: values,
@@ -248,3 +251,78 @@ def test_passes_and_kernels_change_no_result(seed):
             initial=0
         )
         np.testing.assert_allclose(got, expected, rtol=1e-3, atol=1e-4 + 10 * noise)
+
+
+def random_network(seed):
+    """A network with what to fetch in training, its clone for testing, and what to fetch there."""
+    draw = random.Random(seed)
+    network, main = Network(draw), fluid.default_main_program()
+    last = network.results[-1]
+    loss = network.loss(last) + layers.mean(network.weight(3) * network.weight(3))
+    if draw.random() < 0.3:
+        loss += network.loss(draw.choice(network.results))
+    test = main.clone(for_test=True)
+    clips = fluid.clip.GradientClipByGlobalNorm(0.5), fluid.clip.GradientClipByValue(0.05)
+    decays = fluid.regularizer.L2Decay(0.1), fluid.regularizer.L1Decay(0.01)
+    clip, decay = (draw.choice([None, None, *each]) for each in (clips, decays))
+    draw.choice(OPTIMIZERS)(regularization=decay, grad_clip=clip).minimize(loss)
+    variables = main.global_block().vars
+    forward = [name for name in test.global_block().vars if name + "@GRAD" in variables]
+    extras = [each.name for each in network.results] + [name + "@GRAD" for name in forward]
+    fetches = [loss.name] * draw.randint(0, 1) + draw.sample(extras, draw.choice([0, 0, 1, 2]))
+    tested = [last.name, *(each.name for each in draw.sample(network.results, draw.randint(0, 1)))]
+    return network, fetches, test, tested
+
+
+def initialize(nudge):
+    start()
+    for number, parameter in enumerate(fluid.default_main_program().all_parameters()):
+        shape = parameter.shape
+        inputs = np.prod(shape[1:]) if len(shape) == 4 else shape[0] if len(shape) == 2 else 4
+        values = sample(*shape, seed=number) / np.sqrt(inputs)
+        values = abs(values) if parameter.name.endswith("w_2") else values  # a variance
+        store(parameter.name, values * (1 + nudge * sample(*shape, seed=99)))
+
+
+def fetched_with_lods(program, feed, fetches):
+    results = fluid.Executor(PLACE).run(program, feed, fetches, return_numpy=False)
+    return [(name, np.array(each), each.lod()) for name, each in zip(fetches, results)]
+
+
+def assert_same_runs(tuned, plain, nudged):
+    for (name, got, lod), (_, expected, expected_lod), (_, near, _) in zip(tuned, plain, nudged):
+        noise = np.nan_to_num(abs(near - expected), posinf=0).max(initial=0)
+        largest = np.nan_to_num(abs(expected), posinf=0).max(initial=0)
+        tolerance = 1e-5 + 1e-4 * largest + 10 * noise
+        np.testing.assert_allclose(got, expected, 1e-3, tolerance, err_msg=name, strict=True)
+        assert lod == expected_lod, name
+
+
+@pytest.fixture
+def threads(seed):
+    before = torch.get_num_threads()
+    torch.set_num_threads(1 + seed % 3)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("seed", range(NETWORKS))
+def test_networks_of_any_shape_learn_the_same(seed, threads):
+    network, fetches, test, tested = random_network(seed)
+    names = [each.name for each in fluid.default_main_program().all_parameters()]
+    spoiled = network.feed(3, 0)
+    if isinstance(first := spoiled["fed_0"], np.ndarray):
+        first.flat[seed % first.size] = np.nan
+
+    def trained(nudge=0.0):
+        initialize(nudge)
+        results = fetched_with_lods(test, spoiled, tested)
+        for step, batch in enumerate([5, 1, 5, 18]):
+            feed = network.feed(batch, step)
+            results += fetched_with_lods(test, feed, tested)
+            results += fetched_with_lods(None, feed, fetches)
+        return results + [(name, stored(name), []) for name in names]
+
+    tuned = trained()
+    with reference_mode(), settings.changed(disabled_passes=PASS_NAMES):
+        assert_same_runs(tuned, trained(), trained(1e-6))
