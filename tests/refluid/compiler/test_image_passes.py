@@ -168,3 +168,26 @@ def test_a_gradient_penalty_is_the_same_without_a_pass(name):
     fluid.optimizer.SGD(1e-3).minimize(penalty)
     biases = ["conv2d_0.b_0", "batch_norm_0.b_0", "conv2d_1.b_0"]
     assert_pass_changes_nothing(name, [penalty], {"x": X}, atol=5e-5, zero_grad=biases)
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize("before", [False, True])
+def test_batch_norm_of_one_image_has_its_gradient_in_any_layout(frozen, before):
+    """Either the image or its gradient is a view of tokens, as in a vision transformer."""
+
+    def image(x, of_tokens):
+        return layers.reshape(layers.transpose(x, [0, 2, 1]) if of_tokens else x, [1, 6, 2, 3])
+
+    x, weights = fluid.data("x", [1, 6, 6]), fluid.data("weights", [1, 6, 6])
+    x.stop_gradient = False
+    y = layers.reshape(layers.batch_norm(image(x, before), use_global_stats=frozen), [1, 6, 6])
+    (grad,) = fluid.gradients(y if before else layers.transpose(y, [0, 2, 1]), x, weights)
+    start()
+    values, seeds = sample(1, 6, 6), sample(1, 6, 6, seed=1)
+    got = run(grad, x=values, weights=seeds)[0]
+    rows, g = (values[0].T, seeds[0]) if before else (values[0], seeds[0].T)
+    if not frozen:
+        deviation = np.sqrt(rows.var(1, keepdims=True) + 1e-5)
+        z = (rows - rows.mean(1, keepdims=True)) / deviation
+        g = (g - g.mean(1, keepdims=True) - z * (g * z).mean(1, keepdims=True)) / deviation
+    np.testing.assert_allclose(got.T if before else got, g, atol=1e-4)

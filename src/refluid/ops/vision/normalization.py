@@ -1,12 +1,13 @@
 """Normalisation over the batch, groups of channels, neighbouring channels, or a weight's norm."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from refluid.core.dispatch import needs_grad
 from refluid.core.modes import is_transformed
 from refluid.core.primitive import operator
 from refluid.core.shapes import product, require_shape
@@ -49,6 +50,18 @@ def uses_running_statistics(
     return use_global_stats or (is_test and not trainable_statistics)
 
 
+def _batch_norm(x: Tensor, scale: Tensor, bias: Tensor, *rest: Any) -> Tensor:
+    """One image is flattened: torch's CPU gradient can mistake its layout, or its gradient's."""
+    at_risk = x.is_cpu and x.dim() > 3 and needs_grad(x, scale, bias)
+    if not at_risk or is_transformed() or x.shape[0] != 1:
+        return torch.batch_norm(x, scale, bias, *rest, True)
+    if x.stride(1) != 1:
+        return torch.batch_norm(x.flatten(2), scale, bias, *rest, True).reshape_as(x)
+    pixels = x.movedim(1, -1)
+    y = torch.batch_norm(pixels.flatten(0, -2), scale, bias, *rest, True)
+    return y.reshape_as(pixels).movedim(-1, 1)
+
+
 def normalize_batch(
     x: Tensor,
     scale: Tensor,
@@ -72,7 +85,7 @@ def normalize_batch(
         # With the channels last, torch's CPU kernel loses the last digits of a large mean.
         origin = x.detach()[0].reshape(x.shape[1], -1)[:, 0]
         x = x - origin.view(-1, *[1] * (x.dim() - 2))
-    y = torch.batch_norm(x, scale, bias, moved, unbiased, True, 1 - momentum, epsilon, True)
+    y = _batch_norm(x, scale, bias, moved, unbiased, True, 1 - momentum, epsilon)
     if x.is_cpu:
         moved = moved + (1 - momentum) * origin
     return y, moved, unbiased / unbiasing
@@ -106,7 +119,7 @@ def batch_norm(
     """
     image = channels_first(x, data_layout)
     if uses_running_statistics(is_test, use_global_stats, trainable_statistics):
-        y = torch.batch_norm(image, scale, bias, mean, variance, False, 0.0, epsilon, True)
+        y = _batch_norm(image, scale, bias, mean, variance, False, 0.0, epsilon)
         return in_layout(y, data_layout), mean, variance
     momentum = momentum if momentum_tensor is None else momentum_tensor.item()
     y, mean, variance = normalize_batch(image, scale, bias, mean, variance, momentum, epsilon)
