@@ -259,3 +259,12 @@ def test_threads_share_a_command_buffer(tmp_path, served):
     for seed, result in enumerate(together):
         np.testing.assert_array_equal(result, predict(seed))
     assert served == [True] * 600
+
+
+def test_an_empty_part_of_a_feed_is_fetched(served):
+    x = fluid.data("x", [None, None, 4])
+    fetches = [layers.split(x, [2, -1], 1)[1], layers.tanh(x)]
+    values = sample(3, 2, 4)
+    rest, squashed = run(fetches, x=values)
+    assert served == [True] and rest.shape == (3, 0, 4)
+    np.testing.assert_allclose(squashed, np.tanh(values), atol=1e-6)

@@ -256,6 +256,8 @@ def _copy_chains(target: Ref, source: Ref, parts: int) -> list[bytes]:
     words, odd = divmod(target.dtype.itemsize, FLOAT_BYTES)
     if odd or (target.shape, target.dtype) != (source.shape, source.dtype):
         raise Unsupported("only tensors of one shape, with items of 4 or 8 bytes, are copied")
+    if not target.numel():
+        return [b""] * parts
     strides = zip(target.shape, target.strides, source.strides)
     axes = [(size, to * words, given * words) for size, to, given in strides]
     merged = [(words, 1, 1)] if words > 1 else []
