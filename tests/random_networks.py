@@ -282,14 +282,19 @@ def convolved(net, x, draw, layout, channels):
 @on_images
 def resampled(net, x, draw, layout, channels):
     kind, size = draw.choice(["max", "avg"]), draw.choice([2, 3])
-    match draw.randrange(4):
+    match draw.randrange(6):
         case 0:
             return x * layers.pool2d(x, pool_type=kind, global_pooling=True, data_format=layout)
         case 1:
             flags = {flag: draw.random() < 0.5 for flag in ("ceil_mode", "exclusive")}
             return layers.pool2d(x, 3, kind, size - 1, 1, data_format=layout, **flags)
         case 2:
-            return layers.batch_norm(x, "relu", epsilon=0.1, data_layout=layout)
+            options = {"data_layout": layout, "use_global_stats": size == 2}
+            return layers.batch_norm(x, "relu", epsilon=0.1, **options)
+        case 3:
+            return layers.group_norm(x, math.gcd(channels, size), 0.1, data_layout=layout)
+        case 4:
+            return layers.prelu(x, draw.choice(["all", "channel"]))
     resize, shape = draw.choice([layers.resize_bilinear, layers.resize_nearest]), [size * 3, 7]
     return resize(x, shape, align_corners=draw.random() < 0.5, data_format=layout)
 

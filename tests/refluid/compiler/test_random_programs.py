@@ -2,6 +2,7 @@
 
 import os
 import random
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from random_networks import Network
 from refluid.compiler import PASS_NAMES
 from refluid.core.dispatch import reference_mode
 from refluid.runtime import settings
+from refluid.runtime.distributed import data_parallel
 from running import PLACE, run, sequences, start, store, stored
 from type_checks import check_types
 
@@ -326,3 +328,25 @@ def test_networks_of_any_shape_learn_the_same(seed, threads):
     tuned = trained()
     with reference_mode(), settings.changed(disabled_passes=PASS_NAMES):
         assert_same_runs(tuned, trained(), trained(1e-6))
+
+
+@pytest.mark.parametrize("seed", range(NETWORKS // 2))
+def test_joined_places_learn_as_places_in_turn(seed, threads):
+    network, fetches, test, tested = random_network(seed)
+    main, places = fluid.default_main_program(), [PLACE] * (2 + seed % 2)
+    (loss,) = next(op for op in main.global_block().ops if op.type == "backward").input("Targets")
+
+    def trained(nudge=0.0):
+        initialize(nudge)
+        training = fluid.CompiledProgram(main.clone()).with_data_parallel(loss, places=places)
+        testing = fluid.CompiledProgram(test.clone()).with_data_parallel(places=places)
+        results = []
+        for step, batch in enumerate([6, 3, 11]):
+            feed = network.feed(batch, step)
+            results += fetched_with_lods(testing, feed, tested)
+            results += fetched_with_lods(training, feed, fetches)
+        return results + [(each.name, stored(each.name), []) for each in main.all_parameters()]
+
+    joined = trained()
+    with mock.patch.object(data_parallel, "join_places", lambda *_: None):
+        assert_same_runs(joined, trained(), trained(1e-6))
