@@ -136,7 +136,7 @@ def optimize(graph: Graph, options: Options) -> Graph:
     if options.differentiable or options.device != CPU:  # No kernel would take the chains.
         skipped.add(chain_convolutions)
     if options.hooks:
-        skipped.add(fuse_pointwise)
+        skipped |= {fuse_pointwise, expand_vjps}
     recorded = options.device == CPU and not (options.differentiable or options.hooks)
     if not recorded or unroll_loops.__name__ in options.disabled_passes:
         skipped.add(unroll_loops)

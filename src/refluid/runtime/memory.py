@@ -5,6 +5,8 @@ import os
 import platform
 from functools import cache
 
+from refluid.backends.cpu.jit.recorder import release_arena
+
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's codes
 _KEPT_BYTES, _MAX_KEPT_BLOCK = 512 * 2**20, 32 * 2**20
 # A batch is out of the ordinary if it has this many values, and so many times more than another.
@@ -34,5 +36,7 @@ class MemoryKeeper:
         smaller, larger = sorted((size, self._largest))
         unusual = larger >= _LARGE_BATCH and larger > _UNUSUAL_RATIO * smaller
         self._largest = size if unusual else larger
-        if unusual and self._library:
-            self._library.malloc_trim(0)
+        if unusual:
+            release_arena()
+            if self._library:
+                self._library.malloc_trim(0)

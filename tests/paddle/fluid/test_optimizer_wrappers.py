@@ -10,6 +10,7 @@ from paddle.fluid import layers, optimizer
 from paddle.fluid.incubate.fleet import collective
 from paddle.fluid.incubate.fleet.base.role_maker import UserDefinedCollectiveRoleMaker
 from refluid.errors import EnforceNotMet, Unsupported
+from refluid.runtime import settings
 from training_runs import started, value_of
 
 
@@ -128,7 +129,9 @@ def train_blocks(recompute):
 
 @pytest.mark.parametrize("way", ["optimizer", "fleet"])
 def test_recomputation_keeps_less_and_gives_the_same_numbers(way):
-    (plain, kept), (recomputed, kept_less) = train_blocks(None), train_blocks(way)
+    # Recomputation keeps the tape, which rounds otherwise than the static backward pass.
+    with settings.changed(disabled_passes=frozenset({"expand_vjps"})):
+        (plain, kept), (recomputed, kept_less) = train_blocks(None), train_blocks(way)
     assert kept_less < kept / 3
     for got, want in zip(recomputed, plain, strict=True):
         np.testing.assert_array_equal(got, want)

@@ -34,7 +34,8 @@ def test_any_intermediate_gradient_can_be_fetched():
 
 def test_only_the_gradients_in_use_are_asked_for():
     fluid.backward.append_backward(total(parameter("a") * parameter("b")))
-    (tape,) = (node for node in planned(["a@GRAD"], []).nodes if node.type == "run_tape")
+    nodes = planned(["a@GRAD"], [], without=["expand_vjps"]).nodes
+    (tape,) = (node for node in nodes if node.type == "run_tape")
     assert [grad.name for grad in tape.outputs[0]] == ["a@GRAD"]
 
 

@@ -36,6 +36,11 @@ _LARGEST_ARENA_KEPT = 2**27  # floats. Faulting an image's pages in takes longer
 _arena = Buffer()
 
 
+def release_arena() -> None:
+    """Free the memory that this thread's replays keep."""
+    vars(_arena).clear()
+
+
 @lru_cache(maxsize=4096)
 def contiguous_strides(shape: Sizes) -> Sizes:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
