@@ -27,7 +27,9 @@ class _Call(NamedTuple):
 
 
 @run_command_buffer.kernel()
-def _run(buffer: CommandBuffer, inputs: Sequence[Ragged], *, specs: Any) -> Any:
+def _run(
+    buffer: CommandBuffer, frozen: Sequence[Ragged], inputs: Sequence[Ragged], *, specs: Any
+) -> Any:
     key: list[Any] = [torch.get_num_threads()]
     bases, repeats = [], True
     for tensor, lod in inputs:
@@ -40,7 +42,7 @@ def _run(buffer: CommandBuffer, inputs: Sequence[Ragged], *, specs: Any) -> Any:
             repeats = repeats and level.count <= _MOST_SEQUENCES
     recordings, shapes = buffer.recordings, tuple(key)
     if (call := recordings.get(shapes)) is None:
-        call = _record(buffer, inputs)
+        call = _record(buffer.segment, frozen, inputs)
         if repeats:
             if len(recordings) >= _MOST_RECORDINGS:
                 recordings.clear()
@@ -58,13 +60,13 @@ def _run(buffer: CommandBuffer, inputs: Sequence[Ragged], *, specs: Any) -> Any:
     ]
 
 
-def _record(buffer: CommandBuffer, inputs: Sequence[Ragged]) -> Any:
+def _record(segment: Segment, frozen: Sequence[Ragged], inputs: Sequence[Ragged]) -> Any:
     """A `_Call`, or NotImplemented. The operators explain what is wrong with their inputs."""
-    recorder, segment = Recorder(), buffer.segment
+    recorder = Recorder()
     given = [recorder.block(tuple(t.shape), t.stride(), t.dtype) for t, _ in inputs]
-    values = [Ragged(_frozen(recorder, value), lod) for value, lod in buffer.frozen]
+    values = [Ragged(_frozen(recorder, value), lod) for value, lod in frozen]
     values += (Ragged(ref, lod) for ref, (_, lod) in zip(given, inputs))
-    recorder.keep([lod for _, lod in values])
+    recorder.keep(frozen, [lod for _, lod in inputs])
     known = dict(enumerate(values))
     try:
         for command in segment.commands:

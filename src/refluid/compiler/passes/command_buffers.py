@@ -109,7 +109,7 @@ def _as_one(run: _Run, constant: set[Value], uses: Counter[Value]) -> tuple[Node
     )
     buffer = make_node(new_command_buffer, [frozen], [opaque("commands")], segment=segment)
     specs = [value.spec for value in outputs]
-    call = make_node(run_command_buffer, [buffer.output, inputs], [outputs], specs=specs)
+    call = make_node(run_command_buffer, [buffer.output, frozen, inputs], [outputs], specs=specs)
     call.updates = updates
     return buffer, call
 

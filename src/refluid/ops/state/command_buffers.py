@@ -36,22 +36,24 @@ class Segment:
 @dataclass(eq=False)
 class CommandBuffer:
     segment: Segment
-    frozen: Sequence[Ragged]
     # What a backend has recorded, by the shapes of the other inputs.
     recordings: dict[Any, Any] = field(default_factory=dict)
 
 
 @operator("Frozen -> Out", infer=opaque, no_grad=True, internal=True)
 def new_command_buffer(frozen: list[Ragged], *, segment: Segment) -> CommandBuffer:
-    return CommandBuffer(segment, frozen)
+    """It keeps none of the frozen inputs, but is made anew whenever they are."""
+    return CommandBuffer(segment)
 
 
 @operator(
-    "Buffer, X -> Out",
+    "Buffer, Frozen, X -> Out",
     infer=lambda *, specs: specs,
     no_grad=True,
     tags={Tag.CALL, Tag.PER_RUN},
     internal=True,
 )
-def run_command_buffer(buffer: CommandBuffer, inputs: list[Ragged], *, specs: Any) -> list[Ragged]:
-    return buffer.segment.function(buffer.frozen, inputs)
+def run_command_buffer(
+    buffer: CommandBuffer, frozen: list[Ragged], inputs: list[Ragged], *, specs: Any
+) -> list[Ragged]:
+    return buffer.segment.function(frozen, inputs)
