@@ -4,10 +4,8 @@ A loop or a branch is a node with a body. What the body changes travels through 
 everything else it reads straight from outside.
 """
 
-import gc
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -233,18 +231,6 @@ def mapped(argument: Argument, replacement: Callable[[Value], object]) -> Argume
     if isinstance(argument, list):
         return [value and replacement(value) for value in argument]
     return argument and replacement(argument)
-
-
-@contextmanager
-def without_gc() -> Iterator[None]:
-    """Compiling makes little garbage, and searching for it takes more than linear time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def last_uses(nodes: Sequence[Node]) -> dict[Value, int]:

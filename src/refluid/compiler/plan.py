@@ -9,9 +9,10 @@ import torch
 
 from refluid.compiler.codegen.errors import explained
 from refluid.compiler.codegen.python import GeneratedCode, Hook, generate
-from refluid.compiler.graph import Graph, Value, mapped, without_gc
+from refluid.compiler.graph import Graph, Value, mapped
 from refluid.compiler.inference import input_type
 from refluid.compiler.optimize import Options, lowered_graph, optimize
+from refluid.core.collection import without_gc
 from refluid.core.dispatch import reference_mode
 from refluid.core.primitive import Tag
 from refluid.core.values import TORCH_DTYPES, Ragged, spec_of

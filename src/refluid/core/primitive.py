@@ -79,6 +79,7 @@ class Slot:
     previous: bool
 
     @classmethod
+    @cache
     def declared(cls, name: str, annotation: Any) -> "Slot":
         options = _options(annotation)
         lists = [option for option in options if get_origin(option) is list]

@@ -3,9 +3,11 @@
 import importlib
 import pkgutil
 
+from refluid.core.collection import without_gc
 from refluid.core.primitive import REGISTRY, lookup
 
-for _family in pkgutil.walk_packages(__path__, f"{__name__}."):
-    importlib.import_module(_family.name)
+with without_gc():
+    for _family in pkgutil.walk_packages(__path__, f"{__name__}."):
+        importlib.import_module(_family.name)
 
 __all__ = ["REGISTRY", "lookup"]

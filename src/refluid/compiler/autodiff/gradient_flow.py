@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import filterfalse
 
-from refluid.compiler.graph import Carry, Graph, Node, Value, values_in, without_gc
+from refluid.compiler.graph import Carry, Graph, Node, Value, values_in
 from refluid.compiler.lowering.operators import lower_so_far
+from refluid.core.collection import without_gc
 from refluid.ir import ProgramDesc
 from refluid.ops.math.basic import cast
 

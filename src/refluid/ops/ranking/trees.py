@@ -104,7 +104,7 @@ def tdm_sampler(
     return out, labels, mask
 
 
-def _distinct(generator: np.random.Generator, size: int, rows: int, count: int) -> np.ndarray:
+def _distinct(generator: "np.random.Generator", size: int, rows: int, count: int) -> np.ndarray:
     """Rows of `count` different numbers below `size`, by Floyd's method, in random order."""
     chosen = np.empty((rows, count), np.int64)
     for done, last in enumerate(range(size - count, size)):

@@ -7,7 +7,7 @@ from weakref import WeakSet
 
 import torch
 
-from refluid.compiler.graph import without_gc
+from refluid.core.collection import without_gc
 
 
 class GraphPool:
