@@ -5,6 +5,7 @@ time step.
 """
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import torch
@@ -19,13 +20,14 @@ from refluid.backends.cpu.jit.launch import (
     NativeRoutine,
     address,
     contiguous,
+    even_spans,
     launch,
     padded,
     share_sequences,
     threads_for,
 )
 from refluid.backends.cpu.jit.recorder import Recorder, Ref
-from refluid.backends.cpu.matmul import MULTIPLY, multiply, operand, pack_matrices
+from refluid.backends.cpu.matmul import MULTIPLY, blocks, operand, pack_matrices, strided
 from refluid.core.dispatch import first_order, needs_grad
 from refluid.ir import Level
 from refluid.ops.rnn.directions import Direction
@@ -43,7 +45,9 @@ class RecurrentCell(NamedTuple):
 
     def matrices(self, weight: Tensor) -> list[Tensor]:
         size = weight.shape[0]
-        parts = weight.reshape(-1).split([gates * size * size for gates in self.blocks])
+        if len(self.blocks) == 1:
+            return [weight]
+        parts = weight.reshape(-1).split_with_sizes([n * size * size for n in self.blocks])
         return [part.view(size, gates * size) for part, gates in zip(parts, self.blocks)]
 
     def panels(self, weight: Tensor) -> Tensor:
@@ -212,17 +216,18 @@ class _Recurrence(torch.autograd.Function):
             for tensors, options in zip(_by_direction(slots), ctx.options)
         ]
         steps = _backward(ctx.cell, directions, ctx.level, (hidden, memory), gates, d_hidden)
-        d_x, grads = None, []
+        x, threads = x.contiguous(), threads_for(gates.numel() * x.shape[1])
+        grads, parts = [], -(-threads // len(directions))
+        chains: list[bytes] = []
         for direction, step, needed in zip(
             directions, steps, _by_direction(ctx.needs_input_grad[4:])
         ):
-            grads += _parameter_gradients(ctx.cell, x, direction, step, needed)
-            if not ctx.needs_input_grad[3]:
-                continue
-            if direction.input_weight is not None:
-                d_x = multiply(step.d_gates, direction.input_weight.t(), onto=d_x)
-            else:
-                d_x = step.d_gates if d_x is None else d_x.add_(step.d_gates)
+            grads += _parameter_gradients(ctx.cell, x, direction, step, needed, chains, parts)
+        d_x = None
+        alive: list[Tensor] = []
+        if ctx.needs_input_grad[3]:
+            d_x = _input_gradient(x, directions, steps, chains, alive, threads)
+        launch(chains if threads > 1 else [b"".join(chains)])
         return None, None, None, d_x, *grads
 
 
@@ -289,22 +294,31 @@ def _parameter_gradients(
     direction: Direction,
     steps: _StepGradients,
     needed: Sequence[bool],
+    chains: list[bytes],
+    parts: int,
 ) -> list[Tensor | None]:
-    """The gradients of a direction's tensors, in their order."""
-    size = direction.weight.shape[0]
-    d_bias = steps.d_biases.sum(0)
+    """The gradients of a direction's tensors, in their order. `chains` will fill the weights'."""
+    (size, width), (rows, depth) = direction.weight.shape, x.shape
+    d_bias, d_weight, d_input_weight = steps.d_biases.sum(0), None, None
 
-    def of_weight() -> Tensor:
-        parts = steps.d_gates.split([gates * size for gates in cell.blocks], dim=1)
-        pairs = zip(steps.factors.split(size, dim=1), parts)
-        blocks = [multiply(factor.t(), part).view(-1) for factor, part in pairs]
-        return torch.cat(blocks).view(direction.weight.shape)
+    def multiply_transposed(out: int, shape: Sequence[int], left: Sequence[int], at: int) -> None:
+        factors = left[0], 1, left[1], address(steps.d_gates, at), width, 1
+        rest = out, shape[1], *factors, 0, 0, rows, 0
+        chains.extend(MULTIPLY.call(*block, *rest) for block in blocks(*shape, parts))
 
     def of_bias(bias: Tensor | None) -> Tensor | None:
         return None if bias is None else d_bias[: bias.numel()].view(bias.shape).clone()
 
-    d_weight = of_weight() if needed[0] else None
-    d_input_weight = multiply(x.t(), steps.d_gates) if needed[4] else None
+    if needed[4]:
+        d_input_weight = x.new_empty(depth, width)
+        multiply_transposed(d_input_weight.data_ptr(), (depth, width), (x.data_ptr(), depth), 0)
+    if needed[0]:
+        d_weight, column = x.new_empty(size, width), 0
+        for index, gates in enumerate(cell.blocks):
+            factor = address(steps.factors, index * size), len(cell.blocks) * size
+            out = address(d_weight, size * column)
+            multiply_transposed(out, (size, gates * size), factor, column)
+            column += gates * size
     return [
         d_weight,
         of_bias(direction.bias),
@@ -313,3 +327,31 @@ def _parameter_gradients(
         d_input_weight,
         of_bias(direction.input_bias),
     ]
+
+
+def _input_gradient(
+    x: Tensor,
+    directions: Sequence[Direction],
+    steps: Sequence[_StepGradients],
+    chains: list[bytes],
+    alive: list[Tensor],
+    threads: int,
+) -> Tensor:
+    """`chains` will add to it what comes back through the projections."""
+    pairs, (rows, depth) = list(zip(directions, steps)), x.shape
+    direct = [step.d_gates for direction, step in pairs if direction.input_weight is None]
+    if len(direct) == len(pairs):
+        return reduce(torch.add, direct)
+    d_x = torch.stack(direct).sum(0) if direct else torch.empty_like(x)
+    calls: list[tuple[int, ...]] = []
+    for direction, step in pairs:
+        if direction.input_weight is not None:
+            weight, row, stride = strided(direction.input_weight.t())
+            alive.append(weight)
+            width, onto = weight.shape[0], d_x.data_ptr() if direct or calls else 0
+            factors = step.d_gates.data_ptr(), width, 1, weight.data_ptr(), row, stride
+            calls.append((d_x.data_ptr(), depth, *factors, onto, depth, width, 0))
+    # These come last, in smaller parts, so that the threads finish together.
+    for top, end in even_spans(rows, min(2 * threads, rows)):
+        chains.append(b"".join(MULTIPLY.call(top, end - top, 0, depth, *call) for call in calls))
+    return d_x
