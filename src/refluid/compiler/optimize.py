@@ -40,6 +40,7 @@ from refluid.compiler.passes.mutations import expose_state_to_callbacks, guard_u
 from refluid.compiler.passes.packing import pack_weights
 from refluid.compiler.passes.precision import check_bfloat16, use_bfloat16
 from refluid.compiler.passes.recompute import checkpoint_names, recompute_segments
+from refluid.compiler.passes.scans import scan_loops
 from refluid.compiler.passes.snapshots import protect_snapshots
 from refluid.compiler.passes.sparse import densify_where_needed
 from refluid.compiler.passes.tables import share_tables
@@ -72,6 +73,7 @@ REWRITES: list[Callable[[Graph], None]] = [
     fuse_softmax_loss,
     use_bfloat16,
     fuse_pointwise,
+    scan_loops,
     expand_vjps,
     merge_updates,
     pack_weights,
@@ -140,6 +142,8 @@ def optimize(graph: Graph, options: Options) -> Graph:
     recorded = options.device == CPU and not (options.differentiable or options.hooks)
     if not recorded or unroll_loops.__name__ in options.disabled_passes:
         skipped.add(unroll_loops)
+    if not recorded or checkpoints:
+        skipped.add(scan_loops)
     passes: list[Callable[[Graph], None]] = [
         infer_types,
         *_EARLY,
@@ -175,6 +179,6 @@ def optimized_graph(
     program: ProgramDesc, feeds: Sequence[str], fetches: Sequence[str], options: Options
 ) -> Graph:
     """The operators that run when the feeds and the state are as declared."""
-    disabled = options.disabled_passes | {make_command_buffers.__name__}
+    disabled = options.disabled_passes | {scan_loops.__name__, make_command_buffers.__name__}
     options = replace(options, disabled_passes=disabled)
     return optimize(lowered_graph(program, feeds, fetches, options), options)

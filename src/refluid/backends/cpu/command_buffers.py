@@ -67,13 +67,18 @@ def _record(segment: Segment, frozen: Sequence[Ragged], inputs: Sequence[Ragged]
     values = [Ragged(_frozen(recorder, value), lod) for value, lod in frozen]
     values += (Ragged(ref, lod) for ref, (_, lod) in zip(given, inputs))
     recorder.keep(frozen, [lod for _, lod in inputs])
-    known = dict(enumerate(values))
     try:
-        for command in segment.commands:
-            _record_command(recorder, segment, command, known)
-        return _finish(recorder, given, [known[number] for number in segment.outputs])
+        return _finish(recorder, given, record_segment(recorder, segment, values))
     except (EnforceNotMet, IndexError, ValueError):
         return NotImplemented
+
+
+def record_segment(recorder: Recorder, segment: Segment, inputs: list[Ragged]) -> list[Ragged]:
+    """Its outputs. This and `inputs` hold a `Ref` in place of each tensor."""
+    known = dict(enumerate(inputs))
+    for command in segment.commands:
+        _record_command(recorder, segment, command, known)
+    return [known[number] for number in segment.outputs]
 
 
 def _frozen(recorder: Recorder, value: Any) -> Any:

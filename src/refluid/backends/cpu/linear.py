@@ -19,7 +19,14 @@ from refluid.backends.cpu.jit.launch import (
     threads_for,
 )
 from refluid.backends.cpu.jit.recorder import Recorder, Ref
-from refluid.backends.cpu.matmul import ACTIVATION_CODES, MULTIPLY, blocks, multiply, panels_of
+from refluid.backends.cpu.matmul import (
+    ACTIVATION_CODES,
+    MULTIPLY,
+    PACKED,
+    blocks,
+    multiply,
+    panels_of,
+)
 from refluid.backends.cpu.reductions import sum_chains
 from refluid.core.dispatch import KernelFunction, higher_order_by, needs_grad
 from refluid.ops.math.linear import fc, linear, matmul_shape
@@ -83,6 +90,8 @@ def _linear_command(recorder: Recorder, x: Any, weight: Any, bias: Any, *, activ
     x, bias, out = _with_unit_stride(x), contiguous(bias), recorder.empty(rows, width)
     if weight.tensor is not None and is_packed(weight.tensor):
         right = memoized(weight.tensor, panels_of).data_ptr(), 0, 0
+    elif weight.strides == PACKED:
+        right = weight.address, 0, 0
     else:
         weight = _with_unit_stride(weight)
         right = weight.address, *weight.strides

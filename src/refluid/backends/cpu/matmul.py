@@ -17,6 +17,8 @@ from refluid.backends.cpu.jit.launch import (
 from refluid.ops.math.named_activations import ACTIVATIONS, GELUS
 
 PACK, MULTIPLY = NativeRoutine("matmul.pack"), NativeRoutine("matmul.multiply_part")
+# In a recording, the strides of a matrix that lies as `panels_of` gives it.
+PACKED = (-1, -1)
 
 ACTIVATION_CODES = {name: code for code, name in enumerate(ACTIVATIONS | GELUS)}
 

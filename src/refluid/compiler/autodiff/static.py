@@ -40,38 +40,29 @@ def expand_vjps(graph: Graph) -> None:
     _leave_tape(graph, {*backward.expanded, *backward.nodes} - {tapes[0]})
 
 
-class _Backward:
-    def __init__(self, tape: Node, taped: set[Value]) -> None:
+def pull_back(
+    nodes: list[Node], seeds: list[tuple[Value, Value]], sources: list[Value], taped: set[Value]
+) -> tuple[list[Node], dict[Value, Value]] | None:
+    """The backward nodes and the gradient of each taped source, or None if a rule is missing."""
+    grads = _Gradients(taped)
+    for target, seed in seeds:
+        if target in taped:
+            grads._terms[target].append(seed)
+    for node in reversed(nodes):
+        with building(grads.nodes, node.source):
+            if any(value in grads._terms for value in node.results()) and not grads._expand(node):
+                return None
+    with building(grads.nodes):
+        return grads.nodes, {value: grads._total(value) for value in sources if value in taped}
+
+
+class _Gradients:
+    def __init__(self, taped: set[Value]) -> None:
         self.nodes: list[Node] = []
         self.expanded: list[Node] = []
-        self._tape, self._taped = tape, taped
-        # The terms of each value's gradient, and the values that the tape's gradient passes.
+        self._taped = taped
+        # The terms of each value's gradient.
         self._terms: dict[Value, list[Value]] = defaultdict(list)
-        self._on_tape: set[Value] = set()
-        self._roots: list[tuple[Value, Value | None]] = []
-        for target, seed in zip(tape["Targets"], tape["Seeds"]):
-            if seed or target not in taped or not _is_typed(target):
-                self._roots.append((target, seed))
-                self._on_tape.add(target)
-            else:
-                with building(self.nodes, tape.source):
-                    self._terms[target].append(_ones_like(target))
-
-    def visit(self, node: Node) -> None:
-        results = list(node.results())
-        needs_tape = not self._on_tape.isdisjoint(results)
-        if not (needs_tape or any(value in self._terms for value in results)):
-            return
-        if node.op is track and node["X"] not in self._taped:
-            return
-        with building(self.nodes, node.source):
-            if not needs_tape and self._expand(node):
-                return
-            reached = [value for value in results if value in self._terms]
-            self._roots += [(value, self._total(value)) for value in reached]
-        for value in reached:
-            del self._terms[value]
-        self._on_tape.update(self._taped.intersection(v for n in walk([node]) for v in n.reads()))
 
     def _expand(self, node: Node) -> bool:
         rule, values = node.op.vjp_rule, [*node.reads(), *node.results()]
@@ -105,6 +96,38 @@ class _Backward:
         if len(terms) > 1:
             terms[:] = [bind(sum_, list(terms), name=terms[0].name)]
         return terms[0]
+
+
+class _Backward(_Gradients):
+    def __init__(self, tape: Node, taped: set[Value]) -> None:
+        super().__init__(taped)
+        self._tape = tape
+        # The values that the tape's gradient passes.
+        self._on_tape: set[Value] = set()
+        self._roots: list[tuple[Value, Value | None]] = []
+        for target, seed in zip(tape["Targets"], tape["Seeds"]):
+            if seed or target not in taped or not _is_typed(target):
+                self._roots.append((target, seed))
+                self._on_tape.add(target)
+            else:
+                with building(self.nodes, tape.source):
+                    self._terms[target].append(_ones_like(target))
+
+    def visit(self, node: Node) -> None:
+        results = list(node.results())
+        needs_tape = not self._on_tape.isdisjoint(results)
+        if not (needs_tape or any(value in self._terms for value in results)):
+            return
+        if node.op is track and node["X"] not in self._taped:
+            return
+        with building(self.nodes, node.source):
+            if not needs_tape and self._expand(node):
+                return
+            reached = [value for value in results if value in self._terms]
+            self._roots += [(value, self._total(value)) for value in reached]
+        for value in reached:
+            del self._terms[value]
+        self._on_tape.update(self._taped.intersection(v for n in walk([node]) for v in n.reads()))
 
     def finish(self) -> dict[Value, Value]:
         """Run the tape, if it has work left. It gives what replaces each gradient."""

@@ -1,7 +1,7 @@
 """Makes one native launch of each straight run of operators that have `command` rules."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 import torch
@@ -29,7 +29,7 @@ def make_command_buffers(graph: Graph) -> None:
         return
     taped, frozen, uses = taped_values(graph), _frozen_values(graph), graph.use_counts()
     for region in graph.regions():
-        rules = {node: _rule(node, frozen, taped) for node in region}
+        rules = {node: command_rule(node, frozen, taped) for node in region}
         replacements: dict[Node, list[Node]] = defaultdict(list)
         for run in _runs(rules):
             if len(run) > 1 and not all(rule.view for rule in run.values()):
@@ -53,7 +53,7 @@ def _weights(node: Node, early: set[Value]) -> Iterator[bool]:
     return (slot.name in node.op.weights and v in early for slot, v in node.slot_inputs())
 
 
-def _rule(node: Node, frozen: set[Value], taped: set[Value]) -> CommandRule | None:
+def command_rule(node: Node, frozen: set[Value], taped: set[Value]) -> CommandRule | None:
     if not node.op.commands or node.body or not taped.isdisjoint(node.reads()):
         return None
     given = list(node.slot_inputs())
@@ -89,29 +89,43 @@ def _as_one(run: _Run, constant: set[Value], uses: Counter[Value]) -> tuple[Node
     frozen = [value for value in reads if value in constant]
     inputs = [value for value in reads if value not in constant and value not in made]
     outputs = [value for value in made if uses[value] > reads[value]]
-    updates = tuple(value for node in run for value in node.updates)
-    overwritten = set(updates)
-    number = {value: index for index, value in enumerate([*frozen, *inputs, *made])}
+    segment = as_segment(run, frozen, inputs, outputs)
+    buffer = make_node(new_command_buffer, [frozen], [opaque("commands")], segment=segment)
+    specs = [value.spec for value in outputs]
+    call = make_node(run_command_buffer, [buffer.output, frozen, inputs], [outputs], specs=specs)
+    call.updates = tuple(value for node in run for value in node.updates)
+    return buffer, call
+
+
+def as_segment(
+    run: _Run, frozen: list[Value], inputs: list[Value], outputs: list[Value]
+) -> Segment:
+    values = [*frozen, *inputs, *(value for node in run for value in node.results())]
+    number = {value: index for index, value in enumerate(values)}
+    overwritten = {value for node in run for value in node.updates}
 
     def numbered(arguments: Sequence[object]) -> list[object]:
         return [mapped(each, number.__getitem__) for each in arguments]
 
-    generated = generate([frozen, inputs], list(run), outputs, torch.device("cpu"))
-    segment = Segment(
+    return Segment(
         [
             Command(n.op, r, numbered(n.inputs), numbered(n.outputs), n.attrs)
             for n, r in run.items()
         ],
-        [value.spec for value in number],
+        [value.spec for value in values],
+        len(frozen) + len(inputs),
         [number[value] for value in outputs],
         [position for position, value in enumerate(inputs) if value in overwritten],
-        partial(_one_by_one, generated, generated.function()),
+        as_function([frozen, inputs], list(run), outputs),
     )
-    buffer = make_node(new_command_buffer, [frozen], [opaque("commands")], segment=segment)
-    specs = [value.spec for value in outputs]
-    call = make_node(run_command_buffer, [buffer.output, frozen, inputs], [outputs], specs=specs)
-    call.updates = updates
-    return buffer, call
+
+
+def as_function(
+    parameters: Sequence[Iterable[Value]], nodes: Sequence[Node], results: Sequence[Value]
+) -> Callable[..., list[Ragged]]:
+    """The nodes one by one on the CPU, as a function that explains its own errors."""
+    generated = generate(parameters, nodes, results, torch.device("cpu"))
+    return partial(_one_by_one, generated, generated.function())
 
 
 def _one_by_one(

@@ -19,8 +19,8 @@ from refluid.ops.state.storage import empty_array, with_lod_of
 _STEPS = Op("lod_tensor_to_array", X=Var("whole"), RankTable=Var("table")).named("split")
 _STEP_INPUT = Op("read_from_array", X=_STEPS, I=Var("index"))
 _STEP_OUTPUT = Op("write_to_array", X=Var("item"), I=Var("index"), Out=Var("array")).named("write")
-_ZERO = Op("fill_constant", ValueTensor=None, value=0, str_value=lambda text: not float(text or 0))
-_NEXT = Op("increment", X=Var("index"), step=1)
+ZERO = Op("fill_constant", ValueTensor=None, value=0, str_value=lambda text: not float(text or 0))
+NEXT = Op("increment", X=Var("index"), step=1)
 _IN_RANGE = Op("less_than", X=Var("count"), Y=Op("max_sequence_len", RankTable=Var("table")))
 
 
@@ -94,8 +94,8 @@ class _Loop:
         return all(
             self.matcher.first(pattern, value, table=table, index=index, count=count)
             for pattern, value, count in [
-                (_ZERO, counter.initial, None),
-                (_NEXT, counter.final, None),
+                (ZERO, counter.initial, None),
+                (NEXT, counter.final, None),
                 (_IN_RANGE, condition.initial, counter.initial),
                 (_IN_RANGE, condition.final, counter.final),
             ]

@@ -26,6 +26,8 @@ class Segment:
 
     commands: Sequence[Command]
     specs: Sequence[VarSpec]
+    # How many inputs there are, frozen or not.
+    inputs: int
     outputs: Sequence[int]
     # The positions, among the inputs that are not frozen, of those that it overwrites.
     updated: Sequence[int]

@@ -8,6 +8,7 @@ from functools import lru_cache
 from itertools import accumulate, product
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from refluid.backends.cpu.jit.launch import (
@@ -30,7 +31,7 @@ Sizes = tuple[int, ...]
 
 _COPY = NativeRoutine("copies.strided")
 _WORK_PER_COPIED = 8
-_CLAIMS = 16  # as in `routines/jobs.py`
+_SCRATCH, _PROGRAM, _CLAIMS, _FIRST_RUN = 1, 4, 16, 8  # as in `routines/jobs.py`
 _RUN, _ARENA = range(2)  # the bases that come before those of the inputs and outputs
 _LARGEST_ARENA_KEPT = 2**27  # floats. Faulting an image's pages in takes longer than convolving it.
 _arena = Buffer()
@@ -156,6 +157,24 @@ class Recording(NamedTuple):
         run[_CLAIMS + chains + _RUN] = start = run.buffer_info()[0]
         runner("jobs.replay")(start, threads)
         return not run[0]
+
+
+def replay_in_turn(recordings: Sequence[Recording], bases: np.ndarray) -> None:
+    """Replay each on its row of addresses, in one launch. None may have a routine that refuses."""
+    programs, chains, threads, extra_scratch, floats, _ = zip(*recordings)
+    team, (count, given) = max(threads), bases.shape
+    width = padded(_CLAIMS + max(chains) + 2 + given)
+    job = np.zeros(_FIRST_RUN + count * width, np.int64)
+    job[:2] = count, width
+    runs, start = job[_FIRST_RUN:].reshape(count, width), job.ctypes.data
+    runs[:, _SCRATCH:_PROGRAM] = *scratch_for(team, max(extra_scratch)), team
+    runs[:, _PROGRAM] = [program.buffer_info()[0] for program in programs]
+    firsts = np.arange(_FIRST_RUN, len(job), width)
+    homes = firsts + _CLAIMS + chains
+    job[homes + _RUN] = start + firsts * job.itemsize
+    job[homes + _ARENA] = _arena.reserve(max(floats))
+    job[homes[:, None] + np.arange(_ARENA + 1, _ARENA + 1 + given)] = bases
+    runner("jobs.replay_in_turn")(start, team)
 
 
 class Recorder:

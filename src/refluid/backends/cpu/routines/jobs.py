@@ -15,6 +15,8 @@ from refluid.backends.cpu.jit.vectors import INT, ON_X86, as_words, floats_at, i
 _CHAINS_TAKEN, _SCRATCH_TAKEN, _SCRATCH_BYTES, _CHAIN_COUNT, _FIRST_CHAIN = range(5)
 # The words of one replay. The first is set by a routine that meets a bad id.
 _REFUSED, _SCRATCH, _SHARE, _THREADS, _PROGRAM, _FINISHED, _CLAIMS = 0, 1, 2, 3, 4, 8, 16
+# The words of several replays: how many there are, and how many words each takes.
+_RUN_COUNT, _RUN_WORDS, _FIRST_RUN = 0, 1, 8
 # The words that head a recording.
 _THREAD_NUMBER, _YIELD, _LAUNCH_COUNT, _CHAIN_TOTAL, _BLOCK_COUNT, _TABLES = range(6)
 _SPINS = 20_000  # before a waiting thread offers its core to the one that it waits for
@@ -110,6 +112,16 @@ def _run_chain(call: Words, scratch: int, homes: Words, bases: Words) -> None:
         call = call + (3 + call[1])
 
 
+@helper
+def _wait(run: Words, program: Words, chains: int) -> None:
+    spins = 0
+    while _observe(run + _FINISHED) < chains and not _observe(run + _REFUSED):
+        _pause()
+        spins += 1
+        if spins > _SPINS:
+            _call_plain(program[_YIELD])
+
+
 @routine
 def replay(run: Words) -> None:
     """Run launches one after another, each as soon as the one before has finished.
@@ -127,12 +139,7 @@ def replay(run: Words) -> None:
     mode, first = _float_mode(), 0
     _set_float_mode(mode | _FLUSH_DENORMALS)
     for launch in range(program[_LAUNCH_COUNT]):
-        spins = 0
-        while _observe(run + _FINISHED) < first and not _observe(run + _REFUSED):
-            _pause()
-            spins += 1
-            if spins > _SPINS:
-                _call_plain(program[_YIELD])
+        _wait(run, program, first)
         if _observe(run + _REFUSED):
             break
         count = ends[launch] - first
@@ -147,3 +154,12 @@ def replay(run: Words) -> None:
             _publish(run + _FINISHED, done)
         first += count
     _set_float_mode(mode)
+
+
+@routine
+def replay_in_turn(job: Words) -> None:
+    for turn in range(job[_RUN_COUNT]):
+        run = job + (_FIRST_RUN + turn * job[_RUN_WORDS])
+        replay(run)
+        program = as_words(floats_at(run[_PROGRAM]))
+        _wait(run, program, program[_CHAIN_TOTAL])
