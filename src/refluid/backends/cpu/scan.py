@@ -82,7 +82,7 @@ def _scan_cell(
 
 
 def _step_sizes(inputs: list[Ragged], initial: list[Ragged], table: RankTable | None) -> list[int]:
-    """The rows of each step. None if the inputs disagree, or a step would have a LoD."""
+    """The rows of each step. Empty if the inputs disagree, or a step would have a LoD."""
     heights = {len(value.rows) for value in initial}
     if table is None:
         (steps, rows), *others = {value.rows.shape[:2] for value in inputs}

@@ -101,7 +101,7 @@ def _split_backward(
     early = [*weights.values(), *shared]
     before = as_function([constants], _needed(nodes, early, lambda _: False), early)
     step = _step(graph.nodes, rows, list(carries), list(weights), shared, graph.fetches)
-    return step and (step, before, after)
+    return (step, before, after) if step else None
 
 
 def _has_rows(value: Value) -> bool:

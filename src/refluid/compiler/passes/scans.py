@@ -77,9 +77,11 @@ class _Loop:
         self.cell, self.rows = CellGraph(), SymInt()
         self.copies: dict[Value, Value] = {}
         self.constant_states: dict[Value, Value] = {}
+        # The state in each of a `DynamicRNN`'s memory arrays, and in what is read from one.
+        self.memories: dict[Value, Value] = {}
         self._find_counter()
 
-    def _match(self, pattern: Pattern, value: Value, **known: object) -> Match:
+    def _match(self, pattern: Pattern, value: Value | None, **known: object) -> Match:
         if (found := self.matcher.first(pattern, value, **known)) is None:
             raise _Unfit
         return found
@@ -100,9 +102,8 @@ class _Loop:
         self.handled = {self.matcher.writers[each.final] for each in (counter, condition)}
 
     def replacements(self, gathers: dict[Value, Node]) -> dict[Node, list[Node]]:
-        cell, gathered, items, updates = self.cell, [], [], {}
-        # A `DynamicRNN` reads each memory from an array.
-        self.memories: dict[Value, Value] = {}
+        cell, gathered, items = self.cell, [], []
+        updates: dict[Value, Value] = {}
         for carry in self.carries.values():
             if gather := gathers.get(carry.result):
                 gathered.append(gather)
@@ -120,6 +121,7 @@ class _Loop:
         _need(gathered and cell.inputs and self.copies.keys() >= {*items, *updates.values()})
         # The first of the inputs says how many steps there are, and the others must agree.
         _need(not self.split or set(self.split["X"]) == set(cell.inputs.values()))
+        _need(self.split or not any(value.spec.lod_level for value in cell.states.values()))
         cell.results = [self.copies[item] for item in items]
         cell.updates = [self.copies[updates[x]] if x in updates else x for x in cell.states]
         _need(all(new.spec.shape == x.spec.shape for x, new in zip(cell.states, cell.updates)))
