@@ -8,7 +8,7 @@ import torch
 
 from kernel_calls import Gru, Lstm, adagrad, adam, gru_layer, lstm_layer, momentum, sgd
 from kernel_oracle import Draw
-from refluid.backends.cpu import convolution, normalization, pointwise, softmax
+from refluid.backends.cpu import normalization, pointwise, softmax, training_conv
 from refluid.core.dispatch import reference_mode
 from refluid.errors import Unsupported
 from refluid.ir import Level
@@ -29,7 +29,7 @@ from refluid.ops.vision.normalization import group_norm, instance_norm
 
 @pytest.fixture(autouse=True)
 def _no_thresholds(monkeypatch):
-    monkeypatch.setattr(convolution, "_FEWEST_TILES_UNPACKED", 1)
+    monkeypatch.setattr(training_conv, "_WINOGRAD_TILES", 1)
     monkeypatch.setattr(normalization, "_SMALLEST", 0)
     monkeypatch.setattr(pointwise, "_FEWEST_VALUES", 1)
     monkeypatch.setattr(softmax, "_FEWEST_VALUES", 1)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from kernel_oracle import Draw, assert_matches_reference, assert_reference_gradients
-from refluid.backends.cpu import convolution, normalization
+from refluid.backends.cpu import normalization, training_conv
 from refluid.core.dispatch import reference_mode
 from refluid.ops.state.storage import prepack
 from refluid.ops.vision.epilogue import IDENTITY, Epilogue
@@ -28,8 +28,8 @@ def assert_convolves_like_reference(draw, x, weight, params):
 @pytest.mark.parametrize("seed", range(25))
 def test_three_by_three_filters_match_their_reference(seed, monkeypatch):
     draw = Draw(seed)
-    monkeypatch.setattr(convolution, "_FEWEST_TILES_UNPACKED", 1)
-    monkeypatch.setattr(convolution, "_FEWEST_CHANNELS", 8)
+    monkeypatch.setattr(training_conv, "_WINOGRAD_TILES", 1)
+    monkeypatch.setattr(training_conv, "_WINOGRAD_CHANNELS", 8)
     inputs, outputs = draw.choice(8, 16, 19, 70), draw.choice(8, 21, 32, 80)
     x = draw.tensor(draw.choice(1, 2, 5), inputs, draw.choice(3, 8, 13), draw.choice(7, 10, 17))
     params = PADDED._replace(padding=(draw.choice(0, 1, 3), draw.choice(0, 1, 2)))
@@ -67,7 +67,7 @@ def test_a_blank_region_passes_no_gradient_through_a_relu():
 @pytest.mark.parametrize("value", [1.0, 1e30, math.inf, math.nan])
 @pytest.mark.parametrize("place", [(0, 0), (3, 4), (4, 3), (5, 5), (8, 9)])
 def test_a_pixel_reaches_only_its_own_windows(value, place, monkeypatch):
-    monkeypatch.setattr(convolution, "_FEWEST_TILES_UNPACKED", 1)
+    monkeypatch.setattr(training_conv, "_WINOGRAD_TILES", 1)
     weight, x = Draw(0).tensor(32, 32, 3, 3).abs() + 1, torch.zeros(1, 32, 9, 10)
     x[0, 1, *place] = value
 

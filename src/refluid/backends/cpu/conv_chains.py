@@ -112,7 +112,7 @@ def _one_layer(
     if by_winograd:
         transformed = memoized(weight, winograd.transform)
         operands = image, transformed, filters, placement, out, finish
-        return [winograd.convolve_frozen(*operands, recorder)]
+        return [winograd.convolve(*operands, recorder)]
     return [direct.convolve(image, filters, placement, out, finish)]
 
 

@@ -29,16 +29,19 @@ def multiply(
     bias: Tensor | None = None,
     activation: str = "identity",
     onto: Tensor | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """The native matmul, of checked float32 matrices that are not empty.
 
-    With `onto`, a contiguous matrix, the matmul is added to that and not to a bias.
+    With `onto`, a contiguous matrix, the matmul is added to that and not to a bias. The result
+    goes to `out`, which is contiguous too, or else to `onto` or to new memory.
     """
     a, a_row, a_step = strided(a)
     rows, depth = a.shape
     width = b.shape[1]
     b, b_row, b_step = operand(b)
-    out = a.new_empty(rows, width) if onto is None else onto
+    if out is None:
+        out = a.new_empty(rows, width) if onto is None else onto
     initial, initial_row = (contiguous(bias), 0) if onto is None else (onto, width)
     factors = a.data_ptr(), a_row, a_step, b.data_ptr(), b_row, b_step
     rest = (

@@ -15,9 +15,10 @@ from refluid.backends.cpu.jit.launch import (
     address,
     even_spans,
     launch,
+    padded,
     threads_for,
 )
-from refluid.core.dispatch import higher_order_by
+from refluid.core.dispatch import KernelFunction, higher_order_by
 from refluid.core.values import Ragged
 from refluid.ops.state.places import shard_sizes
 from refluid.ops.vision.epilogue import IDENTITY, Epilogue
@@ -153,7 +154,7 @@ def _normalize_again(ctx: Any) -> tuple[Callable[..., Tensor], Sequence[Tensor]]
     return normalize, ctx.saved_tensors[:4]
 
 
-class _BatchNorm(torch.autograd.Function):
+class _BatchNorm(KernelFunction):
     @staticmethod
     def forward(
         ctx: Any,
@@ -189,7 +190,9 @@ class _BatchNorm(torch.autograd.Function):
         images, rest = (address(x), address(y)), (*map(address, (scale, bias, residual)), *epilogue)
         launch([NORMALIZE.call(*span, *images, own, *rest) for span, _, own in calls])
         ctx.epilogue, ctx.epsilon, ctx.shards = epilogue, epsilon, shards
-        ctx.save_for_backward(x, scale, bias, residual, None if epilogue == IDENTITY else y, saved)
+        # Without a residual, the epilogue's slope is found again from `x`.
+        kept = None if epilogue == IDENTITY or residual is None else y
+        ctx.save_for_backward(x, scale, bias, residual, kept, saved)
         ctx.set_materialize_grads(False)
         return y
 
@@ -198,17 +201,22 @@ class _BatchNorm(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:
         if grad is None:
             return (None,) * 9
-        x, scale, _, residual, y, saved = ctx.saved_tensors
+        x, scale, bias, residual, y, saved = ctx.saved_tensors
         grad, x_grad = grad.contiguous(memory_format=torch.channels_last), torch.empty_like(x)
         # The gradient before the epilogue is also the residual's.
-        inner = grad if y is None else x_grad if residual is None else torch.empty_like(x)
+        inner = grad if y is None else torch.empty_like(x)
         sums, images = _thread_sums(x, ctx.shards), [*map(address, (x, y, grad, inner))]
-        calls = _calls(ctx.shards, sums, saved)
-        launch([GRADIENT_SUMS.call(*at, own, *images, of, *ctx.epilogue) for at, own, of in calls])
+        affine, calls = (address(scale), address(bias)), _calls(ctx.shards, sums, saved)
+        chains = [
+            GRADIENT_SUMS.call(*span, own, *images, statistics, *affine, *ctx.epilogue)
+            for span, own, statistics in calls
+        ]
+        launch(chains, 2 * padded(x.shape[1]))
+        epilogue = ctx.epilogue if y is None else IDENTITY
         sums, images = sums.sum(1), [*map(address, (x, inner, x_grad))]
         shards = zip(ctx.shards, _pair_addresses(saved), _pair_addresses(sums))
         chains = [
-            INPUT_GRADIENT.call(*span, *images, statistics, address(scale), own, pixels)
+            INPUT_GRADIENT.call(*span, *images, statistics, *affine, own, pixels, *epilogue)
             for (pixels, spans), statistics, own in shards
             for span in spans
         ]

@@ -7,19 +7,22 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from refluid.backends.cpu import direct
 from refluid.backends.cpu.direct import Filters, Finish, Placement, Span
-from refluid.backends.cpu.images import Image, Launch, Strided, extra_scratch
+from refluid.backends.cpu.images import Image, Launch, extra_scratch
 from refluid.backends.cpu.jit.conv_codes import CHANNEL_BLOCK
-from refluid.backends.cpu.jit.launch import NativeRoutine, address, launch, threads_for
+from refluid.backends.cpu.jit.launch import NativeRoutine, threads_for
 
 CONVOLVE = NativeRoutine("winograd.convolve")
 
 _FLAG_BYTES = 64  # Each thread's has a cache line to itself.
+_ALONG = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]], "float32")
+_FILTER_TRANSFORM = torch.from_numpy(np.kron(_ALONG, _ALONG))
 
 
 def tile_count(shape: Sequence[int]) -> int:
@@ -28,12 +31,14 @@ def tile_count(shape: Sequence[int]) -> int:
 
 def transform(filters: Tensor) -> Tensor:
     """From [outputs, inputs, 3, 3] to [panels, 16, depth, width]."""
-    along = filters.new_tensor([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
-    taps = filters.detach().flatten(2).transpose(1, 2)
-    if spare := -taps.shape[2] % CHANNEL_BLOCK:
-        taps = F.pad(taps, (0, spare))
-    panels = direct.into_panels(taps[None])[0]
-    return (torch.kron(along, along) @ panels.flatten(2)).unflatten(2, panels.shape[2:])
+    return transform_panels(direct.into_panels(filters.detach().flatten(2).mT[None])[0])
+
+
+def transform_panels(panels: Tensor) -> Tensor:
+    """`transform`, from the panels of a direct convolution."""
+    if spare := -panels.shape[2] % CHANNEL_BLOCK:
+        panels = F.pad(panels, (0, 0, 0, spare))
+    return (_FILTER_TRANSFORM @ panels.flatten(2)).unflatten(2, panels.shape[2:])
 
 
 def _tiles_at_once(transformed: Tensor) -> int:
@@ -57,7 +62,7 @@ def _calls(
     return Launch(chains, extra_scratch(at_once * (16 * (depth + width) + 12) + 512)), parts
 
 
-def convolve_frozen(
+def convolve(
     x: Image,
     transformed: Tensor,
     filters: Filters,
@@ -75,21 +80,3 @@ def convolve_frozen(
         operands, flag = (x, filters, placement, out, finish), flags + index * _FLAG_BYTES
         chains.append(chain + direct.call(*operands, (first, last), panels, wanted=flag))
     return Launch(chains, max(fast.extra_scratch, direct.scratch_for(x, filters)))
-
-
-def convolve(
-    x: Tensor,
-    transformed: Tensor,
-    padding: Sequence[int],
-    shape: Sequence[int],
-    bias: Tensor | None = None,
-) -> Tensor | None:
-    """The result, whose `shape` is given, for an `x` with its channels last.
-
-    A negative padding crops. None if a sum is not finite.
-    """
-    out = torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=torch.channels_last)
-    flags = x.new_zeros(torch.get_num_threads() * _FLAG_BYTES // 8, dtype=torch.int64)
-    source, target, finish = Strided.of(x).image, Strided.of(out).image, Finish(address(bias))
-    launch(*_calls(source, transformed, padding, target, finish, flags.data_ptr())[0])
-    return None if flags.any() else out

@@ -2,9 +2,10 @@
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 
-from refluid.backends.cpu.jit.toolchain import WORD, Builder, invoke
-from refluid.backends.cpu.jit.vectors import LANES, SUFFIX, intrinsic, spread, vector
+from refluid.backends.cpu.jit.toolchain import WORD, Builder, floats, invoke
+from refluid.backends.cpu.jit.vectors import FLOATS, INT, LANES, SUFFIX, intrinsic, spread, vector
 
 
 @intrinsic(types.float32, vector)
@@ -18,3 +19,14 @@ def keep_first(builder: Builder, x: ir.Value, count: ir.Value, filler: ir.Value)
     """The first `count` lanes of `x`, and the filler's in the others."""
     lanes = ir.VectorType(WORD, LANES)([WORD(lane) for lane in range(LANES)])
     return builder.select(builder.icmp_signed("<", lanes, spread(builder, count)), x, filler)
+
+
+@intrinsic(vector, floats, types.int64, types.int64)
+def gather(builder: Builder, start: ir.Value, step: ir.Value, count: ir.Value) -> ir.Value:
+    """`count` values that lie `step` apart, and zeros in the other lanes."""
+    zero, values = cgutils.alloca_once_value(builder, ir.FloatType()(0)), FLOATS(None)
+    for lane in range(LANES):
+        source = builder.gep(start, [builder.mul(step, WORD(lane))])
+        source = builder.select(builder.icmp_signed(">", count, WORD(lane)), source, zero)
+        values = builder.insert_element(values, builder.load(source), INT(lane))
+    return values

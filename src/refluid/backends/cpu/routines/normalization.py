@@ -7,8 +7,16 @@ import math
 
 from refluid.backends.cpu.jit.launch import MATMUL_SCRATCH
 from refluid.backends.cpu.jit.toolchain import Floats, helper, routine
-from refluid.backends.cpu.jit.vectors import LANES, full, load, store, where
-from refluid.backends.cpu.routines.functions import apply_epilogue, relu_gradient
+from refluid.backends.cpu.jit.vectors import LANES, Vector, full, load, prefetch, store, where
+from refluid.backends.cpu.routines.functions import (
+    add_to,
+    apply_epilogue,
+    clear,
+    padded,
+    relu_gradient,
+)
+
+_SUMMED_ROWS = 128  # Sums of sums keep their precision.
 
 
 @helper
@@ -25,13 +33,15 @@ def moments(scratch: Floats, first: int, last: int, width: int, out: Floats, x: 
     """
     for start in range(first, last, _block_rows(width)):
         rows, before = min(_block_rows(width), last - start), start - first
-        share = rows / (before + rows)
+        share, ahead = rows / (before + rows), x + (start + rows) * width
         for channel in range(0, width, LANES):
             column, lanes = x + (start * width + channel), width - channel
             # Summing distances from the first value makes the mean of a constant exact.
             origin, total, squares = load(column, lanes), full(0.0), full(0.0)
             for row in range(rows):
                 total = total + (load(column + row * width, lanes) - origin)
+                prefetch(ahead)  # The next block, in the order of memory.
+                ahead = ahead + LANES
             center = origin + total / rows
             for row in range(rows):
                 deviation = load(column + row * width, lanes) - center
@@ -70,6 +80,26 @@ def merge(
         running_variance[channel] += (1 - momentum) * (variance - running_variance[channel])
 
 
+@helper
+def _affine(
+    centered: Vector, saved: Floats, scale: Floats, bias: Floats, width: int, channel: int
+) -> Vector:
+    """The gradients compute this again, and must round as the forward pass did."""
+    lanes = width - channel
+    factor = load(saved + (width + channel), lanes) * load(scale + channel, lanes)
+    return centered * factor + load(bias + channel, lanes)
+
+
+@helper
+def _before_epilogue(grad: Vector, value: Vector, negative_slope: float, cap: float) -> Vector:
+    """`value` is the epilogue's input or its output."""
+    if negative_slope:
+        grad = where(value > 0.0, grad, grad * negative_slope)
+    else:
+        grad = relu_gradient(grad, value)
+    return where(full(cap) > value, grad, 0.0) if cap < math.inf else grad
+
+
 @routine
 def normalize(
     scratch: Floats,
@@ -88,9 +118,8 @@ def normalize(
     for row in range(first, last):
         for channel in range(0, width, LANES):
             at, lanes = row * width + channel, width - channel
-            factor = load(saved + (width + channel), lanes) * load(scale + channel, lanes)
             centered = load(x + at, lanes) - load(saved + channel, lanes)
-            value = centered * factor + load(bias + channel, lanes)
+            value = _affine(centered, saved, scale, bias, width, channel)
             if residual:
                 value = value + load(residual + at, lanes)
             store(y + at, apply_epilogue(value, negative_slope, cap), lanes)
@@ -108,34 +137,36 @@ def gradient_sums(
     grad: Floats,
     inner: Floats,
     saved: Floats,
+    scale: Floats,
+    bias: Floats,
     negative_slope: float,
     cap: float,
 ) -> None:
-    """Add the bias's gradient and then the scale's to `out`.
+    """The bias's gradient and then the scale's, into an `out` of zeros.
 
-    If there is a epilogue, and so a `y`, the gradient before it goes to `inner`.
+    With a `y`, the gradient before the epilogue goes to `inner`. With none, `x` tells its slope.
     """
-    for start in range(first, last, _block_rows(width)):
-        for channel in range(0, width, LANES):
-            lanes = width - channel
-            mean, total, weighted = load(saved + channel, lanes), full(0.0), full(0.0)
-            for row in range(start, min(start + _block_rows(width), last)):
-                at = row * width + channel
+    totals = scratch + MATMUL_SCRATCH
+    for start in range(first, last, _SUMMED_ROWS):
+        clear(totals, 2 * padded(width))
+        for row in range(start, min(start + _SUMMED_ROWS, last)):
+            for channel in range(0, width, LANES):
+                at, lanes = row * width + channel, width - channel
+                centered = load(x + at, lanes) - load(saved + channel, lanes)
                 passed = load(grad + at, lanes)
                 if y:
-                    value = load(y + at, lanes)
-                    if negative_slope:
-                        passed = where(value > 0.0, passed, passed * negative_slope)
-                    else:
-                        passed = relu_gradient(passed, value)
-                    if cap < math.inf:
-                        passed = where(full(cap) > value, passed, 0.0)
+                    passed = _before_epilogue(passed, load(y + at, lanes), negative_slope, cap)
                     store(inner + at, passed, lanes)
-                total = total + passed
-                weighted = weighted + passed * (load(x + at, lanes) - mean)
-            weighted = weighted * load(saved + (width + channel), lanes)
-            store(out + channel, load(out + channel, lanes) + total, lanes)
-            store(out + (width + channel), load(out + (width + channel), lanes) + weighted, lanes)
+                elif negative_slope != 1:
+                    value = _affine(centered, saved, scale, bias, width, channel)
+                    passed = _before_epilogue(passed, value, negative_slope, cap)
+                total, weighted = totals + channel, totals + (padded(width) + channel)
+                store(total, load(total, LANES) + passed, LANES)
+                store(weighted, load(weighted, LANES) + passed * centered, LANES)
+        add_to(out, totals, width)
+        add_to(out + width, totals + padded(width), width)
+    for channel in range(width):
+        out[width + channel] *= saved[width + channel]
 
 
 @routine
@@ -145,14 +176,16 @@ def input_gradient(
     last: int,
     width: int,
     x: Floats,
-    inner: Floats,
+    grad: Floats,
     x_grad: Floats,
     saved: Floats,
     scale: Floats,
+    bias: Floats,
     sums: Floats,
     pixels: int,
+    negative_slope: float,
+    cap: float,
 ) -> None:
-    """`inner` may be `x_grad` itself."""
     factors = scratch + MATMUL_SCRATCH
     offsets, tilts = factors + width, factors + 2 * width
     for channel in range(width):
@@ -164,5 +197,8 @@ def input_gradient(
             at, lanes = row * width + channel, width - channel
             centered = load(x + at, lanes) - load(saved + channel, lanes)
             common = centered * load(tilts + channel, lanes) + load(offsets + channel, lanes)
-            value = (load(inner + at, lanes) - common) * load(factors + channel, lanes)
-            store(x_grad + at, value, lanes)
+            passed = load(grad + at, lanes)
+            if negative_slope != 1:
+                value = _affine(centered, saved, scale, bias, width, channel)
+                passed = _before_epilogue(passed, value, negative_slope, cap)
+            store(x_grad + at, (passed - common) * load(factors + channel, lanes), lanes)

@@ -1,0 +1,119 @@
+"""What convolutions need besides `direct.py` when their filters change at every step."""
+
+import math
+
+from refluid.backends.cpu.jit.lanes import gather
+from refluid.backends.cpu.jit.toolchain import Floats, Words, routine
+from refluid.backends.cpu.jit.vectors import LANES, full, lane_sum, load, prefetch, store
+from refluid.backends.cpu.routines.functions import clear
+
+_CACHE_LINE = 16  # floats, of which a panel's width is a multiple
+
+
+@routine
+def pack(
+    scratch: Floats,
+    first: int,
+    last: int,
+    panels: Floats,
+    panel_width: int,
+    filters: Floats,
+    outputs: int,
+    inputs: int,
+    height: int,
+    width: int,
+    output_step: int,
+    input_step: int,
+    row_step: int,
+    column_step: int,
+    not_finite: Words,
+) -> None:
+    """Panels `first` to `last`, of filters with any strides. It flags an infinity or a NaN."""
+    tap_size, poison = inputs * panel_width, full(0.0)
+    for panel in range(first, last):
+        for lane in range(0, panel_width, _CACHE_LINE):
+            output = panel * panel_width + lane
+            count = max(0, min(_CACHE_LINE, outputs - output))
+            for channel in range(inputs):
+                line = panels + (panel * height * width * tap_size + channel * panel_width + lane)
+                window = filters + (output * output_step + channel * input_step)
+                for row in range(height):
+                    for column in range(width):
+                        source = window + (row * row_step + column * column_step)
+                        for part in range(0, _CACHE_LINE, LANES):
+                            values = gather(source + part * output_step, output_step, count - part)
+                            store(line + part, values, LANES)
+                            poison = poison + values * 0.0
+                        line = line + tap_size
+    if math.isnan(lane_sum(poison)):
+        not_finite[0] = 1
+
+
+@routine
+def depthwise_filter_gradient(
+    scratch: Floats,
+    first: int,
+    last: int,
+    out: Floats,
+    x: Floats,
+    x_height: int,
+    x_width: int,
+    grad: Floats,
+    height: int,
+    width: int,
+    channels: int,
+    pad_top: int,
+    pad_left: int,
+    stride_y: int,
+    stride_x: int,
+    dilation_y: int,
+    dilation_x: int,
+    window_height: int,
+    window_width: int,
+) -> None:
+    """The share of rows `first` to `last` of `grad`, as [channels, taps].
+
+    Three rows of the window are summed at once. The sum of one outside the image is dropped.
+    """
+    taps, x_row, step = window_height * window_width, x_width * channels, stride_x * channels
+    clear(scratch, taps * channels)
+    for index in range(first, last):
+        image, top = x + index // height * x_height * x_row, index % height * stride_y - pad_top
+        for down in range(0, window_height, 3):
+            y0 = top + down * dilation_y
+            y1, y2 = y0 + dilation_y, y0 + 2 * dilation_y
+            has0 = 0 <= y0 < x_height
+            has1 = 0 <= y1 < x_height and down + 1 < window_height
+            has2 = 0 <= y2 < x_height and down + 2 < window_height
+            row0 = image + (y0 * x_row if has0 else 0)
+            row1 = image + (y1 * x_row if has1 else 0)
+            row2 = image + (y2 * x_row if has2 else 0)
+            for across in range(window_width):
+                left = across * dilation_x - pad_left
+                begin = max(0, (stride_x - 1 - left) // stride_x)
+                end = min(width, (x_width - 1 - left) // stride_x + 1)
+                # The next window's new rows are fetched in order, as these are walked by column.
+                ahead = image + ((y2 + 1) * x_row + across * stride_y * x_row // window_width)
+                for channel in range(0, channels, LANES):
+                    lanes, at = channels - channel, (begin * stride_x + left) * channels + channel
+                    passed = grad + ((index * width + begin) * channels + channel)
+                    sum0, sum1, sum2 = full(0.0), full(0.0), full(0.0)
+                    for _ in range(begin, end):
+                        prefetch(ahead)
+                        value = load(passed, lanes)
+                        sum0 = sum0 + value * load(row0 + at, lanes)
+                        sum1 = sum1 + value * load(row1 + at, lanes)
+                        sum2 = sum2 + value * load(row2 + at, lanes)
+                        passed, at, ahead = passed + channels, at + step, ahead + LANES
+                    total = scratch + ((down * window_width + across) * channels + channel)
+                    if has0:
+                        store(total, load(total, lanes) + sum0, lanes)
+                    total = total + window_width * channels
+                    if has1:
+                        store(total, load(total, lanes) + sum1, lanes)
+                    total = total + window_width * channels
+                    if has2:
+                        store(total, load(total, lanes) + sum2, lanes)
+    for channel in range(channels):
+        for tap in range(taps):
+            out[channel * taps + tap] = scratch[tap * channels + channel]
