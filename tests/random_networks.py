@@ -196,6 +196,41 @@ def stopped(net, x, draw):
     return draw.choice(BINARY)(x, constant)
 
 
+def taped(net, x, draw):
+    """Operators without a `vjp` rule, and other dtypes."""
+    axis = inner_axis(x, draw)
+    match draw.randrange(6):
+        case 0:
+            return layers.reverse(x, axis)
+        case 1:
+            return layers.cast(layers.tanh(layers.cast(x, "float64") * 0.5), "float32")
+        case 2:
+            return x * layers.cast(net.fed(x.shape[1:], 3), "float32")
+        case 3:
+            return layers.expand(x, [1 + (each == axis) for each in range(len(x.shape))])
+        case 4:
+            table = layers.tanh(net.weight(WORDS, x.shape[-1]))
+            rows = net.weight(WORDS, x.shape[-1]) + table
+            return x + layers.reduce_mean(layers.gather(rows, layers.assign(np.int64([1, 1]))), 0)
+    y, positive = net.like(x), layers.mean(net.results[0]) > 0
+    return y + layers.cond(positive, lambda: x * y, lambda: layers.tanh(x))
+
+
+def recurrent(net, x, draw):
+    if len(x.shape) != 3:
+        return None
+    steps, size = layers.transpose(x, [1, 0, 2]), draw.choice([16, 20])
+    rnn = layers.StaticRNN()
+    with rnn.step():
+        step = rnn.step_input(steps)
+        state = rnn.memory(None, [-1, size], step, 0.1, ref_batch_dim_idx=1)
+        gates = layers.split(layers.fc(layers.concat([step, state], 1), 2 * size), 2, 1)
+        new_state = state * layers.sigmoid(gates[0]) + layers.tanh(gates[1])
+        rnn.update_memory(state, new_state)
+        rnn.step_output(draw.choice([state, new_state, gates[1]]))
+    return layers.reshape(layers.transpose(rnn(), [1, 0, 2]), [-1, x.shape[1], size])
+
+
 def embedded(net, x, draw):
     def rows(width):
         ids, attr = net.fed([*x.shape[1:-1], 1], WORDS), net.attr(WORDS, width)
@@ -300,6 +335,6 @@ def resampled(net, x, draw, layout, channels):
 
 
 ANYWHERE = [unary, binary, broadcast, viewed, connected] * 2
-ANYWHERE += [reduced, gated, joined, multiplied, normalized, stopped, embedded]
-ON_TOKENS = [attended, normalized]
+ANYWHERE += [reduced, gated, joined, multiplied, normalized, stopped, embedded, taped]
+ON_TOKENS = [attended, attended, normalized, recurrent]
 ON_IMAGES = [convolved, convolved, convolved, resampled]
