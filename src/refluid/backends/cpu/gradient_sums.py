@@ -6,10 +6,10 @@ from typing import Any
 
 from refluid.backends.cpu.jit.launch import NativeRoutine, address, even_spans, threads_for
 from refluid.backends.cpu.jit.recorder import Recorder, Ref
+from refluid.backends.cpu.reductions import sum_chains
 from refluid.ops.math.pointwise_grads import sum_to
 from refluid.ops.nn.norms import squared_l2_norm
 
-_SUM_MIDDLE = NativeRoutine("pointwise.sum_middle")
 _SUM_SQUARES = NativeRoutine("pointwise.sum_squares")
 _WORK_PER_VALUE = 4
 
@@ -34,21 +34,8 @@ def _sum_to(recorder: Recorder, grad: Ref, x: Ref, *, trailing: int) -> Any:
 
 
 def _sum_middle(recorder: Recorder, x: Ref, outer: int, count: int, inner: int) -> Ref:
-    out, threads = recorder.empty(outer, inner), threads_for(x.numel() * _WORK_PER_VALUE)
-    if outer >= threads:
-        parts = [(a * inner, 0, b - a, inner) for a, b in even_spans(outer, threads)]
-    else:
-        parts = [(0, a, outer, b - a) for a, b in even_spans(inner, min(threads, inner))]
-    recorder.launch(
-        [
-            _SUM_MIDDLE.call(
-                address(x, start * count + column),
-                address(out, start + column),
-                *(blocks, count, inner, width),
-            )
-            for start, column, blocks, width in parts
-        ]
-    )
+    out = recorder.empty(outer, inner)
+    recorder.launch(sum_chains(out.address, x.address, outer, count, inner, 1))
     return out
 
 

@@ -2,6 +2,7 @@
 
 from refluid.backends.cpu.jit.launch import NativeRoutine
 from refluid.backends.cpu.jit.recorder import Recorder, Ref
+from refluid.backends.cpu.reductions import sum_chains
 from refluid.backends.cpu.views import parts_of
 from refluid.core.checks import check_size
 from refluid.core.values import Ragged
@@ -13,27 +14,30 @@ from refluid.ops.state.places import (
     with_shard_lods,
 )
 
-_MEAN, _MEAN_GRADIENT = NativeRoutine("places.mean"), NativeRoutine("places.mean_gradient")
+_MEAN_GRADIENT = NativeRoutine("places.mean_gradient")
 
 
-def _calls(routine: NativeRoutine, numbers: Ref, rows: Ref, sizes: list[int]) -> bytes:
-    """A call for each place, with its own number and its shard."""
+def _by_place(numbers: Ref, rows: Ref, sizes: list[int]) -> list[tuple[int, int, int]]:
+    """For each place, the addresses of its own number and of its shard, and the shard's size."""
     check_size("the places' numbers", numbers, len(sizes))  # type: ignore[arg-type]
     pairs = zip(parts_of(numbers, 0, [1] * len(sizes)), parts_of(rows, 0, sizes))
-    return b"".join(routine.call(one.address, shard.address, shard.numel()) for one, shard in pairs)
+    return [(one.address, shard.address, shard.numel()) for one, shard in pairs]
 
 
 @mean_by_place.command()
 def _mean(recorder: Recorder, x: Ragged, places: Ragged, *, count: int, depth: int) -> Ref:
     out = recorder.empty(count)
-    recorder.launch([_calls(_MEAN, out, x.rows, shard_sizes(x, places, depth))])
+    shards = _by_place(out, x.rows, shard_sizes(x, places, depth))
+    chains = (sum_chains(mean, rows, 1, size, 1, size) for mean, rows, size in shards)
+    recorder.launch([b"".join(map(b"".join, chains))])
     return out
 
 
 @mean_by_place_grad.command()
 def _mean_grad(recorder: Recorder, grad: Ref, x: Ragged, places: Ragged, *, depth: int) -> Ref:
     out = recorder.empty(*x.rows.shape)
-    recorder.launch([_calls(_MEAN_GRADIENT, grad, out, shard_sizes(x, places, depth))])
+    shards = _by_place(grad, out, shard_sizes(x, places, depth))
+    recorder.launch([b"".join(_MEAN_GRADIENT.call(*each) for each in shards)])
     return out
 
 

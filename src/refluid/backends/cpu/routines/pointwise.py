@@ -1,4 +1,4 @@
-"""Functions of each value, and sums of gradients."""
+"""Functions of each value, and the sum of their squares."""
 
 from refluid.backends.cpu.jit.toolchain import Floats, routine
 from refluid.backends.cpu.jit.vectors import LANES, full, lane_sum, load, store
@@ -11,31 +11,6 @@ _TERMS = 64  # Longer sums go in parts, which keeps their digits.
 def tanh(scratch: Floats, x: Floats, out: Floats, count: int) -> None:
     for j in range(0, count, LANES):
         store(out + j, functions.tanh(load(x + j, count - j)), count - j)
-
-
-@routine
-def sum_middle(
-    scratch: Floats, x: Floats, out: Floats, outer: int, count: int, inner: int, width: int
-) -> None:
-    """Sum [outer, count, inner] along its middle axis, in the first `width` columns."""
-    for i in range(outer):
-        rows, sums = x + i * count * inner, out + i * inner
-        if inner == 1:
-            total = full(0.0)
-            for first in range(0, count, _TERMS * LANES):
-                part = full(0.0)
-                for j in range(first, min(first + _TERMS * LANES, count), LANES):
-                    part = part + load(rows + j, count - j)
-                total = total + part
-            sums[0] = lane_sum(total)
-            continue
-        functions.clear(sums, width)
-        for first in range(0, count, _TERMS):
-            for j in range(0, width, LANES):
-                part = full(0.0)
-                for row in range(first, min(first + _TERMS, count)):
-                    part = part + load(rows + (row * inner + j), width - j)
-                store(sums + j, load(sums + j, width - j) + part, width - j)
 
 
 @routine
