@@ -1,8 +1,19 @@
 """Keeps values immutable although optimizers write in place."""
 
-from refluid.compiler.graph import Graph, Node, Value, last_uses, make_node, opaque, walk
+from refluid.compiler.graph import (
+    Graph,
+    Node,
+    Value,
+    last_uses,
+    make_node,
+    opaque,
+    specs_of,
+    values_in,
+    walk,
+)
 from refluid.core.primitive import Tag
 from refluid.ops.autodiff.tape import run_tape
+from refluid.ops.math.pointwise import formula_of, pointwise
 from refluid.ops.state.storage import addresses, unshare
 
 
@@ -31,10 +42,10 @@ def protect_snapshots(graph: Graph) -> None:
     viewed: set[Value] = set()
     for outer in graph.nodes[: updates[-1] + 1]:
         for node in walk([outer]) if outer.updates else [outer]:
-            # A gradient can only be a seed that was passed along.
-            inputs = node["Seeds"] if node.op is run_tape else _all_reads(node)
-            read = suspects.intersection(inputs)
-            if not read or Tag.FRESH in node.op.tags or (node.updates and not node.body):
+            if suspects.isdisjoint(v for inner in walk([node]) for v in inner.reads()):
+                continue
+            read = suspects.intersection(_viewable(node))
+            if not read or (node.updates and not node.body):
                 continue
             viewed |= read
             suspects.update(node.results())
@@ -48,7 +59,23 @@ def protect_snapshots(graph: Graph) -> None:
         graph.nodes.insert(0, make_node(addresses, [exposed], [exposed_at]))
 
 
-def _all_reads(node: Node) -> list[Value]:
+def _viewable(node: Node) -> list[Value]:
+    """The values whose memory its results may share."""
+    if Tag.FRESH in node.op.tags:
+        return []
+    if node.op is run_tape:  # A gradient can only be a seed that was passed along.
+        return node["Seeds"]
     if node.op.shape_only:
         return [value for slot, value in node.slot_inputs() if slot.name not in node.op.shape_only]
-    return [value for inner in walk([node]) for value in inner.reads()]
+    reads = [value for inner in walk([node]) for value in inner.reads()]
+    computes = (node.op.formula_rule or node.op is pointwise) and all(v.spec.shape for v in reads)
+    if not (computes and (found := formula_of(node.op, specs_of(node), node.attrs))):
+        return reads
+
+    def passed_on(function: str, *args: list[Value]) -> list[Value]:
+        """A sum gives its one term that is not empty."""
+        return list({v: None for each in args for v in each}) if function == "add_alike" else []
+
+    (formula, positions), given = found, list(values_in(node.inputs))
+    steps = formula.fold(lambda i, _: [given[positions[i]]], lambda _: [], passed_on)
+    return [value for output in formula.results(steps) for value in output.parts[0]]
