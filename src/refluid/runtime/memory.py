@@ -5,7 +5,7 @@ import os
 import platform
 from functools import cache
 
-from refluid.backends.cpu.jit.recorder import release_arena
+from refluid.backends.cpu.jit.recorder import release_arenas
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's codes
 _KEPT_BYTES, _MAX_KEPT_BLOCK = 512 * 2**20, 32 * 2**20
@@ -37,6 +37,6 @@ class MemoryKeeper:
         unusual = larger >= _LARGE_BATCH and larger > _UNUSUAL_RATIO * smaller
         self._largest = size if unusual else larger
         if unusual:
-            release_arena()
+            release_arenas()
             if self._library:
                 self._library.malloc_trim(0)

@@ -7,7 +7,7 @@ import pytest
 import paddle.fluid as fluid
 from cases import sample
 from paddle.fluid import layers
-from refluid.backends.cpu.jit.recorder import Recorder
+from refluid.backends.cpu.jit.recorder import Recorder, release_arenas
 from refluid.compiler import PASS_NAMES
 from refluid.core.dispatch import reference_mode
 from refluid.errors import EnforceNotMet
@@ -268,3 +268,26 @@ def test_an_empty_part_of_a_feed_is_fetched(served):
     rest, squashed = run(fetches, x=values)
     assert served == [True] and rest.shape == (3, 0, 4)
     np.testing.assert_allclose(squashed, np.tanh(values), atol=1e-6)
+
+
+def test_threads_that_take_turns_keep_one_large_arena():
+    sums = layers.reduce_sum(fluid.data("x", [None, 1]) * fluid.data("y", [1, None]), 1)
+    x, y, scope = sample(2100, 1), sample(1, 2100), fluid.global_scope()
+    program, executor = fluid.default_main_program(), fluid.Executor(PLACE)
+    arguments = program, {"x": x, "y": y}, [sums]
+    executor.run(*arguments)
+    release_arenas()
+    with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+        for thread in first, second, first:
+            (got,) = thread.submit(executor.run, *arguments, scope=scope).result()
+            np.testing.assert_allclose(got, x[:, 0] * y.sum(), atol=1e-3)
+        assert release_arenas() == pytest.approx(4 * 2100**2, rel=0.01)
+    assert release_arenas() == 0
+
+
+def test_weight_decay_leaves_a_step_in_one_launch(served):
+    loss = layers.mean(layers.fc(layers.fc(fluid.data("x", [None, 4]), 5000, act="relu"), 1))
+    fluid.optimizer.SGD(0.1, regularization=fluid.regularizer.L2Decay(0.1)).minimize(loss)
+    start()
+    run(loss, x=sample(3, 4))
+    assert served == [True]

@@ -11,6 +11,7 @@ from paddle._src.fluid.execution.predictor_config import AnalysisConfig
 from paddle._src.fluid.execution.predictor_config import Precision as PrecisionType
 from paddle._src.refusals import refuses, unsupported
 from paddle._src.version import full_version
+from refluid.backends.cpu.jit.recorder import release_arenas
 from refluid.errors import Unsupported
 
 __all__ = [
@@ -112,8 +113,8 @@ class Predictor:
         """A run keeps none."""
 
     def try_shrink_memory(self) -> int:
-        """The bytes given back. A run keeps no tensors, so that is none."""
-        return 0
+        """Free the working memory that large runs on the CPU keep, and give its bytes."""
+        return release_arenas()
 
 
 class PredictorPool:

@@ -4,6 +4,7 @@ import math
 from array import array
 from bisect import bisect_left, insort
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import accumulate, product
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from refluid.backends.cpu.jit.launch import (
     END_OF_CHAIN,
     FIRST_BLOCK,
     FLOAT_BYTES,
+    MOST_KEPT,
     Buffer,
     NativeRoutine,
     even_spans,
@@ -34,12 +36,24 @@ _WORK_PER_COPIED = 8
 _SCRATCH, _PROGRAM, _CLAIMS, _FIRST_RUN = 1, 4, 16, 8  # as in `routines/jobs.py`
 _RUN, _ARENA = range(2)  # the bases that come before those of the inputs and outputs
 _LARGEST_ARENA_KEPT = 2**27  # floats. Faulting an image's pages in takes longer than convolving it.
-_arena = Buffer()
+_small_arena = Buffer()
+# Threads share larger ones, so a server keeps one for each run at a time, not for each thread.
+_idle_arenas: list[torch.Tensor] = []
 
 
-def release_arena() -> None:
-    """Free the memory that this thread's replays keep."""
-    vars(_arena).clear()
+def release_arenas() -> int:
+    """Free the large arenas that no replay is using, and give their bytes."""
+    size = sum(each.nbytes for each in _idle_arenas.copy())
+    _idle_arenas.clear()
+    return size
+
+
+def _take_arena(floats: int) -> torch.Tensor:
+    with suppress(IndexError):
+        if len(idle := _idle_arenas.pop()) >= floats:
+            return idle
+        del idle
+    return torch.empty(floats, dtype=torch.float32, device="cpu")
 
 
 @lru_cache(maxsize=4096)
@@ -144,11 +158,8 @@ class Recording(NamedTuple):
     def replay(self, bases: Sequence[int]) -> bool:
         """Run on the memory at these addresses. False if a routine refused its input."""
         program, chains, threads, extra_scratch, floats, _ = self
-        if floats <= _LARGEST_ARENA_KEPT:
-            arena = _arena.reserve(floats)
-        else:
-            memory = torch.empty(floats, dtype=torch.float32, device="cpu")
-            arena = memory.data_ptr()
+        large = _take_arena(floats) if floats > MOST_KEPT else None
+        arena = _small_arena.reserve(floats) if large is None else large.data_ptr()
         run = array(
             "q", (0, *scratch_for(threads, extra_scratch), threads, program.buffer_info()[0])
         )
@@ -156,6 +167,8 @@ class Recording(NamedTuple):
         run.extend((arena, *bases))
         run[_CLAIMS + chains + _RUN] = start = run.buffer_info()[0]
         runner("jobs.replay")(start, threads)
+        if large is not None and floats <= _LARGEST_ARENA_KEPT:
+            _idle_arenas.append(large)
         return not run[0]
 
 
