@@ -96,7 +96,7 @@ def rows_of_a_sample():
 def attention():
     x = layers.transpose(layers.reshape(layers.fc(image(), 4, 2), [0, 2, 2, 2]), [0, 2, 1, 3])
     mixed = layers.matmul(layers.softmax(layers.matmul(x, x, transpose_y=True)), x)
-    return classified(layers.reduce_mean(layers.layer_norm(mixed, begin_norm_axis=3), 1))
+    return classified(layers.reduce_mean(layers.layer_norm(mixed, True, True, 3, epsilon=0.1), 1))
 
 
 def dynamic_rnn():
