@@ -82,10 +82,11 @@ REWRITES: list[Callable[[Graph], None]] = [
     fuse_pointwise,
     keep_counters_on_host,
 ]
-# So do these, which come after the passes that every plan needs.
+# So do these, which come after and before the passes that every plan needs.
 _LATE = [hoist_constants, make_command_buffers]
 _EARLY = [predicate_branches, unroll_loops]
-PASS_NAMES = frozenset(each.__name__ for each in [*_EARLY, *REWRITES, *_LATE])
+_OPTIONAL = [*_EARLY, *REWRITES, *_LATE]
+PASS_NAMES = frozenset(each.__name__ for each in _OPTIONAL)
 
 CPU = torch.device("cpu")
 
@@ -119,31 +120,29 @@ def lowered_graph(
     return graph
 
 
+def _unsuited_passes(options: Options, recomputes: bool) -> set[object]:
+    # No other device has their kernels, and a CPU reads a condition at no cost.
+    native = {chain_convolutions, unroll_loops, scan_loops, make_command_buffers}
+    unsuited: set[object] = {predicate_branches} if options.device == CPU else {*native}
+    if options.differentiable:
+        # What is computed once from the state would have no gradient.
+        unsuited |= {*native, expand_vjps, pack_weights, share_loop_weights, share_tables, *_LATE}
+        unsuited.add(fuse_embedding_bags)  # A trace would fix its number of rows.
+    if options.hooks:  # They time or check each operator.
+        unsuited |= {unroll_loops, scan_loops, fuse_pointwise, expand_vjps, make_command_buffers}
+    if recomputes:
+        unsuited |= {scan_loops, expand_vjps}
+    return unsuited
+
+
 def optimize(graph: Graph, options: Options) -> Graph:
     """Run the passes on a lowered graph whose feeds and state have their real types."""
     check_bfloat16(graph, options.device)
-    skipped = {each for each in (*REWRITES, *_LATE) if each.__name__ in options.disabled_passes}
-    if options.differentiable:  # What is computed once from the state would have no gradient.
-        skipped |= {pack_weights, share_loop_weights, share_tables, *_LATE}
-        skipped.add(fuse_embedding_bags)  # A trace would fix its number of rows.
     checkpoints = checkpoint_names(graph)
-    if options.differentiable or checkpoints:
-        skipped.add(expand_vjps)
-    # A CPU reads a condition at no cost.
-    if options.device == CPU or predicate_branches.__name__ in options.disabled_passes:
-        skipped.add(predicate_branches)
-    # Hooks time or check each operator.
-    if options.hooks or options.device != CPU:
-        skipped.add(make_command_buffers)
-    if options.differentiable or options.device != CPU:  # No kernel would take the chains.
-        skipped.add(chain_convolutions)
-    if options.hooks:
-        skipped |= {fuse_pointwise, expand_vjps}
-    recorded = options.device == CPU and not (options.differentiable or options.hooks)
-    if not recorded or unroll_loops.__name__ in options.disabled_passes:
-        skipped.add(unroll_loops)
-    if not recorded or checkpoints:
-        skipped.add(scan_loops)
+    unsuited = _unsuited_passes(options, recomputes=bool(checkpoints))
+    skipped = {
+        each for each in _OPTIONAL if each in unsuited or each.__name__ in options.disabled_passes
+    }
     passes: list[Callable[[Graph], None]] = [
         infer_types,
         *_EARLY,
