@@ -185,7 +185,7 @@ def replay_in_turn(recordings: Sequence[Recording], bases: np.ndarray) -> None:
     firsts = np.arange(_FIRST_RUN, len(job), width)
     homes = firsts + _CLAIMS + chains
     job[homes + _RUN] = start + firsts * job.itemsize
-    job[homes + _ARENA] = _arena.reserve(max(floats))
+    job[homes + _ARENA] = _small_arena.reserve(max(floats))
     job[homes[:, None] + np.arange(_ARENA + 1, _ARENA + 1 + given)] = bases
     runner("jobs.replay_in_turn")(start, team)
 
