@@ -1,7 +1,8 @@
 """The innermost loops of a matmul, unrolled so that a tile of the result stays in registers."""
 
+from collections.abc import Callable
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
@@ -28,6 +29,10 @@ TILE_VECTORS = 2 if ON_X86 and LANES < 16 else 4
 PANEL = TILE_VECTORS * LANES
 
 _number = types.int64
+# Emits `a * b + total`, given the builder and those three vectors.
+MultiplyAdd = Callable[[Builder, ir.Value, ir.Value, ir.Value], ir.Value]
+# Where each vector of a tile is summed, by row and column.
+Sums = dict[tuple[int, int], ir.Value]
 
 
 class _Tile(NamedTuple):
@@ -61,33 +66,52 @@ def multiply_tile(builder: Builder, *values: ir.Value) -> None:
 
 
 def _emit_tile(builder: Builder, tile: _Tile, rows: int, vectors: int) -> None:
-    def at(matrix: ir.Value, stride: ir.Value, row: int, column: int) -> ir.Value:
-        offset = builder.add(builder.mul(stride, WORD(row)), WORD(column * LANES))
-        return builder.gep(matrix, [offset])
+    sums = emit_sums(builder, tile, rows, vectors, multiply_add_floats)
+    counts = [*[None] * (vectors - 1), builder.sub(tile.width, WORD((vectors - 1) * LANES))]
+    emit_results(builder, tile, sums, counts)
 
+
+def multiply_add_floats(builder: Builder, *terms: ir.Value) -> ir.Value:
+    return invoke(builder, f"llvm.fmuladd.{SUFFIX}", FLOATS, *terms)
+
+
+def _at(builder: Builder, matrix: ir.Value, stride: ir.Value, row: int, column: int) -> ir.Value:
+    offset = builder.add(builder.mul(stride, WORD(row)), WORD(column * LANES))
+    return builder.gep(matrix, [offset])
+
+
+def emit_sums(
+    builder: Builder,
+    tile: Any,
+    rows: int,
+    vectors: int,
+    multiply_add: MultiplyAdd,
+    each_step: Callable[[ir.Value], object] = lambda index: None,
+) -> Sums:
+    """The loop along the depth, for anything with the fields of a `_Tile`."""
     cells = list(product(range(rows), range(vectors)))
     sums = {cell: cgutils.alloca_once_value(builder, FLOATS(None)) for cell in cells}
     for cell in cells:
-        emit_prefetch(builder, at(tile.c, tile.c_row, *cell))
-
+        emit_prefetch(builder, _at(builder, tile.c, tile.c_row, *cell))
     with cgutils.for_range(builder, tile.depth) as loop:
+        each_step(loop.index)
         a = builder.gep(tile.a, [builder.mul(loop.index, tile.a_step)])
         line = builder.gep(tile.panel, [builder.mul(loop.index, WORD(PANEL))])
-        b = [emit_load(builder, at(line, WORD(0), 0, column)) for column in range(vectors)]
+        b = [emit_load(builder, _at(builder, line, WORD(0), 0, n)) for n in range(vectors)]
         for row in range(rows):
-            factor = spread(builder, builder.load(at(a, tile.a_row, row, 0)))
+            factor = spread(builder, builder.load(_at(builder, a, tile.a_row, row, 0)))
             for column in range(vectors):
-                terms = factor, b[column], builder.load(sums[row, column])
-                total = invoke(builder, f"llvm.fmuladd.{SUFFIX}", FLOATS, *terms)
+                total = multiply_add(builder, factor, b[column], builder.load(sums[row, column]))
                 builder.store(total, sums[row, column])
+    return sums
 
-    counts = [*[None] * (vectors - 1), builder.sub(tile.width, WORD((vectors - 1) * LANES))]
-    for row, column in cells:
-        initial = emit_load(
-            builder, at(tile.initial, tile.initial_row, row, column), counts[column]
-        )
-        total = builder.fadd(builder.load(sums[row, column]), initial)
-        emit_store(builder, at(tile.c, tile.c_row, row, column), total, counts[column])
+
+def emit_results(builder: Builder, tile: Any, sums: Sums, counts: list[ir.Value | None]) -> None:
+    """`c = initial + sums`, in so many lanes of each vector, or all for None."""
+    for (row, column), cell in sums.items():
+        initial = _at(builder, tile.initial, tile.initial_row, row, column)
+        total = builder.fadd(builder.load(cell), emit_load(builder, initial, counts[column]))
+        emit_store(builder, _at(builder, tile.c, tile.c_row, row, column), total, counts[column])
 
 
 @intrinsic(types.void, floats, floats, _number)
