@@ -1,8 +1,8 @@
 """Batch normalization in training, with a residual and an activation."""
 
-import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -25,9 +25,9 @@ from refluid.ops.vision.epilogue import IDENTITY, Epilogue
 from refluid.ops.vision.fused import batch_norm_by_place, batch_norm_train
 from refluid.ops.vision.layouts import Layout, channels_first, in_layout
 
-MOMENTS, MERGE, NORMALIZE, GRADIENT_SUMS, INPUT_GRADIENT = (
+MOMENTS, MERGE, NORMALIZE, GRADIENT_SUMS, ADD_PARTS, INPUT_GRADIENT = (
     NativeRoutine(f"normalization.{name}")
-    for name in ("moments", "merge", "normalize", "gradient_sums", "input_gradient")
+    for name in ("moments", "merge", "normalize", "gradient_sums", "add_parts", "input_gradient")
 )
 # Fewer values than these are done before a native call has started. Fewer channels waste lanes.
 _SMALLEST, _FEWEST_CHANNELS = 16_384, 8
@@ -56,7 +56,7 @@ def _batch_norm_train(
     scale, bias, mean, variance = vectors
     options = momentum, epsilon, epilogue
     y, means, variances = _by_shard(
-        x, residual, scale, bias, [mean], [variance], [len(x)], *options
+        x, residual, scale, bias, [mean], [variance], x.shape[:1], *options
     )
     return y, means[0], variances[0]
 
@@ -91,11 +91,34 @@ def _batch_norm_by_place(
 
 
 class _Shard(NamedTuple):
-    """Images that are normalized together."""
+    """Images that are normalized together. Their statistics and sums lie so many bytes on."""
 
     pixels: int
-    # The first and last pixel of each thread, and the number of channels.
-    spans: list[tuple[int, int, int]]
+    parts: int
+    statistics: int
+    sums: int
+
+
+class _Split(NamedTuple):
+    """How the threads share the work."""
+
+    shards: list[_Shard]
+    # The first and last pixel and the channels of each thread, where its sums lie, and its shard.
+    parts: list[tuple[tuple[int, int, int], int, _Shard]]
+
+
+@lru_cache(maxsize=1024)
+def _split(sizes: tuple[int, ...], area: int, channels: int, threads: int) -> _Split:
+    split, start, pair = _Split([], []), 0, 2 * channels * FLOAT_BYTES
+    for pixels in (size * area for size in sizes):
+        parts = min(threads // math.gcd(threads, len(sizes)), pixels)
+        shard = _Shard(pixels, parts, len(split.shards) * pair, len(split.parts) * pair)
+        split.shards.append(shard)
+        for first, last in even_spans(pixels, parts):
+            span = start + first, start + last, channels
+            split.parts.append((span, len(split.parts) * pair, shard))
+        start += pixels
+    return split
 
 
 def _by_shard(
@@ -110,39 +133,19 @@ def _by_shard(
 ) -> tuple[Tensor, list[Tensor], list[Tensor]]:
     """Each run of `sizes` images has its own statistics."""
     _, channels, height, width = x.shape
-    threads, shards, start = threads_for(8 * x.numel()), [], 0
-    for pixels in (size * height * width for size in sizes):
-        parts = min(threads // math.gcd(threads, len(sizes)), pixels)
-        spans = [(start + a, start + b, channels) for a, b in even_spans(pixels, parts)]
-        shards.append(_Shard(pixels, spans))
-        start += pixels
+    split = _split(tuple(sizes), height * width, channels, threads_for(8 * x.numel()))
     residual = None if residual is None else channels_last(residual)
-    moved = [
-        [each.clone(memory_format=torch.contiguous_format) for each in group]
-        for group in (means, variances)
+    new_means, new_variances = ([x.new_empty(channels) for _ in sizes] for _ in range(2))
+    running = [
+        (mean.contiguous(), variance.contiguous(), *new)
+        for mean, variance, *new in zip(means, variances, new_means, new_variances)
     ]
-    y = _BatchNorm.apply(
-        x, scale.contiguous(), bias.contiguous(), residual, shards, moved, *options
+    affine = scale.contiguous(), bias.contiguous()
+    return (
+        _BatchNorm.apply(x, *affine, residual, split, running, *options),
+        new_means,
+        new_variances,
     )
-    return y, moved[0], moved[1]
-
-
-def _pair_addresses(pairs: Tensor) -> Iterator[int]:
-    """Where each of a stack of pairs of vectors lies."""
-    return itertools.count(pairs.data_ptr(), 2 * pairs.shape[-1] * FLOAT_BYTES)
-
-
-def _thread_sums(x: Tensor, shards: Sequence[_Shard]) -> Tensor:
-    """Room for two vectors from each thread of each shard."""
-    return x.new_zeros(len(shards), max(len(shard.spans) for shard in shards), 2, x.shape[1])
-
-
-def _calls(shards: Sequence[_Shard], sums: Tensor, saved: Tensor) -> Iterator[tuple[Any, int, int]]:
-    """Each span, with the addresses of its own sums and of its shard's statistics."""
-    step = sums.stride(0)
-    for index, (shard, statistics) in enumerate(zip(shards, _pair_addresses(saved))):
-        for part, span in enumerate(shard.spans):
-            yield span, address(sums, index * step + 2 * part * span[2]), statistics
 
 
 def _normalize_again(ctx: Any) -> tuple[Callable[..., Tensor], Sequence[Tensor]]:
@@ -162,34 +165,38 @@ class _BatchNorm(KernelFunction):
         scale: Tensor,
         bias: Tensor,
         residual: Tensor | None,
-        shards: Sequence[_Shard],
-        moved: Sequence[Sequence[Tensor]],
+        split: _Split,
+        running: Sequence[Sequence[Tensor]],
         momentum: float,
         epsilon: float,
         epilogue: Epilogue,
     ) -> Tensor:
-        """It overwrites the running means and variances in `moved`."""
+        """`running` has each shard's mean and variance, and room for the new ones."""
         channels, y = x.shape[1], torch.empty_like(x)
-        sums, saved = _thread_sums(x, shards), x.new_empty(len(shards), 2, channels)
-        calls, step = list(_calls(shards, sums, saved)), sums.stride(0)
-        launch([MOMENTS.call(*span, own, x.data_ptr()) for span, own, _ in calls])
-        merges = (
+        room, saved = (x.new_empty(len(each), 2, channels) for each in (split.parts, split.shards))
+        images, sums, statistics = (x.data_ptr(), y.data_ptr()), room.data_ptr(), saved.data_ptr()
+        launch([MOMENTS.call(*span, sums + own, images[0]) for span, own, _ in split.parts])
+        merges = [
             MERGE.call(
-                len(spans),
-                pixels,
+                shard.parts,
+                shard.pixels,
                 channels,
-                address(sums, index * step),
-                address(saved, 2 * index * channels),
-                *map(address, running),
+                sums + shard.sums,
+                statistics + shard.statistics,
+                *map(Tensor.data_ptr, vectors),
                 momentum,
                 epsilon,
             )
-            for index, ((pixels, spans), *running) in enumerate(zip(shards, *moved))
-        )
+            for shard, vectors in zip(split.shards, running)
+        ]
         launch([b"".join(merges)])
-        images, rest = (address(x), address(y)), (*map(address, (scale, bias, residual)), *epilogue)
-        launch([NORMALIZE.call(*span, *images, own, *rest) for span, _, own in calls])
-        ctx.epilogue, ctx.epsilon, ctx.shards = epilogue, epsilon, shards
+        rest = scale.data_ptr(), bias.data_ptr(), address(residual), *epilogue
+        chains = [
+            NORMALIZE.call(*span, *images, statistics + shard.statistics, *rest)
+            for span, _, shard in split.parts
+        ]
+        launch(chains)
+        ctx.epilogue, ctx.epsilon, ctx.parts = epilogue, epsilon, split.parts
         # Without a residual, the epilogue's slope is found again from `x`.
         kept = None if epilogue == IDENTITY or residual is None else y
         ctx.save_for_backward(x, scale, bias, residual, kept, saved)
@@ -205,21 +212,31 @@ class _BatchNorm(KernelFunction):
         grad, x_grad = grad.contiguous(memory_format=torch.channels_last), torch.empty_like(x)
         # The gradient before the epilogue is also the residual's.
         inner = grad if y is None else torch.empty_like(x)
-        sums, images = _thread_sums(x, ctx.shards), [*map(address, (x, y, grad, inner))]
-        affine, calls = (address(scale), address(bias)), _calls(ctx.shards, sums, saved)
+        channels, parts, epilogue = x.shape[1], ctx.parts, ctx.epilogue
+        room = x.new_empty(len(parts), 2, channels)
+        sums, statistics = room.data_ptr(), saved.data_ptr()
+        images = x.data_ptr(), address(y), grad.data_ptr(), inner.data_ptr()
+        affine = scale.data_ptr(), bias.data_ptr()
         chains = [
-            GRADIENT_SUMS.call(*span, own, *images, statistics, *affine, *ctx.epilogue)
-            for span, own, statistics in calls
+            GRADIENT_SUMS.call(
+                *span, sums + own, *images, statistics + shard.statistics, *affine, *epilogue
+            )
+            for span, own, shard in parts
         ]
-        launch(chains, 2 * padded(x.shape[1]))
-        epilogue = ctx.epilogue if y is None else IDENTITY
-        sums, images = sums.sum(1), [*map(address, (x, inner, x_grad))]
-        shards = zip(ctx.shards, _pair_addresses(saved), _pair_addresses(sums))
+        launch(chains, 2 * padded(channels))
         chains = [
-            INPUT_GRADIENT.call(*span, *images, statistics, *affine, own, pixels, *epilogue)
-            for (pixels, spans), statistics, own in shards
-            for span in spans
+            INPUT_GRADIENT.call(
+                *span,
+                *(images[0], images[3], x_grad.data_ptr()),
+                statistics + shard.statistics,
+                *affine,
+                *(shard.parts, sums + shard.sums, shard.pixels),
+                *(epilogue if y is None else IDENTITY),
+            )
+            for span, _, shard in parts
         ]
-        launch(chains, 3 * x.shape[1])
-        bias_grad, scale_grad = sums.sum(0) if len(sums) > 1 else sums[0]
+        bias_grad, scale_grad = x.new_empty(channels), x.new_empty(channels)
+        totals = bias_grad.data_ptr(), scale_grad.data_ptr()
+        chains[0] += ADD_PARTS.call(len(parts), channels, sums, *totals)
+        launch(chains, 3 * channels)
         return x_grad, scale_grad, bias_grad, None if residual is None else inner, *[None] * 5

@@ -7,22 +7,18 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from refluid.backends.cpu import direct
 from refluid.backends.cpu.direct import Filters, Finish, Placement, Span
 from refluid.backends.cpu.images import Image, Launch, extra_scratch
 from refluid.backends.cpu.jit.conv_codes import CHANNEL_BLOCK
-from refluid.backends.cpu.jit.launch import NativeRoutine, threads_for
+from refluid.backends.cpu.jit.launch import NativeRoutine, even_spans, launch, threads_for
 
-CONVOLVE = NativeRoutine("winograd.convolve")
+CONVOLVE, TRANSFORM = NativeRoutine("winograd.convolve"), NativeRoutine("training_conv.transform")
 
 _FLAG_BYTES = 64  # Each thread's has a cache line to itself.
-_ALONG = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]], "float32")
-_FILTER_TRANSFORM = torch.from_numpy(np.kron(_ALONG, _ALONG))
 
 
 def tile_count(shape: Sequence[int]) -> int:
@@ -36,9 +32,13 @@ def transform(filters: Tensor) -> Tensor:
 
 def transform_panels(panels: Tensor) -> Tensor:
     """`transform`, from the panels of a direct convolution."""
-    if spare := -panels.shape[2] % CHANNEL_BLOCK:
-        panels = F.pad(panels, (0, 0, 0, spare))
-    return (_FILTER_TRANSFORM @ panels.flatten(2)).unflatten(2, panels.shape[2:])
+    count, _, inputs, width = panels.shape
+    depth = inputs + -inputs % CHANNEL_BLOCK
+    out = panels.new_empty(count, 16, depth, width)
+    rest = out.data_ptr(), depth, panels.data_ptr(), inputs, width
+    spans = even_spans(count, min(count, threads_for(8 * out.numel())))
+    launch([TRANSFORM.call(*span, *rest) for span in spans])
+    return out
 
 
 def _tiles_at_once(transformed: Tensor) -> int:

@@ -17,6 +17,7 @@ from refluid.backends.cpu.routines.functions import (
 )
 
 _SUMMED_ROWS = 128  # Sums of sums keep their precision.
+_AHEAD = 512  # floats: the processor's own prefetching stops at each page
 
 
 @helper
@@ -27,10 +28,11 @@ def _block_rows(width: int) -> int:
 
 @routine
 def moments(scratch: Floats, first: int, last: int, width: int, out: Floats, x: Floats) -> None:
-    """The means, then the sums of squared deviations, into an `out` of zeros.
+    """The means, then the sums of squared deviations.
 
     Each block is centred on its own mean and then merged, so a large offset costs no precision.
     """
+    clear(out, 2 * width)
     for start in range(first, last, _block_rows(width)):
         rows, before = min(_block_rows(width), last - start), start - first
         share, ahead = rows / (before + rows), x + (start + rows) * width
@@ -63,6 +65,8 @@ def merge(
     saved: Floats,
     running_mean: Floats,
     running_variance: Floats,
+    new_mean: Floats,
+    new_variance: Floats,
     momentum: float,
     epsilon: float,
 ) -> None:
@@ -76,8 +80,9 @@ def merge(
             squares += partial[(2 * part + 1) * width + channel] + shift * shift * before * share
         variance = squares / pixels
         saved[channel], saved[width + channel] = mean, 1 / (variance + epsilon) ** 0.5
-        running_mean[channel] += (1 - momentum) * (mean - running_mean[channel])
-        running_variance[channel] += (1 - momentum) * (variance - running_variance[channel])
+        old_mean, old_variance = running_mean[channel], running_variance[channel]
+        new_mean[channel] = old_mean + (1 - momentum) * (mean - old_mean)
+        new_variance[channel] = old_variance + (1 - momentum) * (variance - old_variance)
 
 
 @helper
@@ -120,7 +125,10 @@ def normalize(
             at, lanes = row * width + channel, width - channel
             centered = load(x + at, lanes) - load(saved + channel, lanes)
             value = _affine(centered, saved, scale, bias, width, channel)
+            prefetch(x + (at + _AHEAD))
+            prefetch(y + (at + _AHEAD))
             if residual:
+                prefetch(residual + (at + _AHEAD))
                 value = value + load(residual + at, lanes)
             store(y + at, apply_epilogue(value, negative_slope, cap), lanes)
 
@@ -142,11 +150,12 @@ def gradient_sums(
     negative_slope: float,
     cap: float,
 ) -> None:
-    """The bias's gradient and then the scale's, into an `out` of zeros.
+    """The bias's gradient and then the scale's.
 
     With a `y`, the gradient before the epilogue goes to `inner`. With none, `x` tells its slope.
     """
     totals = scratch + MATMUL_SCRATCH
+    clear(out, 2 * width)
     for start in range(first, last, _SUMMED_ROWS):
         clear(totals, 2 * padded(width))
         for row in range(start, min(start + _SUMMED_ROWS, last)):
@@ -154,7 +163,11 @@ def gradient_sums(
                 at, lanes = row * width + channel, width - channel
                 centered = load(x + at, lanes) - load(saved + channel, lanes)
                 passed = load(grad + at, lanes)
+                prefetch(x + (at + _AHEAD))
+                prefetch(grad + (at + _AHEAD))
                 if y:
+                    prefetch(y + (at + _AHEAD))
+                    prefetch(inner + (at + _AHEAD))
                     passed = _before_epilogue(passed, load(y + at, lanes), negative_slope, cap)
                     store(inner + at, passed, lanes)
                 elif negative_slope != 1:
@@ -170,6 +183,18 @@ def gradient_sums(
 
 
 @routine
+def add_parts(
+    scratch: Floats, parts: int, width: int, sums: Floats, bias_grad: Floats, scale_grad: Floats
+) -> None:
+    """Add up what `gradient_sums` gave for each part of the pixels."""
+    clear(bias_grad, width)
+    clear(scale_grad, width)
+    for part in range(parts):
+        add_to(bias_grad, sums + 2 * part * width, width)
+        add_to(scale_grad, sums + (2 * part + 1) * width, width)
+
+
+@routine
 def input_gradient(
     scratch: Floats,
     first: int,
@@ -181,6 +206,7 @@ def input_gradient(
     saved: Floats,
     scale: Floats,
     bias: Floats,
+    parts: int,
     sums: Floats,
     pixels: int,
     negative_slope: float,
@@ -188,16 +214,20 @@ def input_gradient(
 ) -> None:
     factors = scratch + MATMUL_SCRATCH
     offsets, tilts = factors + width, factors + 2 * width
+    add_parts(scratch, parts, width, sums, offsets, tilts)
     for channel in range(width):
         factors[channel] = scale[channel] * saved[width + channel]
-        offsets[channel] = sums[channel] / pixels
-        tilts[channel] = sums[width + channel] * saved[width + channel] / pixels
+        offsets[channel] /= pixels
+        tilts[channel] *= saved[width + channel] / pixels
     for row in range(first, last):
         for channel in range(0, width, LANES):
             at, lanes = row * width + channel, width - channel
             centered = load(x + at, lanes) - load(saved + channel, lanes)
             common = centered * load(tilts + channel, lanes) + load(offsets + channel, lanes)
             passed = load(grad + at, lanes)
+            prefetch(x + (at + _AHEAD))
+            prefetch(grad + (at + _AHEAD))
+            prefetch(x_grad + (at + _AHEAD))
             if negative_slope != 1:
                 value = _affine(centered, saved, scale, bias, width, channel)
                 passed = _before_epilogue(passed, value, negative_slope, cap)

@@ -3,9 +3,10 @@
 import math
 
 from refluid.backends.cpu.jit.lanes import gather
-from refluid.backends.cpu.jit.toolchain import Floats, Words, routine
-from refluid.backends.cpu.jit.vectors import LANES, full, lane_sum, load, prefetch, store
+from refluid.backends.cpu.jit.toolchain import Floats, Words, helper, routine
+from refluid.backends.cpu.jit.vectors import LANES, Vector, full, lane_sum, load, prefetch, store
 from refluid.backends.cpu.routines.functions import clear
+from refluid.backends.cpu.routines.winograd import Line, store_column
 
 _CACHE_LINE = 16  # floats, of which a panel's width is a multiple
 
@@ -47,6 +48,43 @@ def pack(
                         line = line + tap_size
     if math.isnan(lane_sum(poison)):
         not_finite[0] = 1
+
+
+@routine
+def transform(
+    scratch: Floats,
+    first: int,
+    last: int,
+    out: Floats,
+    depth: int,
+    panels: Floats,
+    inputs: int,
+    panel_width: int,
+) -> None:
+    """Winograd's transform of panels `first` to `last`, with zeros from `inputs` up to `depth`."""
+    tap, place = inputs * panel_width, depth * panel_width
+    for panel in range(first, last):
+        for at in range(0, place, LANES):
+            source, lanes = panels + (9 * panel * tap + at), LANES if at < tap else 0
+            top = _transform_row(source, tap, lanes)
+            middle = _transform_row(source + 3 * tap, tap, lanes)
+            bottom = _transform_row(source + 6 * tap, tap, lanes)
+            target, row = out + (16 * panel * place + at), 4 * place
+            store_column(target, row, _expand(top[0], middle[0], bottom[0]))
+            store_column(target + place, row, _expand(top[1], middle[1], bottom[1]))
+            store_column(target + 2 * place, row, _expand(top[2], middle[2], bottom[2]))
+            store_column(target + 3 * place, row, _expand(top[3], middle[3], bottom[3]))
+
+
+@helper
+def _transform_row(taps: Floats, step: int, lanes: int) -> Line:
+    return _expand(load(taps, lanes), load(taps + step, lanes), load(taps + 2 * step, lanes))
+
+
+@helper
+def _expand(a: Vector, b: Vector, c: Vector) -> Line:
+    ends = a * 0.5 + c * 0.5
+    return a, ends + b * 0.5, ends - b * 0.5, c
 
 
 @routine

@@ -251,10 +251,10 @@ def _channel_in(patch: Floats, block_step: int, channel: int) -> Floats:
 
 @helper
 def _store_patch(patch: Floats, step: int, a: Line, b: Line, c: Line, d: Line) -> None:
-    _store_column(patch, 4 * step, _expand(a[0], b[0], c[0], d[0]))
-    _store_column(patch + step, 4 * step, _expand(a[1], b[1], c[1], d[1]))
-    _store_column(patch + 2 * step, 4 * step, _expand(a[2], b[2], c[2], d[2]))
-    _store_column(patch + 3 * step, 4 * step, _expand(a[3], b[3], c[3], d[3]))
+    store_column(patch, 4 * step, _expand(a[0], b[0], c[0], d[0]))
+    store_column(patch + step, 4 * step, _expand(a[1], b[1], c[1], d[1]))
+    store_column(patch + 2 * step, 4 * step, _expand(a[2], b[2], c[2], d[2]))
+    store_column(patch + 3 * step, 4 * step, _expand(a[3], b[3], c[3], d[3]))
 
 
 @helper
@@ -288,7 +288,7 @@ def _expand(d0: Vector, d1: Vector, d2: Vector, d3: Vector) -> Line:
 
 
 @helper
-def _store_column(column: Floats, step: int, values: Line) -> None:
+def store_column(column: Floats, step: int, values: Line) -> None:
     store(column, values[0], LANES)
     store(column + step, values[1], LANES)
     store(column + 2 * step, values[2], LANES)
