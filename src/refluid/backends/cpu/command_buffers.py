@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from refluid.backends.cpu.jit.recorder import Recorder, Recording, Ref, Sizes
+from refluid.core.collection import without_gc
 from refluid.core.forking import usable_threads
 from refluid.core.primitive import Slot, apply_rule
 from refluid.core.values import TORCH_DTYPES, Ragged
@@ -60,6 +61,7 @@ def _run(
     ]
 
 
+@without_gc()
 def _record(segment: Segment, frozen: Sequence[Ragged], inputs: Sequence[Ragged]) -> Any:
     """A `_Call`, or NotImplemented. The operators explain what is wrong with their inputs."""
     recorder = Recorder()
