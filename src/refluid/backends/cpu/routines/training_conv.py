@@ -8,7 +8,7 @@ from refluid.backends.cpu.jit.vectors import LANES, Vector, full, lane_sum, load
 from refluid.backends.cpu.routines.functions import clear
 from refluid.backends.cpu.routines.winograd import Line, store_column
 
-_CACHE_LINE = 16  # floats, of which a panel's width is a multiple
+_CHANNELS_AT_ONCE = 8  # Their cache lines are used up, read and written, before the next ones.
 
 
 @routine
@@ -32,20 +32,22 @@ def pack(
     """Panels `first` to `last`, of filters with any strides. It flags an infinity or a NaN."""
     tap_size, poison = inputs * panel_width, full(0.0)
     for panel in range(first, last):
-        for lane in range(0, panel_width, _CACHE_LINE):
-            output = panel * panel_width + lane
-            count = max(0, min(_CACHE_LINE, outputs - output))
-            for channel in range(inputs):
-                line = panels + (panel * height * width * tap_size + channel * panel_width + lane)
-                window = filters + (output * output_step + channel * input_step)
-                for row in range(height):
-                    for column in range(width):
-                        source = window + (row * row_step + column * column_step)
-                        for part in range(0, _CACHE_LINE, LANES):
-                            values = gather(source + part * output_step, output_step, count - part)
-                            store(line + part, values, LANES)
-                            poison = poison + values * 0.0
-                        line = line + tap_size
+        target = panels + panel * height * width * tap_size
+        for start in range(0, inputs, _CHANNELS_AT_ONCE):
+            for lane in range(0, panel_width, LANES):
+                output = panel * panel_width + lane
+                for channel in range(start, min(start + _CHANNELS_AT_ONCE, inputs)):
+                    line = target + (channel * panel_width + lane)
+                    window = filters + (output * output_step + channel * input_step)
+                    for each in range(LANES):
+                        prefetch(window + (each * output_step + _CHANNELS_AT_ONCE * input_step))
+                    for row in range(height):
+                        for column in range(width):
+                            source = window + (row * row_step + column * column_step)
+                            values = gather(source, output_step, outputs - output)
+                            prefetch(line + _CHANNELS_AT_ONCE * panel_width)
+                            store(line, values, LANES)
+                            poison, line = poison + values * 0.0, line + tap_size
     if math.isnan(lane_sum(poison)):
         not_finite[0] = 1
 
