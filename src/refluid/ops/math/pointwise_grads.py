@@ -72,6 +72,16 @@ def _pointwise_vjp(grad: list[Any], inputs: list[Any], out: list[Any], *, formul
     return list(map(_total, _input_grads(formula, inputs, out, grad))), None
 
 
+@sum_.vjp
+def _sum_vjp(grad: Any, terms: list[Any]) -> Any:
+    """Any term may be empty, even the first, whose shape the sum is declared to have."""
+    specs = [each.spec for each in (grad, *terms)]
+    if not all(s.kind is VarType.LOD_TENSOR and s.dtype is VarType.FP32 for s in specs):
+        return NotImplemented
+    alike = all(_same_shape(term.spec, terms[0].spec) for term in terms)
+    return ([grad if alike else bind(sum_to, grad, term) for term in terms],)
+
+
 def _define_vjp(op: Primitive) -> None:
     def rule(grad: Any, *residuals: Any, **attrs: Any) -> Any:
         *slots, out = residuals
