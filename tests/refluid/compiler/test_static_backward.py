@@ -176,8 +176,6 @@ def test_a_bad_label_is_named_and_updates_nothing(bad, fetched):
 def test_an_empty_first_term_of_a_sum_passes_no_gradient():
     x, y = (fluid.data(name, [None, 3]) for name in "xy")
     shifts = [layers.create_parameter([3], "float32") for _ in "xy"]
-    grads = fluid.gradients(
-        layers.reduce_sum(layers.sums([x + shifts[0], y + shifts[1]])), shifts
-    )
+    grads = fluid.gradients(layers.reduce_sum(layers.sums([x + shifts[0], y + shifts[1]])), shifts)
     start()
     np.testing.assert_array_equal(run(grads, x=sample(0, 3), y=sample(2, 3)), [[0] * 3, [2] * 3])
