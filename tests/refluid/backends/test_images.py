@@ -117,6 +117,25 @@ def test_batch_norm_matches_its_reference(seed):
     torch.testing.assert_close(statistics[1], statistics[0])
 
 
+@pytest.mark.usefixtures("_native_batch_norm")
+def test_the_slope_that_is_found_again_agrees_with_the_output_at_the_kink():
+    draw = Draw(0)
+    x, scale, ones = to_channels_last(draw.tensor(2, 70, 3, 3)), draw.tensor(70), torch.ones(70)
+
+    def normalize(x, residual, bias, epilogue):
+        attrs = {"momentum": 0.9, "epsilon": 1e-5, "epilogue": epilogue}
+        return batch_norm_train(x, residual, scale, bias, ones, ones, **attrs)[0]
+
+    # Only rounding decides on which side the first pixel falls.
+    bias = -normalize(x, None, 0 * ones, IDENTITY)[0, :, 0, 0]
+    leaves, grad = (x.requires_grad_(), bias.requires_grad_()), draw.tensor(*x.shape)
+    from_input, from_output = (
+        torch.autograd.grad(normalize(x, residual, bias, Epilogue(0.0)), leaves, grad)
+        for residual in (None, torch.zeros_like(x))
+    )
+    torch.testing.assert_close(from_input, from_output)
+
+
 def test_a_large_offset_does_not_spoil_the_variance():
     x = to_channels_last(Draw(0).tensor(8, 16, 32, 32) + 1000)
     ones = torch.ones(16)

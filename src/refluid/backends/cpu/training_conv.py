@@ -224,7 +224,8 @@ class Convolution(KernelFunction):
     @higher_order_by(_again)
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         grad = grad.contiguous(memory_format=torch.channels_last)
-        operands = grad, *ctx.saved_tensors[:2], ctx.params
+        x, filters, _ = ctx.saved_tensors
+        operands = grad, x, filters, ctx.params
         for_x, for_filters, for_bias = ctx.needs_input_grad[:3]
         # The input's comes last, so that it is still in the cache for the layer before.
         filters_grad = _filter_gradient(*operands) if for_filters else None
