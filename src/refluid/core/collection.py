@@ -6,12 +6,18 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def without_gc() -> Iterator[None]:
-    """For work that makes many objects and little garbage: each search would visit them all."""
+def without_gc(then_collect: bool = False) -> Iterator[None]:
+    """For work that makes many objects and little garbage: each search would visit them all.
+
+    `then_collect` is for work that makes most of the heap. One full collection ages those objects
+    at once. Left alone they take three, the last of which stalls some later step.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
         if was_enabled:
+            if then_collect:
+                gc.collect()
             gc.enable()

@@ -6,7 +6,7 @@ import pkgutil
 from refluid.core.collection import without_gc
 from refluid.core.primitive import REGISTRY, lookup
 
-with without_gc():
+with without_gc(then_collect=True):
     for _family in pkgutil.walk_packages(__path__, f"{__name__}."):
         importlib.import_module(_family.name)
 
