@@ -11,6 +11,7 @@ import refluid
 from paddle.fluid import layers
 from refluid.errors import EnforceNotMet, Unsupported
 from refluid.export.torch_module import crf_loss
+from refluid.ops.vision.normalization import batch_norm
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning", "ignore:There is a performance"
@@ -189,3 +190,41 @@ def test_the_crf_loss_under_func_grad():
 
     got = torch.func.grad(lambda x: loss(x).square().sum())(emission)
     assert_close(got, gradient(loss, emission))
+
+
+def _traced_gradient(module, x, seed):
+    with torch.no_grad():
+        traced = torch.jit.trace(module, torch.cat([x, x]), check_trace=False)
+    return torch.autograd.grad(traced(x.requires_grad_()), x, seed)[0]
+
+
+@pytest.mark.parametrize("before", [False, True])
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize(
+    "differentiate",
+    [_traced_gradient, lambda module, x, seed: torch.func.vjp(module, x)[1](seed)[0]],
+    ids=["trace", "func"],
+)
+def test_batch_norm_of_one_image_has_its_gradient(differentiate, frozen, before):
+    """Either the image or its gradient is a view of tokens, as in a vision transformer."""
+
+    def training(x):  # A module refuses to move its statistics under these tools.
+        image = (x.mT if before else x).reshape(-1, 6, 2, 3)
+        vectors = torch.ones(6), torch.zeros(6), torch.zeros(6), torch.ones(6)
+        y = batch_norm(image, *vectors, None)[0].reshape(-1, 6, 6)
+        return y if before else y.mT
+
+    x = fluid.data("x", [None, 6, 6])
+    image = layers.reshape(layers.transpose(x, [0, 2, 1]) if before else x, [-1, 6, 2, 3])
+    y = layers.reshape(layers.batch_norm(image, is_test=True), [-1, 6, 6])
+    out = y if before else layers.transpose(y, [0, 2, 1])
+    fluid.Executor(fluid.CPUPlace()).run(fluid.default_startup_program())
+    module = refluid.to_torch(fluid.default_main_program(), [x], [out], fluid.global_scope())
+    values, seed = (rows(seed, 1)[:, :36].reshape(1, 6, 6) for seed in range(2))
+    channels, g = (values[0].T, seed[0]) if before else (values[0], seed[0].T)
+    if not frozen:
+        deviation = (channels.var(1, correction=0, keepdim=True) + 1e-5).sqrt()
+        z = (channels - channels.mean(1, True)) / deviation
+        g = (g - g.mean(1, True) - z * (g * z).mean(1, True)) / deviation
+    got = differentiate(module if frozen else training, values.clone(), seed)[0]
+    assert_close(got.T if before else got, g)

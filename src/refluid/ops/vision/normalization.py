@@ -53,10 +53,12 @@ def uses_running_statistics(
 def _batch_norm(x: Tensor, scale: Tensor, bias: Tensor, *rest: Any) -> Tensor:
     """One image is flattened: torch's CPU gradient can mistake its layout, or its gradient's."""
     rest = *rest, True  # cuDNN may be used
-    at_risk = x.is_cpu and x.dim() > 3 and needs_grad(x, scale, bias)
-    if not at_risk or is_transformed() or x.shape[0] != 1:
+    # A trace is run on other batches, and a transform hides what needs a gradient.
+    traced = is_transformed()
+    at_risk = traced or (x.shape[0] == 1 and needs_grad(x, scale, bias))
+    if not (at_risk and x.is_cpu and x.dim() > 3):
         return torch.batch_norm(x, scale, bias, *rest)
-    if x.stride(1) != 1:
+    if traced or x.stride(1) != 1:
         return torch.batch_norm(x.flatten(2), scale, bias, *rest).reshape_as(x)
     pixels = x.movedim(1, -1)
     y = torch.batch_norm(pixels.flatten(0, -2), scale, bias, *rest)
