@@ -102,19 +102,25 @@ class Node:
 
     def slot_inputs(self) -> Iterator[tuple[Slot, Value]]:
         for slot, argument in zip(self.op.inputs, self.inputs):
-            for value in values_in([argument]):
-                yield slot, value
+            if isinstance(argument, list):
+                for value in filter(None, argument):
+                    yield slot, value
+            elif argument is not None:
+                yield slot, argument
 
-    def reads(self) -> Iterator[Value]:
+    def reads(self) -> list[Value]:
         """The values that it uses itself, without those that only its body's nodes use."""
-        yield from values_in(self.inputs)
-        for carry in self.carries:
-            yield from (carry.initial, carry.final)
+        values = values_in(self.inputs)
+        if self.body:
+            values += (value for each in self.body.carries for value in (each.initial, each.final))
+        return values
 
-    def results(self) -> Iterator[Value]:
+    def results(self) -> list[Value]:
         """The values that it gives to the nodes after it."""
-        yield from values_in(self.outputs)
-        yield from (carry.result for carry in self.carries)
+        values = values_in(self.outputs)
+        if self.body:
+            values += (carry.result for carry in self.body.carries)
+        return values
 
     def rewire(self, replacement: Callable[[Value], Value]) -> None:
         """Read `replacement(value)` in place of each value."""
@@ -163,6 +169,8 @@ class Graph:
 
     def substitute(self, replacements: Mapping[Value, Value]) -> None:
         """Make every reader of each key read its replacement."""
+        if not replacements:
+            return
 
         def replacement(value: Value) -> Value:
             while value in replacements:
@@ -176,17 +184,21 @@ class Graph:
 
     def insert_after(self, additions: Mapping[Value, Sequence[Node]]) -> None:
         """Put nodes just after the point where each value comes to be."""
+        if additions:
+            given = [*self.feeds.values(), *self.state.values(), *self.unset]
+            _insert_after(self.nodes, given, additions)
 
-        def extend(nodes: list[Node], given: Iterable[Value]) -> None:
-            extended = [new for value in given for new in additions.get(value, ())]
-            for node in nodes:
-                if node.body:
-                    extend(node.body.nodes, (carry.inside for carry in node.carries))
-                extended.append(node)
-                extended += (new for value in node.results() for new in additions.get(value, ()))
-            nodes[:] = extended
 
-        extend(self.nodes, [*self.feeds.values(), *self.state.values(), *self.unset])
+def _insert_after(
+    nodes: list[Node], given: Iterable[Value], additions: Mapping[Value, Sequence[Node]]
+) -> None:
+    extended = [new for value in given for new in additions.get(value, ())]
+    for node in nodes:
+        if node.body:
+            _insert_after(node.body.nodes, (carry.inside for carry in node.carries), additions)
+        extended.append(node)
+        extended += (new for value in node.results() for new in additions.get(value, ()))
+    nodes[:] = extended
 
 
 def make_node(
@@ -219,12 +231,14 @@ def walk(nodes: Iterable[Node]) -> Iterator[Node]:
             pending.pop()
 
 
-def values_in(arguments: Iterable[Argument]) -> Iterator[Value]:
+def values_in(arguments: Iterable[Argument]) -> list[Value]:
+    values: list[Value] = []
     for argument in arguments:
         if isinstance(argument, list):
-            yield from filter(None, argument)
+            values += filter(None, argument)
         elif argument is not None:
-            yield argument
+            values.append(argument)
+    return values
 
 
 def mapped(argument: Argument, replacement: Callable[[Value], object]) -> Argument:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 from refluid.compiler.builder import building
 from refluid.compiler.graph import Argument, Graph, Node, Value
-from refluid.core.primitive import Function, Tag
+from refluid.core.primitive import Function, Primitive, Tag
 
 # The nodes and values that a pattern has named.
 Match = dict[str, Any]
@@ -54,6 +54,10 @@ class Pattern:
         raise NotImplementedError
 
     def matches_root(self, node: Node, matcher: Matcher, found: Match) -> Iterator[Match]:
+        raise NotImplementedError
+
+    def takes(self, op: Primitive) -> bool:
+        """Whether a node of this operator may be its root."""
         raise NotImplementedError
 
     def __or__(self, other: "Pattern | None") -> "Pattern":
@@ -102,14 +106,14 @@ class Op(Pattern):
 
     def matches(self, argument: Argument, matcher: Matcher, found: Match) -> Iterator[Match]:
         node = matcher.writers.get(argument) if isinstance(argument, Value) else None
-        if node and self._takes(node) and matcher.can_absorb(node, argument, self._keeps_outputs):
+        if node and self.takes(node.op) and matcher.can_absorb(node, argument, self._keeps_outputs):
             yield from self.matches_root(node, matcher, found)
 
-    def _takes(self, node: Node) -> bool:
-        return node.op.name in self._kinds or not self._kinds.isdisjoint(node.op.tags)
+    def takes(self, op: Primitive) -> bool:
+        return op.name in self._kinds or not self._kinds.isdisjoint(op.tags)
 
     def matches_root(self, node: Node, matcher: Matcher, found: Match) -> Iterator[Match]:
-        if not self._takes(node):
+        if not self.takes(node.op):
             return iter(())
         fitting = list(_bound(found, self._name, node))
         for key, wanted in self._parts.items():
@@ -145,6 +149,9 @@ class _Empty(Pattern):
 class _Either(Pattern):
     first: Pattern
     second: Pattern
+
+    def takes(self, op: Primitive) -> bool:
+        return self.first.takes(op) or self.second.takes(op)
 
     def matches(self, argument: Argument, matcher: Matcher, found: Match) -> Iterator[Match]:
         for each in self.first, self.second:
@@ -209,12 +216,16 @@ class PatternPass:
         return register
 
     def __call__(self, graph: Graph) -> None:
+        ops = {node.op for node in graph.walk()}
+        rewrites = {op: [each for each in self._rewrites if each.pattern.takes(op)] for op in ops}
+        if not any(rewrites.values()):
+            return
         matcher = Matcher(graph, self._exclusive)
         for region in graph.regions():
             matcher.writers.clear()
             rewritten: list[Node] = []
             for node in region:
-                made = (rewrite.apply(node, matcher) for rewrite in self._rewrites)
+                made = (rewrite.apply(node, matcher) for rewrite in rewrites[node.op])
                 for each in next(filter(None, made), [node]):
                     if each.updates:
                         matcher.writers.clear()

@@ -12,12 +12,13 @@ def without_gc(then_collect: bool = False) -> Iterator[None]:
     `then_collect` is for work that makes most of the heap. One full collection ages those objects
     at once. Left alone they take three, the last of which stalls some later step.
     """
-    was_enabled = gc.isenabled()
-    gc.disable()
+    if not gc.isenabled():  # It is left alone: another thread's pause may end at any moment.
+        yield
+        return
     try:
+        gc.disable()
         yield
     finally:
-        if was_enabled:
-            if then_collect:
-                gc.collect()
-            gc.enable()
+        gc.enable()
+    if then_collect:
+        gc.collect()

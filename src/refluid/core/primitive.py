@@ -341,6 +341,8 @@ class Primitive(Generic[P, R]):
             source = source[0] if isinstance(source, list) else source
             lod_level = source.lod_level if source else 0
         kind = spec.kind if slot.sparse else VarType.LOD_TENSOR
+        if spec.lod_level == lod_level and spec.kind is kind:
+            return spec
         return replace(spec, lod_level=lod_level, kind=kind)
 
 

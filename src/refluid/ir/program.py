@@ -66,10 +66,10 @@ class VarSpec:
         return len(self.shape)
 
     def with_shape(self, *shape: int) -> "VarSpec":
-        return replace(self, shape=shape)
+        return VarSpec(shape, self.dtype, self.lod_level, self.kind)
 
     def with_dtype(self, dtype: VarType) -> "VarSpec":
-        return replace(self, dtype=dtype)
+        return VarSpec(self.shape, dtype, self.lod_level, self.kind)
 
     def __str__(self) -> str:
         levels = f" lod_level={self.lod_level}" if self.lod_level else ""

@@ -95,9 +95,9 @@ def _record_command(
     op, rule, inputs, outputs, attrs = command
     read: list[Ref] = []
 
-    def argument(slot: Slot, number: Any) -> Any:
-        if type(number) is not int:
-            return number and [argument(slot, each) for each in number]
+    def item(slot: Slot, number: int | None) -> Any:
+        if number is None:
+            return None
         ref, lod = known[number]
         if type(ref) is Ref:
             # Rules were chosen by the types that the graph has.
@@ -110,6 +110,9 @@ def _record_command(
         elif segment.specs[number].shape:
             raise Unsupported("the value is not a dense tensor")
         return Ragged(ref, lod) if slot.ragged else ref
+
+    def argument(slot: Slot, given: Any) -> Any:
+        return [item(slot, each) for each in given] if type(given) is list else item(slot, given)
 
     results = apply_rule(rule.record, [recorder, *map(argument, op.inputs, inputs)], attrs)
     if results is NotImplemented:

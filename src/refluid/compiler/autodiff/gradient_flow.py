@@ -7,7 +7,6 @@ from itertools import filterfalse
 
 from refluid.compiler.graph import Carry, Graph, Node, Value, values_in
 from refluid.compiler.lowering.operators import lower_so_far
-from refluid.core.collection import without_gc
 from refluid.ir import ProgramDesc
 from refluid.ops.math.basic import cast
 
@@ -109,7 +108,6 @@ class Reached:
     sparse: set[str]
 
 
-@without_gc()
 def reached_variables(
     program: ProgramDesc,
     targets: Sequence[str],

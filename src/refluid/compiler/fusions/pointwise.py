@@ -149,7 +149,7 @@ def _groups(region: Sequence[Node], excluded: set[Node]) -> list[_Group]:
             for value in node.reads():
                 close(value)
             continue
-        group = _Group(next(node.results()).spec.shape, [member], len(member.formula.steps))
+        group = _Group(node.results()[0].spec.shape, [member], len(member.formula.steps))
         viewed = {
             value for value, view in zip(member.inputs, member.formula.inputs) if view != WHOLE
         }
@@ -211,7 +211,7 @@ def _fused(members: list[_Member], parts: dict[Value, _Part], uses: Counter[Valu
         value, view = member.inputs[position], member.formula.inputs[position]
         if value in exprs:
             return exprs[value]
-        cut, shape = parts.get(value), next(members[-1].node.results()).spec.shape
+        cut, shape = parts.get(value), members[-1].node.results()[0].spec.shape
         # The parts' gradients lie side by side only if that axis is not broadcast.
         if cut and view == WHOLE and value.spec.shape[cut.view.axis] == shape[cut.view.axis]:
             lods[value], cuts[cut.node] = cut.node.inputs[0], None

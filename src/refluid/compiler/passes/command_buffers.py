@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 
 import torch
 
@@ -103,6 +103,8 @@ def as_segment(
     values = [*frozen, *inputs, *(value for node in run for value in node.results())]
     number = {value: index for index, value in enumerate(values)}
     overwritten = {value for node in run for value in node.updates}
+    # Few segments ever run one by one, so it is written when it is first needed.
+    function = cache(partial(as_function, [frozen, inputs], list(run), outputs))
 
     def numbered(arguments: Sequence[object]) -> list[object]:
         return [mapped(each, number.__getitem__) for each in arguments]
@@ -116,7 +118,7 @@ def as_segment(
         len(frozen) + len(inputs),
         [number[value] for value in outputs],
         [position for position, value in enumerate(inputs) if value in overwritten],
-        as_function([frozen, inputs], list(run), outputs),
+        lambda *groups: function()(*groups),
     )
 
 

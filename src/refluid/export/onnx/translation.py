@@ -128,7 +128,7 @@ class Translation:
         unseen = any(not self._seen[carry.final] for carry in body.carries)
         refuse_if(unseen, "whose block runs on none of the examples")
         before = [self._symbols.get(c.initial) or self._placeholder(c.final) for c in body.carries]
-        condition_value = next(values_in(node.inputs))
+        condition_value = values_in(node.inputs)[0]
 
         def enter(symbols: Sequence[OnnxValue]) -> None:
             for carry, symbol, first in zip(body.carries, symbols, before):

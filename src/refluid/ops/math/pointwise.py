@@ -85,13 +85,10 @@ def flattened(slots: Sequence[Any]) -> list[Any]:
 
 def map_slots(slots: Sequence[Any], change: Callable[[Any], Any]) -> list[Any]:
     """The slots, with each item that fills them changed, in order."""
-
-    def visit(given: Any) -> Any:
-        if isinstance(given, list):
-            return list(map(visit, given))
-        return None if given is None else change(given)
-
-    return list(map(visit, slots))
+    return [
+        map_slots(each, change) if type(each) is list else None if each is None else change(each)
+        for each in slots
+    ]
 
 
 def formula_of(

@@ -7,6 +7,7 @@ from paddle._src.fluid.framework import Block, Parameter, Variable, as_list, nam
 from paddle._src.fluid.framework.emit import emit_in
 from paddle._src.fluid.framework.gradient_ops import spread_backward
 from refluid.compiler import reached_variables
+from refluid.core.collection import without_gc
 from refluid.errors import Unsupported
 from refluid.ir import Role, VarType, grad_name
 from refluid.ir.program import LOSS_GRADIENT
@@ -103,6 +104,7 @@ def calc_gradient(
     return grads[0] if len(grads) == 1 else grads
 
 
+@without_gc()
 def _append(
     targets: list[Variable],
     seeds: list[Variable | None],

@@ -32,6 +32,7 @@ from paddle._src.fluid.framework.spellings import Function, accepts_earlier
 from paddle._src.fluid.layers.decays import LearningRateDecay
 from paddle._src.fluid.optimizer.clip import GradientClipBase, append_gradient_clip_ops
 from paddle._src.fluid.optimizer.state import OptimizerState
+from refluid.core.collection import without_gc
 from refluid.core.primitive import apply_rule
 from refluid.errors import EnforceNotMet
 from refluid.ir import VarType
@@ -181,7 +182,7 @@ class Optimizer(OptimizerState):
             pairs = params_grads if self._grad_clip is None else self._grad_clip(params_grads)
             pairs = append_regularization_ops(pairs, self.regularization)
             return self._create_optimization_pass(pairs)
-        with program_guard(loss.block.program, startup_program):
+        with program_guard(loss.block.program, startup_program), without_gc():
             return self.apply_gradients(params_grads)
 
     def apply_gradients(self, params_grads: Iterable[Any]) -> list[Operator]:
