@@ -140,6 +140,19 @@ class Each(Pattern):
             yield found | {name: [match[name] for match in items] for name in items[0]}
 
 
+class Items(Pattern):
+    """A slot of many values, with a pattern for each."""
+
+    def __init__(self, *items: Pattern) -> None:
+        self._items = items
+
+    def matches(self, argument: Argument, matcher: Matcher, found: Match) -> Iterator[Match]:
+        fitting = [found] if len(argument) == len(self._items) else []
+        for item, value in zip(self._items, argument):
+            fitting = [new for old in fitting for new in item.matches(value, matcher, old)]
+        return iter(fitting)
+
+
 class _Empty(Pattern):
     def matches(self, argument: Argument, matcher: Matcher, found: Match) -> Iterator[Match]:
         return iter(() if argument else [found])

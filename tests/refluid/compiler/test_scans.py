@@ -7,6 +7,7 @@ from cases import sample
 from paddle.fluid import layers
 from refluid.backends.cpu import scan as kernel
 from refluid.errors import EnforceNotMet
+from refluid.ops.sequence.row_attention import attend, attend_query_grad, attend_source_grads
 from running import (
     assert_pass_changes_nothing,
     run,
@@ -187,7 +188,23 @@ def sliced(x, hidden, cell):
     return [layers.tanh(cell), cell], [cell]
 
 
+def gru(x, hidden, other, **attrs):
+    new, reset, gates = layers.gru_unit(
+        layers.fc([x, other], 3 * WIDTH), hidden, 3 * WIDTH, **attrs
+    )
+    return [new, new * reset], [new, gates]
+
+
+def lstm_unit(x, hidden, cell):
+    hidden, cell = layers.lstm_unit(x, hidden, cell, forget_bias=0.5)
+    return [hidden, cell], [hidden]
+
+
 CELLS = {
+    "gru_unit": gru,
+    "the first gru_unit": lambda *values: gru(*values, origin_mode=True, bias_attr=False),
+    "lstm_unit": lstm_unit,
+    "a seeded dropout": lambda x, a, b: lstm(x, layers.dropout(a, 0.4, seed=3), b),
     "lstm": lstm,
     "sliced": sliced,
     "normalized": lambda x, a, b: lstm(x, layers.layer_norm(a), layers.layer_norm(a + b)),
@@ -277,6 +294,145 @@ def test_inference_sees_new_weights_and_keeps_nan_to_its_sequence(launches):
     assert launches == [3, 3]
 
 
+@pytest.mark.parametrize("is_static", [False, True])
+def test_the_unread_last_value_of_a_memory_spoils_no_gradient(is_static, launches):
+    x = trained(fluid.data("x", [3, 2, 1])) if is_static else rows("x", 1, 1)
+    first = rows("first", 1)
+    (out,) = (static if is_static else dynamic)(
+        lambda x, h: ([dense(h * x, "u", 1)], [h * 2]), [x], [first]
+    )
+    weight = fluid.default_main_program().global_block().var("u")
+    grads = fluid.gradients(layers.reduce_sum(out), [x, first, weight])
+    executor, values = start(), np.float32([[1, 2, np.inf], [3, 1, np.nan]])
+    store("u", [[1]])
+    given = values.T[..., None] if is_static else sequences(values.reshape(6, 1), [3, 3])
+    feed = {"x": given, "first": np.ones((2, 1), "float32")}
+    d_x, d_first, d_weight = map(np.array, executor.run(None, feed, grads, return_numpy=False))
+    # Each sequence adds 2 * first * (1 + x0 * u + x0 * x1 * u * u).
+    np.testing.assert_equal(d_x[..., 0].T.ravel(), [6, 2, 0, 4, 6, 0])
+    np.testing.assert_equal(d_first, [[8], [14]])
+    assert d_weight == 28 and launches == [3, 3]
+
+
+@pytest.mark.parametrize("is_static", [False, True])
+@pytest.mark.parametrize("upscale", [False, True])
+@pytest.mark.parametrize("last", [1, np.inf])
+def test_each_step_drops_its_own_values_and_their_gradients(is_static, upscale, last, launches):
+    kind = "upscale_in_train" if upscale else "downgrade_in_infer"
+
+    def cell(x, y, h):
+        return [h * y], [layers.dropout(h + x, 0.25, dropout_implementation=kind)]
+
+    given = [
+        trained(fluid.data(name, [5, 40, WIDTH])) if is_static else rows(name, lod_level=1)
+        for name in "xy"
+    ]
+    (out,) = (static if is_static else dynamic)(cell, given, [rows("h")])
+    fetches = [out, *fluid.gradients(layers.reduce_sum(out), given)]
+    x, y = np.ones((2, 40, 5, WIDTH), "float32")
+    y[:, -1] = last
+    feed = {
+        name: each.swapaxes(0, 1) if is_static else sequences(each.reshape(-1, WIDTH), [5] * 40)
+        for name, each in zip("xy", (x, y))
+    }
+    feed["h"] = np.ones((40, WIDTH), "float32")
+    runs = [start().run(None, feed, fetches, return_numpy=False) for _ in range(2)]
+    (found, d_x, d_y), (again, *_) = (list(map(np.array, each)) for each in runs)
+    np.testing.assert_allclose(np.unique(d_x), [0, 1 / 0.75 if upscale else 1], 1e-6)
+    np.testing.assert_equal(found, 2 * d_x)
+    assert np.isfinite(d_y).all() and launches == [5] * 4
+    kept = (found if is_static else found.reshape(40, 5, WIDTH).swapaxes(0, 1)) > 0
+    assert abs(kept.mean() - 0.75) < 0.04
+    for a, b in (kept[1:], kept[:-1]), (found > 0, again > 0):
+        assert abs(np.mean(a == b) - 0.625) < 0.06
+
+
+def by_sum(query, keys):
+    return layers.fc(layers.tanh(keys + layers.sequence_expand(query, keys)), 1, bias_attr=False)
+
+
+def by_sum_with_bias(query, keys):
+    return layers.fc(layers.tanh(layers.sequence_expand_as(query, keys) + keys), 1, bias_attr="b")
+
+
+def by_concat(query, keys):
+    return layers.fc(layers.concat([keys, layers.sequence_expand(query, keys)], 1), 1, act="tanh")
+
+
+def decoder(score, flat=True, also=lambda weights: []):
+    keys, values = layers.fc(rows("keys", 3, 1), WIDTH), layers.fc(rows("values", 3, 1), 37)
+    first, x = layers.fc(rows("first", 3), WIDTH), rows("x", 5, 1)
+    rnn = layers.DynamicRNN()
+    with rnn.block():
+        word = rnn.step_input(x)
+        keys, values = rnn.static_input(keys), rnn.static_input(values)
+        state = rnn.memory(init=first, need_reorder=True)
+        weights = layers.sequence_softmax(score(dense(state, "u"), keys))
+        weights = layers.reshape(weights, [-1]) if flat else weights
+        context = layers.sequence_pool(layers.elementwise_mul(values, weights, axis=0), "sum")
+        (new, _), _ = gru(word, state, context)
+        rnn.update_memory(state, new)
+        rnn.output(new, context, *also(weights))
+    loss = layers.sums([layers.mean(layers.square(out)) for out in rnn.outputs])
+    fluid.optimizer.SGD(0.5).minimize(loss)
+    return loss
+
+
+def sentence_pairs(keys, targets, values=None):
+    values = values or keys
+    return {
+        "keys": sequences(sample(sum(keys), 3), keys),
+        "values": sequences(sample(sum(values), 3)[::-1], values),
+        "x": sequences(sample(sum(targets), 5), targets),
+        "first": sample(len(targets), 3),
+    }
+
+
+@pytest.mark.parametrize("score", [by_sum, by_sum_with_bias, by_concat])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_attention_trains_the_same(score, threads, launches):
+    loss = decoder(score, flat=threads == 1)
+    count = 1 if threads == 1 else 40
+    feed = sentence_pairs([3, 0, 7, 1, 2] * count, [2, 4, 5, 1, 0] * count)
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        assert_pass_changes_nothing("scan_loops", [loss], feed, zero_grad=["b"])
+    finally:
+        torch.set_num_threads(before)
+    assert launches == [5] * 4
+
+
+def test_attention_to_other_sequences_than_the_keys_keeps_the_loop(launches):
+    feed = sentence_pairs([3, 2], [2, 2], values=[1, 4])
+    assert_pass_changes_nothing("scan_loops", [decoder(by_sum)], feed)
+    assert not launches
+
+
+def test_attention_whose_weights_are_read_keeps_the_loop(launches):
+    loss = decoder(by_sum, flat=False, also=lambda weights: [layers.sequence_first_step(weights)])
+    assert_pass_changes_nothing("scan_loops", [loss], sentence_pairs([3, 2], [2, 3]))
+    assert not launches
+
+
+def test_attention_to_more_keys_than_fit_the_scratch_keeps_the_loop(launches):
+    feed = sentence_pairs([kernel.LONGEST_SPAN + 1], [2])
+    assert_pass_changes_nothing("scan_loops", [decoder(by_sum)], feed, steps=1)
+    assert not launches
+
+
+def test_attention_gives_the_gradients_of_its_reference():
+    spans = torch.tensor([[2, 6], [0, 2], [6, 6], [2, 6]])
+    shapes = (4, WIDTH), (6, WIDTH), (6, 7), (WIDTH, 1), (1,), (4, 7)
+    queries, *sources, bias, grad = (torch.from_numpy(sample(*each)) for each in shapes)
+    given = grad, queries, spans, *sources, bias
+    _, expected = torch.autograd.functional.vjp(
+        lambda q, *rest: attend(q, spans, *rest, bias), (queries, *sources), grad
+    )
+    for grads in attend_source_grads, attend_source_grads.reference:
+        torch.testing.assert_close((attend_query_grad(*given), *grads(*given)), expected)
+
+
 def test_a_batch_of_empty_sequences_trains_nothing():
     first = rows("first")
     loss = squares(dynamic(lstm, [rows("x", lod_level=1)], [first, first]))
@@ -315,10 +471,10 @@ def test_errors_name_the_users_line(launches):
         lambda h: h - layers.reduce_mean(h, 0),
         lambda h: layers.matmul(layers.matmul(h, h, transpose_y=True), h),
         lambda h: layers.concat(layers.split(h, 2, 0)[::-1], 0),
-        lambda h: layers.dropout(h, 0.5),
+        lambda h: h + layers.uniform_random([4, WIDTH]),
     ],
 )
-def test_loops_that_mix_rows_or_draw_numbers_stay(mixes, launches):
+def test_loops_that_mix_rows_or_draw_noise_stay(mixes, launches):
     first = fluid.data("first", [4, WIDTH])
     x = fluid.data("x", [5, 4, WIDTH])
     outs = static(lambda x, a, b: lstm(x, mixes(a), b), [x], [first, first])

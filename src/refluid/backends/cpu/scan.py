@@ -4,6 +4,7 @@ Rows are sorted by time step. A step is recorded once for each number of rows, a
 addresses of its own.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,8 +13,8 @@ import torch
 from torch import Tensor
 
 from refluid.backends.common.packing import memoized
+from refluid.backends.cpu.attention import LONGEST_SPAN
 from refluid.backends.cpu.command_buffers import record_segment
-from refluid.backends.cpu.jit.launch import FLOAT_BYTES
 from refluid.backends.cpu.jit.recorder import (
     Recorder,
     Recording,
@@ -23,10 +24,11 @@ from refluid.backends.cpu.jit.recorder import (
 from refluid.backends.cpu.matmul import PACKED, panels_of
 from refluid.core.dispatch import KernelFunction, first_order, needs_grad
 from refluid.core.forking import usable_threads
-from refluid.core.values import Ragged
+from refluid.core.values import TORCH_DTYPES, Ragged
 from refluid.errors import EnforceNotMet
 from refluid.ir import NO_LOD, VarSpec
 from refluid.ir.lod import Indices
+from refluid.ops.autodiff.tape import run_tape
 from refluid.ops.control_flow.rank_tables import RankTable
 from refluid.ops.control_flow.scan import Cell, Step, scan_cell
 
@@ -38,7 +40,7 @@ class _Schedule(NamedTuple):
 
     starts: Indices
     recordings: list[Recording]
-    rows: int
+    sizes: list[int]
 
 
 class _Call(NamedTuple):
@@ -60,14 +62,18 @@ def _scan_cell(
     specs: Any,
 ) -> Any:
     tensors = [value.rows for value in (*inputs, *initial, *weights, *shared)]
-    if not all(type(x) is Tensor and x.is_cpu and x.dtype is torch.float32 for x in tensors):
+    if not all(type(x) is Tensor and x.is_cpu for x in tensors):
         return NotImplemented
     sizes = _step_sizes(inputs, initial, table)
-    if not sizes or (table and any(value.lod for value in (*initial, *shared))):
+    if not sizes or (table and any(value.lod for value in initial)):
         return NotImplemented
     shapes = [x.shape if table or i >= len(inputs) else x.shape[1:] for i, x in enumerate(tensors)]
-    if not all(map(_has_shape, cell.step.segment.specs, shapes)):
+    if not all(map(_has_type, cell.specs, tensors, shapes)):
         return NotImplemented
+    # Only the sequences that are attended to have a LoD.
+    for spec, (_, lod) in zip(reversed(cell.specs), reversed(shared)):
+        if table and lod and (spec.shape[0] >= 0 or lod.innermost.longest > LONGEST_SPAN):
+            return NotImplemented
     starts = table.steps.offsets[:-1] if table else np.arange(len(sizes)) * sizes[0]
     starts = starts[::-1] if cell.reverse else starts
     if not (forward := _schedule(cell.step, starts, sizes)):
@@ -92,8 +98,9 @@ def _step_sizes(inputs: list[Ragged], initial: list[Ragged], table: RankTable | 
     return sizes if sizes and all(alike) and all(each >= sizes[0] for each in heights) else []
 
 
-def _has_shape(spec: VarSpec, shape: Sequence[int]) -> bool:
-    return len(shape) == spec.rank and all(a < 0 or a == b for a, b in zip(spec.shape, shape))
+def _has_type(spec: VarSpec, x: Tensor, shape: Sequence[int]) -> bool:
+    fits = len(shape) == spec.rank and all(a < 0 or a == b for a, b in zip(spec.shape, shape))
+    return fits and x.dtype is TORCH_DTYPES[spec.dtype]
 
 
 def _schedule(step: Step, starts: Indices, sizes: list[int]) -> _Schedule | None:
@@ -106,7 +113,7 @@ def _schedule(step: Step, starts: Indices, sizes: list[int]) -> _Schedule | None
         if recording is NotImplemented:
             return None
         found[rows] = recording
-    return _Schedule(starts, [found[rows] for rows in sizes], sum(sizes))
+    return _Schedule(starts, [found[rows] for rows in sizes], sizes)
 
 
 def _record(step: Step, rows: int, threads: int) -> Any:
@@ -116,7 +123,7 @@ def _record(step: Step, rows: int, threads: int) -> Any:
     packed = range(step.inputs + step.states, step.inputs + step.states + step.weights)
     for number, shape in enumerate(shapes[: segment.inputs]):
         strides = PACKED if number in packed else contiguous_strides(shape)
-        given.append(recorder.block(shape, strides, torch.float32))
+        given.append(recorder.block(shape, strides, TORCH_DTYPES[segment.specs[number].dtype]))
     try:
         results = [ref for ref, _ in record_segment(recorder, segment, list(map(Ragged, given)))]
     except (EnforceNotMet, IndexError, ValueError):
@@ -126,7 +133,7 @@ def _record(step: Step, rows: int, threads: int) -> Any:
     blocks, copies = [recorder.locate(ref)[0] for ref in given], []
     for ref in results:
         block, offset, room = recorder.locate(ref)
-        fills = not offset and ref.is_contiguous() and room == ref.numel() * FLOAT_BYTES
+        fills = not offset and ref.is_contiguous() and room == ref.numel() * ref.dtype.itemsize
         if block in blocks or not fills:
             copies.append((recorder.empty(*ref.shape), ref))
             block = recorder.locate(copies[-1][0])[0]
@@ -148,19 +155,21 @@ def _run(
 
     Each of `states` is a pair, of which a step reads one and writes the other, from the first on.
     """
-    segment, (starts, recordings, rows) = step.segment, schedule
+    segment, (starts, recordings, sizes) = step.segment, schedule
+    rows = sum(sizes)
     specs = [segment.specs[number] for number in segment.outputs[step.states :]]
-    outputs = [inputs[0].new_empty(rows, *spec.shape[1:]) for spec in specs]
+    outputs = [torch.empty(rows, *x.shape[1:], dtype=torch.float32, device="cpu") for x in specs]
+    constants = [rows for rows, _ in step.before(list(map(Ragged, constants)))]
     fixed = [memoized(weight, panels_of) for weight in constants[: step.weights]]
     fixed += [x.contiguous() for x in constants[step.weights :]]
     # Each base is an address, plus so many bytes for each earlier row, and so many on odd steps.
-    pairs = [(x.data_ptr(), x.numel() * FLOAT_BYTES // 2) for x in states]
+    pairs = [(x.data_ptr(), x.nbytes // 2) for x in states]
     terms = [
-        *((x.data_ptr(), x.numel() * FLOAT_BYTES // rows, 0) for x in inputs),
+        *((x.data_ptr(), x.nbytes // rows, 0) for x in inputs),
         *((first, 0, half) for first, half in pairs),
         *((x.data_ptr(), 0, 0) for x in fixed),
         *((first + half, 0, -half) for first, half in pairs),
-        *((x.data_ptr(), x.numel() * FLOAT_BYTES // rows, 0) for x in outputs),
+        *((x.data_ptr(), x.nbytes // rows, 0) for x in outputs),
     ]
     address, per_row, when_odd = np.array(terms, np.int64).T
     bases = address + starts[:, None] * per_row
@@ -194,30 +203,68 @@ def _forward(call: _Call, tensors: Sequence[Tensor]) -> tuple[list[Tensor], list
 class _Scan(KernelFunction):
     @staticmethod
     def forward(ctx: Any, call: _Call, *tensors: Tensor) -> tuple[Tensor, ...]:
-        step, pullback = call.cell.step, call.cell.pullback
+        pullback = call.cell.pullback
         assert pullback is not None
-        results, rows = _forward(call, tensors)
-        ctx.call, ctx.rows, ctx.shapes = call, len(rows), [x.shape for x in tensors]
-        ctx.save_for_backward(*rows, *tensors[step.inputs + step.states :])
+        results, rows = _forward(call, [x.detach() for x in tensors])
+        ctx.call, ctx.rows = call, len(rows)
+        ctx.save_for_backward(*rows, *tensors[call.cell.step.inputs :])
         ctx.mark_non_differentiable(*(x for i, x in enumerate(results) if i not in pullback.seeded))
+        ctx.set_materialize_grads(False)
         return tuple(results)
 
     @staticmethod
     @first_order
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        call, saved = ctx.call, ctx.saved_tensors
-        pullback, inputs = call.cell.pullback, call.cell.step.inputs
-        rows = [*saved[: ctx.rows], *(_by_step(grads[i], call.table) for i in pullback.seeded)]
-        constants = [Ragged(x.detach()) for x in saved[ctx.rows :]]
-        found: dict[int, Tensor] = {}
-        if carried := [inputs + each for each in pullback.carried]:
-            # Steps only gain rows on the way back, so a sequence finds zeros at its last step.
-            zeros = [rows[0].new_zeros(2, *ctx.shapes[each]) for each in carried]
-            fixed = [value.rows for value in pullback.before(constants)]
-            outputs, finals = _run(pullback.step, call.backward, rows, zeros, fixed)
-            found.update(zip(carried, finals))
-            rows += outputs
-        others = pullback.after(list(map(Ragged, rows)), constants)
-        for position, (grad, _) in zip(pullback.sources, others):
-            found[position] = _as_given(grad, call) if position < inputs else grad
-        return None, *map(found.get, range(len(ctx.shapes)))
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        call, saved = ctx.call, [x.detach() for x in ctx.saved_tensors]
+        inputs, rows = call.cell.step.inputs, saved[: ctx.rows]
+        tensors = [*rows[:inputs], *saved[ctx.rows :]]
+        seeds = {i: _by_step(grad, call.table) for i, grad in enumerate(grads) if grad is not None}
+        found = _backward(call, tensors, rows, seeds)
+        # Zeros stand for the gradients of what nothing reads, such as a memory's last value, and
+        # turn into NaN where a derivative is infinite.
+        if any(math.isnan(grad.sum()) for grad in found.values()):
+            found = _backward_on_tape(call, tensors, list(found), seeds)
+        found = {i: _as_given(grad, call) if i < inputs else grad for i, grad in found.items()}
+        return None, *map(found.get, range(len(tensors)))
+
+
+def _backward(
+    call: _Call, tensors: list[Tensor], rows: list[Tensor], seeds: dict[int, Tensor]
+) -> dict[int, Tensor]:
+    """The gradients, by their positions among the tensors. All rows are sorted by step."""
+    step, pullback = call.cell.step, call.cell.pullback
+    assert pullback and call.backward
+    results = {i: rows[step.inputs + call.cell.results[i]] for i in pullback.seeded}
+    rows = [*rows, *(seeds[i] if i in seeds else torch.zeros_like(x) for i, x in results.items())]
+    constants, found = tensors[step.inputs + step.states :], {}
+    if carried := [step.inputs + each for each in pullback.carried]:
+        # Steps only gain rows on the way back, so a sequence finds zeros at its last step.
+        zeros = [tensors[each].new_zeros(2, *tensors[each].shape) for each in carried]
+        outputs, finals = _run(pullback.step, call.backward, rows, zeros, constants)
+        found.update(zip(carried, finals))
+        rows += outputs
+    others = pullback.after(list(map(Ragged, rows)), list(map(Ragged, constants)))
+    return found | {position: grad for position, (grad, _) in zip(pullback.sources, others)}
+
+
+@torch.enable_grad()
+def _backward_on_tape(
+    call: _Call, tensors: list[Tensor], wanted: list[int], seeds: dict[int, Tensor]
+) -> dict[int, Any]:
+    """The same, from the steps done again one by one."""
+    step, pullback = call.cell.step, call.cell.pullback
+    assert pullback is not None
+    sources: list[Any] = [tensors[each].requires_grad_() for each in wanted]
+    first, last = step.inputs, step.inputs + step.states
+    states, targets, weights = tensors[first:last], [], list[Tensor | None]()
+    for start, size in zip(call.forward.starts.tolist(), call.forward.sizes):
+        given = [*(x.narrow(0, start, size) for x in tensors[:first]), *(x[:size] for x in states)]
+        made = [x for x, _ in pullback.taped_step(list(map(Ragged, [*given, *tensors[last:]])))]
+        states = made[: step.states]
+        targets += (made[step.states + each] for each in seeds)
+        weights += (seed.narrow(0, start, size) for seed in seeds.values())
+    sparse = [False] * len(wanted)
+    grads = run_tape(
+        targets, weights, sources, None, sparse=sparse, keep_tape=False, differentiated=False
+    )
+    return dict(zip(wanted, grads))

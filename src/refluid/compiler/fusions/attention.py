@@ -1,7 +1,7 @@
 """Fuses the two ends of attention over sequences: the scores, and the weighted sum."""
 
 from refluid.compiler.graph import Node, Value
-from refluid.compiler.pattern import Op, PatternPass, Var
+from refluid.compiler.pattern import Items, Op, PatternPass, Var
 from refluid.core.interpreter import bind
 from refluid.ops.sequence.attention import additive_scores, weighted_sums
 
@@ -34,3 +34,30 @@ _WEIGHTED = Op("elementwise_mul", X=Var("rows", rank=2), Y=Var("weights"), axis=
 def _weighted_sums(mul: Node, rows: Value, weights: Value) -> Value | None:
     one_a_row = weights.spec.shape[1:] in ((), (1,))
     return bind(weighted_sums, rows, weights, **mul.attrs) if one_a_row else None
+
+
+# All of a decoder's attention, for `scan_loops`. In each form the scores have the keys' sequences.
+_OWN = {"Keys": Var("keys"), "Queries": Var("query"), "Y": Var("like"), "Vector": Var("weight")}
+_SPREAD = {"X": Var("query"), "Y": Var("like")}
+_EXPANDED = Op("sequence_expand", **_SPREAD, ref_level=(-1, 0).__contains__).named("expand") | Op(
+    "sequence_expand_as", **_SPREAD
+).named("expand")
+_JOINED = Op("concat", X=Items(Var("keys"), _EXPANDED), AxisTensor=None, axis=(1, -1).__contains__)
+_SCORES = (
+    Op("additive_scores", **_OWN, ref_level=None).named("scores")
+    | Op("additive_scores", **_OWN, ref_level=(-1, 0).__contains__, keys_first=True).named("scores")
+    | Op(
+        "fc",
+        Input=_JOINED.named("join"),
+        W=Var("weight"),
+        in_num_col_dims=1,
+        activation_type="tanh",
+    ).named("scores")
+)
+_SOFTMAX = Op("sequence_softmax", X=_SCORES).named("softmax")
+_FLAT = Op(
+    "reshape", "reshape2", X=_SOFTMAX, Shape=None, ShapeTensor=None, shape=lambda x: [*x] == [-1]
+)
+ATTENTION = Op("weighted_sums", X=Var("values"), Weights=_SOFTMAX) | Op(
+    "weighted_sums", X=Var("values"), Weights=_FLAT.named("reshape"), axis=0
+)

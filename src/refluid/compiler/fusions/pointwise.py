@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
 from refluid.compiler.graph import Graph, Node, Origin, Value, make_node, specs_of, values_in, walk
+from refluid.compiler.passes.dead_code import remove_dead_code
 from refluid.core.formulas.expressions import (
     WHOLE,
     Expr,
@@ -58,14 +59,28 @@ class _Part(NamedTuple):
 
 def fuse_pointwise(graph: Graph) -> None:
     """A group runs where its last node did. It reads the equal parts of a tensor in place."""
+    _fuse(graph, _excluded, _is_worth_fusing)
+
+
+def fuse_pointwise_in_cell(graph: Graph, fixed: set[Value]) -> None:
+    """In a scan each operator is a generated kernel anyway, so even two are worth fusing."""
+    remove_dead_code(graph)
+    once = {node for node in graph.nodes if fixed.issuperset(node.reads())}
+    _fuse(graph, lambda _: once, lambda group: len(group.members) > 1)
+    remove_dead_code(graph)
+
+
+def _fuse(
+    graph: Graph, exclude: Callable[[Graph], set[Node]], is_worth: Callable[[_Group], bool]
+) -> None:
     uses = graph.use_counts()
     graph.nodes[::-1] = [_pruned(x, uses) if x.op is pointwise else x for x in graph.nodes[::-1]]
-    excluded = _excluded(graph)
+    excluded = exclude(graph)
     for region in graph.regions():
         cuts = (node for node in region if node not in excluded)
         parts = {value: part for node in cuts for value, part in _equal_parts(node).items()}
         replacements: dict[Node, list[Node]] = {}
-        for group in filter(_is_worth_fusing, _groups(region, excluded)):
+        for group in filter(is_worth, _groups(region, excluded)):
             members = sorted(group.members)
             replacements.update((each.node, []) for each in members)
             replacements[members[-1].node] = [_fused(members, parts, uses)]

@@ -1,15 +1,19 @@
 """Makes one operator of a loop over time steps whose body treats each row by itself."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from functools import partial
 
 from refluid.compiler.autodiff.cells import CellGraph, compile_cell
+from refluid.compiler.autodiff.decompositions import DECOMPOSITIONS, attend_by_concat
 from refluid.compiler.autodiff.tape import taped_values
+from refluid.compiler.builder import building
+from refluid.compiler.fusions.attention import ATTENTION
 from refluid.compiler.graph import Carry, Graph, Node, Value, make_node, mapped, specs_of, walk
 from refluid.compiler.passes.command_buffers import as_function
 from refluid.compiler.passes.loops import NEXT, ZERO
 from refluid.compiler.pattern import Match, Matcher, Op, Pattern, Var
+from refluid.core.interpreter import bind
 from refluid.core.primitive import apply_rule
 from refluid.ir import SymInt, VarType
 from refluid.ops.autodiff.tape import detach, run_tape
@@ -18,10 +22,13 @@ from refluid.ops.control_flow.blocks import rnn_memory_helper
 from refluid.ops.control_flow.rank_tables import array_to_lod_tensor, shrink_rnn_memory
 from refluid.ops.control_flow.scan import scan_cell
 from refluid.ops.math.basic import assign
+from refluid.ops.math.elementwise import elementwise_mul
 from refluid.ops.math.linear import fc
 from refluid.ops.math.pointwise import flattened, formula_of
 from refluid.ops.nn.norms import layer_norm
 from refluid.ops.nn.residual_norm import add_layer_norm
+from refluid.ops.random.dropout import dropout, ones_beside
+from refluid.ops.sequence.row_attention import attend, attended_spans
 from refluid.ops.state.storage import with_lod_of
 from refluid.ops.tensor.joining import concat, split
 from refluid.ops.tensor.slicing import slice_
@@ -32,6 +39,8 @@ _COUNT = Op("max_sequence_len", RankTable=Var("table")) | Op(
 _IN_RANGE = Op("less_than", X=Var("index"), Y=Var("count"))
 _STEPS = Op("lod_tensor_to_array", X=Var("whole"), RankTable=Var("table"))
 _WRITE = Op("write_to_array", X=Var("item"), I=Var("index"), Out=Var("array")).named("write")
+_SHRINK = Op("shrink_rnn_memory", X=Var("whole"), RankTable=Var("table"), I=Var("index"))
+_SHRUNK = _SHRINK.named("shrink") | Op("detach", X=_SHRINK)
 _FIRST_STATE = Op("write_to_array", X=Var("initial"), I=ZERO, Out=Op("empty_array"))
 
 
@@ -79,6 +88,9 @@ class _Loop:
         self.constant_states: dict[Value, Value] = {}
         # The state in each of a `DynamicRNN`'s memory arrays, and in what is read from one.
         self.memories: dict[Value, Value] = {}
+        # What runs once, ahead of the steps.
+        self.before: list[Node] = []
+        self.dropouts: dict[Node, Value] = {}
         self._find_counter()
 
     def _match(self, pattern: Pattern, value: Value | None, **known: object) -> Match:
@@ -110,17 +122,21 @@ class _Loop:
                 items.append(self._output(carry, gather))
             else:
                 updates.update([self._memory(carry)])
-        invariant: list[Node] = []
+        attentions = dict(filter(None, map(self._find_attention, self.body.nodes)))
         for node in self.body.nodes:
-            _need(node.op.pure and not node.body)
-            if self.inside.isdisjoint(node.reads()):
-                invariant.append(node)
+            _need((node.op.pure or node.op is dropout) and not node.body)
+            if node.op.pure and self.inside.isdisjoint(node.reads()):
+                self.before.append(node)
                 self.inside.difference_update(node.results())
+            elif node in attentions:
+                self._attend(node, attentions[node])
             elif node not in self.handled:
                 self._visit(node)
+        for node, factors in self.dropouts.items():
+            self._draw(node, factors)
         _need(gathered and cell.inputs and self.copies.keys() >= {*items, *updates.values()})
         # The first of the inputs says how many steps there are, and the others must agree.
-        _need(not self.split or set(self.split["X"]) == set(cell.inputs.values()))
+        _need(not self.split or set(self.split["X"]) <= set(cell.inputs.values()))
         _need(self.split or not any(value.spec.lod_level for value in cell.states.values()))
         cell.results = [self.copies[item] for item in items]
         cell.updates = [self.copies[updates[x]] if x in updates else x for x in cell.states]
@@ -128,7 +144,7 @@ class _Loop:
 
         slots = [list(x.values()) for x in (cell.inputs, cell.states, cell.weights, cell.shared)]
         given, tables = flattened(slots), flattened([self.table])
-        moved = set(invariant)
+        moved = set(self.before)
         loop = copy(self.node)
         loop.body = copy(self.body)
         loop.body.nodes = [node for node in self.body.nodes if node not in moved]
@@ -139,7 +155,7 @@ class _Loop:
         _need(compiled)
         attrs = {"cell": compiled, "specs": [value.spec for value in outputs]}
         scan = make_node(scan_cell, [*slots, self.table], [outputs], self.node.source, **attrs)
-        return {self.node: [*invariant, scan]} | {gather: [] for gather in gathered}
+        return {self.node: [*self.before, scan]} | {gather: [] for gather in gathered}
 
     def _output(self, carry: Carry, gather: Node) -> Value:
         write = self._match(_WRITE, carry.final, index=self.index, array=carry.inside)
@@ -191,15 +207,74 @@ class _Loop:
         elif node.op in (assign, rnn_memory_helper, with_lod_of):
             _need(node["X"] in self.copies)
             self.copies[node.output] = self.copies[node["X"]]
+        elif node.op is dropout:
+            _need(node["X"] in self.copies)
+            x = self.copies[node["X"]]
+            self.dropouts[node] = x.again()
+            self._spell(node, lambda: [bind(elementwise_mul, x, self.dropouts[node])])
         else:
-            rows = set(self._row_inputs(node))
+            rows, weights = set(self._row_inputs(node)), node.op.weights
             inputs = [
-                mapped(each, partial(self._operand, rows, node.op is fc and slot.name == "W"))
+                mapped(each, partial(self._operand, rows, slot.name in weights))
                 for slot, each in zip(node.op.inputs, node.inputs)
             ]
+            if node.op in DECOMPOSITIONS:
+                self._spell(node, partial(DECOMPOSITIONS[node.op][1], *inputs, **node.attrs))
+                return
             self.copies.update((value, self._rows_like(value)) for value in node.results())
             outputs = [mapped(each, self.copies.__getitem__) for each in node.outputs]
             self.cell.nodes.append(Node(node.op, inputs, outputs, node.attrs, node.source))
+
+    def _spell(self, node: Node, build: Callable[[], Sequence[Value]]) -> None:
+        """Give the cell other nodes in place of this one."""
+        with building([], node.source) as nodes:
+            self.copies.update((old, new) for old, new in zip(node.outputs, build()) if old)
+        for value in (value for each in nodes for value in each.results()):
+            if value.spec.shape[:1] == (-1,):
+                value.spec = value.spec.with_shape(self.rows, *value.spec.shape[1:])
+        self.cell.nodes += nodes
+
+    def _draw(self, node: Node, factors: Value) -> None:
+        """A dropout's factors for all steps. A seed gives each step the same, which is a state."""
+        given = self.cell.states if node.attrs["fix_seed"] else self.cell.inputs
+        like = next((whole for step, whole in given.items() if step.spec.rank == 2), None)
+        _need(like and factors.spec.rank == 2 and not node["Seed"])
+        with building(self.before, node.source):
+            ones = bind(ones_beside, like, width=factors.spec.shape[1], name=factors.name)
+            given[factors] = bind(dropout, ones, **node.attrs)
+
+    def _find_attention(self, node: Node) -> tuple[Node, Match] | None:
+        """The nodes that lead to it get no copies, so another reader of theirs keeps the loop."""
+        found = self.table and next(ATTENTION.matches_root(node, self.matcher, {}), None)
+        if not found:
+            return None
+        for name in "keys", "values", "like":
+            shrunk = self._match(_SHRUNK, found[name], index=self.index, table=self.table)
+            _need(shrunk["whole"] not in self.inside)
+            found[f"all_{name}"] = shrunk["whole"]
+            self.handled.update([shrunk["shrink"], self.matcher.writers[found[name]]])
+        self.handled.update(each for each in found.values() if isinstance(each, Node))
+        return node, found
+
+    def _attend(self, node: Node, found: Match) -> None:
+        names, scores = ("keys", "values", "like"), found["scores"]
+        with building(self.before, node.source):
+            whole = bind(attended_spans, [found[f"all_{name}"] for name in names], self.table)
+        spans = Value(whole.name, whole.spec.with_shape(self.rows, 2))
+        self.cell.inputs[spans] = whole
+        # The third gives only its LoD, but the loop needs it.
+        keys, values, _ = sources = [self._rows_like(found[name]) for name in names]
+        self.cell.shared.update(zip(sources, (found[f"all_{name}"] for name in names)))
+        _need(found["query"] in self.copies)
+        query, shared = self.copies[found["query"]], partial(self._operand, set(), False)
+        weight, bias = shared(found["weight"]), mapped(scores["Bias"], shared)
+        _need(query.spec.rank == keys.spec.rank == values.spec.rank == 2)
+        widths = keys.spec.shape[1], query.spec.shape[1]
+        heights = {sum(widths)} if scores.op is fc else set(widths)
+        _need(heights == {weight.spec.shape[0]} and weight.spec.shape[1:] == (1,))
+        _need(not bias or set(bias.spec.shape) == {1})
+        build = attend_by_concat if scores.op is fc else partial(bind, attend)
+        self._spell(node, lambda: [build(query, spans, keys, values, weight, bias)])
 
     def _read(self, array: Value, item: Value) -> None:
         if array in self.memories:
@@ -251,6 +326,8 @@ class _Loop:
         slots = apply_rule(op.rowwise_rule, specs_of(node), node.attrs) if op.rowwise_rule else []
         if op is detach or _works_along_rows(node):
             slots = [op.inputs[0].name, "Residual"]
+        elif op in DECOMPOSITIONS:
+            slots = DECOMPOSITIONS[op][0]
         for slot, value in node.slot_inputs():
             if slot.name in slots:
                 _need(value.spec.rank == 2 or op is detach)

@@ -6,6 +6,7 @@ from typing import Any
 
 from refluid.core.primitive import Tag, operator
 from refluid.core.values import Ragged
+from refluid.ir import VarSpec
 from refluid.ops.control_flow.rank_tables import RankTable
 from refluid.ops.state.command_buffers import Segment
 
@@ -25,6 +26,8 @@ class Step:
     inputs: int
     states: int
     weights: int
+    # From the cell's weights and shared values to its own.
+    before: Nodes
     # What a backend has recorded, by the number of rows.
     recordings: dict[Any, Any] = field(default_factory=dict)
 
@@ -40,16 +43,18 @@ class Pullback:
     step: Step
     seeded: Sequence[int]
     carried: Sequence[int]
-    # From the forward step's weights and shared values to those of `step`.
-    before: Nodes
-    # From the inputs and the outputs of `step`, and what `before` takes, to other gradients.
+    # From the inputs and the outputs of `step`, and what its `before` takes, to other gradients.
     after: Nodes
     # Whose those are, as positions among the operator's tensors.
     sources: Sequence[int]
+    # A forward step for the tape: from the operator's tensors to the new states and the results.
+    taped_step: Nodes
 
 
 @dataclass(eq=False, repr=False)
 class Cell:
+    # Of the operator's tensors, as a step sees them.
+    specs: Sequence[VarSpec]
     step: Step
     # For each result, which of the step's outputs it is. The others are kept for the pullback.
     results: Sequence[int]

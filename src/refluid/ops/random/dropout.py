@@ -11,7 +11,7 @@ from refluid.core.forking import default_generator
 from refluid.core.primitive import Tag, operator
 from refluid.core.shapes import like_input
 from refluid.errors import EnforceNotMet
-from refluid.ir import VarSpec
+from refluid.ir import VarSpec, VarType
 from refluid.ops.random import minstd
 
 
@@ -68,3 +68,16 @@ def dropout_mask(x: Tensor, *, probability: float) -> Tensor:
     precision = torch.float64 if x.is_cpu else torch.float32
     with default_generator():
         return (torch.rand(x.shape, dtype=precision, device=x.device) >= probability).to(x.dtype)
+
+
+@operator(
+    "X -> Out",
+    infer=lambda x, *, width: VarSpec((*x.shape[:-1], width), VarType.FP32),
+    lod_from="X",
+    shape_only=["X"],
+    no_grad=True,
+    internal=True,
+)
+def ones_beside(x: Tensor, *, width: int) -> Tensor:
+    """A row of ones for each row of X, which a dropout turns into its factors."""
+    return x.new_ones((), dtype=torch.float32).expand(*x.shape[:-1], width)

@@ -1,12 +1,13 @@
 """Single steps of a GRU and of an LSTM, and the LSTM with a projection."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from refluid.core.checks import check_shape, matrix_shape
 from refluid.core.dtypes import floats
+from refluid.core.interpreter import bind
 from refluid.core.primitive import operator
 from refluid.core.shapes import axis_size, product, require_shape
 from refluid.core.values import Ragged
@@ -15,6 +16,8 @@ from refluid.ir import VarSpec
 from refluid.ops.math.linear import linear
 from refluid.ops.math.named_activations import ACTIVATIONS, Activation, activation_named
 from refluid.ops.rnn.directions import Direction, clipped, scan_lstm, split_gru_weight
+from refluid.ops.tensor.joining import concat
+from refluid.ops.tensor.reshaping import flatten, reshape_like
 
 ActivationCode = Literal[0, 1, 2, 3]
 _BY_CODE = [ACTIVATIONS[name] for name in ("identity", "sigmoid", "tanh", "relu")]
@@ -28,6 +31,13 @@ def _matrices_shape(weight: VarSpec) -> tuple[VarSpec, VarSpec]:
 @operator("Weight -> Gates, Candidate", infer=_matrices_shape, weights=["Weight"], internal=True)
 def gru_matrices(weight: Tensor) -> tuple[Tensor, Tensor]:
     return split_gru_weight(weight)
+
+
+@gru_matrices.vjp
+def _gru_matrices_vjp(grad: Any, weight: Any) -> Any:
+    return bind(
+        reshape_like, bind(concat, [bind(flatten, each, axis=0) for each in grad], axis=1), weight
+    )
 
 
 def _gru_unit_shape(

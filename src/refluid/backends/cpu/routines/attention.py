@@ -2,9 +2,45 @@
 
 import math
 
-from refluid.backends.cpu.jit.toolchain import Floats, Words, routine
-from refluid.backends.cpu.jit.vectors import LANES, full, lane_sum, load, store
-from refluid.backends.cpu.routines.functions import tanh
+from refluid.backends.cpu.jit.toolchain import Floats, Words, helper, routine
+from refluid.backends.cpu.jit.vectors import LANES, address_of, full, lane_sum, load, store
+from refluid.backends.cpu.routines.functions import clear, tanh
+
+
+@helper
+def _score(key: Floats, query: Floats, vector: Floats, width: int) -> float:
+    total = full(0.0)
+    for j in range(0, width, LANES):
+        n = width - j
+        total = total + tanh(load(key + j, n) + load(query + j, n)) * load(vector + j, n)
+    return lane_sum(total)
+
+
+@helper
+def _softmax(x: Floats, out: Floats, count: int) -> None:
+    peak, total = -math.inf, 0.0
+    for row in range(count):
+        peak = max(peak, x[row])
+    for row in range(count):
+        out[row] = math.exp(x[row] - peak)
+        total += out[row]
+    for row in range(count):
+        out[row] /= total
+
+
+@helper
+def _dot(a: Floats, b: Floats, width: int) -> float:
+    total = full(0.0)
+    for j in range(0, width, LANES):
+        total = total + load(a + j, width - j) * load(b + j, width - j)
+    return lane_sum(total)
+
+
+@helper
+def _add_scaled(target: Floats, source: Floats, factor: float, width: int) -> None:
+    for j in range(0, width, LANES):
+        n = width - j
+        store(target + j, load(target + j, n) + load(source + j, n) * factor, n)
 
 
 @routine
@@ -22,11 +58,7 @@ def scores(
     for sequence in range(first, last):
         query = queries + sequence * width
         for row in range(offsets[sequence], offsets[sequence + 1]):
-            key, total = keys + row * width, full(0.0)
-            for j in range(0, width, LANES):
-                n = width - j
-                total = total + tanh(load(key + j, n) + load(query + j, n)) * load(vector + j, n)
-            out[row] = lane_sum(total)
+            out[row] = _score(keys + row * width, query, vector, width)
 
 
 @routine
@@ -61,15 +93,8 @@ def softmax(
     scratch: Floats, offsets: Words, first: int, last: int, width: int, x: Floats, out: Floats
 ) -> None:
     for sequence in range(first, last):
-        start, end = offsets[sequence], offsets[sequence + 1]
-        peak, total = -math.inf, 0.0
-        for row in range(start, end):
-            peak = max(peak, x[row])
-        for row in range(start, end):
-            out[row] = math.exp(x[row] - peak)
-            total += out[row]
-        for row in range(start, end):
-            out[row] /= total
+        start = offsets[sequence]
+        _softmax(x + start, out + start, offsets[sequence + 1] - start)
 
 
 @routine
@@ -105,9 +130,7 @@ def sums(
     """`out` starts as zeros."""
     for sequence in range(first, last):
         for row in range(offsets[sequence], offsets[sequence + 1]):
-            for j in range(0, width, LANES):
-                n, total = width - j, out + (sequence * width + j)
-                store(total, load(total, n) + load(rows + (row * width + j), n) * weights[row], n)
+            _add_scaled(out + sequence * width, rows + row * width, weights[row], width)
 
 
 @routine
@@ -132,3 +155,89 @@ def sums_gradient(
                 store(d_rows + at, derivative * weights[row], n)
                 total = total + derivative * load(rows + at, n)
             d_weights[row] = lane_sum(total)
+
+
+@helper
+def _weights(
+    out: Floats, count: int, width: int, query: Floats, keys: Floats, vector: Floats, bias: Floats
+) -> None:
+    shift = bias[0] if address_of(bias) else 0.0
+    for key in range(count):
+        out[key] = _score(keys + key * width, query, vector, width) + shift
+    _softmax(out, out, count)
+
+
+@routine
+def attend(
+    scratch: Floats,
+    first: int,
+    last: int,
+    width: int,
+    value_width: int,
+    queries: Floats,
+    spans: Words,
+    keys: Floats,
+    values: Floats,
+    vector: Floats,
+    bias: Floats,
+    out: Floats,
+) -> None:
+    """For rows `first` to `last`, whose spans fit in the scratch."""
+    for row in range(first, last):
+        start, count = spans[2 * row], spans[2 * row + 1] - spans[2 * row]
+        _weights(scratch, count, width, queries + row * width, keys + start * width, vector, bias)
+        total = out + row * value_width
+        clear(total, value_width)
+        for key in range(count):
+            _add_scaled(total, values + (start + key) * value_width, scratch[key], value_width)
+
+
+@routine
+def attend_gradient(
+    scratch: Floats,
+    first: int,
+    last: int,
+    low: int,
+    high: int,
+    width: int,
+    value_width: int,
+    grad: Floats,
+    queries: Floats,
+    spans: Words,
+    keys: Floats,
+    values: Floats,
+    vector: Floats,
+    bias: Floats,
+    d_queries: Floats,
+    d_keys: Floats,
+    d_values: Floats,
+    d_vector: Floats,
+) -> None:
+    """For the rows whose spans start from `low` to `high`. The scratch holds two spans.
+
+    It writes `d_queries`, or if that is null adds to the other gradients.
+    """
+    for row in range(first, last):
+        start, count = spans[2 * row], spans[2 * row + 1] - spans[2 * row]
+        if not low <= start < high:
+            continue
+        query, own, d_weights = queries + row * width, grad + row * value_width, scratch + count
+        _weights(scratch, count, width, query, keys + start * width, vector, bias)
+        mean = 0.0
+        for key in range(count):
+            d_weights[key] = _dot(own, values + (start + key) * value_width, value_width)
+            mean += scratch[key] * d_weights[key]
+        if address_of(d_queries):
+            clear(d_queries + row * width, width)
+        for key in range(count):
+            at, d_score = (start + key) * width, full(scratch[key] * (d_weights[key] - mean))
+            target = d_queries + row * width if address_of(d_queries) else d_keys + at
+            for j in range(0, width, LANES):
+                n = width - j
+                match = tanh(load(keys + (at + j), n) + load(query + j, n))
+                derivative = load(vector + j, n) * (1.0 - match * match) * d_score
+                store(target + j, load(target + j, n) + derivative, n)
+                if address_of(d_vector):
+                    store(d_vector + j, load(d_vector + j, n) + match * d_score, n)
+            if address_of(d_values):
+                _add_scaled(d_values + (start + key) * value_width, own, scratch[key], value_width)
