@@ -2,14 +2,17 @@
 
 import math
 from array import array
+from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from refluid.backends.cpu.jit.launch import NativeRoutine, address, launch, padded, threads_for
-from refluid.backends.cpu.jit.recorder import Recorder, Ref
+from refluid.backends.cpu.jit.recorder import Recorder, Recording, Ref, Sizes, contiguous_strides
 from refluid.core.checks import check_range
+from refluid.core.forking import usable_threads
 from refluid.core.sparse import SparseRows
 from refluid.ops.optimizers.foreach import Gradients, Tensors, UpdateRule, checked_state, update_all
 
@@ -25,15 +28,33 @@ def _update_all(
     params: Tensors, grads: Gradients, rates: Tensors, state: Tensors, *, rule: UpdateRule
 ) -> Any:
     arrays, scalars = checked_state(params, grads, rates, state)
-    count = len(params)
-    if all(map(Tensor.is_contiguous, arrays)) and len(set(map(Tensor.data_ptr, params))) == count:
-        _native(rule, grads, arrays, scalars)
-    elif count == 1:
-        return NotImplemented
-    else:
+    count, places = len(params), list(map(Tensor.data_ptr, params))
+    if not all(map(Tensor.is_contiguous, arrays)) or len(set(places)) < count:
+        if count == 1:
+            return NotImplemented
         for index, (param, grad, rate) in enumerate(zip(params, grads, rates)):
             update_all([param], [grad], [rate], list(state[index::count]), rule=rule)
+    elif SparseRows in map(type, grads):
+        _native(rule, grads, arrays, scalars)
+    elif count:
+        dense = list(map(Tensor.contiguous, grads))  # type: ignore[arg-type]
+        places += map(Tensor.data_ptr, (*dense, *rates, *state))
+        shapes, threads = tuple([each.shape for each in params]), torch.get_num_threads()
+        _dense_step(rule, shapes, len(state) // count, usable_threads(threads)).replay(places)
     return None
+
+
+@lru_cache(maxsize=64)
+def _dense_step(rule: UpdateRule, shapes: tuple[Sizes, ...], kinds: int, threads: int) -> Recording:
+    """A step for parameters of these shapes, each of which has so many kinds of state."""
+    recorder, scalars = Recorder(), [(1,)] * len(shapes)
+    params, grads, rates, *state = groups = [
+        [recorder.block(shape, contiguous_strides(shape), torch.float32) for shape in group]
+        for group in [shapes, shapes, scalars, *[shapes, shapes, scalars, scalars][:kinds]]
+    ]
+    _update_command(recorder, params, grads, rates, list(chain(*state)), rule=rule)
+    recorder.used([])
+    return recorder.finish([recorder.locate(ref)[0] for ref in chain(*groups)], threads)
 
 
 def _native(rule: UpdateRule, grads: Gradients, arrays: Tensors, scalars: Tensors) -> None:
