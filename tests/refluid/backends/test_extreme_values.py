@@ -8,7 +8,7 @@ import torch
 
 from kernel_calls import Gru, Lstm, adagrad, adam, gru_layer, lstm_layer, momentum, sgd
 from kernel_oracle import Draw
-from refluid.backends.cpu import normalization, pointwise, softmax, training_conv
+from refluid.backends.cpu import normalization, pointwise, training_conv
 from refluid.core.dispatch import reference_mode
 from refluid.errors import Unsupported
 from refluid.ir import Level
@@ -17,7 +17,7 @@ from refluid.ops.losses.crf_paths import crf_loss, viterbi
 from refluid.ops.math.activations import tanh
 from refluid.ops.math.linear import linear
 from refluid.ops.math.named_activations import ACTIVATIONS
-from refluid.ops.nn.softmax import sparse_softmax_loss
+from refluid.ops.nn.softmax import softmax_loss
 from refluid.ops.sequence.attention import segment_scores, segment_weighted_sum
 from refluid.ops.sequence.segments import segment_pool, segment_softmax
 from refluid.ops.sequence.windows import window_maxima
@@ -32,7 +32,6 @@ def _no_thresholds(monkeypatch):
     monkeypatch.setattr(training_conv, "_WINOGRAD_TILES", 1)
     monkeypatch.setattr(normalization, "_SMALLEST", 0)
     monkeypatch.setattr(pointwise, "_FEWEST_VALUES", 1)
-    monkeypatch.setattr(softmax, "_FEWEST_VALUES", 1)
 
 
 def _with_one(value):
@@ -107,7 +106,7 @@ KERNELS = {
         )
         for name in ACTIVATIONS
     },
-    "softmax loss": (lambda x: sparse_softmax_loss(x, labels_of(x), ignore_index=3), (12, 19)),
+    "softmax loss": (lambda x: softmax_loss(x, labels_of(x), ignore_index=3), (12, 19)),
     "gru": (lambda x, w: gru_layer(x, [Gru(w)], level_of(x)), (12, 15), (5, 15)),
     "lstm": (lambda x, w: lstm_layer(x, [Lstm(w)], level_of(x))[0], (12, 20), (5, 20)),
     **{

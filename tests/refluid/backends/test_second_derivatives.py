@@ -5,7 +5,7 @@ import torch
 
 from refluid.core.dispatch import reference_mode
 from refluid.ops.math.linear import linear
-from refluid.ops.nn.softmax import sparse_softmax_loss
+from refluid.ops.nn.softmax import softmax_loss
 from refluid.ops.vision.epilogue import Epilogue
 from refluid.ops.vision.fused import ConvParams, batch_norm_train, convolve
 
@@ -29,7 +29,7 @@ CASES = {
     "_Linear": (lambda *inputs: linear(*inputs, activation="tanh"), DENSE),
     "_Linear twice": (_twice, DENSE),
     "_SoftmaxLoss": (
-        lambda x: sparse_softmax_loss(x, torch.arange(160) % 7, ignore_index=3),
+        lambda x: softmax_loss(x, torch.arange(160) % 7, ignore_index=3),
         DENSE[:1],
     ),
     "_BatchNorm": (_norm, [(4, 8, 32, 32), (8,), (8,)]),

@@ -31,7 +31,6 @@ CALLS = {
     "segment_softmax": ([wave(6, 1)], LEVEL),
     "segment_sum": ([wave(6, 4)], LEVEL),
     "segment_weighted_sum": ([wave(6, 4), wave(6)], LEVEL),
-    "sparse_softmax_loss": ([wave(6, 4), IDS], {"ignore_index": -1}),
     "tanh_backward": ([wave(6, 4), wave(6, 4)], {}),
     "viterbi": ([wave(6, 4), wave(6, 4)], LEVEL),
     "window_maxima": ([wave(6, 4), IDS[:, None], wave(4, 5)], LEVEL),

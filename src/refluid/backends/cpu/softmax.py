@@ -11,13 +11,12 @@ from torch import Tensor
 from refluid.backends.cpu.jit.launch import NativeRoutine, even_spans, launch, threads_for
 from refluid.backends.cpu.jit.recorder import Recorder, Ref
 from refluid.core.checks import check_indices, check_size
-from refluid.core.dispatch import higher_order_by
+from refluid.core.dispatch import KernelFunction, higher_order_by
 from refluid.ir import VarSpec, VarType
-from refluid.ops.nn.softmax import WIDEST_GAP, softmax_loss, sparse_softmax_loss
+from refluid.ops.nn.softmax import WIDEST_GAP, softmax_loss
 from refluid.ops.nn.softmax_grads import softmax_loss_grad
 
 _LOSS, _GRADIENT = NativeRoutine("softmax.loss"), NativeRoutine("softmax.gradient")
-_FEWEST_VALUES = 16_000
 _WORK_PER_VALUE = 16
 
 
@@ -44,22 +43,25 @@ def _fits(logits: Any, labels: Any) -> bool:
     return labels.dtype is torch.int64 and labels.numel() * logits.shape[-1] == logits.numel()
 
 
-def _is_large(logits: Tensor, labels: Tensor) -> bool:
-    return logits.numel() >= _FEWEST_VALUES and labels.is_cpu and _fits(logits, labels)
+def _is_native(logits: Tensor, labels: Tensor) -> bool:
+    return logits.numel() > 0 and labels.is_cpu and _fits(logits, labels)
 
 
-@sparse_softmax_loss.kernel(
-    "cpu",
-    torch.float32,
-    when=lambda x, labels, **_: (x.ndim, labels.ndim) == (2, 1) and _is_large(x, labels),
-    exempt=["Label"],
-)
-def _sparse_softmax_loss(logits: Tensor, labels: Tensor, *, ignore_index: int) -> Tensor:
-    return _SoftmaxLoss.apply(logits.contiguous(), labels.contiguous(), ignore_index)
+def _has_row_labels(
+    logits: Tensor, label: Tensor, *, soft_label: bool, axis: int, **_: Any
+) -> bool:
+    if soft_label or axis not in (-1, logits.ndim - 1) or not 0 < label.ndim <= logits.ndim:
+        return False
+    return _is_native(logits, label)
+
+
+@softmax_loss.kernel("cpu", torch.float32, when=_has_row_labels, exempt=["Label"])
+def _softmax_loss(logits: Tensor, label: Tensor, *, ignore_index: int, **_: Any) -> Tensor:
+    return _SoftmaxLoss.apply(logits.contiguous(), label.contiguous(), ignore_index)
 
 
 @softmax_loss_grad.kernel(
-    "cpu", torch.float32, when=lambda _, x, labels, **__: _is_large(x, labels), exempt=["Label"]
+    "cpu", torch.float32, when=lambda _, x, labels, **__: _is_native(x, labels), exempt=["Label"]
 )
 def _softmax_loss_grad(grad: Tensor, logits: Tensor, label: Tensor, *, ignore_index: int) -> Tensor:
     check_size("the gradient", grad, label.numel())
@@ -97,13 +99,13 @@ def _grad_command(
 
 
 def _loss_again(ctx: Any) -> tuple[Callable[..., Tensor], Sequence[Tensor]]:
-    return partial(sparse_softmax_loss, ignore_index=ctx.ignored), ctx.saved_tensors
+    return partial(softmax_loss, ignore_index=ctx.ignored), ctx.saved_tensors
 
 
-class _SoftmaxLoss(torch.autograd.Function):
+class _SoftmaxLoss(KernelFunction):
     @staticmethod
     def forward(ctx: Any, logits: Tensor, labels: Tensor, ignored: int) -> Tensor:
-        out, ctx.ignored = logits.new_empty(len(logits)), ignored
+        out, ctx.ignored = logits.new_empty(labels.shape), ignored
         _launch(_LOSS, logits, labels, ignored, WIDEST_GAP, out.data_ptr())
         # A fed array is shared with its owner, who could change a label before the backward pass.
         ctx.save_for_backward(logits, labels.clone())

@@ -11,7 +11,7 @@ from refluid.core.checks import check_indices, checked_indices
 from refluid.core.dtypes import floats, floats_along_axis
 from refluid.core.modes import is_transformed
 from refluid.core.primitive import operator
-from refluid.core.shapes import axis_of, axis_size, require_shape
+from refluid.core.shapes import axis_of, require_shape
 from refluid.errors import EnforceNotMet
 from refluid.ir import VarSpec
 from refluid.ops.autodiff.surrogates import with_gradient_of
@@ -72,13 +72,7 @@ def check_label_count(rows: Tensor, labels: Tensor) -> None:
         raise EnforceNotMet(f"there are {labels.numel()} labels for {len(rows)} rows")
 
 
-@operator(
-    "Logits, Label -> Loss",
-    infer=lambda logits: logits.with_shape(axis_size(logits, 0)),
-    no_grad=["Label"],
-    internal=True,
-)
-def sparse_softmax_loss(logits: Tensor, labels: Tensor, *, ignore_index: int) -> Tensor:
+def _hard_loss(logits: Tensor, labels: Tensor, *, ignore_index: int) -> Tensor:
     """For each row of a matrix, minus the log of its label's softmax. An ignored row costs 0."""
     logs = torch.log_softmax(logits, 1)
     loss = nll_loss(logs, labels, ignore_index=ignore_index)
@@ -157,7 +151,7 @@ def softmax_loss(
     if axis not in (-1, logits.ndim - 1):
         last = logits.movedim(axis, -1), label.movedim(axis, -1)
         return softmax_loss(*last, ignore_index=ignore_index).movedim(-1, axis)
-    return _by_rows(sparse_softmax_loss, logits, label, ignore_index)
+    return _by_rows(_hard_loss, logits, label, ignore_index)
 
 
 def _soft_loss(logits: Tensor, label: Tensor, axis: int) -> Tensor:
