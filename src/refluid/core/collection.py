@@ -1,24 +1,30 @@
 """Pauses Python's garbage collector."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 
 @contextmanager
-def without_gc(then_collect: bool = False) -> Iterator[None]:
+def without_gc(then: Callable[[], object] | None = None) -> Iterator[None]:
     """For work that makes many objects and little garbage: each search would visit them all.
 
-    `then_collect` is for work that makes most of the heap. One full collection ages those objects
-    at once. Left alone they take three, the last of which stalls some later step.
+    `then` is called as the pause ends. Nothing is done if the collector is off already.
     """
-    if not gc.isenabled():  # It is left alone: another thread's pause may end at any moment.
+    if not gc.isenabled():  # Another thread's pause may end at any moment.
         yield
         return
     try:
         gc.disable()
         yield
+        if then:
+            then()
     finally:
         gc.enable()
-    if then_collect:
-        gc.collect()
+
+
+def promote_all() -> None:
+    """Move every object to the oldest generation, without the two visits that it takes to age."""
+    if not gc.get_freeze_count():  # What the user has frozen stays so.
+        gc.freeze()
+        gc.unfreeze()
