@@ -40,6 +40,7 @@ from refluid.compiler.passes.mutations import expose_state_to_callbacks, guard_u
 from refluid.compiler.passes.packing import pack_weights
 from refluid.compiler.passes.precision import check_bfloat16, use_bfloat16
 from refluid.compiler.passes.recompute import checkpoint_names, recompute_segments
+from refluid.compiler.passes.recurrences import keep_gates, project_tables
 from refluid.compiler.passes.scans import scan_loops
 from refluid.compiler.passes.snapshots import protect_snapshots
 from refluid.compiler.passes.sparse import densify_where_needed
@@ -74,6 +75,8 @@ REWRITES: list[Callable[[Graph], None]] = [
     use_bfloat16,
     fuse_pointwise,
     scan_loops,
+    project_tables,
+    keep_gates,
     expand_vjps,
     merge_updates,
     pack_weights,
@@ -97,6 +100,8 @@ class Options:
     disabled_passes: frozenset[str] = frozenset()
     # Whether the caller differentiates the fetches, with state and feeds that require grad.
     differentiable: bool = False
+    # Whether the weights stay as they are for many runs, which repays costly constants.
+    serving: bool = False
     # The variables that the caller's gradients do not pass.
     stopped: frozenset[str] = frozenset()
     hooks: tuple[Hook, ...] = ()
@@ -123,6 +128,7 @@ def lowered_graph(
 def _unsuited_passes(options: Options, recomputes: bool) -> set[object]:
     # No other device has their kernels, and a CPU reads a condition at no cost.
     native = {chain_convolutions, unroll_loops, scan_loops, make_command_buffers}
+    native |= {project_tables, keep_gates}
     unsuited: set[object] = {predicate_branches} if options.device == CPU else {*native}
     if options.differentiable:
         # What is computed once from the state would have no gradient.
@@ -132,6 +138,10 @@ def _unsuited_passes(options: Options, recomputes: bool) -> set[object]:
         unsuited |= {unroll_loops, scan_loops, fuse_pointwise, expand_vjps, make_command_buffers}
     if recomputes:
         unsuited |= {scan_loops, expand_vjps}
+    if expand_vjps in unsuited:
+        unsuited.add(keep_gates)
+    if not options.serving:
+        unsuited.add(project_tables)
     return unsuited
 
 

@@ -1,4 +1,4 @@
-"""Puts a kernel on torch's tape, with its operator's `vjp` rule as the backward pass."""
+"""Between torch's tape and `vjp` rules, in both directions."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -39,6 +39,16 @@ def differentiated_by_vjp(
         return recorded
 
     return wrap
+
+
+def recomputed_gradients(
+    function: Callable[..., Tensor], inputs: Sequence[Tensor], grad: Tensor
+) -> list[Tensor]:
+    """For the reference of a backward operator: run the forward one again, on the tape."""
+    leaves = [each.detach().requires_grad_() for each in inputs]
+    with torch.enable_grad():
+        out = function(*leaves)
+    return list(torch.autograd.grad(out, leaves, grad, materialize_grads=True))
 
 
 @cache

@@ -32,7 +32,7 @@ class Predictor:
         self._threads = threads
         self._ports = tuple(self.feeds), tuple(self.fetches)
         # A missing operator is reported now, not at the first call.
-        prepare(self.program, *self._ports, device)
+        prepare(self.program, *self._ports, device, serving=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A plan is generated code, so a copy compiles its own.
@@ -63,7 +63,7 @@ class Predictor:
         return None
 
     def _run(self, inputs: Sequence[Any]) -> list[Ragged]:
-        executable = prepare(self.program, *self._ports, self._device)
+        executable = prepare(self.program, *self._ports, self._device, serving=True)
         usual = torch.get_num_threads()
         if self._threads in (None, usual):
             return executable.run(self.scope, inputs)

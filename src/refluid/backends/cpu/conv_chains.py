@@ -10,8 +10,9 @@ from torch import Tensor
 from refluid.backends.common.packing import is_packed, memoized
 from refluid.backends.cpu import direct, separable, winograd
 from refluid.backends.cpu.direct import Filters, Finish, Placement
-from refluid.backends.cpu.images import Image, Immediate, Launch, Strided, dense, gather, new_result
+from refluid.backends.cpu.images import Image, Launch, Strided, dense, gather, new_result
 from refluid.backends.cpu.jit import conv_codes
+from refluid.backends.cpu.jit.immediate import Immediate
 from refluid.backends.cpu.jit.launch import address
 from refluid.core.dispatch import needs_grad
 from refluid.ops.vision.conv_chain import Activation, ConvLayer, conv_chain

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from refluid.backends.cpu.images import Image, Immediate, Strided, dense, new_result, suits_kernel
+from refluid.backends.cpu.images import Image, Strided, dense, new_result, suits_kernel
+from refluid.backends.cpu.jit.immediate import Immediate
 from refluid.backends.cpu.jit.launch import NativeRoutine, threads_for
 from refluid.backends.cpu.matmul import blocks
 from refluid.core.primitive import REGISTRY

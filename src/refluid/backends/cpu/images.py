@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from refluid.backends.cpu.jit.launch import (
@@ -11,7 +10,6 @@ from refluid.backends.cpu.jit.launch import (
     MATMUL_SCRATCH,
     NativeRoutine,
     even_spans,
-    launch,
     threads_for,
 )
 from refluid.core.dispatch import needs_grad
@@ -127,19 +125,6 @@ def new_result(recorder: Any, sizes: Image, channels_last: bool) -> tuple[Any, I
     """An operator's output, whose shape is NHWC or NCHW, and the same as an image."""
     out = recorder.empty(*sizes[1:])
     return out if channels_last else out.permute(0, 3, 1, 2), Image(out.data_ptr(), *sizes[1:])
-
-
-class Immediate:
-    """A recorder that runs each launch at once, so that a `command` rule serves as a kernel."""
-
-    def __init__(self) -> None:
-        self._alive: list[Tensor] = []
-
-    def empty(self, *shape: int) -> Tensor:
-        self._alive.append(torch.empty(shape, dtype=torch.float32, device="cpu"))
-        return self._alive[-1]
-
-    launch = staticmethod(launch)
 
 
 def suits_kernel(x: Tensor, layout: Layout) -> bool:

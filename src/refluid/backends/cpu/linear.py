@@ -21,11 +21,12 @@ from refluid.backends.cpu.jit.launch import (
 from refluid.backends.cpu.jit.recorder import Recorder, Ref
 from refluid.backends.cpu.matmul import (
     ACTIVATION_CODES,
-    MULTIPLY,
     PACKED,
     blocks,
+    matmul_calls,
     multiply,
     panels_of,
+    prepacked,
 )
 from refluid.backends.cpu.reductions import sum_chains
 from refluid.core.dispatch import KernelFunction, higher_order_by, needs_grad
@@ -88,16 +89,16 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, *, activation: str) 
 def _linear_command(recorder: Recorder, x: Any, weight: Any, bias: Any, *, activation: str) -> Ref:
     rows, depth, width = matmul_shape(x, weight, bias)
     x, bias, out = _with_unit_stride(x), contiguous(bias), recorder.empty(rows, width)
-    if weight.tensor is not None and is_packed(weight.tensor):
-        right = memoized(weight.tensor, panels_of).data_ptr(), 0, 0
+    if (frozen := prepacked(weight)) is not None:
+        right = memoized(frozen, panels_of).data_ptr(), 0, 0
     elif weight.strides == PACKED:
         right = weight.address, 0, 0
     else:
         weight = _with_unit_stride(weight)
         right = weight.address, *weight.strides
-    rest = x.address, *x.strides, *right, address(bias), 0, depth, ACTIVATION_CODES[activation]
     parts = blocks(rows, width, threads_for(rows * depth * width), 16 if right[2] else ALIGNMENT)
-    recorder.launch([MULTIPLY.call(*block, out.address, width, *rest) for block in parts])
+    target, left, start = (out.address, width), (x.address, *x.strides), (address(bias), 0)
+    recorder.launch(matmul_calls(parts, target, left, right, depth, start, activation))
     return out
 
 
@@ -143,21 +144,22 @@ class _Linear(KernelFunction):
         if out is not None:
             grad = DERIVATIVES[ctx.activation](grad, out)
         grad, x, weight = grad.contiguous(), x.contiguous(), weight.contiguous()
-        (rows, width), depth, source = grad.shape, weight.shape[0], grad.data_ptr()
+        (rows, width), depth = grad.shape, weight.shape[0]
+        given = grad.data_ptr(), width, 1
         threads, chains = threads_for(rows * depth * width), []
         d_x = d_weight = d_bias = None
         for_x, for_weight, for_bias, _ = ctx.needs_input_grad
         if for_x:
             d_x = grad.new_empty(rows, depth)
-            rest = d_x.data_ptr(), depth, source, width, 1, weight.data_ptr(), 1, width, 0, 0, width
-            chains += [MULTIPLY.call(*block, *rest, 0) for block in blocks(rows, depth, threads)]
+            parts, right = blocks(rows, depth, threads), (weight.data_ptr(), 1, width)
+            chains += matmul_calls(parts, (d_x.data_ptr(), depth), given, right, width)
         if for_weight:
             d_weight = grad.new_empty(depth, width)
-            rest = d_weight.data_ptr(), width, x.data_ptr(), 1, depth, source, width, 1, 0, 0, rows
-            chains += [MULTIPLY.call(*block, *rest, 0) for block in blocks(depth, width, threads)]
+            parts, left = blocks(depth, width, threads), (x.data_ptr(), 1, depth)
+            chains += matmul_calls(parts, (d_weight.data_ptr(), width), left, given, rows)
         if for_bias:
             d_bias = grad.new_empty(bias.shape)
-            chains += sum_chains(d_bias.data_ptr(), source, 1, rows, width, 1)
+            chains += sum_chains(d_bias.data_ptr(), grad.data_ptr(), 1, rows, width, 1)
         launch(chains if threads > 1 else [b"".join(chains)])
         return d_x, d_weight, d_bias, None
 

@@ -1,6 +1,8 @@
 """Native matmuls, and weights laid out for them."""
 
+from collections.abc import Iterable
 from functools import lru_cache
+from typing import Any
 
 from torch import Tensor
 
@@ -21,6 +23,24 @@ PACK, MULTIPLY = NativeRoutine("matmul.pack"), NativeRoutine("matmul.multiply_pa
 PACKED = (-1, -1)
 
 ACTIVATION_CODES = {name: code for code, name in enumerate(ACTIVATIONS | GELUS)}
+
+Block = tuple[int, int, int, int]  # of a result: top, height, left, width
+Rows = tuple[int, int]  # an address, and the stride between rows
+Factor = tuple[int, int, int]  # an address and both strides, which are 0 for packed panels
+
+
+def matmul_calls(
+    parts: Iterable[Block],
+    out: Rows,
+    a: Factor,
+    b: Factor,
+    depth: int,
+    initial: Rows = (0, 0),
+    activation: str = "identity",
+) -> list[bytes]:
+    """A call for each part of `out = activation(initial + a @ b)`. A bias has a stride of 0."""
+    rest = *out, *a, *b, *initial, depth, ACTIVATION_CODES[activation]
+    return [MULTIPLY.call(*block, *rest) for block in parts]
 
 
 def multiply(
@@ -43,18 +63,10 @@ def multiply(
     if out is None:
         out = a.new_empty(rows, width) if onto is None else onto
     initial, initial_row = (contiguous(bias), 0) if onto is None else (onto, width)
-    factors = a.data_ptr(), a_row, a_step, b.data_ptr(), b_row, b_step
-    rest = (
-        out.data_ptr(),
-        width,
-        *factors,
-        address(initial),
-        initial_row,
-        depth,
-        ACTIVATION_CODES[activation],
-    )
     parts = blocks(rows, width, threads_for(rows * depth * width), 16 if b_step else ALIGNMENT)
-    launch([MULTIPLY.call(*block, *rest) for block in parts])
+    factors = (a.data_ptr(), a_row, a_step), (b.data_ptr(), b_row, b_step)
+    start = address(initial), initial_row
+    launch(matmul_calls(parts, (out.data_ptr(), width), *factors, depth, start, activation))
     return out
 
 
@@ -69,6 +81,12 @@ def strided(matrix: Tensor) -> tuple[Tensor, int, int]:
 def operand(weight: Tensor) -> tuple[Tensor, int, int]:
     """A right factor and its strides, which are 0 if it is packed."""
     return (memoized(weight, panels_of), 0, 0) if is_packed(weight) else strided(weight)
+
+
+def prepacked(weight: Any) -> Tensor | None:
+    """The tensor behind a Tensor or a Ref, if layouts may be kept with it."""
+    tensor = getattr(weight, "tensor", weight)
+    return tensor if is_packed(tensor) else None
 
 
 def panels_of(weight: Tensor) -> Tensor:
@@ -89,10 +107,8 @@ def pack_matrices(matrices: list[Tensor]) -> Tensor:
 
 
 @lru_cache(maxsize=256)
-def blocks(
-    rows: int, width: int, parts: int, multiple: int = 16
-) -> list[tuple[int, int, int, int]]:
-    """Cut a result into at most `parts` blocks, as (top, height, left, width)."""
+def blocks(rows: int, width: int, parts: int, multiple: int = 16) -> list[Block]:
+    """Cut a result into at most `parts` blocks."""
 
     def shape(across: int) -> tuple[int, int]:
         return -(-rows // (parts // across)), -(-width // (across * multiple)) * multiple

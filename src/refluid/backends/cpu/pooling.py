@@ -1,14 +1,27 @@
 """Reducing each sequence to one row."""
 
+from typing import Any, get_args
+
 import torch
 from torch import Tensor
 
-from refluid.backends.cpu.jit.launch import NativeRoutine, address, launch_sequences
+from refluid.backends.cpu.jit.launch import (
+    NativeRoutine,
+    address,
+    launch_sequences,
+    padded,
+    sequence_calls,
+)
+from refluid.backends.cpu.jit.recorder import Recorder, Ref
+from refluid.core.checks import check_rows
+from refluid.core.values import Ragged
 from refluid.core.vjp import differentiated_by_vjp
 from refluid.ir import Level
-from refluid.ops.sequence.segments import flat_rows, segment_argmax, segment_sum
+from refluid.ops.sequence.reductions import sequence_pool, sequence_pool_backward
+from refluid.ops.sequence.segments import PoolType, flat_rows, segment_argmax, segment_sum
 
 _SUMS, _ARGMAX = NativeRoutine("pooling.sums"), NativeRoutine("pooling.argmax")
+_POOL, _POOL_GRADIENT = NativeRoutine("pooling.pool"), NativeRoutine("pooling.pool_gradient")
 
 
 @segment_sum.kernel(
@@ -31,3 +44,28 @@ def _native(routine: NativeRoutine, matrix: Tensor, level: Level, dtype: torch.d
     out = matrix.new_empty(level.count, width, dtype=dtype)
     launch_sequences(routine, level, 8 * width, width, address(matrix), address(out))
     return out
+
+
+@sequence_pool.command()
+def _pool(recorder: Recorder, x: Ragged, *, pooltype: PoolType, pad_value: float) -> Ragged:
+    out = recorder.empty(x.sequences.count, *x.rows.shape[1:])
+    _record(recorder, _POOL, x, pooltype, out.address, pad_value)
+    return Ragged(out, x.lod.outer)
+
+
+@sequence_pool_backward.command()
+def _pool_backward(recorder: Recorder, grad: Ref, x: Ragged, *, pooltype: PoolType) -> Any:
+    if grad.shape != (x.sequences.count, *x.rows.shape[1:]):
+        return NotImplemented
+    out = recorder.empty(*x.rows.shape)
+    _record(recorder, _POOL_GRADIENT, x, pooltype, out.address, grad.address)
+    return out
+
+
+def _record(
+    recorder: Recorder, routine: NativeRoutine, x: Ragged, pooltype: str, *rest: float
+) -> None:
+    check_rows(x.sequences, len(x.rows))
+    width, kind = x.rows.numel() // len(x.rows), get_args(PoolType).index(pooltype)
+    calls = sequence_calls(routine, x.sequences, 8 * width, width, kind, address(x.rows), *rest)
+    recorder.launch(calls, 3 * padded(width))

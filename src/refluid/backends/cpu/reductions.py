@@ -13,13 +13,13 @@ from refluid.ir import NO_LOD, VarSpec
 from refluid.ops.math.basic import mean
 from refluid.ops.math.reductions import reduce_mean, reduce_sum, reduced_axes, reduction_grad
 
-_SUMS = NativeRoutine("reductions.sums")
+SUMS = NativeRoutine("reductions.sums")
 _WORK_PER_VALUE = 8
 
 
 def sum_chains(out: int, x: int, planes: int, count: int, width: int, divisor: int) -> list[bytes]:
     parts = blocks(planes, width, threads_for(planes * count * width * _WORK_PER_VALUE))
-    return [_SUMS.call(*block, out, x, count, width, divisor) for block in parts]
+    return [SUMS.call(*block, out, x, count, width, divisor) for block in parts]
 
 
 def _reduced(recorder: Recorder, x: Ref, first: int, last: int, averaged: bool) -> Ref:

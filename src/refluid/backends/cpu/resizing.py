@@ -8,7 +8,6 @@ from torch import Tensor
 
 from refluid.backends.cpu.images import (
     Image,
-    Immediate,
     Strided,
     dense,
     extra_scratch,
@@ -16,6 +15,7 @@ from refluid.backends.cpu.images import (
     row_spans,
     suits_kernel,
 )
+from refluid.backends.cpu.jit.immediate import Immediate
 from refluid.backends.cpu.jit.launch import NativeRoutine
 from refluid.core.primitive import REGISTRY, apply_rule
 from refluid.core.values import Ragged

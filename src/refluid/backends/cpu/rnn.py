@@ -1,66 +1,199 @@
 """GRU and LSTM layers over ragged rows."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from refluid.backends.cpu.jit.launch import NativeRoutine
-from refluid.backends.cpu.jit.recorder import Recorder
-from refluid.backends.cpu.recurrence import RecurrentCell, record_recurrence, recur
+from refluid.backends.cpu.jit.immediate import Immediate
+from refluid.backends.cpu.jit.launch import NativeRoutine, address
+from refluid.backends.cpu.recurrence import Layer, RecurrentCell, made_contiguous
+from refluid.backends.cpu.recurrence_backward import layer_gradients
+from refluid.backends.cpu.updates import CHECK_IDS
+from refluid.core.dispatch import first_order, needs_grad
+from refluid.core.primitive import Primitive
 from refluid.core.values import Ragged
+from refluid.ir import Level, VarSpec, VarType
 from refluid.ops.rnn.directions import (
+    TENSOR_FIELDS,
+    Direction,
     Settings,
     Tensors,
     check_gru,
     check_lstm,
-    gru_directions,
-    lstm_directions,
+)
+from refluid.ops.rnn.layer_forms import (
+    by_slot,
+    directions_of,
+    embedded_rnn_layer,
+    rnn_layer_backward,
+    rnn_layer_forward,
 )
 from refluid.ops.rnn.recurrent import gru_layer, lstm_layer, row_matrix
 
-_GRU = RecurrentCell(
-    NativeRoutine("gru.forward"),
-    NativeRoutine("gru.backward"),
-    blocks=(2, 1),
-    states=1,
-    activations=("sigmoid", "tanh"),
-    check=check_gru,
+_CELLS: dict[Primitive, RecurrentCell] = {
+    gru_layer: RecurrentCell(
+        NativeRoutine("gru.forward"),
+        NativeRoutine("gru.backward"),
+        blocks=(2, 1),
+        states=1,
+        activations=("sigmoid", "tanh"),
+        check=check_gru,
+    ),
+    lstm_layer: RecurrentCell(
+        NativeRoutine("lstm.forward"),
+        NativeRoutine("lstm.backward"),
+        blocks=(4,),
+        states=2,
+        activations=("sigmoid", "tanh", "tanh"),
+        check=check_lstm,
+    ),
+}
+
+
+def _has_routines(*, layer: Primitive, settings: Settings) -> bool:
+    named = (tuple(each for each in own if type(each) is str) for own in settings)
+    return all(each == _CELLS[layer].activations for each in named)
+
+
+def _planned(
+    recorder: Any, op: Primitive, x: Ragged, slots: Sequence[Any], settings: Settings
+) -> tuple[Layer, Any] | None:
+    """The layer and its rows as a matrix, or None if they need the reference."""
+    rows, directions = x.rows, directions_of(op, slots, settings)
+    if type(recorder) is Immediate:
+        rows, directions = row_matrix(x).contiguous(), made_contiguous(directions)
+    elif rows.ndim != 2:
+        rows = rows.reshape(len(rows), rows.numel() // len(rows))
+    if not _CELLS[op].suits(rows, directions, x.sequences):
+        return None
+    return Layer(recorder, _CELLS[op], directions, x.sequences), rows
+
+
+def _register(op: Primitive) -> None:
+    @op.command(when=lambda *, settings: _has_routines(layer=op, settings=settings))
+    def record(recorder: Any, x: Ragged, *slots: Any, settings: Settings) -> Any:
+        if not (planned := _planned(recorder, op, x, slots, settings)):
+            return NotImplemented
+        layer, rows = planned
+        tensors = [each for direction in layer.directions for each in direction[:TENSOR_FIELDS]]
+        if type(recorder) is Immediate and needs_grad(rows, *tensors):
+            states = _Recurrence.apply(layer.cell, layer.directions, layer.level, rows, *tensors)
+        else:
+            states = layer.forward(rows)[0]
+        return states[0] if op is gru_layer else tuple(states)
+
+    @op.kernel("cpu", torch.float32)
+    def run(x: Ragged, *slots: Tensors, settings: Settings) -> Any:
+        return record(Immediate(), x, *slots, settings=settings)
+
+
+_register(gru_layer)
+_register(lstm_layer)
+
+
+class _Recurrence(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        cell: RecurrentCell,
+        directions: Sequence[Direction],
+        level: Level,
+        x: Tensor,
+        *tensors: Tensor | None,
+    ) -> tuple[Tensor, ...]:
+        states, gates = Layer(Immediate(), cell, directions, level).forward(x, keep_gates=True)
+        ctx.cell, ctx.level = cell, level
+        ctx.options = [direction[TENSOR_FIELDS:] for direction in directions]
+        ctx.set_materialize_grads(False)
+        ctx.mark_non_differentiable(*states[1:])
+        ctx.save_for_backward(x, states[0], states[-1], gates, *tensors)
+        return tuple(states)
+
+    @staticmethod
+    @first_order
+    def backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
+        x, hidden, memory, gates, *tensors = ctx.saved_tensors
+        directions = [
+            Direction._make((*tensors[index * TENSOR_FIELDS :][:TENSOR_FIELDS], *options))
+            for index, options in enumerate(ctx.options)
+        ]
+        layer, needed = Layer(Immediate(), ctx.cell, directions, ctx.level), ctx.needs_input_grad
+        grad = torch.zeros_like(hidden) if grad is None else grad.contiguous()
+        return *[None] * 3, *layer_gradients(layer, x, (hidden, memory), gates, grad, needed[3:])
+
+
+@rnn_layer_forward.command(when=_has_routines)
+def _forward(
+    recorder: Any, x: Ragged, tensors: Any, *, layer: Primitive, settings: Settings
+) -> Any:
+    planned = _planned(recorder, layer, x, by_slot(tensors, settings), settings)
+    return planned[0].forward(planned[1], keep_gates=True) if planned else NotImplemented
+
+
+@rnn_layer_forward.kernel("cpu", torch.float32, when=lambda x, ts, **_: not needs_grad(x.rows, *ts))
+def _run_forward(x: Ragged, tensors: Tensors, *, wanted: Sequence[int], **attrs: Any) -> Any:
+    return _forward(Immediate(), x, tensors, **attrs)
+
+
+@rnn_layer_backward.command(when=_has_routines)
+def _backward(
+    recorder: Any,
+    grad: Any,
+    x: Ragged,
+    tensors: Any,
+    states: Any,
+    gates: Any,
+    *,
+    layer: Primitive,
+    settings: Settings,
+    wanted: Sequence[int],
+) -> Any:
+    planned = _planned(recorder, layer, x, by_slot(tensors, settings), settings)
+    if not (planned and gates.numel() and grad.shape == states[0].shape):
+        return NotImplemented
+    # Where each input stands among `x` and the tensors of one direction after another.
+    numbered = directions_of(layer, by_slot(range(1, 1 + len(tensors)), settings), settings)
+    order = [0, *(number for each in numbered for number in each[:TENSOR_FIELDS])]
+    needed = [number in wanted for number in order]
+    grads = dict(zip(order, layer_gradients(*planned, states, gates, grad, needed)))
+    return [grads[each] if each else grads[0].reshape(*x.rows.shape) for each in wanted]
+
+
+@rnn_layer_backward.kernel("cpu", torch.float32)
+def _run_backward(grad: Tensor, *others: Any, **attrs: Any) -> Any:
+    return _backward(Immediate(), grad.contiguous(), *others, **attrs)
+
+
+def _has_long_ids(table: VarSpec, ids: VarSpec, *, layer: Primitive, settings: Settings) -> bool:
+    return ids.dtype is VarType.INT64 and _has_routines(layer=layer, settings=settings)
+
+
+@embedded_rnn_layer.command(when=_has_long_ids, exempt=["Ids"])
+def _embedded(
+    recorder: Any,
+    table: Any,
+    ids: Ragged,
+    tensors: Any,
+    projected: Any,
+    *,
+    layer: Primitive,
+    settings: Settings,
+) -> Any:
+    (height, depth), count = table.shape, ids.rows.numel()
+    rows = Ragged(table.as_strided((count, depth), (0, 1)), ids.lod)  # Only its shape is read.
+    planned = _planned(recorder, layer, rows, by_slot(tensors, settings), settings)
+    if not planned or ids.rows.shape != (count, 1):
+        return NotImplemented
+    recorder.launch([CHECK_IDS.call(address(ids.rows), count, height, recorder.refused)])
+    return planned[0].forward_from_tables(ids.rows, projected)
+
+
+@embedded_rnn_layer.kernel(
+    "cpu", torch.float32, when=lambda _, ids, *r, **k: ids.rows.dtype is torch.int64, exempt=["Ids"]
 )
-_LSTM = RecurrentCell(
-    NativeRoutine("lstm.forward"),
-    NativeRoutine("lstm.backward"),
-    blocks=(4,),
-    states=2,
-    activations=("sigmoid", "tanh", "tanh"),
-    check=check_lstm,
-)
-
-
-@gru_layer.kernel("cpu", torch.float32)
-def _gru_layer(x: Ragged, *tensors: Tensors, settings: Settings) -> Any:
-    states = recur(_GRU, row_matrix(x), gru_directions(tensors, settings), x.sequences)
-    return states[0] if states else NotImplemented
-
-
-@lstm_layer.kernel("cpu", torch.float32)
-def _lstm_layer(x: Ragged, *tensors: Tensors, settings: Settings) -> Any:
-    states = recur(_LSTM, row_matrix(x), lstm_directions(tensors, settings), x.sequences)
-    return tuple(states) if states else NotImplemented
-
-
-@gru_layer.command(
-    when=lambda *, settings: all(tuple(own[1:3]) == _GRU.activations for own in settings),
-    frozen=gru_layer.weights,
-)
-def _gru_command(recorder: Recorder, x: Ragged, *refs: Any, settings: Settings) -> Any:
-    states = record_recurrence(recorder, _GRU, x.rows, gru_directions(refs, settings), x.sequences)
-    return states[0] if states else NotImplemented
-
-
-@lstm_layer.command(
-    when=lambda *, settings: all(tuple(own[2:]) == _LSTM.activations for own in settings),
-    frozen=lstm_layer.weights,
-)
-def _lstm_command(recorder: Recorder, x: Ragged, *refs: Any, settings: Settings) -> Any:
-    directions = lstm_directions(refs, settings)
-    return record_recurrence(recorder, _LSTM, x.rows, directions, x.sequences) or NotImplemented
+def _run_embedded(table: Tensor, ids: Ragged, *others: Any, padding_idx: int, **attrs: Any) -> Any:
+    recorder = Immediate()
+    states = _embedded(recorder, table, Ragged(ids.rows.contiguous(), ids.lod), *others, **attrs)
+    return NotImplemented if recorder.has_refused else states

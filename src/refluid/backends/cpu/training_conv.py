@@ -13,7 +13,8 @@ from torch import Tensor
 
 from refluid.backends.cpu import direct, winograd
 from refluid.backends.cpu.direct import Filters, Finish, Placement
-from refluid.backends.cpu.images import Image, Immediate, extra_scratch, row_spans
+from refluid.backends.cpu.images import Image, extra_scratch, row_spans
+from refluid.backends.cpu.jit.immediate import Immediate
 from refluid.backends.cpu.jit.launch import (
     BLOCK,
     NativeRoutine,

@@ -17,7 +17,7 @@ from refluid.core.sparse import SparseRows
 from refluid.ops.optimizers.foreach import Gradients, Tensors, UpdateRule, checked_state, update_all
 
 _PREPARE, _ALL_DENSE = NativeRoutine("updates.prepare"), NativeRoutine("updates.all_dense")
-_CHECK_IDS, _SPARSE = NativeRoutine("updates.check_ids"), NativeRoutine("updates.sparse")
+CHECK_IDS, _SPARSE = NativeRoutine("updates.check_ids"), NativeRoutine("updates.sparse")
 _LIST_DENSE = NativeRoutine("updates.list_dense")
 _TABLE_ROWS = 9
 _WORK_PER_VALUE = 16  # in multiply-adds of a matmul
@@ -76,7 +76,7 @@ def _native(rule: UpdateRule, grads: Gradients, arrays: Tensors, scalars: Tensor
     for index, (ids, values, height) in tables:
         ids, values = ids.cpu().long().contiguous(), values.contiguous()
         width, given = math.prod(values.shape[1:]), (ids.data_ptr(), ids.numel(), height)
-        checks.append(_CHECK_IDS.call(*given, refused.buffer_info()[0]))
+        checks.append(CHECK_IDS.call(*given, refused.buffer_info()[0]))
         arguments = *common, index, values.data_ptr(), width, *given, rule.every_row
         cuts = parts if rule.every_row or ids.numel() > most_ids else 1
         chains += [_SPARSE.call(*arguments, part, cuts) for part in range(cuts)]

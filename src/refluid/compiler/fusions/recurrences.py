@@ -42,7 +42,7 @@ _LAYERS = Each(Op("gru_layer", "lstm_layer").named("layers"))
 )
 def _side_by_side(layers: list[Node]) -> Any:
     first = layers[0]
-    if any((layer.op, layer["X"]) != (first.op, first["X"]) for layer in layers):
+    if len({(each.op, each["X"], bool(w)) for each in layers for w in each["InputWeight"]}) > 1:
         return None
     slots = (slot.name for slot in first.op.inputs if slot.many)
     joined = ([value for layer in layers for value in layer[slot]] for slot in slots)

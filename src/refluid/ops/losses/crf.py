@@ -4,13 +4,17 @@ Rows 0 and 1 of the transition weights score each tag as the first and as the la
 sequences, or else a padded batch that comes with its lengths.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from refluid.core.checks import check_indices
-from refluid.core.primitive import operator
+from refluid.core.interpreter import bind
+from refluid.core.primitive import Tag, operator
 from refluid.core.shapes import require_shape
 from refluid.core.values import Ragged
+from refluid.core.vjp import recomputed_gradients
 from refluid.errors import require
 from refluid.ir import Level, VarSpec, VarType
 from refluid.ops.losses.crf_paths import crf_loss, viterbi
@@ -60,6 +64,31 @@ def linear_chain_crf(
     level = emission.sequences
     require(not label.lod or label.sequences == level, "Label and Emission differ in lengths")
     return crf_loss(emission.rows, transition, label.rows, level=level)
+
+
+@operator(
+    "Grad, Emission, Transition, Label -> EmissionGrad, TransitionGrad",
+    infer=lambda grad, emission, transition: (emission, transition),
+    lod_from={"EmissionGrad": "Emission", "TransitionGrad": "Transition"},
+    no_grad=True,
+    tags={Tag.FRESH},
+    internal=True,
+)
+def linear_chain_crf_backward(
+    grad: Tensor, emission: Ragged, transition: Tensor, label: Ragged
+) -> tuple[Tensor, Tensor]:
+    def loss(rows: Tensor, weights: Tensor) -> Tensor:
+        return linear_chain_crf(Ragged(rows, emission.lod), weights, label, None)
+
+    d_emission, d_transition = recomputed_gradients(loss, (emission.rows, transition), grad)
+    return d_emission, d_transition
+
+
+@linear_chain_crf.vjp
+def _crf_vjp(grad: Any, emission: Any, transition: Any, label: Any, length: Any) -> Any:
+    if length:
+        return NotImplemented
+    return *bind(linear_chain_crf_backward, grad, emission, transition, label), None, None
 
 
 @operator(

@@ -1,5 +1,6 @@
 """Scaled dot-product attention, as the compiler fuses it from matmuls and a softmax."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor
 
 from refluid.core.interpreter import bind
 from refluid.core.primitive import Tag, operator
+from refluid.core.vjp import recomputed_gradients
 from refluid.ir import VarSpec
 from refluid.ops.math.elementwise import broadcast_shape, elementwise_add
 from refluid.ops.math.matmul import matmul
@@ -102,10 +104,8 @@ def attention_backward(
     broadcasts: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The weights are computed again, so that nothing of their size has to be kept."""
-    q, k, v = (each.detach().requires_grad_() for each in (q, k, v))
-    with torch.enable_grad():
-        out = attention(q, k, v, bias, mask, scale=scale, keep=keep, broadcasts=broadcasts)
-    d_q, d_k, d_v = torch.autograd.grad(out, (q, k, v), grad)
+    forward = partial(attention, scale=scale, keep=keep, broadcasts=broadcasts)
+    d_q, d_k, d_v = recomputed_gradients(lambda *qkv: forward(*qkv, bias, mask), (q, k, v), grad)
     return d_q, d_k, d_v
 
 

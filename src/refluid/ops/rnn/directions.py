@@ -33,6 +33,9 @@ class Direction(NamedTuple):
     activations: Sequence[str]  # in the order of the settings
 
 
+TENSOR_FIELDS = 6  # the leading fields of a Direction
+
+
 def gru_directions(tensors: Sequence[Sequence[Any]], settings: Settings) -> list[Direction]:
     """From the inputs of `gru_layer` that follow X."""
     return [

@@ -97,13 +97,13 @@ def row_matrix(x: Ragged) -> Tensor:
     return x.rows if x.rows.ndim == 2 else x.rows.flatten(1)
 
 
-def _layer_shape(x: VarSpec, weights: list[VarSpec]) -> VarSpec:
+def layer_shape(x: VarSpec, weights: list[VarSpec]) -> VarSpec:
     return x.with_shape(x.shape[0], total(weight.shape[0] for weight in weights))
 
 
 @operator(
     "X, Weight, Bias, H0, InputWeight, InputBias -> Hidden",
-    infer=_layer_shape,
+    infer=layer_shape,
     lod_from="X",
     weights=["Weight", "InputWeight"],
     internal=True,
@@ -125,7 +125,7 @@ def gru_layer(
 
 @operator(
     "X, Weight, Bias, H0, C0, InputWeight, InputBias -> Hidden, Cell",
-    infer=lambda x, weights: [_layer_shape(x, weights)] * 2,
+    infer=lambda x, weights: [layer_shape(x, weights)] * 2,
     lod_from="X",
     weights=["Weight", "InputWeight"],
     internal=True,

@@ -1,15 +1,19 @@
 """Operators that combine the rows of each sequence."""
 
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from torch import Tensor
 
 from refluid.core.checks import checked_indices
 from refluid.core.dtypes import floats, ints, numbers
+from refluid.core.interpreter import bind
 from refluid.core.primitive import operator
 from refluid.core.shapes import product, sizes_fit
 from refluid.core.transfers import to_device
 from refluid.core.values import Ragged
+from refluid.core.vjp import recomputed_gradients
 from refluid.errors import require
 from refluid.ir import VarSpec, VarType
 from refluid.ops.sequence.rows import require_one_column, require_same_count
@@ -36,6 +40,17 @@ def sequence_pool(x: Ragged, *, pooltype: PoolType = "AVERAGE", pad_value: float
     """Reduce each innermost sequence to one row. An empty sequence gives `pad_value`."""
     rows = segment_pool(x.rows, x.sequences, pooltype, empty=pad_value)
     return Ragged(rows, x.lod.outer)
+
+
+@operator("Grad, X -> Out", infer=lambda grad, x: x, lod_from="X", no_grad=True, internal=True)
+def sequence_pool_backward(grad: Tensor, x: Ragged, *, pooltype: PoolType) -> Tensor:
+    pool = partial(segment_pool, level=x.sequences, pooltype=pooltype)
+    return recomputed_gradients(pool, [x.rows], grad)[0]
+
+
+@sequence_pool.vjp
+def _sequence_pool_vjp(grad: Any, x: Any, *, pooltype: PoolType) -> Any:
+    return bind(sequence_pool_backward, grad, x, pooltype=pooltype)
 
 
 def _sequence_softmax_shape(x: VarSpec) -> VarSpec:

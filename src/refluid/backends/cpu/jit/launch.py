@@ -14,6 +14,7 @@ from functools import cache, partial
 from itertools import pairwise
 from typing import Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -32,6 +33,7 @@ FLOAT_BYTES = 4
 # In a recording, the address of block `n` is FIRST_BLOCK + (n << BLOCK_BITS).
 FIRST_BLOCK, BLOCK_BITS = -(2**62), 40
 MOST_KEPT = 2**22  # floats that a Buffer should be asked for
+_MOST_SPARE = 2**27  # floats
 _WORK_PER_THREAD = 150_000  # multiply-adds: less does not repay waking a second thread
 _HEADER, END_OF_CHAIN = struct.Struct("4q"), bytes(8)
 
@@ -57,17 +59,25 @@ class NativeRoutine:
         return self.call(*arguments)
 
 
-class Buffer(threading.local):
-    """Memory that each calling thread keeps between launches, so that it stays in the cache."""
+class Arena:
+    """Memory that is kept between launches, so that it stays mapped and in the cache."""
 
-    floats = start = 0
+    floats = capacity = start = 0
 
     def reserve(self, floats: int) -> int:
         """The address of at least this many floats, whose contents are not kept."""
         if self.floats < floats:
-            self.memory = torch.empty(floats, dtype=torch.float32, device="cpu")
-            self.floats, self.start = floats, self.memory.data_ptr()
+            if self.capacity < floats:
+                # Room to grow costs nothing until it is touched. NumPy asks Linux for huge pages.
+                capacity = floats + min(floats, _MOST_SPARE)
+                self.memory = np.empty(capacity + ALIGNMENT, np.float32)
+                self.capacity, self.start = capacity, padded(self.memory.ctypes.data)
+            self.floats = floats
         return self.start
+
+
+class Buffer(Arena, threading.local):
+    """An arena for each calling thread."""
 
 
 _scratch = Buffer()
@@ -129,13 +139,19 @@ def share_sequences(level: Level, parts: int) -> list[tuple[int, int]]:
     return list(pairwise(sorted({0, *cuts.tolist(), level.count})))
 
 
+def sequence_calls(
+    routine: NativeRoutine, level: Level, work_per_row: int, *arguments: float
+) -> list[bytes]:
+    """Share out `routine(offsets, first, last, *arguments)`."""
+    ranges = share_sequences(level, threads_for(level.total * work_per_row))
+    return [routine.call(level.address, *span, *arguments) for span in ranges]
+
+
 def launch_sequences(
     routine: NativeRoutine, level: Level, work_per_row: int, width: int, *arguments: float
 ) -> None:
-    """Share out `routine(offsets, first, last, width, *arguments)`, with a row of extra scratch."""
-    offsets = level.address
-    ranges = share_sequences(level, threads_for(level.total * work_per_row))
-    launch([routine.call(offsets, *span, width, *arguments) for span in ranges], width)
+    """Run those calls, with `width` as the first argument and a row of extra scratch."""
+    launch(sequence_calls(routine, level, work_per_row, width, *arguments), width)
 
 
 def padded(count: int) -> int:

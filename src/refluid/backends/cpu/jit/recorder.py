@@ -4,7 +4,6 @@ import math
 from array import array
 from bisect import bisect_left, insort
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import lru_cache
 from itertools import accumulate, product
 from typing import Any, NamedTuple
@@ -18,6 +17,7 @@ from refluid.backends.cpu.jit.launch import (
     FIRST_BLOCK,
     FLOAT_BYTES,
     MOST_KEPT,
+    Arena,
     Buffer,
     NativeRoutine,
     even_spans,
@@ -38,22 +38,21 @@ _RUN, _ARENA = range(2)  # the bases that come before those of the inputs and ou
 _LARGEST_ARENA_KEPT = 2**27  # floats. Faulting an image's pages in takes longer than convolving it.
 _small_arena = Buffer()
 # Threads share larger ones, so a server keeps one for each run at a time, not for each thread.
-_idle_arenas: list[torch.Tensor] = []
+_idle_arenas: list[Arena] = []
 
 
 def release_arenas() -> int:
     """Free the large arenas that no replay is using, and give their bytes."""
-    size = sum(each.nbytes for each in _idle_arenas.copy())
+    size = sum(each.floats * FLOAT_BYTES for each in _idle_arenas.copy())
     _idle_arenas.clear()
     return size
 
 
-def _take_arena(floats: int) -> torch.Tensor:
-    with suppress(IndexError):
-        if len(idle := _idle_arenas.pop()) >= floats:
-            return idle
-        del idle
-    return torch.empty(floats, dtype=torch.float32, device="cpu")
+def _take_arena() -> Arena:
+    try:
+        return _idle_arenas.pop()
+    except IndexError:
+        return Arena()
 
 
 @lru_cache(maxsize=4096)
@@ -158,8 +157,8 @@ class Recording(NamedTuple):
     def replay(self, bases: Sequence[int]) -> bool:
         """Run on the memory at these addresses. False if a routine refused its input."""
         program, chains, threads, extra_scratch, floats, _ = self
-        large = _take_arena(floats) if floats > MOST_KEPT else None
-        arena = _small_arena.reserve(floats) if large is None else large.data_ptr()
+        large = _take_arena() if floats > MOST_KEPT else None
+        arena = (large or _small_arena).reserve(floats)
         run = array(
             "q", (0, *scratch_for(threads, extra_scratch), threads, program.buffer_info()[0])
         )
@@ -220,6 +219,10 @@ class Recorder:
     def keep(self, *owners: object) -> None:
         """Keep alive what the calls hold real addresses of, such as a layout of a weight."""
         self._alive += owners
+
+    def owns(self, ref: Ref) -> bool:
+        """Whether this recording made it, so that its last reader may overwrite it."""
+        return self.locate(ref)[2] > 0
 
     def copy(self, pairs: Sequence[tuple[Ref, Ref]]) -> None:
         """In one launch, fill each target from a source of its shape and dtype."""

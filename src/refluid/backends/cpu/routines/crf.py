@@ -1,7 +1,8 @@
 """Conditional random fields, over sequences `first` to `last`.
 
 The cost works on probabilities that are scaled to a sum of 1 at each row. `odds` is
-`exp(transition - shift)`, and `panels` holds its moves: packed, and transposed for the gradient.
+`exp(transition - shift)` and then the shift. `panels` holds its moves: packed, and transposed for
+the gradient.
 """
 
 import math
@@ -10,7 +11,11 @@ from refluid.backends.cpu.jit.launch import MATMUL_SCRATCH
 from refluid.backends.cpu.jit.toolchain import Floats, Words, helper, routine
 from refluid.backends.cpu.jit.vectors import LANES, Vector, full, lane_sum, load, null, store, where
 from refluid.backends.cpu.routines.functions import add_to, clear, copy, exp
-from refluid.backends.cpu.routines.matmul import apply_weight
+from refluid.backends.cpu.routines.matmul import apply_weight, multiply
+
+# While no two transitions differ by more than this, a path that underflows float32 can never
+# matter again. Otherwise the reference adds logarithms.
+_WIDEST_SPREAD = 32.0
 
 
 @helper
@@ -31,6 +36,21 @@ def _scale(values: Floats, factor: float, tags: int) -> None:
 
 
 @routine
+def find_odds(scratch: Floats, tags: int, transition: Floats, odds: Floats, refused: Words) -> None:
+    count = (tags + 2) * tags
+    low = high = transition[0]
+    is_number = True
+    for j in range(count):
+        value = transition[j]
+        low, high, is_number = min(low, value), max(high, value), is_number & (value == value)
+    if not (is_number and high - low <= _WIDEST_SPREAD):
+        refused[0] = 1
+    for j in range(0, count, LANES):
+        store(odds + j, exp(load(transition + j, count - j) - high), count - j)
+    odds[count] = high
+
+
+@routine
 def cost(
     scratch: Floats,
     offsets: Words,
@@ -39,16 +59,15 @@ def cost(
     tags: int,
     labels: Words,
     odds: Floats,
-    panels: Floats,
     alphas: Floats,
     chances: Floats,
+    panels: Floats,
     emission: Floats,
     transition: Floats,
-    shift: float,
     costs: Floats,
 ) -> None:
     """Fill `costs`, and for the gradient `alphas` and the scaled `chances` of each emission."""
-    arriving = scratch + MATMUL_SCRATCH
+    arriving, shift = scratch + MATMUL_SCRATCH, 1.0 * odds[(tags + 2) * tags]
     for sequence in range(first, last):
         start, end = offsets[sequence], offsets[sequence + 1]
         total, came_from = 0.0, 0
@@ -83,19 +102,20 @@ def gradient(
     tags: int,
     labels: Words,
     odds: Floats,
-    panels: Floats,
     alphas: Floats,
     chances: Floats,
+    panels: Floats,
     d_costs: Floats,
     d_emission: Floats,
-    d_transition: Floats,
     onward: Floats,
+    d_transition: Floats,
 ) -> None:
-    """Fill `d_emission`, and add to `d_transition` all but the expected counts of the moves.
+    """Fill `d_emission` and `d_transition`. The extra scratch holds `tags` rows.
 
-    Those are `odds * (alphas.T @ onward)`, for which this fills `onward`.
+    The expected counts of the moves are `odds * (alphas.T @ onward)`.
     """
     beta = scratch + MATMUL_SCRATCH
+    clear(d_transition, (tags + 2) * tags)
     for sequence in range(first, last):
         start, end, weight = offsets[sequence], offsets[sequence + 1], d_costs[sequence]
         for row in range(end - 1, start - 1, -1):
@@ -116,6 +136,14 @@ def gradient(
         if end > start:
             add_to(d_transition, d_emission + start * tags, tags)
             add_to(d_transition + tags, d_emission + (end - 1) * tags, tags)
+    counts, top, rows = beta, offsets[first] * tags, offsets[last] - offsets[first]
+    if rows:
+        left, right = alphas + top, onward + top
+        multiply(
+            scratch, counts, tags, left, 1, tags, right, tags, 1, null(), 0, tags, rows, tags, 0
+        )
+        _multiply(counts, counts, odds + 2 * tags, 1.0, tags * tags)
+        add_to(d_transition + 2 * tags, counts, tags * tags)
 
 
 @routine

@@ -11,6 +11,7 @@ from refluid.backends.cpu.routines.functions import add_to, clear, padded, sigmo
 from refluid.backends.cpu.routines.matmul import apply_weight
 from refluid.backends.cpu.routines.tiles import (
     finish_states,
+    input_row,
     line_up,
     longest,
     row_of,
@@ -28,6 +29,7 @@ def forward(
     first: int,
     last: int,
     x: Floats,
+    ids: Words,
     gates: Floats,
     hidden: Floats,
     cell: Floats,
@@ -40,7 +42,10 @@ def forward(
     h0: Floats,
     c0: Floats,
 ) -> None:
-    """Fill `hidden`, and `gates` unless it is null. It may be the same memory as `x`."""
+    """Fill `hidden`, and `gates` unless it is null. It may be the same memory as `x`.
+
+    With `ids`, `x` is a table from which they pick the rows.
+    """
     lanes, states = tile_memory(scratch)
     span = padded(size)
     stride = 6 * span
@@ -57,11 +62,12 @@ def forward(
             apply_weight(scratch, sums, states, stride, panels, bias, 0, count, size, 2 * size)
             for lane in range(count):
                 row = row_of(lanes, lane, time)
-                ahead = x + row_of(lanes, lane, time + 1) * 3 * size
+                given = x + input_row(lanes, lane, time, ids) * 3 * size
+                ahead = x + input_row(lanes, lane, time + 1, ids) * 3 * size
                 for j in range(0, size, LANES):
                     n, own, at = size - j, lane * stride + j, row * 3 * size + j
-                    update = load(sums + own, n) + load(x + at, n)
-                    reset = load(sums + (own + size), n) + load(x + (at + size), n)
+                    update = load(sums + own, n) + load(given + j, n)
+                    reset = load(sums + (own + size), n) + load(given + (size + j), n)
                     update, reset = sigmoid(update), sigmoid(reset)
                     store(updates + own, update, LANES)
                     store(resets + own, reset * load(states + own, LANES), LANES)
@@ -84,10 +90,11 @@ def forward(
             )
             for lane in range(count):
                 row = row_of(lanes, lane, time)
+                given = x + (input_row(lanes, lane, time, ids) * 3 + 2) * size
                 for j in range(0, size, LANES):
                     n, own, at = size - j, lane * stride + j, row * 3 * size + j
                     update = load(updates + own, LANES)
-                    candidate = tanh(load(candidates + own, n) + load(x + (at + 2 * size), n))
+                    candidate = tanh(load(candidates + own, n) + load(given + j, n))
                     state = load(states + own, n)
                     if origin_mode:
                         state = candidate + update * (state - candidate)
@@ -125,7 +132,10 @@ def backward(
     d_c0: Floats,
     factors: Floats,
 ) -> None:
-    """Fill the `d_` outputs, and `factors` with what each of the two weights was multiplied by."""
+    """Fill the `d_` outputs, and `factors` with what each of the two weights was multiplied by.
+
+    `d_gates` may be the same memory as `gates`.
+    """
     lanes, zeros = tile_memory(scratch)
     span = padded(size)
     stride = 5 * span
@@ -133,6 +143,7 @@ def backward(
     d_resets, d_sums, d_candidates = carried + span, carried + 2 * span, carried + 4 * span
     candidate_panels = panels + 2 * size * span
     clear(zeros, span)
+    clear(d_bias, 3 * size)
     for start in range(first, last, ROW_TILE):
         width = min(ROW_TILE, last - start)
         line_up(lanes, offsets, start, width, reverse)

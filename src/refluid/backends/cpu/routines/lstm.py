@@ -11,6 +11,7 @@ from refluid.backends.cpu.routines.functions import add_to, clear, padded, sigmo
 from refluid.backends.cpu.routines.matmul import apply_weight
 from refluid.backends.cpu.routines.tiles import (
     finish_states,
+    input_row,
     line_up,
     longest,
     row_of,
@@ -56,6 +57,7 @@ def forward(
     first: int,
     last: int,
     x: Floats,
+    ids: Words,
     gates: Floats,
     hidden: Floats,
     cell: Floats,
@@ -68,7 +70,10 @@ def forward(
     h0: Floats,
     c0: Floats,
 ) -> None:
-    """Fill `hidden` and `cell`, and `gates` unless it is null. It may be the same memory as `x`."""
+    """Fill `hidden` and `cell`, and `gates` unless it is null. It may be the same memory as `x`.
+
+    With `ids`, `x` is a table from which they pick the rows.
+    """
     lanes, states = tile_memory(scratch)
     span = padded(size)
     stride = 6 * span
@@ -83,9 +88,14 @@ def forward(
             apply_weight(scratch, sums, states, stride, panels, bias, 0, count, size, 4 * size)
             for lane in range(count):
                 row, ahead = row_of(lanes, lane, time), row_of(lanes, lane, time + 1)
+                inputs = x + input_row(lanes, lane, time, ids) * 4 * size
+                following = x + input_row(lanes, lane, time + 1, ids) * 4 * size
                 for j in range(0, size, LANES):
                     n, own, at = size - j, lane * stride + j, row * 4 * size + j
-                    given, summed = _load_gates(x + at, size, n), _load_gates(sums + own, size, n)
+                    given, summed = (
+                        _load_gates(inputs + j, size, n),
+                        _load_gates(sums + own, size, n),
+                    )
                     candidate, write = tanh(given[0] + summed[0]), given[1] + summed[1]
                     keep, show = given[2] + summed[2], given[3] + summed[3]
                     memory = load(memories + own, n)
@@ -104,7 +114,7 @@ def forward(
                     store(cell + (row * out_row + j), memory, n)
                     if gates:
                         _store_gates(gates + at, size, (candidate, write, keep, show), n)
-                    _prefetch_gates(x + (ahead * 4 * size + j), size)
+                    _prefetch_gates(following + j, size)
                     prefetch(hidden + (ahead * out_row + j))
                     prefetch(cell + (ahead * out_row + j))
 
@@ -133,13 +143,17 @@ def backward(
     d_c0: Floats,
     factors: Floats,
 ) -> None:
-    """Fill the `d_` outputs, and `factors` with what the weight was multiplied by."""
+    """Fill the `d_` outputs, and `factors` with what the weight was multiplied by.
+
+    `d_gates` may be the same memory as `gates`.
+    """
     lanes, zeros = tile_memory(scratch)
     span = padded(size)
     stride = 6 * span
     d_states = zeros + span
     d_memories, d_sums = d_states + span, d_states + 2 * span
     clear(zeros, span)
+    clear(d_bias, 7 * size)
     for start in range(first, last, ROW_TILE):
         width = min(ROW_TILE, last - start)
         line_up(lanes, offsets, start, width, reverse)

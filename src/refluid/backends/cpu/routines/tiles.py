@@ -56,6 +56,13 @@ def row_of(lanes: Words, lane: int, time: int) -> int:
     return lanes[lane * _LANE_WORDS + _FIRST_ROW] + time * lanes[lane * _LANE_WORDS + _DIRECTION]
 
 
+@helper
+def input_row(lanes: Words, lane: int, time: int, ids: Words) -> int:
+    """The lane's row at this time or at its last, or the id in that row unless `ids` is null."""
+    row = row_of(lanes, lane, min(time, lanes[lane * _LANE_WORDS + _LENGTH] - 1))
+    return ids[row] if ids else row
+
+
 @routine
 def start_states(
     lanes: Words, count: int, states: Floats, stride: int, given: Floats, size: int

@@ -1,0 +1,77 @@
+"""Gives recurrent layers the forms that a CPU trains and serves fastest."""
+
+from dataclasses import replace
+from typing import Any
+
+from refluid.compiler.autodiff.tape import taped_values
+from refluid.compiler.builder import building
+from refluid.compiler.graph import Graph, Node, Origin, Value, values_in
+from refluid.compiler.passes.command_buffers import command_rule
+from refluid.core.interpreter import bind
+from refluid.ops.nn.embedding import lookup_table
+from refluid.ops.rnn.layer_forms import embedded_rnn_layer, project_table, rnn_layer_forward
+from refluid.ops.rnn.recurrent import gru_layer, lstm_layer
+
+_MOST_PROJECTED = 2**25  # values in the tables of one layer
+
+
+def keep_gates(graph: Graph) -> None:
+    """A layer in training gives its gates too, which its `vjp` rule needs."""
+    layers = _native_layers(graph)
+    taped = taped_values(graph) if layers else set()
+    for node in layers:
+        given = [node["X"], *_tensors(node)]
+        if wanted := tuple(index for index, value in enumerate(given) if value in taped):
+            with building([]) as made:
+                bind(rnn_layer_forward, given[0], given[1:], wanted=wanted, **_attributes(node))
+            _become(node, made[0])
+
+
+def project_tables(graph: Graph) -> None:
+    """Multiply an embedding table once by the input weights of the layer that reads it."""
+    if not (layers := _native_layers(graph)):
+        return
+    constant, uses = graph.constant_state(), graph.use_counts()
+    lookups = {node.output: node for node in graph.nodes if node.op is lookup_table}
+    additions: dict[Value, list[Node]] = {}
+    for node in layers:
+        lookup, weights, biases = lookups.get(node["X"]), node["InputWeight"], node["InputBias"]
+        if not lookup or uses[node["X"]] > 1 or lookup.attrs["skip_minus_one"] or not all(weights):
+            continue
+        table, ids, padding = lookup["W"], lookup["Ids"], lookup.attrs["padding_idx"]
+        values = table.spec.shape[0] * sum(weight.spec.shape[1] for weight in weights)
+        fixed = constant.issuperset(values_in([table, weights, biases]))
+        if not (fixed and ids.spec.rank == 2 and 0 < values <= _MOST_PROJECTED):
+            continue
+        with building([], node.source) as made:
+            projected = [
+                bind(project_table, table, weight, bias, padding_idx=padding)
+                for weight, bias in zip(weights, biases)
+            ]
+            inputs = table, ids, _tensors(node), projected
+            bind(embedded_rnn_layer, *inputs, padding_idx=padding, **_attributes(node))
+        if command_rule(made[-1], set(), set()):
+            # The operators that it stands for name what is wrong with its inputs.
+            made[-1].origin = Origin(list(made[-1].reads()), [lookup, replace(node)])
+            additions[node["X"]] = made[:-1]
+            _become(node, made[-1])
+    graph.insert_after(additions)
+
+
+def _native_layers(graph: Graph) -> list[Node]:
+    layers = (node for node in graph.nodes if node.op in (gru_layer, lstm_layer))
+    return [node for node in layers if command_rule(node, set(), set())]
+
+
+def _tensors(layer: Node) -> list[Value | None]:
+    return [value for slot in layer.inputs[1:] for value in slot]
+
+
+def _attributes(layer: Node) -> dict[str, Any]:
+    return {"layer": layer.op, "settings": layer.attrs["settings"]}
+
+
+def _become(layer: Node, other: Node) -> None:
+    states = [old or new for old, new in zip(layer.outputs, other.outputs[0])]
+    layer.op, layer.inputs, layer.attrs = other.op, other.inputs, other.attrs
+    layer.outputs, layer.origin = [states, *other.outputs[1:]], other.origin
