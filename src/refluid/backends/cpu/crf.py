@@ -123,7 +123,7 @@ def _cost_command(recorder: Recorder, emission: Ragged, transition: Ref, label: 
 
 @linear_chain_crf_backward.command(when=lambda grad, *rest: _is_ragged(*rest), exempt=["Label"])
 def _gradient_command(
-    recorder: Recorder, grad: Ref, emission: Ragged, transition: Ref, label: Ragged
+    recorder: Recorder, grad: Any, emission: Ragged, transition: Ref, label: Ragged
 ) -> tuple[Ref, Ref]:
     check_size("the gradient", grad, emission.sequences.count)
     return _recorded(recorder, emission, transition, label).gradients(grad)

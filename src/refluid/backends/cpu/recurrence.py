@@ -153,6 +153,6 @@ class Layer:
 
 def made_contiguous(directions: Sequence[Direction]) -> list[Direction]:
     return [
-        Direction._make([*map(contiguous, each[:TENSOR_FIELDS]), *each[TENSOR_FIELDS:]])
+        Direction._make([*map(contiguous, each.tensors), *each[TENSOR_FIELDS:]])
         for each in directions
     ]

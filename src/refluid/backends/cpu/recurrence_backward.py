@@ -31,7 +31,8 @@ def layer_gradients(
     d_gates = gates if recorder.owns(gates) else recorder.empty(*gates.shape)
     steps = _through_steps(layer, states, gates, grad, d_gates)
     threads = threads_for(gates.numel() * max(x.shape[1], layer.size))
-    grads, shares = [None], []
+    grads: list[Any] = [None]
+    shares: list[list[bytes]] = []
     for index, (direction, own) in enumerate(zip(layer.directions, steps)):
         wanted, chains = needed[1 + index * TENSOR_FIELDS :], [b""] * -(-threads // count)
         grads += _parameter_gradients(layer, x, direction, own, wanted, chains)
@@ -64,7 +65,7 @@ def _through_steps(
             None if direction.c0 is None else empty(level.count, size),
             empty(level.total, len(layer.cell.blocks) * size),
         )
-        given = address(states[0], column), address(states[-1], column), grad.shape[1]
+        given = [address(states[0], column), address(states[-1], column), grad.shape[1]]
         given += address(gates, start), address(grad, column), steps.d_gates
         for part, span in enumerate(layer.ranges):
             found = address(steps.d_biases, part * padded(2 * width)), *map(address, steps[2:])

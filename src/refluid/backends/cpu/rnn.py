@@ -77,7 +77,7 @@ def _register(op: Primitive) -> None:
         if not (planned := _planned(recorder, op, x, slots, settings)):
             return NotImplemented
         layer, rows = planned
-        tensors = [each for direction in layer.directions for each in direction[:TENSOR_FIELDS]]
+        tensors = [each for direction in layer.directions for each in direction.tensors]
         if type(recorder) is Immediate and needs_grad(rows, *tensors):
             states = _Recurrence.apply(layer.cell, layer.directions, layer.level, rows, *tensors)
         else:
@@ -155,7 +155,7 @@ def _backward(
         return NotImplemented
     # Where each input stands among `x` and the tensors of one direction after another.
     numbered = directions_of(layer, by_slot(range(1, 1 + len(tensors)), settings), settings)
-    order = [0, *(number for each in numbered for number in each[:TENSOR_FIELDS])]
+    order = [0, *(number for each in numbered for number in each.tensors)]
     needed = [number in wanted for number in order]
     grads = dict(zip(order, layer_gradients(*planned, states, gates, grad, needed)))
     return [grads[each] if each else grads[0].reshape(*x.rows.shape) for each in wanted]

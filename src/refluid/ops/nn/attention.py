@@ -1,6 +1,5 @@
 """Scaled dot-product attention, as the compiler fuses it from matmuls and a softmax."""
 
-from functools import partial
 from typing import Any
 
 import torch
@@ -104,8 +103,11 @@ def attention_backward(
     broadcasts: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The weights are computed again, so that nothing of their size has to be kept."""
-    forward = partial(attention, scale=scale, keep=keep, broadcasts=broadcasts)
-    d_q, d_k, d_v = recomputed_gradients(lambda *qkv: forward(*qkv, bias, mask), (q, k, v), grad)
+
+    def forward(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        return attention(q, k, v, bias, mask, scale=scale, keep=keep, broadcasts=broadcasts)
+
+    d_q, d_k, d_v = recomputed_gradients(forward, (q, k, v), grad)
     return d_q, d_k, d_v
 
 

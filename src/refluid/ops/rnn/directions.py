@@ -32,6 +32,10 @@ class Direction(NamedTuple):
     variant: bool  # a GRU's origin mode, or an LSTM's peepholes
     activations: Sequence[str]  # in the order of the settings
 
+    @property
+    def tensors(self) -> Sequence[Any]:
+        return self[:TENSOR_FIELDS]
+
 
 TENSOR_FIELDS = 6  # the leading fields of a Direction
 
