@@ -8,7 +8,8 @@ from functools import cache
 from refluid.backends.cpu.jit.recorder import release_arenas
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's codes
-_KEPT_BYTES, _MAX_KEPT_BLOCK = 512 * 2**20, 32 * 2**20
+_KEPT_BYTES = 512 * 2**20
+_MAX_KEPT_BLOCKS = 32 * 2**20, 128 * 2**20  # An older glibc refuses the second.
 # A batch is out of the ordinary if it has this many values, and so many times more than another.
 _LARGE_BATCH, _UNUSUAL_RATIO = 10_000, 8
 
@@ -20,7 +21,8 @@ def keep_freed_memory() -> ctypes.CDLL | None:
     if platform.libc_ver()[0] != "glibc" or not tuned.isdisjoint(os.environ):
         return None
     library = ctypes.CDLL(None)
-    library.mallopt(_MMAP_THRESHOLD, _MAX_KEPT_BLOCK)
+    for size in _MAX_KEPT_BLOCKS:
+        library.mallopt(_MMAP_THRESHOLD, size)
     library.mallopt(_TRIM_THRESHOLD, _KEPT_BYTES)
     return library
 
