@@ -15,10 +15,10 @@ from refluid.backends.cpu.jit.launch import (
     address,
     contiguous,
     even_spans,
-    launch,
     threads_for,
 )
 from refluid.backends.cpu.jit.recorder import Recorder, Ref
+from refluid.backends.cpu.jit.replays import replay
 from refluid.backends.cpu.matmul import (
     ACTIVATION_CODES,
     PACKED,
@@ -141,27 +141,34 @@ class _Linear(KernelFunction):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         """The gradients that are wanted, in one launch."""
         x, weight, bias, out = ctx.saved_tensors
-        if out is not None:
-            grad = DERIVATIVES[ctx.activation](grad, out)
         grad, x, weight = grad.contiguous(), x.contiguous(), weight.contiguous()
-        (rows, width), depth = grad.shape, weight.shape[0]
-        given = grad.data_ptr(), width, 1
-        threads, chains = threads_for(rows * depth * width), []
-        d_x = d_weight = d_bias = None
-        for_x, for_weight, for_bias, _ = ctx.needs_input_grad
-        if for_x:
-            d_x = grad.new_empty(rows, depth)
-            parts, right = blocks(rows, depth, threads), (weight.data_ptr(), 1, width)
-            chains += matmul_calls(parts, (d_x.data_ptr(), depth), given, right, width)
-        if for_weight:
-            d_weight = grad.new_empty(depth, width)
-            parts, left = blocks(depth, width, threads), (x.data_ptr(), 1, depth)
-            chains += matmul_calls(parts, (d_weight.data_ptr(), width), left, given, rows)
-        if for_bias:
-            d_bias = grad.new_empty(bias.shape)
-            chains += sum_chains(d_bias.data_ptr(), grad.data_ptr(), 1, rows, width, 1)
-        launch(chains if threads > 1 else [b"".join(chains)])
+        for_x, for_weight, for_bias, _ = wanted = ctx.needs_input_grad
+        d_x = torch.empty_like(x) if for_x else None
+        d_weight = torch.empty_like(weight) if for_weight else None
+        d_bias = grad.new_empty(bias.shape) if for_bias else None
+        addresses = list(map(address, (grad, x, weight, out, d_x, d_weight, d_bias)))
+        shapes = (grad.shape, x.shape, weight.shape) * 2 + (grad.shape[1:],)
+        replay(_record_gradients, addresses, shapes, ctx.activation, wanted)
         return d_x, d_weight, d_bias, None
+
+
+def _record_gradients(
+    recorder: Recorder, refs: list[Ref], activation: str, wanted: Sequence[bool]
+) -> None:
+    grad, x, weight, out, d_x, d_weight, d_bias = refs
+    if activation in DERIVATIVES:
+        grad = _activation_grad(recorder, grad, out, activation=activation)
+    (rows, width), depth = grad.shape, len(weight)
+    given, threads, chains = (grad.address, width, 1), threads_for(rows * depth * width), []
+    if wanted[0]:
+        parts, right = blocks(rows, depth, threads), (weight.address, 1, width)
+        chains += matmul_calls(parts, (d_x.address, depth), given, right, width)
+    if wanted[1]:
+        parts, left = blocks(depth, width, threads), (x.address, 1, depth)
+        chains += matmul_calls(parts, (d_weight.address, width), left, given, rows)
+    if wanted[2]:
+        chains += sum_chains(d_bias.address, grad.address, 1, rows, width, 1)
+    recorder.launch(chains if threads > 1 else [b"".join(chains)])
 
 
 @activation_grad.command()

@@ -2,7 +2,6 @@
 
 import math
 from array import array
-from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -10,9 +9,9 @@ import torch
 from torch import Tensor
 
 from refluid.backends.cpu.jit.launch import NativeRoutine, address, launch, padded, threads_for
-from refluid.backends.cpu.jit.recorder import Recorder, Recording, Ref, Sizes, contiguous_strides
+from refluid.backends.cpu.jit.recorder import Recorder, Ref
+from refluid.backends.cpu.jit.replays import replay
 from refluid.core.checks import check_range
-from refluid.core.forking import usable_threads
 from refluid.core.sparse import SparseRows
 from refluid.ops.optimizers.foreach import Gradients, Tensors, UpdateRule, checked_state, update_all
 
@@ -38,23 +37,16 @@ def _update_all(
         _native(rule, grads, arrays, scalars)
     elif count:
         dense = list(map(Tensor.contiguous, grads))  # type: ignore[arg-type]
-        places += map(Tensor.data_ptr, (*dense, *rates, *state))
-        shapes, threads = tuple([each.shape for each in params]), torch.get_num_threads()
-        _dense_step(rule, shapes, len(state) // count, usable_threads(threads)).replay(places)
+        places += map(Tensor.data_ptr, (*dense, *arrays[count:], *scalars))
+        shapes = tuple([each.shape for each in params]) * (1 + len(arrays) // count)
+        replay(_record_step, places, shapes + ((1,),) * len(scalars), rule, count)
     return None
 
 
-@lru_cache(maxsize=64)
-def _dense_step(rule: UpdateRule, shapes: tuple[Sizes, ...], kinds: int, threads: int) -> Recording:
-    """A step for parameters of these shapes, each of which has so many kinds of state."""
-    recorder, scalars = Recorder(), [(1,)] * len(shapes)
-    params, grads, rates, *state = groups = [
-        [recorder.block(shape, contiguous_strides(shape), torch.float32) for shape in group]
-        for group in [shapes, shapes, scalars, *[shapes, shapes, scalars, scalars][:kinds]]
-    ]
-    _update_command(recorder, params, grads, rates, list(chain(*state)), rule=rule)
-    recorder.used([])
-    return recorder.finish([recorder.locate(ref)[0] for ref in chain(*groups)], threads)
+def _record_step(recorder: Recorder, refs: list[Ref], rule: UpdateRule, count: int) -> None:
+    params, grads, *others = (refs[start : start + count] for start in range(0, len(refs), count))
+    rates = others.pop(min(len(others) - 1, 2))  # They follow the moments.
+    _update_command(recorder, params, grads, rates, list(chain(*others)), rule=rule)
 
 
 def _native(rule: UpdateRule, grads: Gradients, arrays: Tensors, scalars: Tensors) -> None:
