@@ -85,3 +85,18 @@ assert dygraph.declarative and contrib.layers and layers.fc and Executor
 assert not {"torch._dynamo", "sympy"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(
+    ("module", "offered", "helpers"),
+    [
+        ("fluid.executor", {"Executor", "global_scope"}, {"Any", "np", "partial", "prepare"}),
+        ("fluid.framework", {"Program", "cpu_places", "unique_name"}, {"block", "program"}),
+        ("fluid.optimizer", {"SGD", "AdamOptimizer"}, {"clip", "state"}),
+        ("v2.layer", {"data", "fc"}, {"images", "steps"}),
+    ],
+)
+def test_a_star_import_brings_no_helpers(module, offered, helpers):
+    names = {}
+    exec(f"from paddle.{module} import *", names)
+    assert offered <= set(names) and helpers.isdisjoint(names)

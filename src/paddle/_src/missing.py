@@ -10,7 +10,7 @@ import opcode
 import pkgutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from types import ModuleType
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from paddle._src.later_names import is_later_name
@@ -33,8 +33,8 @@ def module_getattr(
     def attribute(name: str) -> Any:
         if computed and name in computed:
             return computed[name]()
-        if name == "__all__" and starred:
-            return sorted({*starred, *(each for each in vars(module) if not each.startswith("_"))})
+        if name == "__all__":
+            return sorted({*starred, *(k for k, v in vars(module).items() if _is_public(k, v))})
         if name in passed_on:
             return resolve(name)
         caller = sys._getframe(1)
@@ -51,6 +51,18 @@ def module_getattr(
         raise AttributeError(_message(module, name))
 
     return attribute
+
+
+def _is_public(name: str, value: Any) -> bool:
+    """Whether `import *` brings it. Helpers that our code imports would hide a script's names."""
+    if name.startswith("_") or type(value).__module__ in ("typing", "types", "__future__"):
+        return False
+    if isinstance(value, ModuleType):
+        home = value.__name__
+        return name == "unique_name" or (home.startswith("paddle") and "._src" not in home)
+    if isinstance(value, FunctionType | BuiltinFunctionType):
+        return str(value.__module__).startswith(("paddle", "refluid.runtime.places"))
+    return not isinstance(value, type) or value.__module__.startswith(("paddle", "refluid"))
 
 
 def _message(module: ModuleType, name: str) -> str:

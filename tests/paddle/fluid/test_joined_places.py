@@ -7,7 +7,7 @@ import torch
 import paddle.fluid as fluid
 from paddle.fluid import layers
 from refluid.core.interpreter import interpreting
-from refluid.core.primitive import apply_rule
+from refluid.core.signatures import apply_rule
 from refluid.core.values import Ragged
 from refluid.ir import LoD
 from refluid.ops.state.places import join_by_place, mean_by_place, split_by_place
