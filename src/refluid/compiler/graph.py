@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from refluid.core.interpreter import bind
-from refluid.core.primitive import Primitive, Slot
+from refluid.core.primitive import Primitive
+from refluid.core.signatures import Slot
 from refluid.ir import OpDesc, VarSpec, VarType
 
 

@@ -9,8 +9,9 @@ from functools import partial
 from typing import Any
 
 from refluid.compiler.graph import Carry, Graph, Node, specs_of, values_in
-from refluid.core.primitive import Primitive, Slot, Tag
+from refluid.core.primitive import Primitive, Tag
 from refluid.core.shapes import join, same_size
+from refluid.core.signatures import Slot
 from refluid.core.values import Ragged, spec_of
 from refluid.errors import EnforceNotMet
 from refluid.ir import SymInt, VarSpec, VarType

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from refluid.core.dispatch import needs_grad
 from refluid.core.interpreter import interpreting
-from refluid.core.primitive import Primitive, apply_rule
+from refluid.core.primitive import Primitive
+from refluid.core.signatures import apply_rule
 
 
 class _Differentiable(NamedTuple):

@@ -8,7 +8,8 @@ from weakref import ref
 import torch
 from torch import Tensor
 
-from refluid.core.primitive import Primitive, Slot
+from refluid.core.primitive import Primitive
+from refluid.core.signatures import Slot
 from refluid.core.sparse import SparseRows
 from refluid.core.values import Ragged
 from refluid.eager.tensor import EagerTensor, forget, note

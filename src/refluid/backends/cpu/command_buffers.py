@@ -9,7 +9,7 @@ from torch import Tensor
 from refluid.backends.cpu.jit.recorder import Recorder, Recording, Ref, Sizes
 from refluid.core.collection import without_gc
 from refluid.core.forking import usable_threads
-from refluid.core.primitive import Slot, apply_rule
+from refluid.core.signatures import Slot, apply_rule
 from refluid.core.values import TORCH_DTYPES, Ragged
 from refluid.errors import EnforceNotMet, Unsupported
 from refluid.ir import NO_LOD, LoD

@@ -17,7 +17,8 @@ from refluid.backends.cpu.images import (
 )
 from refluid.backends.cpu.jit.immediate import Immediate
 from refluid.backends.cpu.jit.launch import NativeRoutine
-from refluid.core.primitive import REGISTRY, apply_rule
+from refluid.core.primitive import REGISTRY
+from refluid.core.signatures import apply_rule
 from refluid.core.values import Ragged
 from refluid.ir import NO_LOD, VarSpec
 from refluid.ops.vision.interpolate import resized

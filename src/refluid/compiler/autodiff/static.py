@@ -10,7 +10,8 @@ from refluid.compiler.autodiff.tape import taped_values
 from refluid.compiler.builder import building
 from refluid.compiler.graph import Graph, Node, Value, make_node, mapped, walk
 from refluid.core.interpreter import bind
-from refluid.core.primitive import Tag, apply_rule
+from refluid.core.primitive import Tag
+from refluid.core.signatures import apply_rule
 from refluid.core.vjp import residual_positions
 from refluid.ir import VarType
 from refluid.ops.autodiff.tape import detach, run_tape, track

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from refluid.compiler.graph import Argument, Node, Value, last_uses
-from refluid.core.primitive import Slot
+from refluid.core.signatures import Slot
 from refluid.core.values import Ragged
 from refluid.errors import Unsupported
 from refluid.ir import NO_LOD

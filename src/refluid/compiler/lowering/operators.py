@@ -10,7 +10,8 @@ from refluid.compiler.lowering.blocks import lower_conditional, lower_recurrent,
 from refluid.compiler.lowering.callbacks import lower_print, lower_py_func
 from refluid.compiler.lowering.files import lower_load
 from refluid.compiler.lowering.gradient_edits import refuse_gradient_edits
-from refluid.core.primitive import Primitive, Slot
+from refluid.core.primitive import Primitive
+from refluid.core.signatures import Slot
 from refluid.errors import EnforceNotMet, FeedError, Unsupported, near_match
 from refluid.ir import OpDesc, ProgramDesc, VarDesc, VarType, grad_name
 from refluid.ir.gradient_ops import fold_gradient_ops

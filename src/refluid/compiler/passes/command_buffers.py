@@ -10,7 +10,8 @@ from refluid.compiler.autodiff.tape import taped_values
 from refluid.compiler.codegen.errors import explained
 from refluid.compiler.codegen.python import GeneratedCode, generate
 from refluid.compiler.graph import Graph, Node, Value, make_node, mapped, opaque, specs_of
-from refluid.core.primitive import CommandRule, Tag, apply_rule
+from refluid.core.primitive import CommandRule, Tag
+from refluid.core.signatures import apply_rule
 from refluid.core.values import Ragged
 from refluid.ir import VarType
 from refluid.ops.state.command_buffers import (

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from refluid.compiler.builder import building
 from refluid.compiler.graph import Graph, Node, Value, make_node, mapped, specs_of
 from refluid.core.interpreter import bind
-from refluid.core.primitive import apply_rule
+from refluid.core.signatures import apply_rule
 from refluid.ir import VarType
 from refluid.ops.control_flow.blocks import from_host, on_host
 

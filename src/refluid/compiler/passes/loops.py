@@ -7,7 +7,8 @@ from refluid.compiler.builder import building
 from refluid.compiler.graph import Carry, Graph, Node, Value, mapped, specs_of, walk
 from refluid.compiler.pattern import Match, Matcher, Op, Var
 from refluid.core.interpreter import bind
-from refluid.core.primitive import Tag, apply_rule
+from refluid.core.primitive import Tag
+from refluid.core.signatures import apply_rule
 from refluid.ops.control_flow.arrays import array_of, read_from_array, write_to_array
 from refluid.ops.control_flow.rank_tables import (
     array_to_lod_tensor,

@@ -14,7 +14,7 @@ from refluid.compiler.passes.command_buffers import as_function
 from refluid.compiler.passes.loops import NEXT, ZERO
 from refluid.compiler.pattern import Match, Matcher, Op, Pattern, Var
 from refluid.core.interpreter import bind
-from refluid.core.primitive import apply_rule
+from refluid.core.signatures import apply_rule
 from refluid.ir import SymInt, VarType
 from refluid.ops.autodiff.tape import detach, run_tape
 from refluid.ops.control_flow.arrays import read_from_array, stack_steps

@@ -4,7 +4,7 @@ from refluid.compiler.builder import building
 from refluid.compiler.graph import Graph, Node, Value
 from refluid.compiler.passes.snapshots import state_aliases
 from refluid.core.interpreter import bind
-from refluid.core.primitive import apply_rule
+from refluid.core.signatures import apply_rule
 from refluid.ir import Role
 from refluid.ops.optimizers.foreach import UpdateRule, update_all
 from refluid.ops.state.transaction import save_for_rollback

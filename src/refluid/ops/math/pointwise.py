@@ -11,7 +11,8 @@ from torch import Tensor
 from refluid.core.formulas.expressions import CONSTANT, INPUT, Formula, Output, View, trace
 from refluid.core.formulas.functions import FUNCTIONS
 from refluid.core.formulas.operands import Operand
-from refluid.core.primitive import Primitive, apply_rule, operator
+from refluid.core.primitive import Primitive, operator
+from refluid.core.signatures import apply_rule
 from refluid.ir import VarSpec, VarType
 from refluid.ops.math.elementwise import broadcast_shape
 

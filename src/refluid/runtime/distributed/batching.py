@@ -5,7 +5,8 @@ from enum import Enum, auto
 from math import prod
 from typing import Any, NamedTuple
 
-from refluid.core.primitive import Primitive, Tag, apply_rule
+from refluid.core.primitive import Primitive, Tag
+from refluid.core.signatures import apply_rule
 from refluid.ir import VarSpec
 
 

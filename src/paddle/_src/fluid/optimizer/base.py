@@ -33,7 +33,7 @@ from paddle._src.fluid.layers.decays import LearningRateDecay
 from paddle._src.fluid.optimizer.clip import GradientClipBase, append_gradient_clip_ops
 from paddle._src.fluid.optimizer.state import OptimizerState
 from refluid.core.collection import without_gc
-from refluid.core.primitive import apply_rule
+from refluid.core.signatures import apply_rule
 from refluid.errors import EnforceNotMet
 from refluid.ir import VarType
 from refluid.ops import lookup
