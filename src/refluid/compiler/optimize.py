@@ -33,6 +33,7 @@ from refluid.compiler.passes.counters import keep_counters_on_host
 from refluid.compiler.passes.dead_code import remove_dead_code
 from refluid.compiler.passes.dropout import simplify_dropouts
 from refluid.compiler.passes.error_flags import guard_against_flags
+from refluid.compiler.passes.image_gradients import fuse_gradient_sums, use_image_vjps
 from refluid.compiler.passes.layout import put_channels_last
 from refluid.compiler.passes.loop_weights import share_loop_weights
 from refluid.compiler.passes.loops import hoist_from_loops
@@ -77,7 +78,9 @@ REWRITES: list[Callable[[Graph], None]] = [
     scan_loops,
     project_tables,
     keep_gates,
+    use_image_vjps,
     expand_vjps,
+    fuse_gradient_sums,
     merge_updates,
     pack_weights,
     share_loop_weights,
@@ -142,6 +145,8 @@ def _unsuited_passes(options: Options, recomputes: bool) -> set[object]:
         unsuited.add(keep_gates)
     if not options.serving:
         unsuited.add(project_tables)
+    if options.device != CPU or expand_vjps in unsuited:
+        unsuited.add(use_image_vjps)
     return unsuited
 
 

@@ -10,7 +10,10 @@ from refluid.ops.vision.fused import ConvParams, convolve
 
 
 def assert_native_matches_reference(draw, window, params):
-    inputs, outputs = draw.choice(8, 19, 64, 83), draw.choice(9, 16, 70, 130)
+    inputs, outputs = (
+        draw.choice(3 + 5 * (params.groups > 1), 19, 64, 83),
+        draw.choice(9, 16, 70, 130),
+    )
     if params.groups > 1:
         params, outputs = params._replace(groups=inputs), inputs
     x = draw.tensor(draw.choice(1, 3), inputs, draw.choice(9, 10, 15), draw.choice(9, 12, 17))
@@ -26,9 +29,8 @@ def assert_native_matches_reference(draw, window, params):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_filters_of_one_pixel(seed, monkeypatch):
+def test_filters_of_one_pixel(seed):
     draw = Draw(seed)
-    monkeypatch.setattr(training_conv, "BLOCK", 2000)
     strides = draw.choice((1, 1), (1, 1), (2, 2), (1, 3))
     assert_native_matches_reference(draw, (1, 1), ConvParams((0, 0), strides, (1, 1), 1))
 
@@ -39,7 +41,7 @@ def test_windows(seed, groups):
     draw = Draw(seed)
     window = draw.choice((3, 3), (3, 3), (5, 5), (1, 4), (4, 2), (1, 1))
     padding = draw.choice(0, 1, 5), draw.choice(0, 1, 2)
-    strides = [min(size, draw.choice(1, 1, 2, 3)) for size in window]
+    strides = [draw.choice(1, 1, 2, 3) for _ in window]
     dilations = (1, 1) if max(strides) > 1 else (draw.choice(1, 2), draw.choice(1, 2))
     assert_native_matches_reference(draw, window, ConvParams(padding, strides, dilations, groups))
 

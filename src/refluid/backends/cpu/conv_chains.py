@@ -22,7 +22,6 @@ from refluid.ops.vision.windows import Windows
 # Winograd's transforms are not repaid by fewer channels, nor its larger filters by fewer tiles.
 _FEWEST_CHANNELS, _FEWEST_TILES = 16, 12
 _LARGE_FILTERS = 2**17
-_FEWEST_PER_TAP = 16  # With fewer channels, the taps of a row are taken as one.
 
 
 def _finish(activation: Activation | None, bias: Any, slopes: Any) -> Finish:
@@ -95,7 +94,7 @@ def _one_layer(
         key = groups, layer.strides
         phases = memoized(weight, lambda given: direct.pack_phases(given, *key), key)
         return direct.convolve_transposed(dense(recorder, x), phases, windows.before, out, finish)
-    narrow = x.shape[1] < _FEWEST_PER_TAP and weight.shape[3] > 1
+    narrow = x.shape[1] < direct.FEWEST_PER_TAP and weight.shape[3] > 1
     if narrow and groups == windows.dilations[1] == 1 and min(windows.before) >= 0:
         height, width = map(sum, zip(x.shape[2:], windows.before, windows.after))
         image = Image(0, out.batch, height, width, x.shape[1]).allocated(recorder)

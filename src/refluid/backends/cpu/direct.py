@@ -21,6 +21,7 @@ DENSE, DEPTHWISE = NativeRoutine("direct.dense"), NativeRoutine("direct.depthwis
 ROUNDED, ROUND = NativeRoutine("direct_bfloat16.dense"), NativeRoutine("bfloat16.round_rows")
 ACTIVATE = NativeRoutine("epilogues.activate_span")
 
+FEWEST_PER_TAP = 16  # With fewer channels, the taps of a row are taken as one.
 _PIXELS_AT_ONCE = 240  # a multiple of the height of every tile
 _DEPTH_AT_ONCE = 768  # rows of a panel, which stay in the second-level cache with the next ones
 _TABLE_ENTRIES = 8192
@@ -247,14 +248,15 @@ def _each_phase(
         for left in range(min(across, out.width)):
             up, row_phase = divmod(top + before[0], down)
             back, column_phase = divmod(left + before[1], across)
-            filters = phases[row_phase][column_phase]
+            if not (filters := phases[row_phase][column_phase]):
+                continue
             placement = Placement((filters.window[0] - 1 - up, filters.window[1] - 1 - back))
             offset = (top * row + left * pixel) * FLOAT_BYTES
             sizes = len(range(top, out.height, down)), len(range(left, out.width, across))
             part = Image(out.address + offset, out.batch, *sizes, out.channels)
             launches.append(convolve(x, filters, placement, part, finish.moved(offset), strides))
-    chains = [b""] * max(len(each.chains) for each in launches)
+    chains = [b""] * max((len(each.chains) for each in launches), default=1)
     for each in launches:
         for index, chain in enumerate(each.chains):
             chains[index] += chain
-    return Launch(chains, max(each.extra_scratch for each in launches))
+    return Launch(chains, max((each.extra_scratch for each in launches), default=0))

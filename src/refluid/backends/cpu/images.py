@@ -1,10 +1,13 @@
 """Images in bare memory with their channels last, as the native routines take them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
+from refluid.backends.cpu.jit.immediate import Immediate
 from refluid.backends.cpu.jit.launch import (
     FLOAT_BYTES,
     MATMUL_SCRATCH,
@@ -13,6 +16,8 @@ from refluid.backends.cpu.jit.launch import (
     threads_for,
 )
 from refluid.core.dispatch import needs_grad
+from refluid.core.primitive import Function, Primitive
+from refluid.errors import EnforceNotMet, require
 from refluid.ops.vision.layouts import CHANNELS_LAST, Layout
 
 GATHER = NativeRoutine("images.gather")
@@ -121,10 +126,37 @@ def dense(recorder: Any, x: Strided) -> Image:
     return copy
 
 
+def dense_like(recorder: Any, x: Any, sizes: Image, channels_last: bool) -> Image:
+    """`dense`, of a tensor that must have these sizes. None gives a null address."""
+    if x is None:
+        return sizes._replace(address=0)
+    require(x.ndim == 4, "an image must have 4 axes")
+    source = Strided.of(x, channels_last)
+    require(source.image[1:] == sizes[1:], "the images differ in size")
+    return dense(recorder, source)
+
+
 def new_result(recorder: Any, sizes: Image, channels_last: bool) -> tuple[Any, Image]:
     """An operator's output, whose shape is NHWC or NCHW, and the same as an image."""
     out = recorder.empty(*sizes[1:])
     return out if channels_last else out.permute(0, 3, 1, 2), Image(out.data_ptr(), *sizes[1:])
+
+
+def also_kernel(op: Primitive) -> Callable[[Function], Function]:
+    """Register a strided command for a gradient, whose first input is `Grad`, and as its kernel."""
+
+    def register(record: Function) -> Function:
+        @op.kernel("cpu", torch.float32, when=lambda grad, *_, **__: grad.numel(), exempt=exempt)
+        def kernel(*inputs: Any, **attrs: Any) -> Any:
+            with suppress(EnforceNotMet):
+                result = record(recorder := Immediate(), *inputs, **attrs)
+                return NotImplemented if recorder.has_refused else result
+            return NotImplemented
+
+        return op.command(strided=True, exempt=exempt)(record)
+
+    exempt = [slot.name for slot in op.inputs if slot.name == "Places"]
+    return register
 
 
 def suits_kernel(x: Tensor, layout: Layout) -> bool:

@@ -9,21 +9,31 @@ import torch
 from torch import Tensor
 
 from refluid.backends.cpu.convolution import channels_last
+from refluid.backends.cpu.images import (
+    Image,
+    Strided,
+    also_kernel,
+    dense,
+    dense_like,
+    new_result,
+)
+from refluid.backends.cpu.jit.immediate import Immediate
 from refluid.backends.cpu.jit.launch import (
     FLOAT_BYTES,
     NativeRoutine,
     address,
     even_spans,
-    launch,
     padded,
     threads_for,
 )
 from refluid.core.dispatch import KernelFunction, higher_order_by
 from refluid.core.values import Ragged
+from refluid.errors import require
 from refluid.ops.state.places import shard_sizes
 from refluid.ops.vision.epilogue import IDENTITY, Epilogue
-from refluid.ops.vision.fused import batch_norm_by_place, batch_norm_train
-from refluid.ops.vision.layouts import Layout, channels_first, in_layout
+from refluid.ops.vision.fused import batch_norm_by_place, batch_norm_train, residual_for
+from refluid.ops.vision.layouts import CHANNELS_LAST, Layout, channels_first, in_layout
+from refluid.ops.vision.trained import BatchNormLayer, batch_norm_backward, trained_batch_norm
 
 MOMENTS, MERGE, NORMALIZE, GRADIENT_SUMS, ADD_PARTS, INPUT_GRADIENT = (
     NativeRoutine(f"normalization.{name}")
@@ -44,6 +54,10 @@ def _suits_native(x: Tensor, residual: Tensor | None, *vectors: Tensor, **_: Any
     )
 
 
+def _suits_shards(x: Tensor, residual: Tensor | None, sizes: list[int], *vectors: Tensor) -> bool:
+    return _suits_native(x, residual, *vectors) and min(sizes) * x.shape[2] * x.shape[3] > 1
+
+
 @batch_norm_train.kernel("cpu", torch.float32, when=_suits_native)
 def _batch_norm_train(
     x: Tensor,
@@ -55,7 +69,7 @@ def _batch_norm_train(
 ) -> tuple[Tensor, Tensor, Tensor]:
     scale, bias, mean, variance = vectors
     options = momentum, epsilon, epilogue
-    y, means, variances = _by_shard(
+    y, means, variances, _ = _by_shard(
         x, residual, scale, bias, [mean], [variance], x.shape[:1], *options
     )
     return y, means[0], variances[0]
@@ -82,12 +96,11 @@ def _batch_norm_by_place(
         return NotImplemented
     image, sizes = channels_first(x.rows, data_layout), shard_sizes(x, places, depth)
     residual = None if residual is None else channels_first(residual, data_layout)
-    suits = _suits_native(image, residual, scale, bias, *means, *variances)
-    if not suits or min(sizes) * image.shape[2] * image.shape[3] < 2:
+    if not _suits_shards(image, residual, sizes, scale, bias, *means, *variances):
         return NotImplemented
     options = momentum, epsilon, epilogue
-    y, means, variances = _by_shard(image, residual, scale, bias, means, variances, sizes, *options)
-    return in_layout(y, data_layout), means, variances
+    y, *rest = _by_shard(image, residual, scale, bias, means, variances, sizes, *options)
+    return in_layout(y, data_layout), *rest[:2]
 
 
 class _Shard(NamedTuple):
@@ -130,8 +143,8 @@ def _by_shard(
     variances: Sequence[Tensor],
     sizes: Sequence[int],
     *options: Any,
-) -> tuple[Tensor, list[Tensor], list[Tensor]]:
-    """Each run of `sizes` images has its own statistics."""
+) -> tuple[Tensor, list[Tensor], list[Tensor], Tensor]:
+    """Each run of `sizes` images has its own statistics, which come last."""
     _, channels, height, width = x.shape
     split = _split(tuple(sizes), height * width, channels, threads_for(8 * x.numel()))
     residual = None if residual is None else channels_last(residual)
@@ -140,12 +153,88 @@ def _by_shard(
         (mean.contiguous(), variance.contiguous(), *new)
         for mean, variance, *new in zip(means, variances, new_means, new_variances)
     ]
-    affine = scale.contiguous(), bias.contiguous()
-    return (
-        _BatchNorm.apply(x, *affine, residual, split, running, *options),
-        new_means,
-        new_variances,
-    )
+    affine, saved = (scale.contiguous(), bias.contiguous()), x.new_empty(len(sizes), 2, channels)
+    y = _BatchNorm.apply(x, *affine, residual, split, running, saved, *options)
+    return y, new_means, new_variances, saved
+
+
+def _forward(
+    recorder: Any,
+    split: _Split,
+    x: int,
+    residual: int,
+    y: int,
+    scale: Any,
+    bias: Any,
+    running: Sequence[Sequence[Any]],
+    saved: Any,
+    momentum: float,
+    epsilon: float,
+    epilogue: Epilogue,
+) -> None:
+    """`running` has each shard's mean and variance, and room for the new ones."""
+    channels = len(scale)
+    room = recorder.empty(len(split.parts), 2, channels)
+    sums, statistics = room.data_ptr(), saved.data_ptr()
+    recorder.launch([MOMENTS.call(*span, sums + own, x) for span, own, _ in split.parts])
+    merges = [
+        MERGE.call(
+            shard.parts,
+            shard.pixels,
+            channels,
+            sums + shard.sums,
+            statistics + shard.statistics,
+            *map(address, vectors),
+            momentum,
+            epsilon,
+        )
+        for shard, vectors in zip(split.shards, running)
+    ]
+    recorder.launch([b"".join(merges)])
+    rest = scale.data_ptr(), bias.data_ptr(), residual, *epilogue
+    chains = [
+        NORMALIZE.call(*span, x, y, statistics + shard.statistics, *rest)
+        for span, _, shard in split.parts
+    ]
+    recorder.launch(chains)
+
+
+def _backward(
+    recorder: Any,
+    split: _Split,
+    x: int,
+    y: int,
+    grad: int,
+    inner: int,
+    x_grad: int,
+    scale: Any,
+    bias: Any,
+    saved: Any,
+    epilogue: Epilogue,
+) -> tuple[Any, Any]:
+    """The gradients of the scale and the bias. With no `y`, `inner` is `grad`."""
+    channels, parts = len(scale), split.parts
+    room = recorder.empty(len(parts), 2, channels)
+    sums, statistics, affine = room.data_ptr(), saved.data_ptr(), (address(scale), address(bias))
+    chains = [
+        GRADIENT_SUMS.call(
+            *span, sums + own, x, y, grad, inner, statistics + shard.statistics, *affine, *epilogue
+        )
+        for span, own, shard in parts
+    ]
+    recorder.launch(chains, 2 * padded(channels))
+    chains = [
+        INPUT_GRADIENT.call(
+            *(*span, x, inner, x_grad, statistics + shard.statistics, *affine),
+            *(shard.parts, sums + shard.sums, shard.pixels),
+            *(IDENTITY if y else epilogue),
+        )
+        for span, _, shard in parts
+    ]
+    bias_grad, scale_grad = recorder.empty(channels), recorder.empty(channels)
+    chains[0] += ADD_PARTS.call(len(parts), channels, sums, address(bias_grad), address(scale_grad))
+    recorder.launch(chains, 3 * channels)
+    return scale_grad, bias_grad
 
 
 def _normalize_again(ctx: Any) -> tuple[Callable[..., Tensor], Sequence[Tensor]]:
@@ -167,36 +256,15 @@ class _BatchNorm(KernelFunction):
         residual: Tensor | None,
         split: _Split,
         running: Sequence[Sequence[Tensor]],
+        saved: Tensor,
         momentum: float,
         epsilon: float,
         epilogue: Epilogue,
     ) -> Tensor:
-        """`running` has each shard's mean and variance, and room for the new ones."""
-        channels, y = x.shape[1], torch.empty_like(x)
-        room, saved = (x.new_empty(len(each), 2, channels) for each in (split.parts, split.shards))
-        images, sums, statistics = (x.data_ptr(), y.data_ptr()), room.data_ptr(), saved.data_ptr()
-        launch([MOMENTS.call(*span, sums + own, images[0]) for span, own, _ in split.parts])
-        merges = [
-            MERGE.call(
-                shard.parts,
-                shard.pixels,
-                channels,
-                sums + shard.sums,
-                statistics + shard.statistics,
-                *map(Tensor.data_ptr, vectors),
-                momentum,
-                epsilon,
-            )
-            for shard, vectors in zip(split.shards, running)
-        ]
-        launch([b"".join(merges)])
-        rest = scale.data_ptr(), bias.data_ptr(), address(residual), *epilogue
-        chains = [
-            NORMALIZE.call(*span, *images, statistics + shard.statistics, *rest)
-            for span, _, shard in split.parts
-        ]
-        launch(chains)
-        ctx.epilogue, ctx.epsilon, ctx.parts = epilogue, epsilon, split.parts
+        y, vectors = torch.empty_like(x), (scale, bias, running, saved)
+        images, options = map(address, (x, residual, y)), (momentum, epsilon, epilogue)
+        _forward(Immediate(), split, *images, *vectors, *options)
+        ctx.epilogue, ctx.epsilon, ctx.split = epilogue, epsilon, split
         # Without a residual, the epilogue's slope is found again from `x`.
         kept = None if epilogue == IDENTITY or residual is None else y
         ctx.save_for_backward(x, scale, bias, residual, kept, saved)
@@ -207,36 +275,86 @@ class _BatchNorm(KernelFunction):
     @higher_order_by(_normalize_again)
     def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:
         if grad is None:
-            return (None,) * 9
+            return (None,) * 10
         x, scale, bias, residual, y, saved = ctx.saved_tensors
         grad, x_grad = grad.contiguous(memory_format=torch.channels_last), torch.empty_like(x)
         # The gradient before the epilogue is also the residual's.
         inner = grad if y is None else torch.empty_like(x)
-        channels, parts, epilogue = x.shape[1], ctx.parts, ctx.epilogue
-        room = x.new_empty(len(parts), 2, channels)
-        sums, statistics = room.data_ptr(), saved.data_ptr()
-        images = x.data_ptr(), address(y), grad.data_ptr(), inner.data_ptr()
-        affine = scale.data_ptr(), bias.data_ptr()
-        chains = [
-            GRADIENT_SUMS.call(
-                *span, sums + own, *images, statistics + shard.statistics, *affine, *epilogue
-            )
-            for span, own, shard in parts
-        ]
-        launch(chains, 2 * padded(channels))
-        chains = [
-            INPUT_GRADIENT.call(
-                *span,
-                *(images[0], images[3], x_grad.data_ptr()),
-                statistics + shard.statistics,
-                *affine,
-                *(shard.parts, sums + shard.sums, shard.pixels),
-                *(epilogue if y is None else IDENTITY),
-            )
-            for span, _, shard in parts
-        ]
-        bias_grad, scale_grad = x.new_empty(channels), x.new_empty(channels)
-        totals = bias_grad.data_ptr(), scale_grad.data_ptr()
-        chains[0] += ADD_PARTS.call(len(parts), channels, sums, *totals)
-        launch(chains, 3 * channels)
-        return x_grad, scale_grad, bias_grad, None if residual is None else inner, *[None] * 5
+        images = map(address, (x, y, grad, inner, x_grad))
+        affine = _backward(Immediate(), ctx.split, *images, scale, bias, saved, ctx.epilogue)
+        return x_grad, *affine, None if residual is None else inner, *[None] * 6
+
+
+def _split_of(x: Ragged, places: Ragged | None, image: Image, layer: BatchNormLayer) -> _Split:
+    sizes, area = tuple(layer.shard_sizes(x, places)), image.height * image.width
+    require(min(sizes) * area > 1, "one value for each channel has no statistics")
+    return _split(sizes, area, image.channels, threads_for(8 * image.size))
+
+
+def _vectors(image: Image, *given: Any) -> list[Any]:
+    require(all(x.shape == (image.channels,) for x in given), "each channel needs one number")
+    return [each.contiguous() for each in given]
+
+
+@trained_batch_norm.command(strided=True, exempt=["Places"])
+def _record(
+    recorder: Any,
+    x: Ragged,
+    residual: Any,
+    lod_source: Any,
+    scale: Any,
+    bias: Any,
+    means: list[Any],
+    variances: list[Any],
+    places: Ragged | None,
+    *,
+    layer: BatchNormLayer,
+) -> Any:
+    last = layer.data_layout in CHANNELS_LAST
+    image = dense(recorder, Strided.of(x.rows, last))
+    split, added = _split_of(x, places, image, layer), dense_like(recorder, residual, image, last)
+    new_means, new_variances = ([recorder.empty(image.channels) for _ in means] for _ in range(2))
+    shards = zip(split.shards, means, variances, new_means, new_variances, strict=True)
+    running, affine = [_vectors(image, *own) for _, *own in shards], _vectors(image, scale, bias)
+    y, out = new_result(recorder, image, last)
+    images, options = (image.address, added.address, out.address), (*layer[:2], layer.epilogue)
+    saved = recorder.empty(len(means), 2, image.channels)
+    _forward(recorder, split, *images, *affine, running, saved, *options)
+    return y, new_means, new_variances, saved
+
+
+@also_kernel(batch_norm_backward)
+def _record_backward(
+    recorder: Any,
+    grad: Any,
+    x: Ragged,
+    y: Any,
+    scale: Any,
+    bias: Any,
+    saved: Any,
+    places: Ragged | None,
+    *,
+    layer: BatchNormLayer,
+) -> Any:
+    last = layer.data_layout in CHANNELS_LAST
+    image = dense(recorder, Strided.of(x.rows, last))
+    split, (x_grad, out) = _split_of(x, places, image, layer), new_result(recorder, image, last)
+    passed, kept = (dense_like(recorder, each, image, last) for each in (grad, y))
+    sum_grad, inner = (grad, passed) if y is None else new_result(recorder, image, last)
+    images = (each.address for each in (image, kept, passed, inner, out))
+    vectors = *_vectors(image, scale, bias), saved.contiguous()
+    return x_grad, *_backward(recorder, split, *images, *vectors, layer.epilogue), sum_grad
+
+
+@trained_batch_norm.kernel("cpu", torch.float32, exempt=["Places"])
+def _trained_batch_norm(
+    x: Ragged, residual: Tensor | None, *others: Any, layer: BatchNormLayer
+) -> Any:
+    _, scale, bias, means, variances, places = others
+    image = channels_last(channels_first(x.rows, layer.data_layout))
+    residual = residual_for(image, residual, layer.data_layout)
+    sizes, options = layer.shard_sizes(x, places), (*layer[:2], layer.epilogue)
+    if not _suits_shards(image, residual, sizes, scale, bias, *means, *variances):
+        return NotImplemented
+    y, *rest = _by_shard(image, residual, scale, bias, means, variances, sizes, *options)
+    return in_layout(y, layer.data_layout), *rest

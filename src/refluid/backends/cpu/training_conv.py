@@ -1,9 +1,8 @@
 """Convolutions whose filters change, and their gradients. Images have their channels last.
 
-Filters of 1 by 1 are matmuls. The others are packed at each call, for `direct` or `winograd`.
+The filters are packed at each call, for `direct` or `winograd`. They are dense or depthwise.
 """
 
-import ctypes
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,27 +10,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from refluid.backends.cpu import direct, winograd
+from refluid.backends.cpu import direct, filter_gradient, winograd
 from refluid.backends.cpu.direct import Filters, Finish, Placement
-from refluid.backends.cpu.images import Image, extra_scratch, row_spans
+from refluid.backends.cpu.images import Image, Strided, gather
 from refluid.backends.cpu.jit.immediate import Immediate
-from refluid.backends.cpu.jit.launch import (
-    BLOCK,
-    NativeRoutine,
-    address,
-    even_spans,
-    launch,
-    threads_for,
-)
-from refluid.backends.cpu.matmul import MULTIPLY, multiply
+from refluid.backends.cpu.jit.launch import NativeRoutine, address, even_spans, threads_for
 from refluid.core.dispatch import KernelFunction, higher_order_by
 from refluid.ops.vision.fused import ConvParams
 
 PACK = NativeRoutine("training_conv.pack")
-DEPTHWISE_FILTER_GRADIENT = NativeRoutine("training_conv.depthwise_filter_gradient")
 
 _SMALLEST = 16_384  # Fewer values, in and out, are done before a native call has started.
-_FEWEST_CHANNELS = 8
+_FEWEST_OUTPUTS = 8
 # Winograd's transforms are not repaid by fewer channels, nor its larger filters by fewer tiles.
 _WINOGRAD_CHANNELS, _WINOGRAD_TILES = 16, 128
 
@@ -41,17 +31,121 @@ def supports(x: Tensor, filters: Tensor, params: ConvParams, shape: Sequence[int
     outputs, inputs, *window = filters.shape
     if x.numel() + math.prod(shape) < _SMALLEST or min(params.padding) < 0:
         return False
-    if min(outputs, x.shape[1]) < _FEWEST_CHANNELS or min(*window, *params.dilations) < 1:
+    if outputs < _FEWEST_OUTPUTS or min(*window, *params.dilations) < 1:
         return False
     if params.groups > 1 and (inputs > 1 or outputs != params.groups):
         return False
-    if _is_matmul(filters, params) or max(params.strides) == 1:
-        return True
-    return max(params.dilations) == 1 and all(a >= b for a, b in zip(window, params.strides))
+    return max(params.strides) == 1 or max(params.dilations) == 1
 
 
-def _is_matmul(filters: Tensor, params: ConvParams) -> bool:
-    return filters.shape[2:] == (1, 1) and params.groups == 1 and not any(params.padding)
+def _is_depthwise(x: Image, weight: Any) -> bool:
+    return weight.shape[1] != x.channels
+
+
+def _pack(
+    recorder: Any,
+    start: int,
+    shape: Sequence[int],
+    steps: Sequence[int],
+    depthwise: bool,
+    not_finite: int = 0,
+) -> Filters:
+    """The filters at an address. The steps along their four axes may be negative."""
+    outputs, inputs, height, width = shape
+    wide = direct.panel_width(outputs)
+    count = -(-outputs // wide)
+    panels = recorder.empty(count, height * width, inputs, wide)
+    rest = panels.data_ptr(), wide, start, *shape, *steps, not_finite
+    spans = even_spans(count, min(count, threads_for(16 * panels.numel())))
+    recorder.launch([PACK.call(*span, *rest) for span in spans])
+    routine = direct.DEPTHWISE if depthwise else direct.DENSE
+    return Filters(panels, routine, (height, width), count, wide, inputs, outputs)
+
+
+def _winograd_tiles(window: Sequence[int], inputs: int, placement: Placement, out: Image) -> int:
+    """Or 0, where the direct method is as fast."""
+    tiles = winograd.tile_count((out.batch, out.channels, out.height, out.width))
+    suits = (
+        tuple(window) == (3, 3)
+        and max(*placement.strides, *placement.dilations) == 1
+        and min(inputs, out.channels) >= _WINOGRAD_CHANNELS
+        and _WINOGRAD_TILES <= tiles <= out.pixels / 2.5
+    )
+    return tiles if suits else 0
+
+
+def _convolve(
+    recorder: Any, x: Image, filters: Filters, placement: Placement, out: Image, finish: Finish
+) -> None:
+    if _winograd_tiles(filters.window, filters.depth, placement, out):
+        transformed = winograd.transform_panels(recorder, filters.panels)
+        recorder.launch(
+            *winograd.convolve(x, transformed, filters, placement, out, finish, recorder)
+        )
+    else:
+        recorder.launch(*direct.convolve(x, filters, placement, out, finish))
+
+
+def forward(
+    recorder: Any, x: Image, weight: Any, placement: Placement, out: Image, finish: Finish
+) -> None:
+    depthwise, (_, inputs, height, width) = _is_depthwise(x, weight), weight.shape
+    filters = _pack(recorder, weight.data_ptr(), weight.shape, weight.stride(), depthwise)
+    before, strides, dilations = placement
+    narrow = inputs < direct.FEWEST_PER_TAP and width > 1 and not depthwise
+    if narrow and dilations[1] == 1 and min(before) >= 0:
+        axes = zip(out[2:4], strides, (height, width), dilations)
+        rows, columns = ((n - 1) * stride + (k - 1) * gap + 1 for n, stride, k, gap in axes)
+        source, x = Strided.of_image(x), x._replace(height=rows, width=columns).allocated(recorder)
+        recorder.launch(*gather(source, x, before))
+        filters = filters._replace(window=(height, 1), depth=width * inputs)
+        placement = placement._replace(before=(0, 0))
+    _convolve(recorder, x, filters, placement, out, finish)
+
+
+def input_gradient(
+    recorder: Any, grad: Image, weight: Any, placement: Placement, out: Image, addend: int = 0
+) -> None:
+    """It refuses windows that are not finite: the zeros around `grad` would spread that."""
+    (down, across), depthwise = placement.strides, _is_depthwise(out, weight)
+    outputs, inputs, height, width = weight.shape
+    first, second, row_step, column_step = weight.stride()
+    channels = (outputs, 1) if depthwise else (inputs, outputs)
+    steps = (first, 0) if depthwise else (second, first)
+    backwards = *steps, -down * row_step, -across * column_step
+
+    def mirrored(rows: range, columns: range) -> Filters | None:
+        if not (rows and columns):
+            return None
+        start = address(weight, rows[-1] * row_step + columns[-1] * column_step)
+        shape = *channels, len(rows), len(columns)
+        return _pack(recorder, start, shape, backwards, depthwise, recorder.refused)
+
+    phases: Any = [
+        [mirrored(range(top, height, down), range(left, width, across)) for left in range(across)]
+        for top in range(down)
+    ]
+    if down == across == 1:
+        triples = zip((height, width), placement.dilations, placement.before)
+        before = [(size - 1) * dilation - padding for size, dilation, padding in triples]
+        mirror = placement._replace(before=before)
+        _convolve(recorder, grad, phases[0][0], mirror, out, Finish(residual=addend))
+        return
+    if height < down or width < across:  # No window meets some of the pixels.
+        start = out._replace(address=addend) if addend else out._replace(height=0)
+        recorder.launch(*gather(Strided.of_image(start), out))
+        addend = addend and out.address
+    finish = Finish(residual=addend)
+    for each in direct.convolve_transposed(grad, phases, placement.before, out, finish):
+        recorder.launch(*each)
+
+
+def weight_gradient(recorder: Any, grad: Image, x: Image, weight: Any, placement: Placement) -> Any:
+    _, inputs, *window = weight.shape
+    if _is_depthwise(x, weight):
+        return filter_gradient.depthwise(recorder, grad, x, window, placement)
+    tiles = _winograd_tiles(window, inputs, placement, grad)
+    return filter_gradient.dense(recorder, grad, x, window, placement, tiles)
 
 
 def _image(tensor: Tensor) -> Image:
@@ -61,146 +155,6 @@ def _image(tensor: Tensor) -> Image:
 
 def _new_images(shape: Sequence[int]) -> Tensor:
     return torch.empty(shape, dtype=torch.float32, device="cpu", memory_format=torch.channels_last)
-
-
-def _rows(images: Tensor) -> Tensor:
-    """A matrix with a row for each pixel."""
-    batch, channels, height, width = images.shape
-    return images.as_strided((batch * height * width, channels), (channels, 1))
-
-
-def _sampled(x: Tensor, strides: Sequence[int]) -> Tensor:
-    if max(strides) == 1:
-        return x
-    return x[:, :, :: strides[0], :: strides[1]].contiguous(memory_format=torch.channels_last)
-
-
-def _matmul(images: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
-    batch, _, height, width = images.shape
-    out = _new_images((batch, matrix.shape[1], height, width))
-    multiply(_rows(images), matrix, bias, out=_rows(out))
-    return out
-
-
-def _pack(
-    start: int, shape: Sequence[int], steps: Sequence[int], depthwise: bool, not_finite: Any
-) -> Filters:
-    """The filters at an address. The steps along their four axes may be negative."""
-    outputs, inputs, height, width = shape
-    wide = direct.panel_width(outputs)
-    count = -(-outputs // wide)
-    panels = torch.empty(count, height * width, inputs, wide, dtype=torch.float32, device="cpu")
-    rest = panels.data_ptr(), wide, start, *shape, *steps, ctypes.addressof(not_finite)
-    spans = even_spans(count, min(count, threads_for(16 * panels.numel())))
-    launch([PACK.call(*span, *rest) for span in spans])
-    routine = direct.DEPTHWISE if depthwise else direct.DENSE
-    return Filters(panels, routine, (height, width), count, wide, inputs, outputs)
-
-
-def _convolve(x: Tensor, filters: Filters, placement: Placement, out: Tensor, bias: int) -> None:
-    source, target, tiles = _image(x), _image(out), winograd.tile_count(out.shape)
-    if (
-        filters.window == (3, 3)
-        and max(*placement.strides, *placement.dilations) == 1
-        and min(filters.depth, target.channels) >= _WINOGRAD_CHANNELS
-        and _WINOGRAD_TILES <= tiles <= target.pixels / 2.5
-    ):
-        transformed, recorder = winograd.transform_panels(filters.panels), Immediate()
-        operands = source, transformed, filters, placement, target, Finish(bias)
-        launch(*winograd.convolve(*operands, recorder))
-    else:
-        launch(*direct.convolve(source, filters, placement, target, Finish(bias)))
-
-
-def forward(
-    x: Tensor, filters: Tensor, bias: Tensor | None, params: ConvParams, shape: Sequence[int]
-) -> Tensor:
-    if _is_matmul(filters, params):
-        return _matmul(_sampled(x, params.strides), filters.flatten(1).t(), bias)
-    out, depthwise = _new_images(shape), params.groups > 1
-    packed = _pack(filters.data_ptr(), filters.shape, filters.stride(), depthwise, ctypes.c_int64())
-    _convolve(x, packed, Placement(*params[:3]), out, address(bias))
-    return out
-
-
-def _by_torch(which: int, grad: Tensor, x: Tensor, filters: Tensor, params: ConvParams) -> Tensor:
-    """The gradient of `x`, for 0, or of the filters, for 1."""
-    padding, strides, dilations, groups = params
-    rest = strides, padding, dilations, False, [0, 0], groups, [which == 0, which == 1, False]
-    return torch.ops.aten.convolution_backward.default(grad, x, filters, None, *rest)[which]
-
-
-def _input_gradient(grad: Tensor, x: Tensor, filters: Tensor, params: ConvParams) -> Tensor:
-    (down, across), depthwise = params.strides, params.groups > 1
-    if _is_matmul(filters, params):
-        sampled = _matmul(grad, filters.flatten(1))
-        if down == across == 1:
-            return sampled
-        out = _new_images(x.shape).zero_()
-        out[:, :, ::down, ::across] = sampled
-        return out
-    outputs, inputs, height, width = filters.shape
-    first, second, row_step, column_step = filters.stride()
-    channels = (outputs, 1) if depthwise else (inputs, outputs)
-    steps = (first, 0) if depthwise else (second, first)
-    backwards, not_finite = (*steps, -down * row_step, -across * column_step), ctypes.c_int64()
-
-    def mirrored(rows: range, columns: range) -> Filters:
-        start = address(filters, rows[-1] * row_step + columns[-1] * column_step)
-        return _pack(start, (*channels, len(rows), len(columns)), backwards, depthwise, not_finite)
-
-    phases = [
-        [mirrored(range(top, height, down), range(left, width, across)) for left in range(across)]
-        for top in range(down)
-    ]
-    if not_finite:  # The zeros around `grad` would carry it to pixels that the tap never meets.
-        return _by_torch(0, grad, x, filters, params)
-    out = _new_images(x.shape)
-    if down == across == 1:
-        triples = zip((height, width), params.dilations, params.padding)
-        before = [(size - 1) * dilation - padding for size, dilation, padding in triples]
-        _convolve(grad, phases[0][0], Placement(before, (1, 1), params.dilations), out, 0)
-        return out
-    operands = _image(grad), phases, params.padding, _image(out), Finish()
-    for each in direct.convolve_transposed(*operands):
-        launch(*each)
-    return out
-
-
-def _sum_of_outer_products(a: Tensor, b: Tensor) -> Tensor:
-    """`a.T @ b` of contiguous matrices. Threads share the rows if the result is small."""
-    (count, rows), width = a.shape, b.shape[1]
-    if width < min(rows, 64):  # The columns should fill the vectors of a tile.
-        return _sum_of_outer_products(b, a).t().contiguous()
-    if rows * width > BLOCK:
-        return multiply(a.t(), b)
-    spans = even_spans(count, min(count, threads_for(count * rows * width)))
-    shares, chains = a.new_empty(len(spans), rows, width), []
-    for index, (first, last) in enumerate(spans):
-        out = address(shares, index * rows * width), width
-        factors = address(a, first * rows), 1, rows, address(b, first * width), width, 1
-        chains.append(MULTIPLY.call(0, rows, 0, width, *out, *factors, 0, 0, last - first, 0))
-    launch(chains)
-    return shares.sum(0)
-
-
-def _filter_gradient(grad: Tensor, x: Tensor, filters: Tensor, params: ConvParams) -> Tensor:
-    if _is_matmul(filters, params):
-        pixels = _rows(_sampled(x, params.strides))
-        return _sum_of_outer_products(_rows(grad), pixels).view(filters.shape)
-    if params.groups == 1:
-        return _by_torch(1, grad, x, filters, params)
-    passed, size = _image(grad), filters.numel()
-    spans = row_spans(passed, 4 * passed.pixels * size)
-    shares = x.new_empty(len(spans), *filters.shape)
-    images = x.data_ptr(), *x.shape[2:], passed.address, *passed[2:]
-    rest = *images, *params.padding, *params.strides, *params.dilations, *filters.shape[2:]
-    chains = [
-        DEPTHWISE_FILTER_GRADIENT.call(*span, address(shares, index * size), *rest)
-        for index, span in enumerate(spans)
-    ]
-    launch(chains, extra_scratch(size))
-    return shares.sum(0)
 
 
 def _again(ctx: Any) -> tuple[Callable[..., Tensor], Sequence[Tensor]]:
@@ -213,22 +167,39 @@ def _again(ctx: Any) -> tuple[Callable[..., Tensor], Sequence[Tensor]]:
 
 
 class Convolution(KernelFunction):
-    """`forward`, with gradients."""
+    """`forward` on the tape."""
 
     @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> Tensor:
-        *tensors, ctx.params, _ = arguments
-        ctx.save_for_backward(*tensors)
-        return forward(*arguments)
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        filters: Tensor,
+        bias: Tensor | None,
+        params: ConvParams,
+        shape: Sequence[int],
+    ) -> Tensor:
+        ctx.params, out, finish = params, _new_images(shape), Finish(address(bias))
+        ctx.save_for_backward(x, filters, bias)
+        forward(Immediate(), _image(x), filters, Placement(*params[:3]), _image(out), finish)
+        return out
 
     @staticmethod
     @higher_order_by(_again)
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        grad = grad.contiguous(memory_format=torch.channels_last)
-        x, filters, _ = ctx.saved_tensors
-        operands = grad, x, filters, ctx.params
+        grad, recorder = grad.contiguous(memory_format=torch.channels_last), Immediate()
+        (x, filters, _), (padding, strides, dilations, groups) = ctx.saved_tensors, ctx.params
         for_x, for_filters, for_bias = ctx.needs_input_grad[:3]
+        passed, placement = _image(grad), Placement(padding, strides, dilations)
+        x_grad = filters_grad = None
         # The input's comes last, so that it is still in the cache for the layer before.
-        filters_grad = _filter_gradient(*operands) if for_filters else None
-        bias_grad = _rows(grad).sum(0) if for_bias else None
-        return _input_gradient(*operands) if for_x else None, filters_grad, bias_grad, None, None
+        if for_filters:
+            filters_grad = weight_gradient(recorder, passed, _image(x), filters, placement)
+        bias_grad = grad.sum((0, 2, 3)) if for_bias else None
+        if for_x:
+            x_grad = _new_images(x.shape)
+            input_gradient(recorder, passed, filters, placement, _image(x_grad))
+        if recorder.has_refused:
+            rest = strides, padding, dilations, False, [0, 0], groups, [for_x, for_filters, False]
+            by_torch = torch.ops.aten.convolution_backward.default(grad, x, filters, None, *rest)
+            x_grad, filters_grad, _ = by_torch
+        return x_grad, filters_grad, bias_grad, None, None

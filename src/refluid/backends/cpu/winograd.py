@@ -14,7 +14,8 @@ from refluid.backends.cpu import direct
 from refluid.backends.cpu.direct import Filters, Finish, Placement, Span
 from refluid.backends.cpu.images import Image, Launch, extra_scratch
 from refluid.backends.cpu.jit.conv_codes import CHANNEL_BLOCK
-from refluid.backends.cpu.jit.launch import NativeRoutine, even_spans, launch, threads_for
+from refluid.backends.cpu.jit.immediate import Immediate
+from refluid.backends.cpu.jit.launch import NativeRoutine, even_spans, threads_for
 
 CONVOLVE, TRANSFORM = NativeRoutine("winograd.convolve"), NativeRoutine("training_conv.transform")
 
@@ -27,17 +28,18 @@ def tile_count(shape: Sequence[int]) -> int:
 
 def transform(filters: Tensor) -> Tensor:
     """From [outputs, inputs, 3, 3] to [panels, 16, depth, width]."""
-    return transform_panels(direct.into_panels(filters.detach().flatten(2).mT[None])[0])
+    panels = direct.into_panels(filters.detach().flatten(2).mT[None])[0]
+    return transform_panels(Immediate(), panels)
 
 
-def transform_panels(panels: Tensor) -> Tensor:
+def transform_panels(recorder: Any, panels: Any) -> Any:
     """`transform`, from the panels of a direct convolution."""
     count, _, inputs, width = panels.shape
     depth = inputs + -inputs % CHANNEL_BLOCK
-    out = panels.new_empty(count, 16, depth, width)
+    out = recorder.empty(count, 16, depth, width)
     rest = out.data_ptr(), depth, panels.data_ptr(), inputs, width
     spans = even_spans(count, min(count, threads_for(8 * out.numel())))
-    launch([TRANSFORM.call(*span, *rest) for span in spans])
+    recorder.launch([TRANSFORM.call(*span, *rest) for span in spans])
     return out
 
 

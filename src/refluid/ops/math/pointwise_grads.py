@@ -20,7 +20,7 @@ from refluid.ops.math.basic import sum_
 from refluid.ops.math.pointwise import flattened, formula_of, map_slots, pointwise
 
 
-@operator("Grad, X -> Out", infer=lambda grad, x: x, no_grad=["X"], internal=True)
+@operator("Grad, X -> Out", infer=lambda grad, x: x, shape_only=["X"], no_grad=["X"], internal=True)
 def sum_to(grad: Tensor, x: Tensor, *, trailing: int = 0) -> Tensor:
     """Sum over the axes along which `x`, followed by so many axes of size 1, was broadcast."""
     if grad.shape == x.shape:

@@ -36,6 +36,9 @@ _HEIGHTS = (
     else {1: (4, 10), 2: (4, 8), 3: (2, 4, 8), 4: (2, 4, 6)}
 )
 _BLOCKED_HEIGHTS = _HEIGHTS | ({1: (4, 8, 12), 2: (4, 8, 12)} if len(_HEIGHTS) > 2 else {})
+_OUTER_HEIGHTS = {v: options[-2:] for v, options in _HEIGHTS.items()} | (
+    {1: (8, 16)} if len(_HEIGHTS) > 2 else {}
+)
 _DEPTHWISE_HEIGHTS: dict[int, tuple[int, ...]] = {
     vectors: (options[0], options[-1]) for vectors, options in _HEIGHTS.items()
 }
@@ -82,6 +85,23 @@ class _BlockedTile(NamedTuple):
     out: ir.Value
 
 
+class _OuterTile(NamedTuple):
+    rows: ir.Value
+    width: ir.Value
+    panel: ir.Value
+    panel_row: ir.Value
+    ahead: ir.Value
+    ahead_step: ir.Value
+    # The left factor, transposed.
+    a: ir.Value
+    a_row: ir.Value
+    depth: ir.Value
+    out: ir.Value
+    out_row: ir.Value
+    onto: ir.Value
+
+
+_AnyTile = _Tile | _BlockedTile | _OuterTile
 _PANEL_TYPES = _number, _number, floats, _number, floats, _number
 _TILE_TYPES = *_PANEL_TYPES, words, *[_number] * 4, floats, words, floats, floats, vector, vector
 
@@ -103,10 +123,11 @@ def _define_tallest(heights: dict[int, tuple[int, ...]]) -> Callable[..., Any]:
 
 
 tile_height, blocked_tile_height = _define_tallest(_HEIGHTS), _define_tallest(_BLOCKED_HEIGHTS)
+outer_tile_height = _define_tallest(_OUTER_HEIGHTS)
 
 
 def _variants(
-    builder: Builder, tile: _Tile | _BlockedTile, heights: dict[int, tuple[int, ...]]
+    builder: Builder, tile: _AnyTile, heights: dict[int, tuple[int, ...]]
 ) -> Iterator[tuple[int, int, int, Sums]]:
     """Branch to each shape of tile: the fewest and most rows it serves, its vectors and sums."""
     done = builder.append_basic_block()
@@ -233,16 +254,24 @@ def _prefetch_results(builder: Builder, tile: _Tile, vectors: int) -> None:
                 emit_prefetch(builder, _at(builder, _at(builder, start, place), line))
 
 
-def _finish(
-    builder: Builder, tile: _Tile, sums: Sums, fewest: int, rows: int, vectors: int
-) -> None:
-    """Store `clip(sums + addend)`. A NaN stays."""
-    columns, done = _Columns(builder, tile.width, vectors), builder.append_basic_block()
+def _rows_there_are(builder: Builder, tile: _AnyTile, fewest: int, rows: int) -> Iterator[int]:
+    done = builder.append_basic_block()
     for row in range(rows):
         if row >= fewest:
             wanted = builder.append_basic_block()
             builder.cbranch(builder.icmp_signed(">", tile.rows, WORD(row)), wanted, done)
             builder.position_at_end(wanted)
+        yield row
+    builder.branch(done)
+    builder.position_at_end(done)
+
+
+def _finish(
+    builder: Builder, tile: _Tile, sums: Sums, fewest: int, rows: int, vectors: int
+) -> None:
+    """Store `clip(sums + addend)`. A NaN stays."""
+    columns = _Columns(builder, tile.width, vectors)
+    for row in _rows_there_are(builder, tile, fewest, rows):
         place = builder.load(_at(builder, tile.places, row))
         with builder.if_then(cgutils.is_not_null(builder, tile.addend)):
             for column in range(vectors):
@@ -253,8 +282,6 @@ def _finish(
             value = builder.select(builder.fcmp_ordered(">", tile.low, value), tile.low, value)
             value = builder.select(builder.fcmp_ordered("<", tile.high, value), tile.high, value)
             columns.store(_at(builder, tile.out, place), column, value)
-    builder.branch(done)
-    builder.position_at_end(done)
 
 
 def _start_at_bias(builder: Builder, tile: _Tile, sums: Sums, rows: int, vectors: int) -> None:
@@ -316,6 +343,26 @@ def blocked_tile(builder: Builder, *values: ir.Value) -> None:
             emit_store(builder, _at(builder, line, column * LANES), builder.load(slot))
 
 
-@intrinsic(_number, floats)
-def address_of(builder: Builder, pointer: ir.Value) -> ir.Value:
-    return builder.ptrtoint(pointer, WORD)
+@intrinsic(types.void, *_PANEL_TYPES, floats, _number, _number, floats, _number, _number)
+def outer_tile(builder: Builder, *values: ir.Value) -> None:
+    """`out = a.T @ panel`, or `+=` with `onto`. It reads up to 15 columns of `a` too many."""
+    tile = _OuterTile(*values)
+    for fewest, rows, vectors, sums in _variants(builder, tile, _OUTER_HEIGHTS):
+        lines = [_at(builder, tile.out, builder.mul(tile.out_row, WORD(n))) for n in range(rows)]
+        for line, column in product(lines, range(0, vectors * LANES, 16)):
+            emit_prefetch(builder, _at(builder, line, column))
+        with _repeat(builder, tile.depth) as index:
+            steps = (tile.a, tile.a_row), (tile.panel, tile.panel_row), tile[4:6]
+            a, line, ahead = (_at(builder, at, builder.mul(index, step)) for at, step in steps)
+            _prefetch_far(builder, ahead)
+            b = [emit_load(builder, _at(builder, line, v * LANES)) for v in range(vectors)]
+            for (row, column), slot in sums.items():
+                factor = spread(builder, builder.load(_at(builder, a, row)))
+                builder.store(_fma(builder, factor, b[column], builder.load(slot)), slot)
+        columns = _Columns(builder, tile.width, vectors)
+        for row in _rows_there_are(builder, tile, fewest, rows):
+            with builder.if_then(cgutils.is_not_null(builder, tile.onto)):
+                for column in range(vectors):
+                    _accumulate(builder, sums[row, column], columns.load(lines[row], column))
+            for column in range(vectors):
+                columns.store(lines[row], column, builder.load(sums[row, column]))

@@ -12,13 +12,12 @@ from typing import Any
 from refluid.backends.cpu.jit.conv_codes import PRELU, SPARE_ROWS
 from refluid.backends.cpu.jit.conv_tiles import (
     TILE_WIDTH,
-    address_of,
     dense_tile,
     depthwise_tile,
     tile_height,
 )
 from refluid.backends.cpu.jit.toolchain import Floats, Words, routine
-from refluid.backends.cpu.jit.vectors import as_floats, as_words, null
+from refluid.backends.cpu.jit.vectors import address_of, as_floats, as_words, null
 from refluid.backends.cpu.routines.epilogues import activate
 from refluid.backends.cpu.routines.functions import clear
 

@@ -3,7 +3,7 @@
 import math
 
 from refluid.backends.cpu.jit.toolchain import Floats, helper, routine
-from refluid.backends.cpu.jit.vectors import LANES, full, load, store, where
+from refluid.backends.cpu.jit.vectors import LANES, full, load, prefetch, store, where
 
 
 @helper
@@ -70,3 +70,71 @@ def pool(
                         total = total + part
                     result = total / (max(covered, 1) if exclusive else area)
                 store(target + channel, result, lanes)
+
+
+@routine
+def backward(
+    scratch: Floats,
+    first: int,
+    last: int,
+    first_channel: int,
+    last_channel: int,
+    out: Floats,
+    x: Floats,
+    x_height: int,
+    x_width: int,
+    channels: int,
+    window_height: int,
+    window_width: int,
+    stride_y: int,
+    stride_x: int,
+    pad_top: int,
+    pad_left: int,
+    grad: Floats,
+    height: int,
+    width: int,
+    is_max: int,
+    padding: float,
+    exclusive: int,
+) -> None:
+    """Images `first` to `last`. A window's last NaN, or else its first maximum, is chosen."""
+    area, line, cleared = window_height * window_width, x_width * channels, first * x_height
+    for index in range(first * height, last * height):
+        start = index // height * x_height
+        top, bottom = _window(index % height, x_height, height, window_height, stride_y, pad_top)
+        reached = start + (x_height if index % height == height - 1 else bottom)
+        for pixel in range(cleared * x_width, reached * x_width):
+            for channel in range(first_channel, last_channel, LANES):
+                prefetch(x + (pixel * channels + channel))
+                store(out + (pixel * channels + channel), 0.0, last_channel - channel)
+        cleared = max(cleared, reached)
+        for column in range(width):
+            left, right = _window(column, x_width, width, window_width, stride_x, pad_left)
+            covered = (bottom - top) * (right - left)
+            # Padding that comes first also wins a tie.
+            padded_above = index % height * stride_y < pad_top or column * stride_x < pad_left
+            for channel in range(first_channel, last_channel, LANES):
+                lanes, corner = last_channel - channel, start * line + channel
+                passed = load(grad + ((index * width + column) * channels + channel), lanes)
+                chosen, place = full(0.0), full(0.0)
+                if is_max:
+                    best = full(-math.inf)
+                    if padded_above and padding > -math.inf:
+                        best, chosen = full(padding), full(-1.0)
+                    for row in range(top, bottom):
+                        for pixel in range(left, right):
+                            value = load(x + (corner + row * line + pixel * channels), lanes)
+                            is_number = value * value > -1.0
+                            chosen = where(is_number, where(value > best, place, chosen), place)
+                            best = where(is_number, where(value > best, value, best), value)
+                            place = place + 1.0
+                    if covered < area:
+                        chosen = where(full(padding) > best, -1.0, chosen)
+                else:
+                    passed = passed / (max(covered, 1) if exclusive else area)
+                for row in range(top, bottom):
+                    for pixel in range(left, right):
+                        target = out + (corner + row * line + pixel * channels)
+                        share = where(chosen * chosen > 0.5, 0.0, passed)
+                        store(target, load(target, lanes) + share, lanes)
+                        chosen = chosen - is_max

@@ -48,7 +48,7 @@ def pack(
                             prefetch(line + _CHANNELS_AT_ONCE * panel_width)
                             store(line, values, LANES)
                             poison, line = poison + values * 0.0, line + tap_size
-    if math.isnan(lane_sum(poison)):
+    if not_finite and math.isnan(lane_sum(poison)):
         not_finite[0] = 1
 
 

@@ -76,11 +76,12 @@ def convolve(
     for start in range(first * across, last * across, at_once):
         count, pixels = min(at_once, last * across - start), 0
         for index in range(count):
-            _transform_patch(
+            transform_patch(
                 patches + index * CHANNEL_BLOCK,
                 patch_step,
                 block_step,
                 x + image * x_height * x_width * inputs,
+                inputs,
                 inputs,
                 x_height,
                 x_width,
@@ -208,39 +209,40 @@ def _round_up(count: int, multiple: int) -> int:
 
 
 @helper
-def _transform_patch(
+def transform_patch(
     patch: Floats,
     step: int,
     block_step: int,
     image: Floats,
     channels: int,
+    pixel: int,
     height: int,
     width: int,
     top: int,
     left: int,
 ) -> None:
-    whole, line = 0, width * channels
+    whole, line = 0, width * pixel
     if 0 <= top <= height - 4 and 0 <= left <= width - 4:
         whole = channels // LANES * LANES
     for channel in range(0, whole, LANES):
-        source = image + (top * line + left * channels + channel)
+        source = image + (top * line + left * pixel + channel)
         _store_patch(
             _channel_in(patch, block_step, channel),
             step,
-            _inner_row(source, channels),
-            _inner_row(source + line, channels),
-            _inner_row(source + 2 * line, channels),
-            _inner_row(source + 3 * line, channels),
+            _inner_row(source, pixel),
+            _inner_row(source + line, pixel),
+            _inner_row(source + 2 * line, pixel),
+            _inner_row(source + 3 * line, pixel),
         )
     for channel in range(whole, _round_up(channels, CHANNEL_BLOCK), LANES):
         source, lanes = image + channel, channels - channel
         _store_patch(
             _channel_in(patch, block_step, channel),
             step,
-            _input_row(source, channels, height, width, top, left, lanes),
-            _input_row(source, channels, height, width, top + 1, left, lanes),
-            _input_row(source, channels, height, width, top + 2, left, lanes),
-            _input_row(source, channels, height, width, top + 3, left, lanes),
+            _input_row(source, pixel, height, width, top, left, lanes),
+            _input_row(source, pixel, height, width, top + 1, left, lanes),
+            _input_row(source, pixel, height, width, top + 2, left, lanes),
+            _input_row(source, pixel, height, width, top + 3, left, lanes),
         )
 
 
