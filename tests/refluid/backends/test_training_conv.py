@@ -4,7 +4,6 @@ import pytest
 import torch
 
 from kernel_oracle import Draw, assert_matches_reference
-from refluid.backends.cpu import training_conv
 from refluid.core.dispatch import reference_mode
 from refluid.ops.vision.fused import ConvParams, convolve
 

@@ -1,7 +1,7 @@
 """Batch normalization in training, with a residual and an activation."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -161,9 +161,7 @@ def _by_shard(
 def _forward(
     recorder: Any,
     split: _Split,
-    x: int,
-    residual: int,
-    y: int,
+    images: Iterable[int],
     scale: Any,
     bias: Any,
     running: Sequence[Sequence[Any]],
@@ -173,7 +171,7 @@ def _forward(
     epilogue: Epilogue,
 ) -> None:
     """`running` has each shard's mean and variance, and room for the new ones."""
-    channels = len(scale)
+    (x, residual, y), channels = images, len(scale)
     room = recorder.empty(len(split.parts), 2, channels)
     sums, statistics = room.data_ptr(), saved.data_ptr()
     recorder.launch([MOMENTS.call(*span, sums + own, x) for span, own, _ in split.parts])
@@ -202,18 +200,14 @@ def _forward(
 def _backward(
     recorder: Any,
     split: _Split,
-    x: int,
-    y: int,
-    grad: int,
-    inner: int,
-    x_grad: int,
+    images: Iterable[int],
     scale: Any,
     bias: Any,
     saved: Any,
     epilogue: Epilogue,
 ) -> tuple[Any, Any]:
     """The gradients of the scale and the bias. With no `y`, `inner` is `grad`."""
-    channels, parts = len(scale), split.parts
+    (x, y, grad, inner, x_grad), channels, parts = images, len(scale), split.parts
     room = recorder.empty(len(parts), 2, channels)
     sums, statistics, affine = room.data_ptr(), saved.data_ptr(), (address(scale), address(bias))
     chains = [
@@ -263,7 +257,7 @@ class _BatchNorm(KernelFunction):
     ) -> Tensor:
         y, vectors = torch.empty_like(x), (scale, bias, running, saved)
         images, options = map(address, (x, residual, y)), (momentum, epsilon, epilogue)
-        _forward(Immediate(), split, *images, *vectors, *options)
+        _forward(Immediate(), split, images, *vectors, *options)
         ctx.epilogue, ctx.epsilon, ctx.split = epilogue, epsilon, split
         # Without a residual, the epilogue's slope is found again from `x`.
         kept = None if epilogue == IDENTITY or residual is None else y
@@ -281,7 +275,7 @@ class _BatchNorm(KernelFunction):
         # The gradient before the epilogue is also the residual's.
         inner = grad if y is None else torch.empty_like(x)
         images = map(address, (x, y, grad, inner, x_grad))
-        affine = _backward(Immediate(), ctx.split, *images, scale, bias, saved, ctx.epilogue)
+        affine = _backward(Immediate(), ctx.split, images, scale, bias, saved, ctx.epilogue)
         return x_grad, *affine, None if residual is None else inner, *[None] * 6
 
 
@@ -319,7 +313,7 @@ def _record(
     y, out = new_result(recorder, image, last)
     images, options = (image.address, added.address, out.address), (*layer[:2], layer.epilogue)
     saved = recorder.empty(len(means), 2, image.channels)
-    _forward(recorder, split, *images, *affine, running, saved, *options)
+    _forward(recorder, split, images, *affine, running, saved, *options)
     return y, new_means, new_variances, saved
 
 
@@ -343,7 +337,7 @@ def _record_backward(
     sum_grad, inner = (grad, passed) if y is None else new_result(recorder, image, last)
     images = (each.address for each in (image, kept, passed, inner, out))
     vectors = *_vectors(image, scale, bias), saved.contiguous()
-    return x_grad, *_backward(recorder, split, *images, *vectors, layer.epilogue), sum_grad
+    return x_grad, *_backward(recorder, split, images, *vectors, layer.epilogue), sum_grad
 
 
 @trained_batch_norm.kernel("cpu", torch.float32, exempt=["Places"])

@@ -92,7 +92,7 @@ def residual_for(x: Tensor, residual: Tensor | None, layout: Layout) -> Tensor |
     return channels_first(residual, layout)
 
 
-def _with_residual(x: VarSpec, residual: VarSpec | None) -> VarSpec:
+def with_residual(x: VarSpec, residual: VarSpec | None) -> VarSpec:
     return broadcast_shape(x, residual, axis=-1) if residual else x
 
 
@@ -100,7 +100,7 @@ def _fused_conv_shape(
     x: VarSpec, residual: VarSpec | None, _: Any, weight: VarSpec, **attrs: Any
 ) -> VarSpec:
     del attrs["epilogue"]
-    return _with_residual(conv_shape(x, weight, **attrs), residual)
+    return with_residual(conv_shape(x, weight, **attrs), residual)
 
 
 @operator(
@@ -138,7 +138,7 @@ def fused_conv2d(
 
 @operator(
     "X, Residual, LodSource, Scale, Bias, Mean, Variance -> Y, MeanOut, VarianceOut",
-    infer=lambda x, residual, *others: (_with_residual(x, residual), *others[-2:]),
+    infer=lambda x, residual, *others: (with_residual(x, residual), *others[-2:]),
     lod_from={"Y": "LodSource"},
     no_grad=["LodSource", "Mean", "Variance"],
     internal=True,
@@ -174,7 +174,7 @@ def fused_batch_norm(
 
 @operator(
     "X, Residual, LodSource, Scale, Bias, Mean, Variance, Places -> Y, MeanOut, VarianceOut",
-    infer=lambda x, residual, *others: (_with_residual(x, residual), *others[-3:-1]),
+    infer=lambda x, residual, *others: (with_residual(x, residual), *others[-3:-1]),
     lod_from={"Y": "LodSource"},
     no_grad=["LodSource", "Mean", "Variance", "Places"],
     internal=True,

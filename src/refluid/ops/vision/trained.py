@@ -19,7 +19,13 @@ from refluid.ops.math.pointwise_grads import sum_to
 from refluid.ops.state.places import shard_sizes
 from refluid.ops.vision.conv_chain import ConvLayer
 from refluid.ops.vision.epilogue import IDENTITY, Epilogue
-from refluid.ops.vision.fused import batch_norm_train, fused_conv2d, residual_for, to_channels_last
+from refluid.ops.vision.fused import (
+    batch_norm_train,
+    fused_conv2d,
+    residual_for,
+    to_channels_last,
+    with_residual,
+)
 from refluid.ops.vision.layouts import CHANNELS_LAST, Layout, channels_first, in_layout
 from refluid.ops.vision.pooling import PoolingType
 from refluid.ops.vision.windows import PaddingAlgorithm, Sizes
@@ -38,8 +44,9 @@ def _pull_back(function: Callable[..., Tensor], grad: Tensor, *inputs: Tensor) -
         return list(torch.autograd.grad(out, leaves, seed, materialize_grads=True))
 
 
-def _conv_shape(*specs: Any, layer: ConvLayer, data_format: Layout) -> Any:
-    return fused_conv2d.infer(*specs[:4], **layer.unfused(data_format)[1], epilogue=IDENTITY)
+def _conv_shape(*specs: Any, layer: ConvLayer, data_format: Layout, epilogue: Epilogue) -> Any:
+    attrs = layer.unfused(data_format)[1]
+    return fused_conv2d.output_specs(specs, attrs | {"epilogue": epilogue})[0]
 
 
 @operator(
@@ -146,7 +153,7 @@ class BatchNormLayer(NamedTuple):
 
 def _batch_norm_shape(x: VarSpec, residual: VarSpec | None, *others: Any) -> tuple[Any, ...]:
     _, scale, _, means, variances, _ = others
-    y = REGISTRY["fused_batch_norm"].infer(x, residual, None, None)[0]
+    y = with_residual(x, residual)
     return y, means, variances, scale.with_shape(len(means), 2, *scale.shape)
 
 

@@ -2,7 +2,6 @@
 
 import math
 from array import array
-from bisect import bisect_left, insort
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import accumulate, product
@@ -27,6 +26,7 @@ from refluid.backends.cpu.jit.launch import (
     scratch_for,
     threads_for,
 )
+from refluid.backends.cpu.jit.memory_plan import plan_memory
 from refluid.errors import Unsupported
 
 Sizes = tuple[int, ...]
@@ -259,7 +259,9 @@ class Recorder:
         """`given` lists the blocks whose addresses each replay brings. The others are planned."""
         homes = {block: (base, 0) for base, block in enumerate(given, _ARENA + 1)} | {0: (_RUN, 0)}
         planned = [block for block in range(len(self._sizes)) if block not in homes]
-        offsets, arena = self._plan_memory(planned)
+        sizes = (padded(-(-self._sizes[block] // FLOAT_BYTES)) for block in planned)
+        lives = ((self._firsts[block], self._lasts[block]) for block in planned)
+        offsets, arena = plan_memory(zip(sizes, lives))
         homes.update((block, (_ARENA, at * FLOAT_BYTES)) for block, at in zip(planned, offsets))
         chains = [chain + END_OF_CHAIN for launch in self._launches for chain in launch]
         functions = map(library_function, ("omp_get_thread_num", "sched_yield"))
@@ -273,23 +275,6 @@ class Recorder:
         if len(chains) == len(self._launches):
             threads = 1
         return Recording(program, len(chains), threads, self._extra_scratch, arena, self._alive)
-
-    def _plan_memory(self, blocks: Sequence[int]) -> tuple[list[int], int]:
-        """Each block takes the smallest place that holds it and whose last reader has finished."""
-        free: list[tuple[int, int]] = []
-        busy: list[tuple[int, int, int]] = []
-        offsets, end = [], 0
-        for block in blocks:
-            while busy and -busy[-1][0] <= self._firsts[block]:
-                insort(free, busy.pop()[1:])
-            size = padded(-(-self._sizes[block] // FLOAT_BYTES))
-            if (place := bisect_left(free, (size, 0))) < len(free):
-                size, offset = free.pop(place)
-            else:
-                offset, end = end, end + size
-            insort(busy, (-self._lasts[block], size, offset))
-            offsets.append(offset)
-        return offsets, end
 
 
 def _copy_chains(target: Ref, source: Ref, parts: int) -> list[bytes]:
