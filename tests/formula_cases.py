@@ -14,11 +14,12 @@ from refluid.ops.math.pointwise import formula_of, pointwise
 _PLAIN = """
     abs brelu elu erf exp gelu hard_sigmoid hard_swish leaky_relu log log1p logsigmoid mish
     reciprocal relu relu6 rsqrt selu sigmoid sign soft_relu softplus softsign sqrt square stanh sum
-    swish tanh tanh_backward tanh_shrink thresholded_relu elementwise_add elementwise_sub
+    swish tanh tanh_shrink thresholded_relu elementwise_add elementwise_sub
     elementwise_mul elementwise_div elementwise_max elementwise_min
 """
 CALLS = [
     *((name, {}) for name in _PLAIN.split()),
+    ("activation_grad", {"activation": "tanh"}),
     ("clip", {"min": -1.0, "max": 3.0}),
     ("elu", {"alpha": 0.5}),
     ("gelu", {"approximate": True}),

@@ -73,12 +73,12 @@ class TensorArray:
         """The items without their LoDs. All must have been written."""
         return [(item or self[index]).rows for index, item in enumerate(self)]
 
-    def blank(self, device: torch.device) -> Ragged:
-        """An item without rows, as declared: the result of a loop that did not run."""
+    def blank(self, device: torch.device, stacked: bool = False) -> Ragged:
+        """No items as declared, joined or stacked: the result of a loop that did not run."""
         if self._declared is None:
             raise EnforceNotMet("the array is empty")
         spec = self._declared
-        shape = [0, *(max(size, 0) for size in spec.shape[1:])]
+        shape = [0, *(max(size, 0) for size in spec.shape[0 if stacked else 1 :])]
         rows = torch.empty(shape, dtype=TORCH_DTYPES[spec.dtype], device=device)
         return Ragged(rows, LoD([Level([0])] * spec.lod_level))
 

@@ -3,7 +3,14 @@
 import pytest
 import torch
 
-from formula_cases import CALLS, assert_follows_the_reference, formula_for, generated, lstm_cell
+from formula_cases import (
+    CALLS,
+    assert_follows_the_reference,
+    edge_inputs,
+    formula_for,
+    generated,
+    lstm_cell,
+)
 from kernel_oracle import Draw, assert_matches_reference
 from refluid.backends.cpu.jit import loading
 from refluid.core.dispatch import reference_mode
@@ -97,3 +104,11 @@ def test_elementary_functions_keep_their_digits_at_every_size(name):
     (out,) = generated([Output((getattr(fn, name)(read(0)),))])(x)
     expected = fn.FUNCTIONS[name].reference(x.double()).float()
     torch.testing.assert_close(out, expected, rtol=6e-7, atol=1e-38, equal_nan=True)
+
+
+@pytest.mark.parametrize("activation", ["relu", "sigmoid"])
+def test_the_gradient_through_an_activation_is_torchs(activation):
+    inputs, attrs = [x.detach() for x in edge_inputs("activation_grad")], {"activation": activation}
+    formula, positions = formula_for("activation_grad", attrs, inputs)
+    (found,) = pointwise.reference([inputs[each] for each in positions], [], formula=formula)
+    torch.testing.assert_close(found, REGISTRY["activation_grad"](*inputs, **attrs), equal_nan=True)

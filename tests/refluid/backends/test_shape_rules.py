@@ -13,6 +13,7 @@ from refluid.ops.vision.fused import ConvParams
 LEVEL = {"level": Level.from_lengths([2, 0, 4])}
 IDS = torch.arange(6) % 3
 CALLS = {
+    "activation_grad": ([wave(6, 4), wave(6, 4)], {"activation": "tanh"}),
     "batch_norm_train": ([wave(2, 3, 4, 5), None, *[wave(3)] * 4], {"momentum": 0, "epsilon": 1.0}),
     "convolve": (
         [wave(2, 3, 4, 5), wave(7, 3, 1, 1), None, None],
@@ -31,7 +32,6 @@ CALLS = {
     "segment_softmax": ([wave(6, 1)], LEVEL),
     "segment_sum": ([wave(6, 4)], LEVEL),
     "segment_weighted_sum": ([wave(6, 4), wave(6)], LEVEL),
-    "tanh_backward": ([wave(6, 4), wave(6, 4)], {}),
     "viterbi": ([wave(6, 4), wave(6, 4)], LEVEL),
     "window_maxima": ([wave(6, 4), IDS[:, None], wave(4, 5)], LEVEL),
 }

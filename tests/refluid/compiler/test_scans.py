@@ -27,7 +27,9 @@ def launches(monkeypatch):
     monkeypatch.setattr(
         kernel,
         "replay_in_turn",
-        lambda steps, bases: found.append(len(steps)) or replay(steps, bases),
+        lambda steps, bases, lanes: (
+            found.append(np.bincount(lanes).max()) or replay(steps, bases, lanes)
+        ),
     )
     return found
 
@@ -207,6 +209,8 @@ CELLS = {
     "a seeded dropout": lambda x, a, b: lstm(x, layers.dropout(a, 0.4, seed=3), b),
     "lstm": lstm,
     "sliced": sliced,
+    "an unread part": lambda x, a, b: lstm(x, a, layers.split(dense(b, "w", 23), [3, -1], 1)[1]),
+    "a softmax": lambda x, a, b: (lstm(x, a, b)[0], [layers.fc(a + b, 35, act="softmax")]),
     "normalized": lambda x, a, b: lstm(x, layers.layer_norm(a), layers.layer_norm(a + b)),
     "truncated": lambda x, a, b: lstm(x, stopped(a * 2), b),
     "an output without a gradient": lambda x, a, b: (lstm(x, a, b)[0], [a, stopped(b * a)]),
@@ -259,21 +263,26 @@ def test_a_row_for_each_sequence_may_come_from_outside(is_static, launches):
     assert launches == [4] * 4
 
 
-def test_threads_share_the_steps(launches):
+@pytest.mark.parametrize(("width", "lanes"), [(256, 3), (600, 1)])
+def test_threads_take_sequences_or_share_the_steps(width, lanes, launches, monkeypatch):
     def cell(x, hidden):
-        return [new := layers.tanh(layers.fc([x, hidden], 256))], [new]
+        return [new := layers.tanh(layers.fc([x, hidden], width))], [new]
 
-    loss = layers.mean(dynamic(cell, [rows("x", lod_level=1)], [rows("first", 256)])[0])
+    found, replay = set(), kernel.replay_in_turn
+    monkeypatch.setattr(
+        kernel, "replay_in_turn", lambda *given: found.update(given[2]) or replay(*given)
+    )
+    loss = layers.mean(dynamic(cell, [rows("x", lod_level=1)], [rows("first", width)])[0])
     fluid.optimizer.SGD(1.0).minimize(loss)
-    lengths = [1, 9, 30] * 8 + [40]
-    feed = {"x": sequences(sample(sum(lengths), WIDTH), lengths), "first": sample(25, 256)}
+    lengths = [1, 9, 30] * 8 + [40, 0]
+    feed = {"x": sequences(sample(sum(lengths), WIDTH), lengths), "first": sample(26, width)}
     before = torch.get_num_threads()
     torch.set_num_threads(3)
     try:
         assert_pass_changes_nothing("scan_loops", [loss], feed)
     finally:
         torch.set_num_threads(before)
-    assert launches == [40] * 4
+    assert launches == [40] * 4 and len(found) == lanes
 
 
 def test_inference_sees_new_weights_and_keeps_nan_to_its_sequence(launches):
@@ -403,6 +412,32 @@ def test_attention_trains_the_same(score, threads, launches):
     assert launches == [5] * 4
 
 
+@pytest.mark.parametrize("score", [by_sum, by_concat])
+def test_attention_may_have_no_keys(score, launches):
+    assert_pass_changes_nothing(
+        "scan_loops", [decoder(score)], sentence_pairs([0, 0], [2, 3]), zero_grad=True
+    )
+    assert launches == [3] * 4
+
+
+@pytest.mark.parametrize("score", [by_sum, by_concat])
+def test_attention_keeps_nan_to_its_sequence(score, launches):
+    loss, feed = decoder(score), sentence_pairs([1, 3], [2, 3])
+    feed["first"][0] = np.nan
+    grad = fluid.default_main_program().global_block().var("fc_2.tmp_1@GRAD")
+    assert_pass_changes_nothing("scan_loops", [loss, grad], feed, steps=1, zero_grad=True)
+    start()
+    assert np.isfinite(run(grad, **feed)).all(1).tolist() == [False, True]
+    assert launches == [3] * 4
+
+
+def test_a_static_loop_without_steps_keeps_the_rank_of_its_outputs():
+    first = fluid.data("first", [3, WIDTH])
+    (out,) = static(lstm, [fluid.data("x", [None, 3, 4])], [first, first])
+    start()
+    assert run(out, x=sample(0, 3, 4), first=sample(3, WIDTH)).shape == (0, 3, WIDTH)
+
+
 def test_attention_to_other_sequences_than_the_keys_keeps_the_loop(launches):
     feed = sentence_pairs([3, 2], [2, 2], values=[1, 4])
     assert_pass_changes_nothing("scan_loops", [decoder(by_sum)], feed)
@@ -431,6 +466,26 @@ def test_attention_gives_the_gradients_of_its_reference():
     )
     for grads in attend_source_grads, attend_source_grads.reference:
         torch.testing.assert_close((attend_query_grad(*given), *grads(*given)), expected)
+
+
+@pytest.mark.parametrize("make", [layers.GRUCell, layers.LSTMCell])
+def test_a_loop_on_the_outputs_of_another_scans_too(make, launches):
+    x, lengths = fluid.data("x", [None, 5, 4]), fluid.data("lengths", [None], "int64")
+    for _ in range(2):
+        x, _ = layers.rnn(make(WIDTH), x, sequence_length=lengths)
+    loss = squares([x])
+    fluid.optimizer.SGD(0.1).minimize(loss)
+    feed = {"x": sample(3, 5, 4), "lengths": np.array([2, 5, 3])}
+    assert_pass_changes_nothing("scan_loops", [loss], feed)
+    assert launches == [5] * 8
+
+
+def test_a_small_static_gru_unit_is_scanned_and_not_unrolled(launches):
+    first = rows("first")
+    outs = static(gru, [fluid.data("x", [9, None, 4])], [first, first])
+    start()
+    run(outs, x=sample(9, 3, 4), first=sample(3, WIDTH))
+    assert launches == [9]
 
 
 def test_a_batch_of_empty_sequences_trains_nothing():

@@ -9,9 +9,11 @@ from refluid.backends.cpu.matmul import blocks
 from refluid.ir import VarSpec
 from refluid.ops.math.matmul import matmul
 from refluid.ops.nn.softmax import softmax
+from refluid.ops.nn.softmax_grads import softmax_grad
 from refluid.ops.tensor.broadcasting import matmul_v2
 
 _SOFTMAX = NativeRoutine("dot_attention.softmax")
+_SOFTMAX_GRADIENT = NativeRoutine("attention.row_softmax_gradient")
 _BATCHED = NativeRoutine("batched.multiply_each")
 _WORK_PER_VALUE = 32
 
@@ -37,6 +39,17 @@ def _softmax(recorder: Recorder, x: Ref) -> Ref:
             for top, end in spans
         ]
     )
+    return out
+
+
+@softmax_grad.command(when=lambda grad, *, axis: axis in (-1, grad.rank - 1))
+def _softmax_grad(recorder: Recorder, grad: Ref, probs: Ref) -> Any:
+    if grad.shape != probs.shape:
+        return NotImplemented
+    out, width = recorder.empty(*grad.shape), grad.shape[-1]
+    spans = even_spans(grad.numel() // width, threads_for(grad.numel() * _WORK_PER_VALUE))
+    rest = width, grad.address, probs.address, out.address
+    recorder.launch([_SOFTMAX_GRADIENT.call(*span, *rest) for span in spans])
     return out
 
 

@@ -11,10 +11,8 @@ from torch import Tensor
 from refluid.backends.common.packing import is_packed, memoized, packed
 from refluid.backends.cpu.jit.launch import (
     ALIGNMENT,
-    NativeRoutine,
     address,
     contiguous,
-    even_spans,
     threads_for,
 )
 from refluid.backends.cpu.jit.recorder import Recorder, Ref
@@ -33,7 +31,6 @@ from refluid.core.dispatch import KernelFunction, higher_order_by, needs_grad
 from refluid.ops.math.linear import fc, linear, matmul_shape
 from refluid.ops.math.named_activations import DERIVATIVES, GELUS, activation_grad
 
-_THROUGH_ACTIVATION = NativeRoutine("derivatives.through_activation")
 # With fewer multiply-adds than these, torch has finished before a native call has started.
 _SMALLEST, _SMALLEST_ON_TAPE = 100_000, 2_000_000
 _SMALLEST_IN_LOOP = 30_000  # values in the weight
@@ -157,7 +154,7 @@ def _record_gradients(
 ) -> None:
     grad, x, weight, out, d_x, d_weight, d_bias = refs
     if activation in DERIVATIVES:
-        grad = _activation_grad(recorder, grad, out, activation=activation)
+        grad = activation_grad.commands[0].record(recorder, grad, out, activation=activation)
     (rows, width), depth = grad.shape, len(weight)
     given, threads, chains = (grad.address, width, 1), threads_for(rows * depth * width), []
     if wanted[0]:
@@ -169,17 +166,6 @@ def _record_gradients(
     if wanted[2]:
         chains += sum_chains(d_bias.address, grad.address, 1, rows, width, 1)
     recorder.launch(chains if threads > 1 else [b"".join(chains)])
-
-
-@activation_grad.command()
-def _activation_grad(recorder: Recorder, grad: Ref, out: Ref, *, activation: str) -> Ref:
-    if grad.shape != out.shape:
-        return NotImplemented
-    target, count = recorder.empty(*out.shape), out.numel()
-    rest = target.address, grad.address, out.address, ACTIVATION_CODES[activation]
-    spans = even_spans(count, threads_for(count * 16))
-    recorder.launch([_THROUGH_ACTIVATION.call(*span, *rest) for span in spans])
-    return target
 
 
 class _LoopLinear(KernelFunction):

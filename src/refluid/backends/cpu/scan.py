@@ -1,7 +1,7 @@
 """Runs all steps of a cell in one launch, and those of its backward pass in another.
 
 Rows are sorted by time step. A step is recorded once for each number of rows, and replayed on the
-addresses of its own.
+addresses of its own. Threads take lanes of sequences through all steps, or else share each step.
 """
 
 import math
@@ -15,6 +15,7 @@ from torch import Tensor
 from refluid.backends.common.packing import memoized
 from refluid.backends.cpu.attention import LONGEST_SPAN
 from refluid.backends.cpu.command_buffers import record_segment
+from refluid.backends.cpu.jit.launch import threads_for
 from refluid.backends.cpu.jit.recorder import (
     Recorder,
     Recording,
@@ -33,14 +34,20 @@ from refluid.ops.control_flow.rank_tables import RankTable
 from refluid.ops.control_flow.scan import Cell, Step, scan_cell
 
 _MOST_RECORDINGS = 2048
+_CACHED_WEIGHTS = 2**18  # floats that a core's own cache holds
+_ROWS_TO_STREAM = 12  # that keep a core busy while it reads weights from further away
 
 
 class _Schedule(NamedTuple):
-    """The first row of each step and its recording, in the order that they run."""
+    """The replays, lane after lane. Of each: its lane, its step and its first row in that step."""
 
-    starts: Indices
+    lanes: Indices
+    steps: Indices
+    firsts: Indices
     recordings: list[Recording]
-    sizes: list[int]
+    # The first row and the rows of each step, in the order that they run.
+    starts: Indices
+    sizes: Indices
 
 
 class _Call(NamedTuple):
@@ -76,11 +83,15 @@ def _scan_cell(
             return NotImplemented
     starts = table.steps.offsets[:-1] if table else np.arange(len(sizes)) * sizes[0]
     starts = starts[::-1] if cell.reverse else starts
-    if not (forward := _schedule(cell.step, starts, sizes)):
+    heights = np.array(sizes)
+    cuts = _lane_cuts(heights, sum(value.rows.numel() for value in weights))
+    if not (forward := _schedule(cell.step, starts, heights, cuts)):
         return NotImplemented
     if not needs_grad(*tensors):
         results, _ = _forward(_Call(cell, table, forward, None), tensors)
-    elif cell.pullback and (backward := _schedule(cell.pullback.step, starts[::-1], sizes[::-1])):
+    elif cell.pullback and (
+        backward := _schedule(cell.pullback.step, starts[::-1], heights[::-1], cuts)
+    ):
         results = _Scan.apply(_Call(cell, table, forward, backward), *tensors)
     else:
         return NotImplemented
@@ -103,9 +114,24 @@ def _has_type(spec: VarSpec, x: Tensor, shape: Sequence[int]) -> bool:
     return fits and x.dtype is TORCH_DTYPES[spec.dtype]
 
 
-def _schedule(step: Step, starts: Indices, sizes: list[int]) -> _Schedule | None:
+def _lane_cuts(sizes: Indices, weights: int) -> Indices:
+    """Ranges of the sequences, longest first, that take about equally long."""
+    rows, count = int(sizes.sum()), int(sizes[0])
+    parts = min(usable_threads(threads_for(rows * weights)), count)
+    waits = weights > _CACHED_WEIGHTS and rows < _ROWS_TO_STREAM * parts * len(sizes)
+    if parts == 1 or waits:
+        return np.array([0, count])
+    lengths = np.bincount(sizes)[:0:-1].cumsum()[::-1]
+    middles, share = lengths.cumsum() - lengths / 2, rows / parts
+    return np.array(sorted({0, *middles.searchsorted(np.arange(1, parts) * share).tolist(), count}))
+
+
+def _schedule(step: Step, starts: Indices, sizes: Indices, cuts: Indices) -> _Schedule | None:
+    heights = np.minimum(sizes, cuts[1:, None]) - cuts[:-1, None]
+    lanes, steps = np.nonzero(heights > 0)
+    taken = heights[lanes, steps].tolist()
     threads, found = usable_threads(torch.get_num_threads()), {}
-    for rows in set(sizes):
+    for rows in set(taken):
         if (recording := step.recordings.get((rows, threads))) is None:
             if len(step.recordings) >= _MOST_RECORDINGS:
                 step.recordings.clear()
@@ -113,7 +139,7 @@ def _schedule(step: Step, starts: Indices, sizes: list[int]) -> _Schedule | None
         if recording is NotImplemented:
             return None
         found[rows] = recording
-    return _Schedule(starts, [found[rows] for rows in sizes], sizes)
+    return _Schedule(lanes, steps, cuts[lanes], [found[rows] for rows in taken], starts, sizes)
 
 
 def _record(step: Step, rows: int, threads: int) -> Any:
@@ -155,26 +181,25 @@ def _run(
 
     Each of `states` is a pair, of which a step reads one and writes the other, from the first on.
     """
-    segment, (starts, recordings, sizes) = step.segment, schedule
-    rows = sum(sizes)
+    segment, (lanes, steps, firsts, recordings, starts, sizes) = step.segment, schedule
+    rows = int(sizes.sum())
     specs = [segment.specs[number] for number in segment.outputs[step.states :]]
     outputs = [torch.empty(rows, *x.shape[1:], dtype=torch.float32, device="cpu") for x in specs]
     constants = [rows for rows, _ in step.before(list(map(Ragged, constants)))]
     fixed = [memoized(weight, panels_of) for weight in constants[: step.weights]]
     fixed += [x.contiguous() for x in constants[step.weights :]]
-    # Each base is an address, plus so many bytes for each earlier row, and so many on odd steps.
-    pairs = [(x.data_ptr(), x.nbytes // 2) for x in states]
+    # Each base is an address, plus so many bytes for each row before its step, for each row
+    # before it in that step, and on odd steps.
+    pairs = [(x.data_ptr(), x.nbytes // 2 // x.shape[1], x.nbytes // 2) for x in states]
     terms = [
-        *((x.data_ptr(), x.nbytes // rows, 0) for x in inputs),
-        *((first, 0, half) for first, half in pairs),
-        *((x.data_ptr(), 0, 0) for x in fixed),
-        *((first + half, 0, -half) for first, half in pairs),
-        *((x.data_ptr(), x.nbytes // rows, 0) for x in outputs),
+        *((x.data_ptr(), x.nbytes // rows, x.nbytes // rows, 0) for x in inputs),
+        *((first, 0, row, half) for first, row, half in pairs),
+        *((x.data_ptr(), 0, 0, 0) for x in fixed),
+        *((first + half, 0, row, -half) for first, row, half in pairs),
+        *((x.data_ptr(), x.nbytes // rows, x.nbytes // rows, 0) for x in outputs),
     ]
-    address, per_row, when_odd = np.array(terms, np.int64).T
-    bases = address + starts[:, None] * per_row
-    bases[1::2] += when_odd
-    replay_in_turn(recordings, bases)
+    factors = np.array([np.ones_like(steps), starts[steps], firsts, steps & 1])
+    replay_in_turn(recordings, factors.T @ np.array(terms, np.int64).T, lanes)
     return outputs, [pair[len(starts) % 2] for pair in states]
 
 
@@ -257,7 +282,7 @@ def _backward_on_tape(
     sources: list[Any] = [tensors[each].requires_grad_() for each in wanted]
     first, last = step.inputs, step.inputs + step.states
     states, targets, weights = tensors[first:last], [], list[Tensor | None]()
-    for start, size in zip(call.forward.starts.tolist(), call.forward.sizes):
+    for start, size in zip(call.forward.starts.tolist(), call.forward.sizes.tolist()):
         given = [*(x.narrow(0, start, size) for x in tensors[:first]), *(x[:size] for x in states)]
         made = [x for x, _ in pullback.taped_step(list(map(Ragged, [*given, *tensors[last:]])))]
         states = made[: step.states]

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
+import torch
+
 from refluid.backends.cpu.jit.recorder import Recorder, Ref
 from refluid.core.primitive import REGISTRY, Primitive
 from refluid.core.shapes import axis_of
@@ -11,9 +13,10 @@ from refluid.core.values import VAR_TYPES, Ragged
 from refluid.ir import NO_LOD, VarSpec
 from refluid.ops.math.basic import assign, scale
 from refluid.ops.state.storage import with_lod_of
+from refluid.ops.tensor.creation import fill_zeros_like
 from refluid.ops.tensor.joining import concat, split, stack, unstack
 from refluid.ops.tensor.reshaping import reshape_like, with_rows
-from refluid.ops.tensor.slicing import slice_
+from refluid.ops.tensor.slicing import slice_, slices_of
 
 
 def _is_plain(x: VarSpec | list[VarSpec], *sizes: Any) -> bool:
@@ -67,14 +70,21 @@ for _suffix in "", "2":
 
 @_view(slice_, when=lambda *specs, infer_flags: _is_plain(*specs) and -1 not in infer_flags)
 def _slice(recorder: Recorder, x: Ragged, **attrs: Any) -> Any:
-    rows, axes, dropped = x.rows, attrs["axes"], attrs["decrease_axis"]
+    rows, axes = x.rows, attrs["axes"]
     shape = _shapes(slice_, rows, attrs)
     if len({axis_of(axis, rows.ndim) for axis in axes}) < len(axes):
         return NotImplemented
-    for axis, start, end in zip(axes, attrs["starts"], attrs["ends"], strict=True):
-        taken = range(rows.shape[axis])[start : end or None if axis in dropped else end]
+    slices = slices_of(rows.ndim, axes, attrs["starts"], attrs["ends"], attrs["decrease_axis"])
+    for axis, window in enumerate(slices):
+        taken = range(rows.shape[axis])[window]
         rows = rows.narrow(axis, taken.start, len(taken))
     return Ragged(rows.reshape(*shape), NO_LOD if 0 in axes else x.lod)
+
+
+@fill_zeros_like.command(strided=True)
+def _zeros_like(recorder: Recorder, x: Ref) -> Ref:
+    recorder.keep(zero := torch.zeros(1, dtype=x.dtype, device="cpu"))
+    return Ref(recorder, zero.data_ptr(), x.shape, (0,) * x.ndim, x.dtype).clone()
 
 
 def parts_of(whole: Ref, axis: int, sizes: Sequence[int]) -> list[Ref]:

@@ -1,6 +1,7 @@
 """Steps of cells in terms of the operators that a scan can record and differentiate."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from refluid.compiler.graph import Value
 from refluid.core.interpreter import bind
@@ -8,7 +9,7 @@ from refluid.core.primitive import REGISTRY, Primitive
 from refluid.ops.autodiff.tape import detach
 from refluid.ops.math.activations import tanh
 from refluid.ops.math.basic import assign, scale, sum_
-from refluid.ops.math.elementwise import elementwise_add, elementwise_mul, elementwise_sub
+from refluid.ops.math.elementwise import elementwise_mul, elementwise_sub
 from refluid.ops.math.linear import fc
 from refluid.ops.rnn.cells import gru_matrices, gru_unit, lstm_unit
 from refluid.ops.sequence.row_attention import attend
@@ -17,6 +18,14 @@ from refluid.ops.tensor.joining import concat, split
 
 sigmoid = REGISTRY["sigmoid"]
 _BY_CODE = assign, sigmoid, tanh, REGISTRY["relu"]
+
+
+def _fixed_parts(matrix: Value, axis: int, *sizes: int) -> list[Any]:
+    """The parts of a parameter, which has no LoD to leave their heights open."""
+    parts = bind(split, matrix, sections=sizes, axis=axis)
+    for part, size in zip(parts, sizes):
+        part.spec = part.spec.with_shape(matrix.spec.shape[0] if axis else size, part.spec.shape[1])
+    return parts
 
 
 def _gru_unit(
@@ -29,13 +38,15 @@ def _gru_unit(
     gate_activation: int,
     origin_mode: bool,
 ) -> Sequence[Value]:
-    gate_weight, candidate_weight = bind(gru_matrices, weight)
-    *gates, candidate = bind(split, bind(elementwise_add, x, bias) if bias else x, num=3, axis=1)
-    terms = zip(gates, bind(split, bind(fc, hidden, gate_weight), num=2, axis=1))
-    update, reset = (bind(_BY_CODE[gate_activation], bind(sum_, list(pair))) for pair in terms)
-    remembered = bind(elementwise_mul, reset, hidden)
-    candidate = bind(sum_, [candidate, bind(fc, remembered, candidate_weight)])
-    candidate = bind(_BY_CODE[activation], candidate)
+    def layer(index: int, state: Value, code: int) -> Value:
+        term = bind(fc, state, weights[index], biases[index])
+        return bind(_BY_CODE[code], bind(sum_, [terms[index], term]))
+
+    size, weights = hidden.spec.shape[1], bind(gru_matrices, weight)
+    terms = bind(split, x, sections=(2 * size, size), axis=1)
+    biases = _fixed_parts(bias, 1, 2 * size, size) if bias else [None, None]
+    update, reset = bind(split, layer(0, hidden, gate_activation), num=2, axis=1)
+    candidate = layer(1, remembered := bind(elementwise_mul, reset, hidden), activation)
     start, end = (candidate, hidden) if origin_mode else (hidden, candidate)
     new = bind(sum_, [start, bind(elementwise_mul, update, bind(elementwise_sub, end, start))])
     joined = bind(concat, [update, reset, candidate], axis=1)
@@ -61,10 +72,7 @@ def attend_by_concat(
     query: Value, spans: Value, keys: Value, values: Value, weight: Value, bias: Value | None
 ) -> Value:
     """Scores of `tanh(concat([key, query]) @ weight + bias)` are additive ones of width 1."""
-    widths = keys.spec.shape[1], query.spec.shape[1]
-    of_keys, of_query = parts = bind(split, weight, sections=widths)
-    for part, width in zip(parts, widths):
-        part.spec = part.spec.with_shape(width, 1)
+    of_keys, of_query = _fixed_parts(weight, 0, keys.spec.shape[1], query.spec.shape[1])
     one = bind(fill_constant, shape=(1, 1), dtype=weight.spec.dtype, value=1.0)
     return bind(
         attend, bind(fc, query, of_query), spans, bind(fc, keys, of_keys, bias), values, one

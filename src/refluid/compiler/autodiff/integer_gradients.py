@@ -12,6 +12,7 @@ from refluid.ir import VarType
 from refluid.ops.autodiff.integer_gradients import read_shadow, shadow_div, straight_through
 from refluid.ops.math.basic import cast
 from refluid.ops.math.elementwise import elementwise_div
+from refluid.ops.state.storage import empty_array
 
 # Operators on integers cut these attributes to integers.
 _FACTORS = ("scale", "factor")
@@ -20,8 +21,13 @@ _FACTORS = ("scale", "factor")
 def shadow_integers(graph: Graph, integers: Collection[Value]) -> None:
     shadows = {value: _as_float64(value) for value in integers}
     additions: dict[Value, list[Node]] = defaultdict(list)
+    empty = {node.output for node in graph.walk() if node.op is empty_array}
 
     def carried(value: Value) -> Value:
+        if value in empty and value not in shadows:
+            shadow = _as_float64(value)
+            additions[value].append(make_node(empty_array, [], [shadow], items=shadow.spec))
+            return shadow
         return shadows.get(value) or _read(value, shadows, additions[value])
 
     for node in list(graph.walk()):

@@ -63,10 +63,10 @@ def fuse_pointwise(graph: Graph) -> None:
 
 
 def fuse_pointwise_in_cell(graph: Graph, fixed: set[Value]) -> None:
-    """In a scan each operator is a generated kernel anyway, so even two are worth fusing."""
+    """In a scan each operator is a generated kernel anyway, so every group is worth fusing."""
     remove_dead_code(graph)
     once = {node for node in graph.nodes if fixed.issuperset(node.reads())}
-    _fuse(graph, lambda _: once, lambda group: len(group.members) > 1)
+    _fuse(graph, lambda _: once, lambda _: True)
     remove_dead_code(graph)
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from refluid.compiler.graph import make_node
 from refluid.ir import OpDesc, VarDesc, VarSpec, VarType
 from refluid.ops.control_flow.arrays import (
+    array_of,
     lod_array_length,
     read_from_array,
     split_steps,
@@ -64,7 +65,7 @@ def lower_recurrent(lowering: Lowering, op: OpDesc) -> None:
         raise ValueError("initial_states, ex_states and states must be equally many")
     outputs = [lowering.var(var.name) for var in results]
     sources = [lowering.write(_array_for(var)) for var in slices]
-    gathered = [_array_for(var) for var in outputs]
+    gathered = [_array_for(var, first_axis=1) for var in outputs]
     counter = VarDesc("step", VarSpec((1,), VarType.INT64))
     running = VarDesc("running", VarSpec((1,), VarType.BOOL))
 
@@ -89,8 +90,9 @@ def lower_recurrent(lowering: Lowering, op: OpDesc) -> None:
         lowering.add(stack_steps, [lowering.read(array)], var, source=op, reverse=reverse)
 
 
-def _array_for(var: VarDesc) -> VarDesc:
-    return VarDesc(f"the steps of {var.name}", replace(var.spec, kind=VarType.LOD_TENSOR_ARRAY))
+def _array_for(var: VarDesc, first_axis: int = 0) -> VarDesc:
+    item = var.spec.with_shape(*var.spec.shape[first_axis:])
+    return VarDesc(f"the steps of {var.name}", array_of(item))
 
 
 def _written_outside(lowering: Lowering, op: OpDesc) -> list[VarDesc]:

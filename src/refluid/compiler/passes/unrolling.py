@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 
+from refluid.compiler.autodiff.decompositions import DECOMPOSITIONS
 from refluid.compiler.builder import building
 from refluid.compiler.graph import Graph, Node, Value, mapped, walk
 from refluid.compiler.inference import infer_types
@@ -57,6 +58,9 @@ def unroll_loops(graph: Graph) -> None:
 def _is_worth_unrolling(loop: Node, inputs: Node, weights: set[Value]) -> bool:
     body = list(walk([loop]))[1:]
     if loop.updates or any(node.body or node.op is backward or not node.op.pure for node in body):
+        return False
+    # Only a scan spells out a `gru_unit`. Here it would keep all the steps on the tape.
+    if any(node.op in DECOMPOSITIONS for node in body):
         return False
     if any(value.spec.rank < 2 for value in inputs["X"]):
         return False

@@ -113,5 +113,5 @@ def _stack_steps_shape(array: VarSpec) -> VarSpec:
 @operator("X -> Out", infer=_stack_steps_shape, internal=True)
 def stack_steps(array: TensorArray, *, reverse: bool, device: torch.device) -> Tensor:
     if not array:
-        return array.blank(device).rows
+        return array.blank(device, stacked=True).rows
     return torch.stack(array.tensors()[:: -1 if reverse else 1])

@@ -16,6 +16,7 @@ from refluid.core.shapes import product, sizes_fit
 from refluid.errors import require
 from refluid.ir import VarSpec
 from refluid.ops.autodiff.surrogates import with_gradient_of
+from refluid.ops.math.named_activations import activation_grad
 
 PreluMode = Literal["all", "channel", "element"]
 
@@ -71,18 +72,9 @@ def tanh(x: Tensor) -> Tensor:
 tanh.formula(fn.tanh)
 
 
-@operator("Grad, Out -> XGrad", infer=floats, lod_from="Grad", internal=True)
-def tanh_backward(grad: Tensor, out: Tensor) -> Tensor:
-    """`grad * (1 - out * out)`, in one pass."""
-    return torch.ops.aten.tanh_backward.default(grad, out)
-
-
-tanh_backward.formula(lambda grad, out: grad * (1 - out * out))
-
-
 @tanh.vjp
 def _tanh_vjp(grad: Any, out: Any) -> Any:
-    return bind(tanh_backward, grad, out)
+    return bind(activation_grad, grad, out, activation="tanh")
 
 
 @_also_of_integers

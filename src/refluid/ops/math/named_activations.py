@@ -7,6 +7,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from refluid.core.formulas.expressions import Expr
+from refluid.core.formulas.functions import FUNCTIONS
 from refluid.core.primitive import Tag, operator
 from refluid.core.shapes import like_input
 from refluid.errors import EnforceNotMet
@@ -38,9 +40,15 @@ def activation_named(name: str) -> Callable[[Tensor], Tensor]:
     return ACTIVATIONS[name]
 
 
-@operator("Grad, Out -> X", infer=like_input, tags={Tag.FRESH}, internal=True)
+@operator("Grad, Out -> X", infer=like_input, lod_from="Grad", tags={Tag.FRESH}, internal=True)
 def activation_grad(grad: Tensor, out: Tensor, *, activation: str) -> Tensor:
     return DERIVATIVES[activation](grad, out)
+
+
+@activation_grad.formula
+def _activation_grad_formula(grad: Expr, out: Expr, *, activation: str) -> Expr | None:
+    derivative = FUNCTIONS[activation].vjp
+    return derivative(grad, out, None) if derivative else None
 
 
 def gate_named(name: str) -> Callable[[Tensor], Tensor]:

@@ -52,6 +52,18 @@ def _infer_slice(
     return x.with_shape(*_drop_axes(shape, decrease_axis))
 
 
+def slices_of(
+    rank: int, axes: Shape, starts: Shape, ends: Shape, decrease_axis: Shape
+) -> tuple[slice, ...]:
+    """What `slice` takes of each axis."""
+    _check_bounds(axes, starts, ends)
+    slices = [slice(None)] * rank
+    for axis, start, end in zip(axes, starts, ends):
+        # The end of an index that a tensor gives is the index plus one, even for the last item.
+        slices[axis] = slice(start, end or None if axis in decrease_axis else end)
+    return tuple(slices)
+
+
 def _slice_shape(
     x: VarSpec, *, axes: Shape, starts: Shape, ends: Shape, infer_flags: Shape, decrease_axis: Shape
 ) -> VarSpec:
@@ -81,13 +93,7 @@ def slice_(
     """Python's slices on the given axes. Those in `decrease_axis` take one item and disappear."""
     starts = int_list(starts, starts_tensor, start_parts)
     ends = int_list(ends, ends_tensor, end_parts)
-    _check_bounds(axes, starts, ends)
-    rows = x.rows
-    slices = [slice(None)] * rows.ndim
-    for axis, start, end in zip(axes, starts, ends):
-        # The end of an index that a tensor gives is the index plus one, even for the last item.
-        slices[axis] = slice(start, end or None if axis in decrease_axis else end)
-    rows = rows[tuple(slices)]
+    rows = x.rows[slices_of(x.rows.ndim, axes, starts, ends, decrease_axis)]
     if decrease_axis:
         rows = rows.view(_drop_axes(rows.shape, decrease_axis))
     return Ragged(rows, NO_LOD if 0 in axes else x.lod)

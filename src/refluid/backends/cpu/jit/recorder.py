@@ -33,7 +33,7 @@ Sizes = tuple[int, ...]
 
 _COPY = NativeRoutine("copies.strided")
 _WORK_PER_COPIED = 8
-_SCRATCH, _PROGRAM, _CLAIMS, _FIRST_RUN = 1, 4, 16, 8  # as in `routines/jobs.py`
+_SCRATCH, _PROGRAM, _LANE, _CLAIMS, _FIRST_RUN = 1, 4, 5, 16, 8  # as in `routines/jobs.py`
 _RUN, _ARENA = range(2)  # the bases that come before those of the inputs and outputs
 _LARGEST_ARENA_KEPT = 2**27  # floats. Faulting an image's pages in takes longer than convolving it.
 _small_arena = Buffer()
@@ -171,20 +171,27 @@ class Recording(NamedTuple):
         return not run[0]
 
 
-def replay_in_turn(recordings: Sequence[Recording], bases: np.ndarray) -> None:
-    """Replay each on its row of addresses, in one launch. None may have a routine that refuses."""
+def replay_in_turn(recordings: Sequence[Recording], bases: np.ndarray, lanes: np.ndarray) -> None:
+    """Replay each on its row of addresses, in one launch. None may have a routine that refuses.
+
+    `lanes` numbers them from 0. The threads share each replay of a single lane, or else take one
+    lane each.
+    """
     programs, chains, threads, extra_scratch, floats, _ = zip(*recordings)
-    team, (count, given) = max(threads), bases.shape
-    width = padded(_CLAIMS + max(chains) + 2 + given)
+    (count, given), parts, arena = bases.shape, int(lanes[-1]) + 1, max(floats)
+    team, width = parts if parts > 1 else max(threads), padded(_CLAIMS + max(chains) + 2 + given)
     job = np.zeros(_FIRST_RUN + count * width, np.int64)
-    job[:2] = count, width
+    job[:3] = count, width, parts
     runs, start = job[_FIRST_RUN:].reshape(count, width), job.ctypes.data
-    runs[:, _SCRATCH:_PROGRAM] = *scratch_for(team, max(extra_scratch)), team
+    scratch, share = scratch_for(team, max(extra_scratch))
+    runs[:, _SCRATCH] = scratch + lanes * share
+    runs[:, _SCRATCH + 1 : _PROGRAM] = share, team // parts
     runs[:, _PROGRAM] = [program.buffer_info()[0] for program in programs]
+    runs[:, _LANE] = lanes
     firsts = np.arange(_FIRST_RUN, len(job), width)
     homes = firsts + _CLAIMS + chains
     job[homes + _RUN] = start + firsts * job.itemsize
-    job[homes + _ARENA] = _small_arena.reserve(max(floats))
+    job[homes + _ARENA] = _small_arena.reserve(parts * arena) + lanes * (arena * FLOAT_BYTES)
     job[homes[:, None] + np.arange(_ARENA + 1, _ARENA + 1 + given)] = bases
     runner("jobs.replay_in_turn")(start, team)
 

@@ -37,6 +37,14 @@ def _dot(a: Floats, b: Floats, width: int) -> float:
 
 
 @helper
+def _softmax_gradient(probs: Floats, grad: Floats, out: Floats, count: int) -> None:
+    mean = _dot(probs, grad, count)
+    for j in range(0, count, LANES):
+        n = count - j
+        store(out + j, load(probs + j, n) * (load(grad + j, n) - mean), n)
+
+
+@helper
 def _add_scaled(target: Floats, source: Floats, factor: float, width: int) -> None:
     for j in range(0, width, LANES):
         n = width - j
@@ -109,11 +117,16 @@ def softmax_gradient(
     out: Floats,
 ) -> None:
     for sequence in range(first, last):
-        start, end, mean = offsets[sequence], offsets[sequence + 1], 0.0
-        for row in range(start, end):
-            mean += probs[row] * grad[row]
-        for row in range(start, end):
-            out[row] = probs[row] * (grad[row] - mean)
+        at = offsets[sequence]
+        _softmax_gradient(probs + at, grad + at, out + at, offsets[sequence + 1] - at)
+
+
+@routine
+def row_softmax_gradient(
+    scratch: Floats, first: int, last: int, width: int, grad: Floats, probs: Floats, out: Floats
+) -> None:
+    for at in range(first * width, last * width, width):
+        _softmax_gradient(probs + at, grad + at, out + at, width)
 
 
 @routine
@@ -223,14 +236,13 @@ def attend_gradient(
             continue
         query, own, d_weights = queries + row * width, grad + row * value_width, scratch + count
         _weights(scratch, count, width, query, keys + start * width, vector, bias)
-        mean = 0.0
         for key in range(count):
             d_weights[key] = _dot(own, values + (start + key) * value_width, value_width)
-            mean += scratch[key] * d_weights[key]
+        _softmax_gradient(scratch, d_weights, d_weights, count)
         if address_of(d_queries):
             clear(d_queries + row * width, width)
         for key in range(count):
-            at, d_score = (start + key) * width, full(scratch[key] * (d_weights[key] - mean))
+            at, d_score = (start + key) * width, full(d_weights[key])
             target = d_queries + row * width if address_of(d_queries) else d_keys + at
             for j in range(0, width, LANES):
                 n = width - j

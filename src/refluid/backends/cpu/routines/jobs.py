@@ -15,8 +15,9 @@ from refluid.backends.cpu.jit.vectors import INT, ON_X86, as_words, floats_at, i
 _CHAINS_TAKEN, _SCRATCH_TAKEN, _SCRATCH_BYTES, _CHAIN_COUNT, _FIRST_CHAIN = range(5)
 # The words of one replay. The first is set by a routine that meets a bad id.
 _REFUSED, _SCRATCH, _SHARE, _THREADS, _PROGRAM, _FINISHED, _CLAIMS = 0, 1, 2, 3, 4, 8, 16
-# The words of several replays: how many there are, and how many words each takes.
-_RUN_COUNT, _RUN_WORDS, _FIRST_RUN = 0, 1, 8
+_LANE = 5
+# The words of several replays: how many there are, how many words each takes, and their lanes.
+_RUN_COUNT, _RUN_WORDS, _LANE_COUNT, _LANES_TAKEN, _FIRST_RUN = 0, 1, 2, 3, 8
 # The words that head a recording.
 _THREAD_NUMBER, _YIELD, _LAUNCH_COUNT, _CHAIN_TOTAL, _BLOCK_COUNT, _TABLES = range(6)
 _SPINS = 20_000  # before a waiting thread offers its core to the one that it waits for
@@ -158,8 +159,13 @@ def replay(run: Words) -> None:
 
 @routine
 def replay_in_turn(job: Words) -> None:
-    for turn in range(job[_RUN_COUNT]):
-        run = job + (_FIRST_RUN + turn * job[_RUN_WORDS])
-        replay(run)
-        program = as_words(floats_at(run[_PROGRAM]))
-        _wait(run, program, program[_CHAIN_TOTAL])
+    shared = job[_LANE_COUNT] == 1
+    lane = 0 if shared else _take(job + _LANES_TAKEN, 1)
+    while lane < job[_LANE_COUNT]:
+        for turn in range(job[_RUN_COUNT]):
+            run = job + (_FIRST_RUN + turn * job[_RUN_WORDS])
+            if run[_LANE] == lane:
+                replay(run)
+                program = as_words(floats_at(run[_PROGRAM]))
+                _wait(run, program, program[_CHAIN_TOTAL])
+        lane = 1 if shared else _take(job + _LANES_TAKEN, 1)
