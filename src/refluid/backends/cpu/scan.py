@@ -261,7 +261,7 @@ def _backward(
     assert pullback and call.backward
     results = {i: rows[step.inputs + call.cell.results[i]] for i in pullback.seeded}
     rows = [*rows, *(seeds[i] if i in seeds else torch.zeros_like(x) for i, x in results.items())]
-    constants, found = tensors[step.inputs + step.states :], {}
+    constants, found = tensors[step.inputs + step.states :], dict[int, Tensor]()
     if carried := [step.inputs + each for each in pullback.carried]:
         # Steps only gain rows on the way back, so a sequence finds zeros at its last step.
         zeros = [tensors[each].new_zeros(2, *tensors[each].shape) for each in carried]
@@ -281,7 +281,7 @@ def _backward_on_tape(
     assert pullback is not None
     sources: list[Any] = [tensors[each].requires_grad_() for each in wanted]
     first, last = step.inputs, step.inputs + step.states
-    states, targets, weights = tensors[first:last], [], list[Tensor | None]()
+    states, targets, weights = tensors[first:last], list[Tensor](), list[Tensor | None]()
     for start, size in zip(call.forward.starts.tolist(), call.forward.sizes.tolist()):
         given = [*(x.narrow(0, start, size) for x in tensors[:first]), *(x[:size] for x in states)]
         made = [x for x, _ in pullback.taped_step(list(map(Ragged, [*given, *tensors[last:]])))]

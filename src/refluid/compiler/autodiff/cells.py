@@ -107,7 +107,7 @@ def _split_backward(
     graph = Graph(nodes=inner, fetches=[*carries.values(), *kept])
     fuse_pointwise_in_cell(graph, fixed)
     step = _step(graph.nodes, rows, list(carries), constants, graph.fetches)
-    return step and (step, as_function([[*rows, *kept], constants], outer, grads))
+    return (step, as_function([[*rows, *kept], constants], outer, grads)) if step else None
 
 
 def _has_rows(value: Value) -> bool:
