@@ -1,11 +1,13 @@
 """Measure the fixed costs, and how time and memory grow with the size of the work.
 
-Each measurement runs in a process of its own. `scaling.py one_operator 0` runs on Fluid 1.8.5 too.
+Each size runs in a process of its own. `scaling.py rows` gives one line of the table, and
+`scaling.py one_operator 0`, which runs on Fluid 1.8.5 too, the time at one size.
 """
 
 import gc
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -20,6 +22,7 @@ from paddle.fluid import layers
 
 PLACE = fluid.CPUPlace()
 WIDTH = 64
+LONG_STEP = 0.05  # seconds
 
 
 def resident_mb(field="VmRSS"):
@@ -172,23 +175,59 @@ GROWTH = {
 }
 
 
-def measure(step, feed):
-    """The best time of a step in two seconds, and how far the steps raise resident memory."""
+def timed(step, feed):
+    start = time.perf_counter()
+    step(feed)
+    return time.perf_counter() - start
+
+
+def best_ms(step, feed):
+    """The best time of a step in two seconds."""
+    times, end = [], time.perf_counter() + 2
+    while time.perf_counter() < end or len(times) < 4:
+        times.append(timed(step, feed))
+    return 1000 * min(times)
+
+
+def take_turns(step, feed):
+    """Time as many steps as each line of input asks for, and say how far they raise memory."""
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
-    before, times = resident_mb(), []
-    while sum(times) < 2 or len(times) < 4:
-        if times and times[-1] > 0.05:
-            gc.collect()  # A step is not charged for the programs that the one before it dropped.
-        start = time.perf_counter()
-        step(feed)
-        times.append(time.perf_counter() - start)
-    return {"ms": 1000 * min(times), "mb": resident_mb("VmHWM") - before}
+    before, last = resident_mb(), 0.0
+    for line in sys.stdin:
+        if last < LONG_STEP:  # The other process has had the processor's caches.
+            last = timed(step, feed)
+        times = []
+        for _ in range(int(line)):
+            if last >= LONG_STEP:
+                gc.collect()  # A step is not charged for the programs that the last one dropped.
+            last = timed(step, feed)
+            times.append(last)
+        print(sum(times), resident_mb("VmHWM") - before, flush=True)
 
 
-def in_own_process(build, size):
-    return json.loads(
-        subprocess.check_output([sys.executable, __file__, build.__name__, str(size)])
-    )
+def growth(build):
+    """The ratios of time and of memory for ten times the size.
+
+    A machine's speed drifts, and the best of many short runs is luckier than that of a few long
+    ones. So two processes take turns, with ten small steps for each large one.
+    """
+
+    def start(size):
+        command = [sys.executable, __file__, build.__name__, str(size), "turns"]
+        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+    def turn(process, steps):
+        print(steps, file=process.stdin, flush=True)
+        return map(float, process.stdout.readline().split())
+
+    ratios, spent = [], 0.0
+    with start(GROWTH[build]) as small, start(10 * GROWTH[build]) as large:
+        turn(small, 0), turn(large, 0)
+        while spent < 4 or len(ratios) < 3:
+            (ten, small_mb), (one, large_mb) = turn(small, 10), turn(large, 1)
+            ratios.append(10 * one / ten)
+            spent += ten + one
+    return statistics.median(ratios), large_mb / small_mb
 
 
 def eager_call_ratio():
@@ -218,10 +257,10 @@ def import_seconds(module):
 def main():
     print("| ten times the | from | time | memory |\n| --- | ---: | ---: | ---: |")
     for build, size in GROWTH.items():
-        small, large = in_own_process(build, size), in_own_process(build, 10 * size)
-        ratios = " | ".join(f"{large[unit] / small[unit]:.1f}x" for unit in ("ms", "mb"))
+        ratios = " | ".join(f"{ratio:.1f}x" for ratio in growth(build))
         print(f"| {build.__name__.replace('_', ' ')} | {size:,} | {ratios} |", flush=True)
-    print(f"\none operator: {1000 * in_own_process(one_operator, 0)['ms']:.1f} µs a run")
+    fixed = json.loads(subprocess.check_output([sys.executable, __file__, "one_operator", "0"]))
+    print(f"\none operator: {1000 * fixed['ms']:.1f} µs a run")
     print(f"an eager relu: {eager_call_ratio():.2f} times torch's")
     print(f"import: {import_seconds('paddle.fluid') / import_seconds('torch'):.2f} times torch's")
 
@@ -237,7 +276,13 @@ def main():
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        print(json.dumps(measure(*globals()[sys.argv[1]](int(sys.argv[2])))))
-    else:
+    if not sys.argv[1:]:
         main()
+    elif not sys.argv[2:]:
+        print("time {:.1f}x, memory {:.1f}x".format(*growth(globals()[sys.argv[1]])))
+    else:
+        work = globals()[sys.argv[1]](int(sys.argv[2]))
+        if sys.argv[3:]:
+            take_turns(*work)
+        else:
+            print(json.dumps({"ms": best_ms(*work)}))
