@@ -35,7 +35,7 @@ from refluid.ops.control_flow.scan import Cell, Step, scan_cell
 
 _MOST_RECORDINGS = 2048
 _CACHED_WEIGHTS = 2**18  # floats that a core's own cache holds
-_ROWS_TO_STREAM = 12  # that keep a core busy while it reads weights from further away
+_ROWS_TO_STREAM = 8  # that keep a core busy while it reads weights from further away
 
 
 class _Schedule(NamedTuple):
@@ -230,7 +230,7 @@ class _Scan(KernelFunction):
     def forward(ctx: Any, call: _Call, *tensors: Tensor) -> tuple[Tensor, ...]:
         pullback = call.cell.pullback
         assert pullback is not None
-        results, rows = _forward(call, [x.detach() for x in tensors])
+        results, rows = _forward(call, tensors)
         ctx.call, ctx.rows = call, len(rows)
         ctx.save_for_backward(*rows, *tensors[call.cell.step.inputs :])
         ctx.mark_non_differentiable(*(x for i, x in enumerate(results) if i not in pullback.seeded))
