@@ -41,7 +41,7 @@ from refluid.compiler.passes.mutations import expose_state_to_callbacks, guard_u
 from refluid.compiler.passes.packing import pack_weights
 from refluid.compiler.passes.precision import check_bfloat16, use_bfloat16
 from refluid.compiler.passes.recompute import checkpoint_names, recompute_segments
-from refluid.compiler.passes.recurrences import keep_gates, project_tables
+from refluid.compiler.passes.recurrences import keep_gates, project_tables, project_unique_ids
 from refluid.compiler.passes.scans import scan_loops
 from refluid.compiler.passes.snapshots import protect_snapshots
 from refluid.compiler.passes.sparse import densify_where_needed
@@ -78,6 +78,7 @@ REWRITES: list[Callable[[Graph], None]] = [
     scan_loops,
     project_tables,
     keep_gates,
+    project_unique_ids,
     use_image_vjps,
     expand_vjps,
     fuse_gradient_sums,

@@ -61,7 +61,7 @@ class Level:
     @cached_property
     def longest_first(self) -> Indices:
         """The sequences by descending length. Ties keep their order."""
-        return np.argsort(-self.lengths, kind="stable")
+        return (-self.lengths).argsort(kind="stable")
 
     @cached_property
     def step_sizes(self) -> Indices:

@@ -61,7 +61,7 @@ class Executable:
         A run that fails leaves the scope as it was.
         """
         fed = [fed_value(var, given, self._device) for var, given in zip(self._feed_vars, feeds)]
-        return self.run_on(scope, fed)
+        return self.run_on(scope, fed) if self.writes else self._run(scope, fed)
 
     @default_modes
     def run_on(self, scope: Scope, fed: Sequence[Ragged]) -> list[Ragged]:
@@ -72,7 +72,7 @@ class Executable:
             return self._run(scope, fed)
 
     def _run(self, scope: Scope, fed: Sequence[Ragged]) -> list[Ragged]:
-        variables = [scope.find_variable(name) or _NO_VARIABLE for name in self.reads]
+        variables = scope.find_variables(self.reads, _NO_VARIABLE)
         types = [variable.type for variable in variables]
         plan, last_types = self._last
         if not (plan and types == last_types and plan.takes_feeds(fed)):

@@ -1,5 +1,6 @@
 """Where persistable variables live between runs."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -68,6 +69,12 @@ class Scope:
     def find_variable(self, name: str) -> LoDTensor | None:
         variable = self.variables.get(name)
         return self._parent.find_variable(name) if variable is None and self._parent else variable
+
+    def find_variables(self, names: Sequence[str], default: LoDTensor) -> list[LoDTensor]:
+        try:
+            return list(map(self.variables.__getitem__, names))
+        except KeyError:
+            return [self.find_variable(name) or default for name in names]
 
     def variable(self, name: str) -> LoDTensor:
         """The variable that a run writes: the nearest of that name, or a new one in the root."""

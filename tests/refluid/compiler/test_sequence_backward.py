@@ -21,7 +21,7 @@ from running import (
 
 POOL_TYPES = "average", "sum", "sqrt", "max", "first", "last"
 # In one launch, by kernels one at a time, and on the tape.
-WAYS = (), ["make_command_buffers"], ["expand_vjps"], ["keep_gates"]
+WAYS = (), ["make_command_buffers"], ["expand_vjps"], ["keep_gates"], ["project_unique_ids"]
 
 
 def source(name, *shape, lod_level=1):
@@ -127,6 +127,34 @@ def test_pooling_keeps_nan_in_its_own_sequence(pool_type):
     rows = np.arange(15, dtype="float32").reshape(5, 3)
     rows[:2, 1] = np.nan
     assert_as_the_tape([pooled, *gradients(pooled, x)], {"x": sequences(rows, [2, 3])})
+
+
+def embedded(kind, sparse, **options):
+    ids = fluid.data("words", [None, 1], "int64", lod_level=1)
+    x = layers.embedding(ids, [40, 64], is_sparse=sparse, param_attr="table", **options)
+    if kind == "lstm":
+        return layers.dynamic_lstm(layers.fc(x, 20), 20)[0]
+    ways = [layers.dynamic_gru(layers.fc(x, 99), 33, is_reverse=r) for r in (False, True)]
+    return layers.concat(ways, 1)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("kind", ["gru", "lstm"])
+def test_words_that_come_again_are_projected_once(kind, sparse):
+    out = embedded(kind, sparse, padding_idx=2)
+    fetches = [out, *gradients(out)]
+    assert "unique_ids" in planned_types(fetches, ["words"])
+    randomize(rng := np.random.default_rng(0))
+    for lengths in [1], [4, 0, 3], rng.integers(0, 9, 70).tolist(), [0]:
+        assert_as_the_tape(fetches, {"words": column(rng.integers(0, 40, sum(lengths)), lengths)})
+    with pytest.raises(EnforceNotMet, match="lookup_table: the id -7 is out"):
+        run(fetches[1:], words=column([1, -7, 1, 3, 2**62]))
+
+
+def test_a_sparse_gradient_that_is_looked_into_keeps_a_row_for_each_word():
+    grad = gradients(embedded("lstm", sparse=True))[1]
+    start()
+    assert run(layers.get_tensor_from_selected_rows(grad), words=column(WORDS)).shape == (5, 64)
 
 
 def crf(emission):

@@ -6,17 +6,19 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from refluid.backends.cpu.jit.recorder import Recorder, Recording, Ref, Sizes
+from refluid.backends.cpu.jit.recorder import Recorder, Recording, Ref, Sizes, contiguous_strides
 from refluid.core.collection import without_gc
 from refluid.core.forking import usable_threads
-from refluid.core.signatures import Slot, apply_rule
-from refluid.core.values import TORCH_DTYPES, Ragged
+from refluid.core.signatures import apply_rule
+from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet, Unsupported
 from refluid.ir import NO_LOD, LoD
 from refluid.ops.state.command_buffers import Command, CommandBuffer, Segment, run_command_buffer
 
 _MOST_RECORDINGS = 512
-_MOST_SEQUENCES = 256  # A larger batch's lengths do not repeat, and are costly to keep.
+# The lengths of more than a few sequences seldom repeat, so their recording is kept only once they
+# have. Those of very many are costly even to note.
+_FEW_SEQUENCES, _MOST_SEQUENCES = 3, 256
 
 
 class _Call(NamedTuple):
@@ -32,7 +34,7 @@ def _run(
     buffer: CommandBuffer, frozen: Sequence[Ragged], inputs: Sequence[Ragged], *, specs: Any
 ) -> Any:
     key: list[Any] = [torch.get_num_threads()]
-    bases, repeats = [], True
+    bases, sequences = [], 0
     for tensor, lod in inputs:
         if type(tensor) is not Tensor or tensor.requires_grad or not tensor.is_cpu:
             return NotImplemented
@@ -40,14 +42,16 @@ def _run(
         bases.append(tensor.data_ptr())
         for level in lod:
             key.append(level.offsets.tobytes())
-            repeats = repeats and level.count <= _MOST_SEQUENCES
+            sequences = max(sequences, level.count)
     recordings, shapes = buffer.recordings, tuple(key)
     if (call := recordings.get(shapes)) is None:
         call = _record(buffer.segment, frozen, inputs)
-        if repeats:
+        if sequences <= _MOST_SEQUENCES:
             if len(recordings) >= _MOST_RECORDINGS:
                 recordings.clear()
-            recordings[shapes] = call
+            recordings[shapes] = (
+                call if sequences <= _FEW_SEQUENCES or shapes in recordings else None
+            )
     updated = buffer.segment.updated
     if call is NotImplemented or (updated and len({bases[i] for i in updated}) < len(updated)):
         return NotImplemented
@@ -79,7 +83,7 @@ def record_segment(recorder: Recorder, segment: Segment, inputs: list[Ragged]) -
     """Its outputs. This and `inputs` hold a `Ref` in place of each tensor."""
     known = dict(enumerate(inputs))
     for command in segment.commands:
-        _record_command(recorder, segment, command, known)
+        _record_command(recorder, segment.types, command, known)
     return [known[number] for number in segment.outputs]
 
 
@@ -90,31 +94,30 @@ def _frozen(recorder: Recorder, value: Any) -> Any:
 
 
 def _record_command(
-    recorder: Recorder, segment: Segment, command: Command, known: dict[int, Ragged]
+    recorder: Recorder, types: Sequence[Any], command: Command, known: dict[int, Ragged]
 ) -> None:
     op, rule, inputs, outputs, attrs = command
+    arguments: list[Any] = [recorder]
     read: list[Ref] = []
-
-    def item(slot: Slot, number: int | None) -> Any:
-        if number is None:
-            return None
-        ref, lod = known[number]
-        if type(ref) is Ref:
-            # Rules were chosen by the types that the graph has.
-            spec = segment.specs[number]
-            if 0 in ref.shape or (ref.dtype, ref.ndim) != (TORCH_DTYPES[spec.dtype], spec.rank):
-                raise Unsupported("the value is empty, or of another type")
-            read.append(ref)
-            if not (rule.strided or slot.name in rule.frozen):
-                ref = ref.contiguous()
-        elif segment.specs[number].shape:
-            raise Unsupported("the value is not a dense tensor")
-        return Ragged(ref, lod) if slot.ragged else ref
-
-    def argument(slot: Slot, given: Any) -> Any:
-        return [item(slot, each) for each in given] if type(given) is list else item(slot, given)
-
-    results = apply_rule(rule.record, [recorder, *map(argument, op.inputs, inputs)], attrs)
+    for slot, given in zip(op.inputs, inputs):
+        items: list[Any] = []
+        for number in given if type(given) is list else (given,):
+            if number is None:
+                items.append(None)
+                continue
+            ref, lod = known[number]
+            if type(ref) is Ref:
+                # Rules were chosen by the types that the graph has.
+                if (ref.dtype, len(ref.shape)) != types[number] or 0 in ref.shape:
+                    raise Unsupported("the value is empty, or of another type")
+                read.append(ref)
+                if ref.strides != contiguous_strides(ref.shape):
+                    ref = ref if rule.strided or slot.name in rule.frozen else ref.contiguous()
+            elif types[number][1]:
+                raise Unsupported("the value is not a dense tensor")
+            items.append(Ragged(ref, lod) if slot.ragged else ref)
+        arguments.append(items if type(given) is list else items[0])
+    results = apply_rule(rule.record, arguments, attrs)
     if results is NotImplemented:
         raise Unsupported("the rule declined")
     recorder.used(read)

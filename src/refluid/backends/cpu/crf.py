@@ -141,7 +141,7 @@ def _viterbi(emission: Tensor, transition: Tensor, *, level: Level) -> Tensor:
 
 def _best_paths(recorder: Any, emission: Any, transition: Any, level: Level) -> Any:
     rows, tags = crf_shape(emission, transition, level)
-    scores, path = recorder.empty(rows, tags), recorder.empty(rows, 1, dtype=torch.int64)
-    places = map(address, (emission, transition, scores, path))
+    arrivals, path = recorder.empty(rows, tags), recorder.empty(rows, 1, dtype=torch.int64)
+    places = map(address, (emission, transition, arrivals, path))
     recorder.launch(sequence_calls(_VITERBI, level, 2 * tags * tags, tags, *places), tags)
     return path

@@ -1,25 +1,33 @@
 """The forward pass of a GRU or an LSTM layer, on tensors or on Refs.
 
-Each thread takes a direction, or a range of its sequences, through the input projection and every
+After the input projections, each thread takes a direction, or some of its sequences, through every
 time step.
 """
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from refluid.backends.common.packing import memoized
 from refluid.backends.cpu.jit.launch import (
+    ALIGNMENT,
     ROW_TILE,
     NativeRoutine,
     address,
     contiguous,
     padded,
-    share_sequences,
     threads_for,
 )
-from refluid.backends.cpu.matmul import PACK, matmul_calls, pack_matrices, panels_of, prepacked
+from refluid.backends.cpu.matmul import (
+    PACK,
+    blocks,
+    matmul_calls,
+    pack_matrices,
+    panels_of,
+    prepacked,
+)
 from refluid.ir import Level
 from refluid.ops.rnn.directions import TENSOR_FIELDS, Direction
 
@@ -64,9 +72,12 @@ class Layer:
         self.size, self.width = directions[0].weight.shape
         # Six states for each lane of a tile, and room for its sequences and a row of zeros.
         self.scratch = 8 * ROW_TILE * padded(self.size)
-        # A step with few rows waits for memory, which makes it as slow as one with more.
         threads = threads_for(4 * len(directions) * level.total * self.size * self.width)
-        self.ranges = share_sequences(level, -(-threads // len(directions)))
+        self._parts = -(-threads // len(directions))
+        # The arguments that give each of a direction's threads its sequences.
+        recorder.keep(longest_first := level.longest_first)
+        order = longest_first.__array_interface__["data"][0]
+        self.ranges = [(level.address, order, *span) for span in _spans(level, self._parts)]
 
     def step_arguments(self, transposed: bool) -> list[tuple[int, ...]]:
         """For each direction, what the routines take after `size`. This packs the weights."""
@@ -97,58 +108,75 @@ class Layer:
             target, source = target + depth * padded(width), source + size * wide
         return panels.data_ptr()
 
-    def forward(self, x: Any, keep_gates: bool = False) -> tuple[list[Any], Any]:
-        """The states, side by side, and with `keep_gates` the gates: [directions, rows, width]."""
-        (rows, depth), width, offsets = x.shape, self.width, self.level.offsets
-        projects = self.directions[0].input_weight is not None
-        states, chains = self._new_states(), []
-        gates = None
-        if projects or keep_gates:
-            gates = self.recorder.empty(len(self.directions), rows, width)
-        for index, arguments in enumerate(self.step_arguments(transposed=False)):
-            own, direction = address(gates, index * rows * width), self.directions[index]
-            source, kept = own if projects else x.data_ptr(), own if keep_gates else 0
-            steps = self._steps(index, arguments, states, source, kept)
-            if projects:
-                spans = [(offsets.item(first), offsets.item(last)) for first, last in self.ranges]
-                parts = [(top, end - top, 0, width) for top, end in spans]
-                weight = direction.input_weight
-                if (frozen := prepacked(weight)) is None:
-                    right = address(weight), width, 1
-                else:
-                    right = memoized(frozen, panels_of).data_ptr(), 0, 0
-                left, bias = (x.data_ptr(), depth, 1), (address(direction.input_bias), 0)
-                projections = matmul_calls(parts, (own, width), left, right, depth, bias)
-                steps = [first + then for first, then in zip(projections, steps)]
-            chains += steps
-        self.recorder.launch(chains, self.scratch)
-        return states, gates
+    def forward(self, x: Any, keep_gates: bool = False, index: Any = None) -> tuple[list[Any], Any]:
+        """The states, side by side, and with `keep_gates` the gates: [directions, rows, width].
 
-    def forward_from_tables(self, ids: Any, tables: Sequence[Any]) -> list[Any]:
-        """The states, where each checked id picks a direction's projected row from its table."""
-        states, chains = self._new_states(), []
-        for index, arguments in enumerate(self.step_arguments(transposed=False)):
-            chains += self._steps(index, arguments, states, address(tables[index]), 0, address(ids))
+        Any `index` picks the batch's rows from `x`, and is in range.
+        """
+        count, empty = len(self.directions), self.recorder.empty
+        gates = projected = None
+        sources, projections = [x.data_ptr()] * count, []
+        if self.directions[0].input_weight is not None:
+            projected = empty(count, len(x), self.width)
+            sources = planes(projected)
+            projections = self._projections(x, sources)
+        if keep_gates:
+            in_place = projected is not None and index is None
+            gates = projected if in_place else empty(count, self.level.total, self.width)
+        return self.steps(sources, index, gates, projections), gates
+
+    def _projections(self, x: Any, targets: Sequence[int]) -> list[bytes]:
+        (rows, depth), width, chains = x.shape, self.width, []
+        parts = blocks(rows, width, self._parts, ALIGNMENT)
+        for direction, target in zip(self.directions, targets):
+            if (frozen := prepacked(direction.input_weight)) is None:
+                right = address(direction.input_weight), width, 1
+            else:
+                right = memoized(frozen, panels_of).data_ptr(), 0, 0
+            left, bias = (x.data_ptr(), depth, 1), (address(direction.input_bias), 0)
+            chains += matmul_calls(parts, (target, width), left, right, depth, bias)
+        return chains
+
+    def steps(
+        self, sources: Sequence[int], index: Any, gates: Any = None, before: Sequence[bytes] = ()
+    ) -> list[Any]:
+        """The states, from each direction's projected rows, which the chains `before` may fill."""
+        size, row, chains = self.size, len(self.directions) * self.size, []
+        states = [self.recorder.empty(self.level.total, row) for _ in range(self.cell.states)]
+        for way, arguments in enumerate(self.step_arguments(transposed=False)):
+            given = (
+                sources[way],
+                address(index),
+                address(gates, way * self.level.total * self.width),
+            )
+            outputs = address(states[0], way * size), address(states[-1], way * size), row
+            rest = *given, *outputs, size, *arguments
+            chains += [self.cell.forward.call(*span, *rest) for span in self.ranges]
+        if before and self._parts == 1:
+            chains = [first + then for first, then in zip(before, chains, strict=True)]
+        elif before:
+            self.recorder.launch(before)
         self.recorder.launch(chains, self.scratch)
         return states
 
-    def _new_states(self) -> list[Any]:
-        shape = self.level.total, len(self.directions) * self.size
-        return [self.recorder.empty(*shape) for _ in range(self.cell.states)]
 
-    def _steps(
-        self,
-        index: int,
-        arguments: Sequence[int],
-        states: Sequence[Any],
-        source: int,
-        gates: int,
-        ids: int = 0,
-    ) -> list[bytes]:
-        column, row = index * self.size, len(self.directions) * self.size
-        outputs = gates, address(states[0], column), address(states[-1], column), row
-        rest = source, ids, *outputs, self.size, *arguments
-        return [self.cell.forward.call(self.level.address, *span, *rest) for span in self.ranges]
+def planes(array: Any) -> list[int]:
+    """The address of each matrix of a contiguous stack."""
+    count, rows, width = array.shape
+    return [address(array, plane * rows * width) for plane in range(count)]
+
+
+def _spans(level: Level, parts: int) -> list[tuple[int, int]]:
+    """At most `parts` ranges of the sequences, longest first, that take about the same time."""
+    if parts == 1 or level.count == 1:
+        return [(0, level.count)]
+    lengths = level.lengths[level.longest_first]
+    # A step of one or two rows waits for its weight, and takes nearly as long as one of three.
+    longest, second, third = [*lengths[:3].tolist(), 0][:3]
+    waiting = 1.6 * (longest - second) + 0.6 * (second - third)
+    shares = [(level.total + waiting) * part / parts - waiting for part in range(1, parts)]
+    cuts = (lengths.cumsum() - lengths / 2).searchsorted(shares).tolist()
+    return list(pairwise(sorted({0, *(cut or 1 for cut in cuts), level.count})))
 
 
 def made_contiguous(directions: Sequence[Direction]) -> list[Direction]:

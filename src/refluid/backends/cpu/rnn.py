@@ -1,5 +1,6 @@
 """GRU and LSTM layers over ragged rows."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor
 
 from refluid.backends.cpu.jit.immediate import Immediate
-from refluid.backends.cpu.jit.launch import NativeRoutine, address
+from refluid.backends.cpu.jit.launch import NativeRoutine, address, contiguous
 from refluid.backends.cpu.recurrence import Layer, RecurrentCell, made_contiguous
 from refluid.backends.cpu.recurrence_backward import layer_gradients
 from refluid.backends.cpu.updates import CHECK_IDS
@@ -30,7 +31,7 @@ from refluid.ops.rnn.layer_forms import (
     rnn_layer_backward,
     rnn_layer_forward,
 )
-from refluid.ops.rnn.recurrent import gru_layer, lstm_layer, row_matrix
+from refluid.ops.rnn.recurrent import gru_layer, lstm_layer
 
 _CELLS: dict[Primitive, RecurrentCell] = {
     gru_layer: RecurrentCell(
@@ -58,25 +59,29 @@ def _has_routines(*, layer: Primitive, settings: Settings) -> bool:
 
 
 def _planned(
-    recorder: Any, op: Primitive, x: Ragged, slots: Sequence[Any], settings: Settings
-) -> tuple[Layer, Any] | None:
-    """The layer and its rows as a matrix, or None if they need the reference."""
-    rows, directions = x.rows, directions_of(op, slots, settings)
+    recorder: Any, op: Primitive, x: Any, sequences: Ragged, slots: Any, settings: Settings
+) -> tuple[Layer, Any, Any] | None:
+    """The layer, `x` as a matrix and any index into that. None if they need the reference."""
+    directions, level = directions_of(op, slots, settings), sequences.sequences
+    index = sequences.rows if sequences.rows.dtype is torch.int64 else None
+    if x.ndim != 2:
+        x = x.reshape(len(x), math.prod(x.shape[1:]))
     if type(recorder) is Immediate:
-        rows, directions = row_matrix(x).contiguous(), made_contiguous(directions)
-    elif rows.ndim != 2:
-        rows = rows.reshape(len(rows), rows.numel() // len(rows))
-    if not _CELLS[op].suits(rows, directions, x.sequences):
+        x, index, directions = x.contiguous(), contiguous(index), made_contiguous(directions)
+    if not x.numel():
         return None
-    return Layer(recorder, _CELLS[op], directions, x.sequences), rows
+    picked = x if index is None else x.as_strided((index.numel(), x.shape[1]), (0, 1))
+    if not _CELLS[op].suits(picked, directions, level):
+        return None
+    return Layer(recorder, _CELLS[op], directions, level), x, index
 
 
 def _register(op: Primitive) -> None:
     @op.command(when=lambda *, settings: _has_routines(layer=op, settings=settings))
     def record(recorder: Any, x: Ragged, *slots: Any, settings: Settings) -> Any:
-        if not (planned := _planned(recorder, op, x, slots, settings)):
+        if not (planned := _planned(recorder, op, x.rows, x, slots, settings)):
             return NotImplemented
-        layer, rows = planned
+        layer, rows, _ = planned
         tensors = [each for direction in layer.directions for each in direction.tensors]
         if type(recorder) is Immediate and needs_grad(rows, *tensors):
             states = _Recurrence.apply(layer.cell, layer.directions, layer.level, rows, *tensors)
@@ -124,24 +129,27 @@ class _Recurrence(torch.autograd.Function):
         return *[None] * 3, *layer_gradients(layer, x, (hidden, memory), gates, grad, needed[3:])
 
 
-@rnn_layer_forward.command(when=_has_routines)
+@rnn_layer_forward.command(when=_has_routines, exempt=["Sequences"])
 def _forward(
-    recorder: Any, x: Ragged, tensors: Any, *, layer: Primitive, settings: Settings
+    recorder: Any, x: Any, sequences: Ragged, tensors: Any, *, layer: Primitive, settings: Settings
 ) -> Any:
-    planned = _planned(recorder, layer, x, by_slot(tensors, settings), settings)
-    return planned[0].forward(planned[1], keep_gates=True) if planned else NotImplemented
+    planned = _planned(recorder, layer, x, sequences, by_slot(tensors, settings), settings)
+    return planned[0].forward(planned[1], True, planned[2]) if planned else NotImplemented
 
 
-@rnn_layer_forward.kernel("cpu", torch.float32, when=lambda x, ts, **_: not needs_grad(x.rows, *ts))
-def _run_forward(x: Ragged, tensors: Tensors, *, wanted: Sequence[int], **attrs: Any) -> Any:
-    return _forward(Immediate(), x, tensors, **attrs)
+@rnn_layer_forward.kernel(
+    "cpu", torch.float32, when=lambda x, _, ts, **k: not needs_grad(x, *ts), exempt=["Sequences"]
+)
+def _run_forward(*inputs: Any, wanted: Sequence[int], **attrs: Any) -> Any:
+    return _forward(Immediate(), *inputs, **attrs)
 
 
-@rnn_layer_backward.command(when=_has_routines)
+@rnn_layer_backward.command(when=_has_routines, exempt=["Sequences"])
 def _backward(
     recorder: Any,
     grad: Any,
-    x: Ragged,
+    x: Any,
+    sequences: Ragged,
     tensors: Any,
     states: Any,
     gates: Any,
@@ -150,18 +158,19 @@ def _backward(
     settings: Settings,
     wanted: Sequence[int],
 ) -> Any:
-    planned = _planned(recorder, layer, x, by_slot(tensors, settings), settings)
+    planned = _planned(recorder, layer, x, sequences, by_slot(tensors, settings), settings)
     if not (planned and gates.numel() and grad.shape == states[0].shape):
         return NotImplemented
     # Where each input stands among `x` and the tensors of one direction after another.
     numbered = directions_of(layer, by_slot(range(1, 1 + len(tensors)), settings), settings)
     order = [0, *(number for each in numbered for number in each.tensors)]
     needed = [number in wanted for number in order]
-    grads = dict(zip(order, layer_gradients(*planned, states, gates, grad, needed)))
-    return [grads[each] if each else grads[0].reshape(*x.rows.shape) for each in wanted]
+    found = layer_gradients(*planned[:2], states, gates, grad, needed, planned[2])
+    grads = dict(zip(order, found))
+    return [grads[each] if each else grads[0].reshape(*x.shape) for each in wanted]
 
 
-@rnn_layer_backward.kernel("cpu", torch.float32)
+@rnn_layer_backward.kernel("cpu", torch.float32, exempt=["Sequences"])
 def _run_backward(grad: Tensor, *others: Any, **attrs: Any) -> Any:
     return _backward(Immediate(), grad.contiguous(), *others, **attrs)
 
@@ -181,19 +190,14 @@ def _embedded(
     layer: Primitive,
     settings: Settings,
 ) -> Any:
-    (height, depth), count = table.shape, ids.rows.numel()
-    rows = Ragged(table.as_strided((count, depth), (0, 1)), ids.lod)  # Only its shape is read.
-    planned = _planned(recorder, layer, rows, by_slot(tensors, settings), settings)
-    if not planned or ids.rows.shape != (count, 1):
+    planned = _planned(recorder, layer, table, ids, by_slot(tensors, settings), settings)
+    if not planned or (index := planned[2]) is None or index.shape[1:] != (1,):
         return NotImplemented
-    recorder.launch([CHECK_IDS.call(address(ids.rows), count, height, recorder.refused)])
-    return planned[0].forward_from_tables(ids.rows, projected)
+    recorder.launch([CHECK_IDS.call(address(index), len(index), len(table), recorder.refused)])
+    return planned[0].steps(list(map(address, projected)), index)
 
 
-@embedded_rnn_layer.kernel(
-    "cpu", torch.float32, when=lambda _, ids, *r, **k: ids.rows.dtype is torch.int64, exempt=["Ids"]
-)
-def _run_embedded(table: Tensor, ids: Ragged, *others: Any, padding_idx: int, **attrs: Any) -> Any:
-    recorder = Immediate()
-    states = _embedded(recorder, table, Ragged(ids.rows.contiguous(), ids.lod), *others, **attrs)
+@embedded_rnn_layer.kernel("cpu", torch.float32, exempt=["Ids"])
+def _run_embedded(*inputs: Any, padding_idx: int, **attrs: Any) -> Any:
+    states = _embedded(recorder := Immediate(), *inputs, **attrs)
     return NotImplemented if recorder.has_refused else states

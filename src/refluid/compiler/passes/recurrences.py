@@ -6,13 +6,23 @@ from typing import Any
 from refluid.compiler.autodiff.tape import taped_values
 from refluid.compiler.builder import building
 from refluid.compiler.graph import Graph, Node, Origin, Value, values_in
+from refluid.compiler.inference import infer_node
 from refluid.compiler.passes.command_buffers import command_rule
 from refluid.core.interpreter import bind
-from refluid.ops.nn.embedding import lookup_table
-from refluid.ops.rnn.layer_forms import embedded_rnn_layer, project_table, rnn_layer_forward
+from refluid.ir import VarType
+from refluid.ops.math.basic import scale
+from refluid.ops.nn.embedding import lookup_table, unique_ids
+from refluid.ops.rnn.layer_forms import (
+    by_slot,
+    embedded_rnn_layer,
+    project_table,
+    rnn_layer_forward,
+)
 from refluid.ops.rnn.recurrent import gru_layer, lstm_layer
+from refluid.ops.tensor.selected_rows import get_tensor_from_selected_rows, merge_selected_rows
 
 _MOST_PROJECTED = 2**25  # values in the tables of one layer
+_NARROWEST = 64  # A narrower embedding is quicker to project than its gradients are to sum.
 
 
 def keep_gates(graph: Graph) -> None:
@@ -20,11 +30,46 @@ def keep_gates(graph: Graph) -> None:
     layers = _native_layers(graph)
     taped = taped_values(graph) if layers else set()
     for node in layers:
-        given = [node["X"], *_tensors(node)]
-        if wanted := tuple(index for index, value in enumerate(given) if value in taped):
+        x, tensors = node["X"], _tensors(node)
+        if wanted := tuple(index for index, value in enumerate([x, *tensors]) if value in taped):
             with building([]) as made:
-                bind(rnn_layer_forward, given[0], given[1:], wanted=wanted, **_attributes(node))
+                bind(rnn_layer_forward, x, x, tensors, wanted=wanted, **_attributes(node))
             _become(node, made[0])
+
+
+def project_unique_ids(graph: Graph) -> None:
+    """Such a layer projects each embedding of a batch once, however often its word comes."""
+    layers = [node for node in graph.nodes if node.op is rnn_layer_forward]
+    if not layers or _shows_repeated_rows(graph):
+        return
+    uses, numberings = graph.use_counts(), {}
+    lookups = {node.output: node for node in graph.nodes if node.op is lookup_table}
+    for node in layers:
+        x, settings = node["X"], node.attrs["settings"]
+        lookup, weights = lookups.get(x), by_slot(node["Tensors"], settings)[-2]
+        if not (lookup and uses[x] == 2 and all(weights) and x.spec.rank == 2):
+            continue
+        ids = lookup["Ids"]
+        if (
+            ids.spec.dtype is VarType.INT64
+            and ids.spec.shape[1] == 1
+            and x.spec.shape[1] >= _NARROWEST
+        ):
+            with building([], lookup.source) as numberings[lookup]:
+                lookup["Ids"], node["Sequences"] = bind(unique_ids, ids)
+            infer_node(lookup)
+    graph.nodes[:] = [new for node in graph.nodes for new in [*numberings.get(node, ()), node]]
+
+
+def _shows_repeated_rows(graph: Graph) -> bool:
+    """Whether it could tell a sparse gradient with a row for each word from one for each id."""
+    merged = {node.output for node in graph.walk() if node.op is merge_selected_rows}
+    shown = [*graph.writes.values()] + [
+        node["X"]
+        for node in graph.walk()
+        if node.op is get_tensor_from_selected_rows or (node.op is scale and node.attrs["bias"])
+    ]
+    return any(each.spec.kind is VarType.SELECTED_ROWS and each not in merged for each in shown)
 
 
 def project_tables(graph: Graph) -> None:

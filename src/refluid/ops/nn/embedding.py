@@ -85,6 +85,20 @@ lookup_table.rowwise(lambda table, ids: ["Ids"] if ids.rank > 1 else [])
 
 
 @operator(
+    "Ids -> Unique, Index",
+    infer=lambda ids: (ids.with_shape(-1, 1), ids.with_shape(ids.shape[0])),
+    lod_from={"Index": "Ids"},
+    no_grad=True,
+    internal=True,
+)
+def unique_ids(ids: Tensor) -> tuple[Tensor, Tensor]:
+    """A column's ids in the order that they first come, and the place of each row's among them."""
+    places: dict[int, int] = {}
+    index = [places.setdefault(each, len(places)) for each in ids.reshape(-1).tolist()]
+    return ids.new_tensor(list(places)).view(-1, 1), ids.new_tensor(index)
+
+
+@operator(
     "Grad, W, Ids -> Out",
     infer=lambda grad, table: replace(table, kind=VarType.SELECTED_ROWS),
     shape_only=["W"],

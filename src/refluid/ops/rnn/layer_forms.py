@@ -34,33 +34,49 @@ def _states(layer: Primitive, x: Ragged, tensors: Tensors, settings: Settings) -
     return [states] if layer is gru_layer else list(states)
 
 
-def _forward_shape(
-    x: VarSpec, tensors: list[VarSpec], *, layer: Primitive, settings: Settings
-) -> tuple[list[VarSpec], VarSpec]:
-    states = [layer_shape(x, tensors[: len(settings)])] * len(layer.outputs)
-    return states, x.with_shape(len(settings), -1, -1)
+def _state_shapes(
+    x: VarSpec, rows: VarSpec, tensors: list[VarSpec], *, layer: Primitive, settings: Settings
+) -> list[VarSpec]:
+    """The states have the dtype of `x`, and as many rows as `rows`."""
+    return [layer_shape(x.with_shape(rows.shape[0]), tensors[: len(settings)])] * len(layer.outputs)
+
+
+def _forward_shape(*given: Any, layer: Primitive, settings: Settings) -> tuple[Any, VarSpec]:
+    states = _state_shapes(*given, layer=layer, settings=settings)
+    return states, states[0].with_shape(len(settings), -1, -1)
 
 
 @operator(
-    "X, Tensors -> States, Gates",
+    "X, Sequences, Tensors -> States, Gates",
     infer=_forward_shape,
-    lod_from={"States": "X"},
+    lod_from={"States": "Sequences"},
+    no_grad=["Sequences"],
     tags={Tag.FRESH},
     internal=True,
 )
 def rnn_layer_forward(
-    x: Ragged, tensors: Tensors, *, layer: Primitive, settings: Settings, wanted: Sequence[int]
+    x: Tensor,
+    sequences: Ragged,
+    tensors: Tensors,
+    *,
+    layer: Primitive,
+    settings: Settings,
+    wanted: Sequence[int],
 ) -> tuple[list[Tensor], Tensor]:
     """Gates is what a kernel keeps for its backward pass, and is otherwise empty.
 
-    `wanted` numbers the inputs that need a gradient, from 0 for X.
+    Sequences is X again, or the Index of `unique_ids`, by which the rows are picked from X.
+    `wanted` numbers the inputs that need a gradient: 0 for X, and from 1 for Tensors.
     """
-    return _states(layer, x, tensors, settings), x.rows.new_empty(len(settings), 0, 0)
+    if not sequences.rows.is_floating_point():
+        x = x.index_select(0, sequences.rows)
+    states = _states(layer, Ragged(x, sequences.lod), tensors, settings)
+    return states, x.new_empty(len(settings), 0, 0)
 
 
 @operator(
-    "Grad, X, Tensors, States, Gates -> Grads",
-    infer=lambda grad, x, tensors, *, wanted: [[x, *tensors][index] for index in wanted],
+    "Grad, X, Sequences, Tensors, States, Gates -> Grads",
+    infer=lambda grad, x, sequences, tensors, *, wanted: [[x, *tensors][i] for i in wanted],
     lod_from="Gates",
     no_grad=True,
     tags={Tag.FRESH},
@@ -68,7 +84,8 @@ def rnn_layer_forward(
 )
 def rnn_layer_backward(
     grad: Tensor,
-    x: Ragged,
+    x: Tensor,
+    sequences: Ragged,
     tensors: Tensors,
     states: list[Tensor],
     gates: Tensor,
@@ -78,21 +95,21 @@ def rnn_layer_backward(
     wanted: Sequence[int],
 ) -> list[Tensor]:
     """The gradient of each wanted input. None comes back through an LSTM's cells."""
-    given: list[Any] = [x.rows, *tensors]
+    given: list[Any] = [x, *tensors]
 
     def hidden(*sources: Tensor) -> Tensor:
         rows, *others = (dict(enumerate(given)) | dict(zip(wanted, sources))).values()
-        return _states(layer, Ragged(rows, x.lod), others, settings)[0]
+        attrs: dict[str, Any] = {"layer": layer, "settings": settings, "wanted": wanted}
+        return rnn_layer_forward(rows, sequences, others, **attrs)[0][0]
 
     return recomputed_gradients(hidden, [given[index] for index in wanted], grad)
 
 
 @rnn_layer_forward.vjp
-def _layer_vjp(grad: Any, x: Any, tensors: Any, out: Any, **attrs: Any) -> Any:
-    found = dict(
-        zip(attrs["wanted"], bind(rnn_layer_backward, grad[0][0], x, tensors, *out, **attrs))
-    )
-    return found.get(0), [found.get(1 + index) for index in range(len(tensors))]
+def _layer_vjp(grad: Any, x: Any, sequences: Any, tensors: Any, out: Any, **attrs: Any) -> Any:
+    grads = bind(rnn_layer_backward, grad[0][0], x, sequences, tensors, *out, **attrs)
+    found = dict(zip(attrs["wanted"], grads))
+    return found.get(0), None, [found.get(1 + index) for index in range(len(tensors))]
 
 
 @operator(
@@ -111,16 +128,9 @@ def project_table(
     return rows
 
 
-def _embedded_shape(
-    table: VarSpec, ids: VarSpec, tensors: list[VarSpec], *, layer: Primitive, settings: Settings
-) -> list[VarSpec]:
-    rows = table.with_shape(ids.shape[0], table.shape[1])
-    return _forward_shape(rows, tensors, layer=layer, settings=settings)[0]
-
-
 @operator(
     "W, Ids, Tensors, Projected -> States",
-    infer=_embedded_shape,
+    infer=_state_shapes,
     lod_from="Ids",
     no_grad=True,
     weights=["Tensors"],

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from refluid.core.primitive import CommandRule, Primitive, Tag, operator
 from refluid.core.shapes import opaque
-from refluid.core.values import Ragged
+from refluid.core.values import TORCH_DTYPES, Ragged
 from refluid.ir import VarSpec
 
 
@@ -33,6 +34,11 @@ class Segment:
     updated: Sequence[int]
     # The same operators one by one, from the frozen inputs and the others.
     function: Callable[[Sequence[Ragged], Sequence[Ragged]], list[Ragged]]
+
+    @cached_property
+    def types(self) -> list[tuple[Any, int]]:
+        """Each value's torch dtype and rank."""
+        return [(TORCH_DTYPES.get(spec.dtype), spec.rank) for spec in self.specs]
 
 
 @dataclass(eq=False)

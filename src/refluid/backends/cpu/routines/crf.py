@@ -155,37 +155,54 @@ def viterbi(
     tags: int,
     emission: Floats,
     transition: Floats,
-    scores: Floats,
+    arrivals: Floats,
     path: Words,
 ) -> None:
-    """Keep only the best scores on the way forward, and find each best move on the way back."""
-    moves = transition + 2 * tags
+    """Keep only each tag's best arrival on the way forward, and find its move on the way back."""
+    moves, scores = transition + 2 * tags, scratch + MATMUL_SCRATCH
     for sequence in range(first, last):
         start, end = offsets[sequence], offsets[sequence + 1]
         for row in range(start, end):
-            for j in range(0, tags, LANES):
-                n = tags - j
-                best = load(transition + j, n)
-                if row > start:
-                    best = _best_arrival(scores + (row - 1) * tags, moves + j, tags, n)
-                store(scores + (row * tags + j), best + load(emission + (row * tags + j), n), n)
-        leaving, stride = transition + tags, 1
-        for row in range(end - 1, start - 1, -1):
-            tag, top = 0, scores[row * tags] + leaving[0]
-            for i in range(1, tags):
-                score = scores[row * tags + i] + leaving[i * stride]
-                if score > top:
-                    tag, top = i, score
+            arrival = arrivals + row * tags
+            if row == start:
+                copy(arrival, transition, tags)
+            else:
+                for j in range(0, tags, 4 * LANES):
+                    _best_arrivals(arrival + j, scores, moves + j, tags, tags - j)
+            copy(scores, arrival, tags)
+            add_to(scores, emission + row * tags, tags)
+        if end == start:
+            continue
+        tag = 0
+        for i in range(1, tags):
+            if scores[i] + transition[tags + i] > scores[tag] + transition[tags + tag]:
+                tag = i
+        path[end - 1] = tag
+        for row in range(end - 2, start - 1, -1):
+            best, leaving, at, tag = arrivals[(row + 1) * tags + tag], moves + tag, row * tags, 0
+            for i in range(tags):
+                if (arrivals[at + i] + emission[at + i]) + leaving[i * tags] == best:
+                    tag = i
+                    break
             path[row] = tag
-            leaving, stride = moves + tag, tags
 
 
 @helper
-def _best_arrival(scores: Floats, moves: Floats, tags: int, n: int) -> Vector:
-    # Two running maxima, as each comparison must wait for the one before it.
-    even = odd = load(moves + (tags - 1) * tags, n) + scores[tags - 1]
-    for i in range(0, tags - 1, 2):
-        a = load(moves + i * tags, n) + scores[i]
-        b = load(moves + (i + 1) * tags, n) + scores[i + 1]
-        even, odd = where(a > even, a, even), where(b > odd, b, odd)
-    return where(even > odd, even, odd)
+def _best_arrivals(out: Floats, scores: Floats, moves: Floats, tags: int, n: int) -> None:
+    """Four vectors at a time, as each comparison must wait for the one before it."""
+    a = b = c = d = full(-math.inf)
+    for i in range(tags):
+        line, score = moves + i * tags, full(scores[i])
+        a = _larger(load(line, n) + score, a)
+        b = _larger(load(line + LANES, n - LANES) + score, b)
+        c = _larger(load(line + 2 * LANES, n - 2 * LANES) + score, c)
+        d = _larger(load(line + 3 * LANES, n - 3 * LANES) + score, d)
+    store(out, a, n)
+    store(out + LANES, b, n - LANES)
+    store(out + 2 * LANES, c, n - 2 * LANES)
+    store(out + 3 * LANES, d, n - 3 * LANES)
+
+
+@helper
+def _larger(x: Vector, y: Vector) -> Vector:
+    return where(x > y, x, y)

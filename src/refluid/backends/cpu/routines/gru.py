@@ -1,4 +1,4 @@
-"""A GRU over sequences `first` to `last`, forward and backward.
+"""A GRU over the sequences from `first` to `last` in `order`, forward and backward.
 
 The parameters are those of `cpu/recurrence.py`, which also serves the LSTM: the cell's
 are unused here. A row of gates holds the update gate, the reset gate and the candidate.
@@ -26,6 +26,7 @@ from refluid.backends.cpu.routines.tiles import (
 def forward(
     scratch: Floats,
     offsets: Words,
+    order: Words,
     first: int,
     last: int,
     x: Floats,
@@ -55,11 +56,12 @@ def forward(
     candidate_bias = bias + 2 * size if bias else bias
     for start in range(first, last, ROW_TILE):
         count = min(ROW_TILE, last - start)
-        line_up(lanes, offsets, start, count, reverse)
+        line_up(lanes, offsets, order + start, count, reverse)
         start_states(lanes, count, states, stride, h0, size)
         for time in range(longest(lanes)):
             count = running(lanes, count, time)
-            apply_weight(scratch, sums, states, stride, panels, bias, 0, count, size, 2 * size)
+            depth = size if time or h0 else 0  # A state of zeros adds nothing.
+            apply_weight(scratch, sums, states, stride, panels, bias, 0, count, depth, 2 * size)
             for lane in range(count):
                 row = row_of(lanes, lane, time)
                 given = x + input_row(lanes, lane, time, ids) * 3 * size
@@ -73,9 +75,9 @@ def forward(
                     store(resets + own, reset * load(states + own, LANES), LANES)
                     if gates:
                         store(gates + (at + size), reset, n)
+                        prefetch(gates + (row_of(lanes, lane, time + 1) * 3 * size + size + j))
                     prefetch(ahead + j)
                     prefetch(ahead + (size + j))
-                    prefetch(ahead + (2 * size + j))
             apply_weight(
                 scratch,
                 candidates,
@@ -85,12 +87,14 @@ def forward(
                 candidate_bias,
                 0,
                 count,
-                size,
+                depth,
                 size,
             )
             for lane in range(count):
                 row = row_of(lanes, lane, time)
                 given = x + (input_row(lanes, lane, time, ids) * 3 + 2) * size
+                ahead = x + (input_row(lanes, lane, time + 1, ids) * 3 + 2) * size
+                following = row_of(lanes, lane, time + 1)
                 for j in range(0, size, LANES):
                     n, own, at = size - j, lane * stride + j, row * 3 * size + j
                     update = load(updates + own, LANES)
@@ -102,16 +106,20 @@ def forward(
                         state = state + update * (candidate - state)
                     store(states + own, state, LANES)
                     store(hidden + (row * out_row + j), state, n)
-                    prefetch(hidden + (row_of(lanes, lane, time + 1) * out_row + j))
+                    prefetch(ahead + j)
+                    prefetch(hidden + (following * out_row + j))
                     if gates:
                         store(gates + at, update, n)
                         store(gates + (at + 2 * size), candidate, n)
+                        prefetch(gates + (following * 3 * size + j))
+                        prefetch(gates + ((following * 3 + 2) * size + j))
 
 
 @routine
 def backward(
     scratch: Floats,
     offsets: Words,
+    order: Words,
     first: int,
     last: int,
     size: int,
@@ -146,7 +154,7 @@ def backward(
     clear(d_bias, 3 * size)
     for start in range(first, last, ROW_TILE):
         width = min(ROW_TILE, last - start)
-        line_up(lanes, offsets, start, width, reverse)
+        line_up(lanes, offsets, order + start, width, reverse)
         clear(carried, width * stride)
         for time in range(longest(lanes) - 1, -1, -1):
             count = running(lanes, width, time)

@@ -1,4 +1,4 @@
-"""An LSTM over sequences `first` to `last`, forward and backward.
+"""An LSTM over the sequences from `first` to `last` in `order`, forward and backward.
 
 The parameters are those of `cpu/recurrence.py`. A row of gates holds the candidate, then
 the gates that write to the cell, keep it and show it.
@@ -54,6 +54,7 @@ def _accumulate(at: Floats, value: Vector, n: int) -> None:
 def forward(
     scratch: Floats,
     offsets: Words,
+    order: Words,
     first: int,
     last: int,
     x: Floats,
@@ -80,12 +81,13 @@ def forward(
     memories, sums = states + span, states + 2 * span
     for start in range(first, last, ROW_TILE):
         count = min(ROW_TILE, last - start)
-        line_up(lanes, offsets, start, count, reverse)
+        line_up(lanes, offsets, order + start, count, reverse)
         start_states(lanes, count, states, stride, h0, size)
         start_states(lanes, count, memories, stride, c0, size)
         for time in range(longest(lanes)):
             count = running(lanes, count, time)
-            apply_weight(scratch, sums, states, stride, panels, bias, 0, count, size, 4 * size)
+            depth = size if time or h0 else 0  # A state of zeros adds nothing.
+            apply_weight(scratch, sums, states, stride, panels, bias, 0, count, depth, 4 * size)
             for lane in range(count):
                 row, ahead = row_of(lanes, lane, time), row_of(lanes, lane, time + 1)
                 inputs = x + input_row(lanes, lane, time, ids) * 4 * size
@@ -114,6 +116,7 @@ def forward(
                     store(cell + (row * out_row + j), memory, n)
                     if gates:
                         _store_gates(gates + at, size, (candidate, write, keep, show), n)
+                        _prefetch_gates(gates + (ahead * 4 * size + j), size)
                     _prefetch_gates(following + j, size)
                     prefetch(hidden + (ahead * out_row + j))
                     prefetch(cell + (ahead * out_row + j))
@@ -123,6 +126,7 @@ def forward(
 def backward(
     scratch: Floats,
     offsets: Words,
+    order: Words,
     first: int,
     last: int,
     size: int,
@@ -156,7 +160,7 @@ def backward(
     clear(d_bias, 7 * size)
     for start in range(first, last, ROW_TILE):
         width = min(ROW_TILE, last - start)
-        line_up(lanes, offsets, start, width, reverse)
+        line_up(lanes, offsets, order + start, width, reverse)
         clear(d_states, width * stride)
         for time in range(longest(lanes) - 1, -1, -1):
             count = running(lanes, width, time)

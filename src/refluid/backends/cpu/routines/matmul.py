@@ -307,6 +307,27 @@ def apply_weight(
     width: int,
 ) -> None:
     """`c = initial + a @ panels`, where `c` and `a` have the same stride between rows."""
+    if depth * width <= BLOCK:
+        if not initial:
+            initial, initial_row = c, stride
+            for m in range(rows):
+                clear(c + m * stride, width)
+        multiply_block(
+            scratch,
+            c,
+            stride,
+            a,
+            stride,
+            1,
+            panels,
+            depth,
+            initial,
+            initial_row,
+            rows,
+            depth,
+            width,
+        )
+        return
     multiply(
         scratch, c, stride, a, stride, 1, panels, 0, 0, initial, initial_row, rows, depth, width, 0
     )

@@ -20,15 +20,10 @@ def tile_memory(scratch: Floats) -> tuple[Words, Floats]:
 
 
 @routine
-def line_up(lanes: Words, offsets: Words, first: int, count: int, reverse: int) -> None:
-    for sequence in range(first, first + count):
-        length = offsets[sequence + 1] - offsets[sequence]
-        place = 0
-        for other in range(first, first + count):
-            excess = offsets[other + 1] - offsets[other] - length
-            place += excess + (other < sequence) > 0
-        lane = lanes + place * _LANE_WORDS
-        lane[_SEQUENCE], lane[_LENGTH] = sequence, length
+def line_up(lanes: Words, offsets: Words, order: Words, count: int, reverse: int) -> None:
+    for place in range(count):
+        sequence, lane = order[place], lanes + place * _LANE_WORDS
+        lane[_SEQUENCE], lane[_LENGTH] = sequence, offsets[sequence + 1] - offsets[sequence]
         lane[_FIRST_ROW] = offsets[sequence + 1] - 1 if reverse else offsets[sequence]
         lane[_DIRECTION] = -1 if reverse else 1
 
