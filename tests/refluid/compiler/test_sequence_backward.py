@@ -86,7 +86,7 @@ def test_a_recurrent_layer(seed):
         random_direction(rng, kind, x, size, projects, inputs) for _ in range(1 + seed % 4 // 2)
     ]
     fetches = gradients(layers.concat(ways, 1) if len(ways) > 1 else ways[0], *inputs)
-    lengths = [3, *rng.integers(0, 6, rng.choice([0, 3, 110])).tolist()]
+    lengths = [3, *rng.integers(0, 6, rng.choice([0, 3, 100, 190])).tolist()]
     feed = {each.name: rng.normal(size=(len(lengths), size)).astype("f") for each in inputs[1:]}
     feed["x"] = sequences(rng.normal(size=(sum(lengths), depth)).astype("f"), lengths)
     assert "run_tape" not in planned_types(fetches, feed)
@@ -131,7 +131,7 @@ def test_pooling_keeps_nan_in_its_own_sequence(pool_type):
 
 def embedded(kind, sparse, **options):
     ids = fluid.data("words", [None, 1], "int64", lod_level=1)
-    x = layers.embedding(ids, [40, 64], is_sparse=sparse, param_attr="table", **options)
+    x = layers.embedding(ids, [900, 64], is_sparse=sparse, param_attr="table", **options)
     if kind == "lstm":
         return layers.dynamic_lstm(layers.fc(x, 20), 20)[0]
     ways = [layers.dynamic_gru(layers.fc(x, 99), 33, is_reverse=r) for r in (False, True)]
@@ -145,8 +145,11 @@ def test_words_that_come_again_are_projected_once(kind, sparse):
     fetches = [out, *gradients(out)]
     assert "unique_ids" in planned_types(fetches, ["words"])
     randomize(rng := np.random.default_rng(0))
-    for lengths in [1], [4, 0, 3], rng.integers(0, 9, 70).tolist(), [0]:
-        assert_as_the_tape(fetches, {"words": column(rng.integers(0, 40, sum(lengths)), lengths)})
+    for lengths in [1], [4, 0, 3], rng.integers(0, 9, 70).tolist(), [9] * 120, [0]:
+        assert_as_the_tape(
+            fetches,
+            {"words": column(rng.integers(0, sum(lengths) // 2 + 3, sum(lengths)), lengths)},
+        )
     with pytest.raises(EnforceNotMet, match="lookup_table: the id -7 is out"):
         run(fetches[1:], words=column([1, -7, 1, 3, 2**62]))
 

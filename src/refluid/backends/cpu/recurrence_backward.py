@@ -14,12 +14,14 @@ from refluid.backends.cpu.jit.launch import (
     padded,
     threads_for,
 )
-from refluid.backends.cpu.matmul import Rows, blocks, matmul_calls
+from refluid.backends.cpu.matmul import PACK, blocks, matmul_calls
 from refluid.backends.cpu.recurrence import Layer, planes
 from refluid.backends.cpu.reductions import SUMS, sum_chains
-from refluid.ops.rnn.directions import Direction
+from refluid.ops.rnn.directions import TENSOR_FIELDS, Direction
 
-_ADD_ROWS = NativeRoutine("tables.add_rows")
+_ADD_ROWS, _OF_ROWS = NativeRoutine("tables.add_rows"), NativeRoutine("gate_gradients.of_rows")
+# Threads share the rows if each has so many, and a direction's weights stay in the cache.
+_FEWEST_ROWS, _MOST_WEIGHTS = 192, 5 * 2**15
 
 
 class _Steps(NamedTuple):
@@ -32,6 +34,16 @@ class _Steps(NamedTuple):
     factors: Any  # side by side, what each matrix of the weight was multiplied by
 
 
+class _Matmuls(NamedTuple):
+    """What a direction's matmuls read, and the gradients that they fill unless those are None."""
+
+    steps: _Steps
+    d_projected: int
+    input_weight: Any
+    d_weight: Any
+    d_input_weight: Any
+
+
 def layer_gradients(
     layer: Layer,
     x: Any,
@@ -42,24 +54,32 @@ def layer_gradients(
     index: Any = None,
 ) -> list[Any]:
     """The gradients of `x` and then of each direction's tensors, or None where not `needed`."""
-    recorder, count = layer.recorder, len(layer.directions)
+    recorder, (rows, depth), count = layer.recorder, x.shape, len(layer.directions)
     d_gates = gates if recorder.owns(gates) else recorder.empty(*gates.shape)
     steps = _through_steps(layer, states, gates, grad, d_gates)
-    threads = threads_for(gates.numel() * max(x.shape[1], layer.size))
-    d_projected = d_gates if index is None else _summed_by_index(layer, d_gates, index, len(x))
+    d_projected = d_gates if index is None else _summed_by_index(layer, d_gates, index, rows)
     grads: list[Any] = [None]
-    shares: list[list[bytes]] = []
+    matmuls, sums = [], []
     for direction, own, d_rows in zip(layer.directions, steps, planes(d_projected)):
-        wanted, chains = needed[len(grads) :], [b""] * -(-threads // count)
-        grads += _parameter_gradients(layer, x, d_rows, direction, own, wanted, chains)
-        shares += ([chain] for chain in chains)
-    if needed[0]:
-        grads[0], chains = _input_gradient(layer, x, d_projected, 2 * len(shares))
-        # These come last in each thread's share, in smaller parts, so that all finish together.
-        for part, chain in enumerate(chains):
-            shares[part % len(shares)].append(chain)
-    chains = [chain for share in shares for chain in share]
-    recorder.launch(chains if threads > 1 else [b"".join(chains)])
+        wanted = needed[len(grads) :][:TENSOR_FIELDS]
+        grads += (found := _new_gradients(layer, direction, own, wanted, sums))
+        matmuls.append(_Matmuls(own, d_rows, direction.input_weight, found[0], found[4]))
+    d_x = None
+    if needed[0] and layer.directions[0].input_weight is not None:
+        grads[0] = d_x = recorder.empty(rows, depth)
+    elif needed[0] and count == 1:
+        grads[0] = d_projected.reshape(rows, depth)
+    elif needed[0]:
+        grads[0] = recorder.empty(rows, depth)
+        sums += sum_chains(address(grads[0]), address(d_projected), 1, count, rows * depth, 1)
+    threads = threads_for(gates.numel() * max(depth, layer.size))
+    weights = layer.width * (layer.size + depth * (matmuls[0].input_weight is not None))
+    if weights <= _MOST_WEIGHTS and rows >= threads * _FEWEST_ROWS:
+        chains = _by_rows(layer, x, d_x, matmuls, threads) + sums
+    else:
+        chains = _by_blocks(layer, x, d_x, matmuls, threads) + sums
+    if chains:
+        recorder.launch(chains if threads > 1 else [b"".join(chains)])
     return grads
 
 
@@ -68,12 +88,8 @@ def _through_steps(
 ) -> list[_Steps]:
     size, width, level, empty = layer.size, layer.width, layer.level, layer.recorder.empty
     chains, results = [], []
-    for index, arguments in enumerate(layer.step_arguments(transposed=True)):
-        direction, column, start = (
-            layer.directions[index],
-            index * size,
-            index * level.total * width,
-        )
+    for way, arguments in enumerate(layer.step_arguments(transposed=True)):
+        direction, column, start = layer.directions[way], way * size, way * level.total * width
         steps = _Steps(
             address(d_gates, start),
             empty(len(layer.ranges), padded(2 * width)),
@@ -104,59 +120,90 @@ def _summed_by_index(layer: Layer, d_gates: Any, index: Any, height: int) -> Any
     return sums
 
 
-def _parameter_gradients(
-    layer: Layer,
-    x: Any,
-    d_projected: int,
-    direction: Direction,
-    steps: _Steps,
-    needed: Sequence[bool],
-    chains: list[bytes],
+def _new_gradients(
+    layer: Layer, direction: Direction, steps: _Steps, wanted: Sequence[bool], sums: list[bytes]
 ) -> list[Any]:
-    """The gradients of a direction's tensors, in their order. It adds their calls to `chains`."""
-    size, width, depth, empty = layer.size, layer.width, x.shape[1], layer.recorder.empty
+    """One for each of a direction's tensors. It adds the calls that fill the biases' to `sums`."""
+    grads = [None, None, steps.d_h0, steps.d_c0, None, None]
+    for place in 0, 1, 4, 5:
+        if wanted[place]:
+            grads[place] = layer.recorder.empty(*direction.tensors[place].shape)
+    for bias in grads[1], grads[5]:
+        if bias is not None:
+            places = address(bias), address(steps.d_biases)
+            sums.append(SUMS.call(0, 1, 0, bias.numel(), *places, *steps.d_biases.shape, 1))
+    return grads
 
-    def multiply_transposed(out: int, tall: int, wide: int, a: Rows, b: int, rows: int) -> None:
-        factors = (a[0], 1, a[1]), (b, width, 1)
-        calls = matmul_calls(blocks(tall, wide, len(chains)), (out, wide), *factors, rows)
-        for index, call in enumerate(calls):
-            chains[index] += call
 
-    def of_bias(bias: Any) -> Any:
-        out, partial = empty(*bias.shape), steps.d_biases
-        places = out.data_ptr(), partial.data_ptr()
-        chains[-1] += SUMS.call(0, 1, 0, bias.numel(), *places, *partial.shape, 1)
-        return out
+def _by_rows(layer: Layer, x: Any, d_x: Any, matmuls: list[_Matmuls], threads: int) -> list[bytes]:
+    """Have each thread read its rows once for all matmuls. It gives chains that add the shares."""
+    recorder, size, width, (rows, depth) = layer.recorder, layer.size, layer.width, x.shape
+    chains, packs, sums = [b""] * threads, [], []
 
-    d_weight = d_input_weight = None
-    if needed[4]:
-        d_input_weight = empty(depth, width)
-        out = d_input_weight.data_ptr()
-        multiply_transposed(out, depth, width, (x.data_ptr(), depth), d_projected, len(x))
-    if needed[0]:
-        d_weight, column = empty(size, width), 0
-        for index, gates in enumerate(layer.cell.blocks):
-            factor = address(steps.factors, index * size), steps.factors.shape[1]
-            out, d_gates = address(d_weight, size * column), steps.d_gates + column * FLOAT_BYTES
-            multiply_transposed(out, size, gates * size, factor, d_gates, layer.level.total)
+    def shares(grad: Any) -> list[int]:
+        if grad is None or threads == 1:
+            return [address(grad)] * threads
+        partial = recorder.empty(threads, *grad.shape)
+        sums.extend(sum_chains(address(grad), address(partial), 1, threads, grad.numel(), 1))
+        return planes(partial)
+
+    for way, each in enumerate(matmuls):
+        panels = 0
+        if d_x is not None:
+            panels = address(recorder.empty(width, padded(depth)))
+            packs.append(PACK.call(panels, address(each.input_weight), 1, width, width, depth))
+        for_x = panels, address(d_x), address(d_x) if way else 0
+        factors = address(each.steps.factors), size, layer.cell.blocks[0] * size
+        spans = even_spans(rows, threads), even_spans(layer.level.total, threads)
+        parts = zip(*spans, shares(each.d_input_weight), shares(each.d_weight))
+        for thread, (span, step_span, d_input_weight, d_weight) in enumerate(parts):
+            projection = *span, each.d_projected, width, address(x), depth, d_input_weight
+            if each.d_projected == each.steps.d_gates:
+                chains[thread] += _OF_ROWS.call(*projection, *factors, d_weight, *for_x)
+            else:
+                recurrence = *step_span, each.steps.d_gates, width, 0, 0, 0, *factors, d_weight
+                chains[thread] += _OF_ROWS.call(*projection, *factors, 0, *for_x)
+                chains[thread] += _OF_ROWS.call(*recurrence, 0, 0, 0)
+    if packs:
+        recorder.launch(packs)
+    recorder.launch(chains)
+    return sums
+
+
+def _by_blocks(
+    layer: Layer, x: Any, d_x: Any, matmuls: list[_Matmuls], threads: int
+) -> list[bytes]:
+    """Chains that each fill blocks of the results."""
+    size, width, (rows, depth) = layer.size, layer.width, x.shape
+    parts, shares = -(-threads // len(matmuls)), []
+    for each in matmuls:
+        # Each result with its shape, the address and stride of its transposed left factor, and
+        # the right one's address and rows.
+        products, column = [], 0
+        if each.d_input_weight is not None:
+            out = address(each.d_input_weight)
+            products.append((out, depth, width, address(x), depth, each.d_projected, rows))
+        for block, gates in enumerate(() if each.d_weight is None else layer.cell.blocks):
+            out, factors = address(each.d_weight, size * column), each.steps.factors
+            left = address(factors, block * size), factors.shape[1]
+            right = each.steps.d_gates + column * FLOAT_BYTES, len(factors)
+            products.append((out, size, gates * size, *left, *right))
             column += gates * size
-    d_bias = of_bias(direction.bias) if needed[1] else None
-    d_input_bias = of_bias(direction.input_bias) if needed[5] else None
-    return [d_weight, d_bias, steps.d_h0, steps.d_c0, d_input_weight, d_input_bias]
-
-
-def _input_gradient(layer: Layer, x: Any, d_projected: Any, parts: int) -> tuple[Any, list[bytes]]:
-    """It, and the chains that will fill it."""
-    (rows, depth), (count, _, width) = x.shape, d_projected.shape
-    projects = layer.directions[0].input_weight is not None
-    if not projects and count == 1:
-        return d_projected.reshape(rows, depth), []
-    d_x = layer.recorder.empty(rows, depth)
-    if not projects:
-        return d_x, sum_chains(d_x.data_ptr(), d_projected.data_ptr(), 1, count, rows * depth, 1)
-    spans = [(top, end - top, 0, depth) for top, end in even_spans(rows, min(parts, rows))]
-    out, terms = (d_x.data_ptr(), depth), []
-    for way, (direction, d_rows) in enumerate(zip(layer.directions, planes(d_projected))):
-        factors = (d_rows, width, 1), (address(direction.input_weight), 1, width)
-        terms.append(matmul_calls(spans, out, *factors, width, out if way else (0, 0)))
-    return d_x, list(map(b"".join, zip(*terms)))
+        chains = [b""] * parts
+        for out, tall, wide, a, a_row, b, count in products:
+            given = (out, wide), (a, 1, a_row), (b, width, 1), count
+            for part, call in enumerate(matmul_calls(blocks(tall, wide, parts), *given)):
+                chains[part] += call
+        shares += ([chain] for chain in chains)
+    if d_x is not None:
+        # These come last in each thread's share, in smaller parts, so that all finish together.
+        spans = [
+            (top, end - top, 0, depth) for top, end in even_spans(rows, min(2 * threads, rows))
+        ]
+        target, terms = (address(d_x), depth), []
+        for way, each in enumerate(matmuls):
+            factors = (each.d_projected, width, 1), (address(each.input_weight), 1, width)
+            terms.append(matmul_calls(spans, target, *factors, width, target if way else (0, 0)))
+        for part, calls in enumerate(zip(*terms)):
+            shares[part % len(shares)].append(b"".join(calls))
+    return [chain for share in shares for chain in share]
