@@ -19,12 +19,14 @@ from refluid.backends.cpu.jit.loading import processor
 DENSE, DEPTHWISE = NativeRoutine("direct.dense"), NativeRoutine("direct.depthwise")
 
 ROUNDED, ROUND = NativeRoutine("direct_bfloat16.dense"), NativeRoutine("bfloat16.round_rows")
-ACTIVATE = NativeRoutine("epilogues.activate_span")
+ACTIVATE, SLIDE = NativeRoutine("epilogues.activate_span"), NativeRoutine("depthwise.slide")
 
 FEWEST_PER_TAP = 16  # With fewer channels, the taps of a row are taken as one.
 _PIXELS_AT_ONCE = 240  # a multiple of the height of every tile
 _DEPTH_AT_ONCE = 768  # rows of a panel, which stay in the second-level cache with the next ones
 _TABLE_ENTRIES = 8192
+_CACHED = 2**21  # floats of a result, which the last-level cache holds
+_SLID_AT_ONCE = 32 * 1024  # floats of an image, which is read a vector of channels at a time
 
 Span = tuple[int, int]
 
@@ -65,6 +67,8 @@ class Filters(NamedTuple):
     panel_width: int
     depth: int
     group_outputs: int
+    # Then results go to memory that no cache holds, since all are kept for the backward pass.
+    in_training: bool = False
 
 
 @cache
@@ -145,6 +149,12 @@ def scratch_for(x: Image, filters: Filters) -> int:
     return extra_scratch(table + max(x.channels, filters.depth))
 
 
+def _slides(filters: Filters, placement: Placement, finish: Finish) -> bool:
+    (_, left), (_, across), dilations = placement
+    fits = filters.window == (3, 3) and left <= 1 and across <= 2 and max(dilations) == 1
+    return fits and not finish.residual
+
+
 def call(
     x: Image,
     filters: Filters,
@@ -156,11 +166,18 @@ def call(
     out_strides: Sequence[int] | None = None,
     wanted: int = 0,
 ) -> bytes:
+    pixels, panels = pixels or (0, out.pixels), panels or (0, filters.panel_count)
+    if filters.routine is DEPTHWISE and not out_strides and _slides(filters, placement, finish):
+        rows = max(1, _SLID_AT_ONCE // (math.prod(placement.strides) * out.width * out.channels))
+        block = min(rows * out.width, _TABLE_ENTRIES)
+        source = x.address, *x[2:], *placement.before, *placement.strides
+        target = filters.panels.data_ptr(), filters.panel_width, out.address, *out[2:4]
+        return SLIDE.call(*pixels, block, *panels, *source, *target, *finish)
     return filters.routine.call(
         wanted,
-        *(pixels or (0, out.pixels)),
+        *pixels,
         _block(filters),
-        *(panels or (0, filters.panel_count)),
+        *panels,
         x.address,
         *x[2:],
         *placement.before,
@@ -176,6 +193,7 @@ def call(
         out.height,
         out.width,
         *(out_strides or out.strides),
+        filters.in_training or out.size > _CACHED,
         *finish,
     )
 

@@ -59,7 +59,7 @@ def _pack(
     spans = even_spans(count, min(count, threads_for(16 * panels.numel())))
     recorder.launch([PACK.call(*span, *rest) for span in spans])
     routine = direct.DEPTHWISE if depthwise else direct.DENSE
-    return Filters(panels, routine, (height, width), count, wide, inputs, outputs)
+    return Filters(panels, routine, (height, width), count, wide, inputs, outputs, in_training=True)
 
 
 def _winograd_tiles(window: Sequence[int], inputs: int, placement: Placement, out: Image) -> int:

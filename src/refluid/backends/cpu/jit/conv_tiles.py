@@ -69,6 +69,8 @@ class _Tile(NamedTuple):
     bias: ir.Value
     low: ir.Value
     high: ir.Value
+    # Whether `out` and `addend` are far enough away to prefetch.
+    cold: ir.Value
 
 
 class _BlockedTile(NamedTuple):
@@ -103,7 +105,8 @@ class _OuterTile(NamedTuple):
 
 _AnyTile = _Tile | _BlockedTile | _OuterTile
 _PANEL_TYPES = _number, _number, floats, _number, floats, _number
-_TILE_TYPES = *_PANEL_TYPES, words, *[_number] * 4, floats, words, floats, floats, vector, vector
+_TILE_TYPES: tuple[Any, ...] = *_PANEL_TYPES, words, *[_number] * 4, floats, words, floats, floats
+_TILE_TYPES += vector, vector, _number
 
 
 def _vectors_in(builder: Builder, width: ir.Value) -> ir.Value:
@@ -246,7 +249,10 @@ def _starts(builder: Builder, tile: _Tile, tap: ir.Value, rows: int) -> list[ir.
 
 
 def _prefetch_results(builder: Builder, tile: _Tile, vectors: int) -> None:
-    with _repeat(builder, tile.rows) as row:
+    with (
+        builder.if_then(cgutils.is_not_null(builder, tile.cold)),
+        _repeat(builder, tile.rows) as row,
+    ):
         place = builder.load(_at(builder, tile.places, row))
         absent = cgutils.is_null(builder, tile.addend)
         for start in tile.out, builder.select(absent, tile.out, tile.addend):

@@ -5,7 +5,18 @@ from numba import types
 from numba.core import cgutils
 
 from refluid.backends.cpu.jit.toolchain import WORD, Builder, floats, invoke
-from refluid.backends.cpu.jit.vectors import FLOATS, INT, LANES, SUFFIX, intrinsic, spread, vector
+from refluid.backends.cpu.jit.vectors import (
+    FLOATS,
+    INT,
+    INTS,
+    LANES,
+    SUFFIX,
+    emit_load,
+    emit_store,
+    intrinsic,
+    spread,
+    vector,
+)
 
 
 @intrinsic(types.float32, vector)
@@ -30,3 +41,27 @@ def gather(builder: Builder, start: ir.Value, step: ir.Value, count: ir.Value) -
         source = builder.select(builder.icmp_signed(">", count, WORD(lane)), source, zero)
         values = builder.insert_element(values, builder.load(source), INT(lane))
     return values
+
+
+def _wanted(builder: Builder, count: ir.Value) -> ir.Value:
+    lanes = INTS([INT(lane) for lane in range(LANES)])
+    return builder.icmp_signed("<", lanes, spread(builder, builder.trunc(count, INT)))
+
+
+@intrinsic(vector, floats, types.int64)
+def load_part(builder: Builder, start: ir.Value, count: ir.Value) -> ir.Value:
+    """`load`, for a loop in which the count stays the same. AVX-512 then needs no branch."""
+    if LANES < 16:
+        return emit_load(builder, start, count)
+    address = builder.bitcast(start, FLOATS.as_pointer())
+    arguments = address, INT(4), _wanted(builder, count), FLOATS(None)
+    return invoke(builder, f"llvm.masked.load.{SUFFIX}.p0", FLOATS, *arguments)
+
+
+@intrinsic(types.void, floats, vector, types.int64)
+def store_part(builder: Builder, start: ir.Value, value: ir.Value, count: ir.Value) -> None:
+    if LANES < 16:
+        emit_store(builder, start, value, count)
+        return
+    arguments = value, builder.bitcast(start, FLOATS.as_pointer()), INT(4), _wanted(builder, count)
+    invoke(builder, f"llvm.masked.store.{SUFFIX}.p0", ir.VoidType(), *arguments)

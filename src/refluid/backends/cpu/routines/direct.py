@@ -54,6 +54,7 @@ def define(module: str, name: str, tile: Callable[..., Any], per_channel: bool =
         out_image: int,
         out_row: int,
         out_pixel: int,
+        cold: int,
         bias: Floats,
         residual: Floats,
         low: float,
@@ -139,6 +140,7 @@ def define(module: str, name: str, tile: Callable[..., Any], per_channel: bool =
                                 bias + channel if bias and not tap else null(),
                                 floor,
                                 cap,
+                                cold,
                             )
                             ahead = ahead + some * depth * step
                 if code or last_addend:
