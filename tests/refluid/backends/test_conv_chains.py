@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from kernel_oracle import Draw
-from refluid.backends.cpu import conv_chains, separable
+from refluid.backends.cpu import conv_chains, direct, separable
 from refluid.core.dispatch import reference_mode
 from refluid.ops.state.storage import prepack
 from refluid.ops.vision.conv_chain import Activation, ConvLayer, conv_chain
@@ -107,6 +107,19 @@ def test_a_separable_block_matches_its_reference(seed, monkeypatch):
     part = slice(*draw.choice((0, 3), (0, 3), (0, 2), (1, 3), (1, 2)))
     x = draw.tensor(draw.choice(1, 2), wide if part.start else 24, *pair(draw, 9, 26, 50))
     check(draw, x, layers[part], shapes[part])
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_depthwise_filters_that_slide_match_their_reference(seed, monkeypatch):
+    draw = Draw(seed)
+    monkeypatch.setattr(separable, "_CACHED", draw.choice(0, 10**6))
+    monkeypatch.setattr(direct, "_SLID_AT_ONCE", draw.choice(1, 5000))
+    wide, sizes = draw.choice(5, 32, 72, 200), pair(draw, 3, 4, 7, 26)
+    paddings = *pair(draw, 0, 1, 4), draw.choice(0, 1), draw.choice(0, 1, 2, 5)
+    layer = ConvLayer((draw.choice(1, 2, 3), draw.choice(1, 2)), paddings, "EXPLICIT", (1, 1), wide)
+    count, shapes = draw.choice(1, 2), [(wide, 1, 3, 3), (20, wide, 1, 1)]
+    x = draw.tensor(draw.choice(1, 3), wide, *sizes)
+    check(draw, x, [layer, POINTWISE][:count], shapes[:count])
 
 
 @pytest.mark.parametrize("value", [math.inf, -math.inf, math.nan])

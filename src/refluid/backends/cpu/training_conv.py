@@ -78,7 +78,8 @@ def _convolve(
     recorder: Any, x: Image, filters: Filters, placement: Placement, out: Image, finish: Finish
 ) -> None:
     if _winograd_tiles(filters.window, filters.depth, placement, out):
-        transformed = winograd.transform_panels(recorder, filters.panels)
+        transformed, chains = winograd.transform_panels(filters.panels, recorder.empty)
+        recorder.launch(chains)
         recorder.launch(
             *winograd.convolve(x, transformed, filters, placement, out, finish, recorder)
         )

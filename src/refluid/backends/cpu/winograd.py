@@ -4,7 +4,7 @@
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -14,8 +14,7 @@ from refluid.backends.cpu import direct
 from refluid.backends.cpu.direct import Filters, Finish, Placement, Span
 from refluid.backends.cpu.images import Image, Launch, extra_scratch
 from refluid.backends.cpu.jit.conv_codes import CHANNEL_BLOCK
-from refluid.backends.cpu.jit.immediate import Immediate
-from refluid.backends.cpu.jit.launch import NativeRoutine, even_spans, threads_for
+from refluid.backends.cpu.jit.launch import NativeRoutine, even_spans, launch, threads_for
 
 CONVOLVE, TRANSFORM = NativeRoutine("winograd.convolve"), NativeRoutine("training_conv.transform")
 
@@ -29,18 +28,19 @@ def tile_count(shape: Sequence[int]) -> int:
 def transform(filters: Tensor) -> Tensor:
     """From [outputs, inputs, 3, 3] to [panels, 16, depth, width]."""
     panels = direct.into_panels(filters.detach().flatten(2).mT[None])[0]
-    return transform_panels(Immediate(), panels)
+    out, chains = transform_panels(panels, panels.new_empty)
+    launch(chains)
+    return out
 
 
-def transform_panels(recorder: Any, panels: Any) -> Any:
-    """`transform`, from the panels of a direct convolution."""
+def transform_panels(panels: Any, empty: Callable[..., Any]) -> tuple[Any, list[bytes]]:
+    """`transform`, from the panels of a direct convolution: room, and the chains that fill it."""
     count, _, inputs, width = panels.shape
     depth = inputs + -inputs % CHANNEL_BLOCK
-    out = recorder.empty(count, 16, depth, width)
+    out = empty(count, 16, depth, width)
     rest = out.data_ptr(), depth, panels.data_ptr(), inputs, width
     spans = even_spans(count, min(count, threads_for(8 * out.numel())))
-    recorder.launch([TRANSFORM.call(*span, *rest) for span in spans])
-    return out
+    return out, [TRANSFORM.call(*span, *rest) for span in spans]
 
 
 def _tiles_at_once(transformed: Tensor) -> int:
