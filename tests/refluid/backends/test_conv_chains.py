@@ -78,6 +78,14 @@ def test_any_convolution_matches_its_reference(seed):
     check(draw, x, [any_layer(draw, groups)], [shape])
 
 
+@pytest.mark.parametrize("outputs", [1, 3, 8, 9, 16, 17, 24])
+@pytest.mark.parametrize("seed", range(5))
+def test_few_outputs_from_pairs_of_inputs_match_their_reference(seed, outputs):
+    draw = Draw(10 * outputs + seed)
+    x = draw.tensor(draw.choice(1, 3), draw.choice(2, 6, 32, 300), *pair(draw, 9, 12, 23))
+    check(draw, x, [any_layer(draw, 1)], [(outputs, x.shape[1], *pair(draw, 1, 2, 3))])
+
+
 @pytest.mark.parametrize("seed", range(25))
 def test_three_by_three_filters_match_their_reference(seed):
     draw = Draw(seed)

@@ -66,7 +66,7 @@ def _place(x: Image, layer: ConvLayer, weight: Tensor) -> tuple[Windows, Image] 
 
 def _packed(weight: Tensor, groups: int, whole_rows: bool = False) -> Filters:
     key = direct.pack, groups, whole_rows
-    return memoized(weight, lambda given: direct.pack(given, groups, whole_rows), key)
+    return memoized(weight, lambda given: direct.pack_dense(given, groups, whole_rows), key)
 
 
 def _suits_winograd(weight: Tensor, layer: ConvLayer, windows: Windows, out: Image) -> bool:

@@ -18,6 +18,7 @@ from refluid.backends.cpu.jit.loading import processor
 
 DENSE, DEPTHWISE = NativeRoutine("direct.dense"), NativeRoutine("direct.depthwise")
 
+PAIRED = NativeRoutine("direct.paired")
 ROUNDED, ROUND = NativeRoutine("direct_bfloat16.dense"), NativeRoutine("bfloat16.round_rows")
 ACTIVATE, SLIDE = NativeRoutine("epilogues.activate_span"), NativeRoutine("depthwise.slide")
 
@@ -103,6 +104,16 @@ def pack(weight: Tensor, groups: int, whole_rows: bool = False) -> Filters:
     panels = into_panels(filters)
     sizes = groups * panels.shape[1], panels.shape[-1], inputs, outputs // groups
     return Filters(panels, routine, (height, width), *sizes)
+
+
+def pack_dense(weight: Tensor, groups: int, whole_rows: bool = False) -> Filters:
+    """`pack`, or with two inputs side by side if the outputs would leave half a vector empty."""
+    filters = pack(weight, groups, whole_rows)
+    width = 8 * math.ceil(len(weight) / 8)
+    if groups > 1 or filters.depth % 2 or width > 24 or _widest_panel() < 64:
+        return filters
+    pairs = filters.panels[..., :width].unflatten(-2, (-1, 2)).mT.contiguous()
+    return filters._replace(panels=pairs, routine=PAIRED, panel_width=width)
 
 
 def pack_rounded(weight: Tensor) -> Filters:

@@ -39,6 +39,7 @@ _BLOCKED_HEIGHTS = _HEIGHTS | ({1: (4, 8, 12), 2: (4, 8, 12)} if len(_HEIGHTS) >
 _OUTER_HEIGHTS = {v: options[-2:] for v, options in _HEIGHTS.items()} | (
     {1: (8, 16)} if len(_HEIGHTS) > 2 else {}
 )
+_PAIRED_HEIGHTS = {1: _HEIGHTS[1], 2: _HEIGHTS[1], 3: _HEIGHTS[2]}
 _DEPTHWISE_HEIGHTS: dict[int, tuple[int, ...]] = {
     vectors: (options[0], options[-1]) for vectors, options in _HEIGHTS.items()
 }
@@ -315,6 +316,37 @@ def define_dense_tile(multiply: Callable[..., ir.Value]) -> Callable[..., Any]:
 
 
 dense_tile = define_dense_tile(_fma)
+
+
+@intrinsic(types.void, *_TILE_TYPES)
+def paired_tile(builder: Builder, *values: ir.Value) -> None:
+    """For outputs that fill half a vector. Neighboring lanes sum an even and an odd input."""
+    tile, pair = _Tile(*values), ir.DoubleType()
+    doubled = tile._replace(width=builder.shl(tile.width, WORD(1)))
+    evens, odds = (INTS([INT(2 * lane + odd) for lane in range(LANES)]) for odd in (0, 1))
+    for fewest, rows, vectors, halves in _variants(builder, doubled, _PAIRED_HEIGHTS):
+        _prefetch_results(builder, tile, whole := (vectors + 1) // 2)
+        panel = cgutils.alloca_once_value(builder, tile.panel)
+        with _repeat(builder, tile.taps) as tap:
+            starts = _starts(builder, tile, tap, rows)
+            with _repeat(builder, builder.lshr(tile.depth, WORD(1))) as index:
+                line = _advance(builder, panel, builder.shl(tile.panel_row, WORD(1)))
+                b = [emit_load(builder, _at(builder, line, v * LANES)) for v in range(vectors)]
+                for (row, column), slot in halves.items():
+                    source = _at(builder, builder.bitcast(starts[row], pair.as_pointer()), index)
+                    single = ir.VectorType(pair, LANES // 2)(None)
+                    single = builder.insert_element(single, builder.load(source, align=4), INT(0))
+                    a = builder.shuffle_vector(single, single, ir.VectorType(INT, LANES // 2)(None))
+                    total = _fma(builder, builder.bitcast(a, FLOATS), b[column], builder.load(slot))
+                    builder.store(total, slot)
+        cells = product(range(rows), range(whole))
+        sums = {cell: cgutils.alloca_once_value(builder, FLOATS(None)) for cell in cells}
+        _start_at_bias(builder, tile, sums, rows, whole)
+        for (row, column), slot in sums.items():
+            two = [builder.load(halves[row, min(2 * column + i, vectors - 1)]) for i in (0, 1)]
+            for lanes in evens, odds:
+                _accumulate(builder, slot, builder.shuffle_vector(*two, lanes))
+        _finish(builder, tile, sums, fewest, rows, whole)
 
 
 @intrinsic(types.void, *_TILE_TYPES)

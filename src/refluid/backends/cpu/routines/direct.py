@@ -14,6 +14,7 @@ from refluid.backends.cpu.jit.conv_tiles import (
     TILE_WIDTH,
     dense_tile,
     depthwise_tile,
+    paired_tile,
     tile_height,
 )
 from refluid.backends.cpu.jit.toolchain import Floats, Words, routine
@@ -154,4 +155,5 @@ def define(module: str, name: str, tile: Callable[..., Any], per_channel: bool =
 
 
 define(__name__, "dense", dense_tile)
+define(__name__, "paired", paired_tile)
 define(__name__, "depthwise", depthwise_tile, per_channel=True)
