@@ -55,7 +55,7 @@ def test_lstm_gives_fluids_values(both_paths, options, hidden, cell):
     assert_values(torch.stack(states), [hidden, cell])
 
 
-def test_lstmp_gives_fluids_values():
+def test_lstmp_gives_fluids_values(both_paths):
     x, weights = Ragged(wave(5, 8), LoD([RECORDED])), (torch.full(s, 0.7) for s in [(1, 8), (2, 1)])
     projected, cell = lstmp(x, *weights, wave(1, 14), None, None, cell_clip=0.3, proj_clip=0.1)
     assert_values(projected, [-0.1, -0.061014, -0.035091, 0.062554, 0.1])
@@ -147,6 +147,48 @@ def test_lstm_layer_matches_its_reference(seed):
         return [torch.cat([hidden, cell], 1)]
 
     assert_matches_reference(draw, layer, draw.tensor(level.total, depth), *tensors)
+
+
+ACTIVATIONS = "tanh", "relu", "sigmoid", "identity"
+
+
+@pytest.mark.parametrize("candidate", ACTIVATIONS)
+@pytest.mark.parametrize("cell", [None, *ACTIVATIONS])
+def test_other_activations_match_the_reference(cell, candidate):
+    draw = Draw(ACTIVATIONS.index(candidate))
+    level, size, gates = draw.level(), 21, 4 if cell else 3
+
+    def layer(x, weight, bias):
+        if not cell:
+            return [gru(x, weight, bias, None, level, activation=candidate)]
+        options = {"cell_activation": cell, "candidate_activation": candidate, "peepholes": True}
+        return [torch.cat(lstm(x, weight, bias, None, None, level, **options), 1)]
+
+    weight, bias = draw.tensor(size, gates * size, scale=0.05), draw.tensor(1, 147 if cell else 63)
+    assert_matches_reference(draw, layer, draw.tensor(level.total, gates * size), weight, bias / 9)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_lstmp_matches_its_reference(seed):
+    draw = Draw(seed)
+    level, size, narrow = draw.level(), draw.choice(*SIZES, 270), draw.choice(*SIZES, 270)
+    attrs = {name: draw.flag() for name in ("use_peepholes", "is_reverse")}
+    attrs |= {name: draw.choice(0.0, 0.4) for name in ("cell_clip", "proj_clip")}
+    attrs |= {f"{x}_activation": draw.choice(*ACTIVATIONS) for x in ("cell", "candidate", "proj")}
+
+    def layer(x, *tensors):
+        out, cell = lstmp(Ragged(x, LoD([level])), *tensors, **attrs)
+        assert not cell.requires_grad
+        return [torch.cat([out, cell], 1)]
+
+    weights = [
+        draw.tensor(*s, scale=0.5 * s[0] ** -0.5) for s in [(narrow, 4 * size), (size, narrow)]
+    ]
+    bias = draw.tensor(1, (7 if attrs["use_peepholes"] else 4) * size, scale=0.1)
+    states = draw.maybe(level.count, narrow), draw.maybe(level.count, size)
+    assert_matches_reference(
+        draw, layer, draw.tensor(level.total, 4 * size), *weights, bias, *states
+    )
 
 
 def test_a_layer_puts_projected_directions_of_any_size_side_by_side():

@@ -21,6 +21,7 @@ from refluid.backends.cpu.jit.launch import (
     threads_for,
 )
 from refluid.backends.cpu.matmul import (
+    ACTIVATION_CODES,
     PACK,
     blocks,
     matmul_calls,
@@ -29,6 +30,8 @@ from refluid.backends.cpu.matmul import (
     prepacked,
 )
 from refluid.ir import Level
+from refluid.ir.lod import Indices
+from refluid.ops.math.named_activations import ACTIVATIONS
 from refluid.ops.rnn.directions import TENSOR_FIELDS, Direction
 
 
@@ -39,7 +42,6 @@ class RecurrentCell(NamedTuple):
     backward: NativeRoutine
     blocks: tuple[int, ...]  # the widths, in gates, of the matrices that its weight holds, in order
     states: int
-    activations: tuple[str, ...]  # the only ones that its routines apply
     check: Callable[[Tensor, Direction, Level], None]
 
     def panels(self, weight: Tensor) -> Tensor:
@@ -48,12 +50,12 @@ class RecurrentCell(NamedTuple):
         return pack_matrices([part.view(size, -1) for part in parts])
 
     def suits(self, x: Any, directions: Sequence[Direction], level: Level) -> bool:
-        """Check the directions, and say if they are alike, with its activations, and not empty."""
+        """Check the directions, and say if they are alike, have routines and are not empty."""
         first = directions[0]
         for each in directions:
             self.check(x, each, level)
             if (
-                each.activations != self.activations
+                not has_routines(each.activations)
                 or each.weight.shape != first.weight.shape
                 or (each.input_weight is None) != (first.input_weight is None)
             ):
@@ -70,14 +72,11 @@ class Layer:
         self.recorder, self.cell, self.level = recorder, cell, level
         self.directions = directions
         self.size, self.width = directions[0].weight.shape
-        # Six states for each lane of a tile, and room for its sequences and a row of zeros.
-        self.scratch = 8 * ROW_TILE * padded(self.size)
+        self.scratch = scratch_size(self.size)
         threads = threads_for(4 * len(directions) * level.total * self.size * self.width)
         self._parts = -(-threads // len(directions))
-        # The arguments that give each of a direction's threads its sequences.
-        recorder.keep(longest_first := level.longest_first)
-        order = longest_first.__array_interface__["data"][0]
-        self.ranges = [(level.address, order, *span) for span in _spans(level, self._parts)]
+        recorder.keep(order := level.longest_first)
+        self.ranges = sequence_ranges(level, order, self._parts)
 
     def step_arguments(self, transposed: bool) -> list[tuple[int, ...]]:
         """For each direction, what the routines take after `size`. This packs the weights."""
@@ -86,6 +85,8 @@ class Layer:
             (
                 each.reverse,
                 each.variant,
+                ACTIVATION_CODES[each.activations[1]],
+                ACTIVATION_CODES[each.activations[-1]],
                 self._panels(each.weight, transposed, packs),
                 *map(address, (each.bias, each.h0, each.c0)),
             )
@@ -164,6 +165,22 @@ def planes(array: Any) -> list[int]:
     """The address of each matrix of a contiguous stack."""
     count, rows, width = array.shape
     return [address(array, plane * rows * width) for plane in range(count)]
+
+
+def has_routines(activations: Sequence[str]) -> bool:
+    """The first is that of the gates."""
+    return activations[0] == "sigmoid" and all(map(ACTIVATIONS.__contains__, activations))
+
+
+def scratch_size(size: int) -> int:
+    """Seven states for each lane of a tile, and room for its sequences and a row of zeros."""
+    return 8 * ROW_TILE * padded(size)
+
+
+def sequence_ranges(level: Level, order: Indices, parts: int) -> list[tuple[int, ...]]:
+    """The arguments that give each thread its sequences. `order` is `level.longest_first`."""
+    places = level.address, order.__array_interface__["data"][0]
+    return [(*places, *span) for span in _spans(level, parts)]
 
 
 def _spans(level: Level, parts: int) -> list[tuple[int, int]]:

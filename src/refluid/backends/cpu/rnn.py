@@ -9,7 +9,7 @@ from torch import Tensor
 
 from refluid.backends.cpu.jit.immediate import Immediate
 from refluid.backends.cpu.jit.launch import NativeRoutine, address, contiguous
-from refluid.backends.cpu.recurrence import Layer, RecurrentCell, made_contiguous
+from refluid.backends.cpu.recurrence import Layer, RecurrentCell, has_routines, made_contiguous
 from refluid.backends.cpu.recurrence_backward import layer_gradients
 from refluid.backends.cpu.updates import CHECK_IDS
 from refluid.core.dispatch import first_order, needs_grad
@@ -39,7 +39,6 @@ _CELLS: dict[Primitive, RecurrentCell] = {
         NativeRoutine("gru.backward"),
         blocks=(2, 1),
         states=1,
-        activations=("sigmoid", "tanh"),
         check=check_gru,
     ),
     lstm_layer: RecurrentCell(
@@ -47,15 +46,13 @@ _CELLS: dict[Primitive, RecurrentCell] = {
         NativeRoutine("lstm.backward"),
         blocks=(4,),
         states=2,
-        activations=("sigmoid", "tanh", "tanh"),
         check=check_lstm,
     ),
 }
 
 
-def _has_routines(*, layer: Primitive, settings: Settings) -> bool:
-    named = (tuple(each for each in own if type(each) is str) for own in settings)
-    return all(each == _CELLS[layer].activations for each in named)
+def _has_routines(*, settings: Settings) -> bool:
+    return all(has_routines([each for each in own if type(each) is str]) for own in settings)
 
 
 def _planned(
@@ -77,7 +74,7 @@ def _planned(
 
 
 def _register(op: Primitive) -> None:
-    @op.command(when=lambda *, settings: _has_routines(layer=op, settings=settings))
+    @op.command(when=_has_routines)
     def record(recorder: Any, x: Ragged, *slots: Any, settings: Settings) -> Any:
         if not (planned := _planned(recorder, op, x.rows, x, slots, settings)):
             return NotImplemented
@@ -175,8 +172,8 @@ def _run_backward(grad: Tensor, *others: Any, **attrs: Any) -> Any:
     return _backward(Immediate(), grad.contiguous(), *others, **attrs)
 
 
-def _has_long_ids(table: VarSpec, ids: VarSpec, *, layer: Primitive, settings: Settings) -> bool:
-    return ids.dtype is VarType.INT64 and _has_routines(layer=layer, settings=settings)
+def _has_long_ids(table: VarSpec, ids: VarSpec, *, settings: Settings) -> bool:
+    return ids.dtype is VarType.INT64 and _has_routines(settings=settings)
 
 
 @embedded_rnn_layer.command(when=_has_long_ids, exempt=["Ids"])

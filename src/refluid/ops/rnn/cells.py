@@ -15,7 +15,7 @@ from refluid.errors import require
 from refluid.ir import VarSpec
 from refluid.ops.math.linear import linear
 from refluid.ops.math.named_activations import ACTIVATIONS, Activation, activation_named
-from refluid.ops.rnn.directions import Direction, clipped, scan_lstm, split_gru_weight
+from refluid.ops.rnn.directions import Direction, check_lstm, clipped, scan_lstm, split_gru_weight
 from refluid.ops.tensor.joining import concat
 from refluid.ops.tensor.reshaping import flatten, reshape_like
 
@@ -119,11 +119,29 @@ def _lstmp_shape(
     return x.with_shape(x.shape[0], projected), x.with_shape(x.shape[0], size)
 
 
+def check_lstmp(
+    x: Ragged,
+    weight: Tensor,
+    projection: Tensor,
+    bias: Tensor,
+    h0: Tensor | None,
+    c0: Tensor | None,
+    peepholes: bool,
+) -> tuple[int, int]:
+    """The sizes of the cell and of its projection."""
+    size, width = matrix_shape("the projection", projection)
+    check_shape("the weight", weight, width, 4 * size)
+    direction = Direction(weight, bias, h0, c0, None, None, False, peepholes, ())
+    check_lstm(x.rows, direction, x.sequences, size)
+    return size, width
+
+
 @operator(
     "Input, Weight, ProjWeight, Bias, H0, C0 -> Projection, Cell",
     infer=_lstmp_shape,
     lod_from="Input",
     scratch=["BatchHidden", "BatchGate", "BatchCellPreAct"],
+    weights=["Weight", "ProjWeight"],
 )
 def lstmp(
     x: Ragged,
@@ -147,8 +165,7 @@ def lstmp(
     Any `proj_activation` but identity stands for `cell_activation`: 1.8.5 trained models that way.
     Cell passes no gradient.
     """
-    size, width = matrix_shape("the projection", projection)
-    check_shape("the weight", weight, width, 4 * size)
+    size = check_lstmp(x, weight, projection, bias, h0, c0, use_peepholes)[0]
     activate = activation_named("identity" if proj_activation == "identity" else cell_activation)
 
     def project(hidden: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from refluid.backends.cpu.jit.vectors import (
     where,
 )
 
+_RELU, _TANH, _SIGMOID = 1, 2, 3  # as in ACTIVATION_CODES
 _LN2 = math.log(2)
 _SMALLEST_NORMAL = 2.0**-126
 # Adding this rounds to an integer, and leaves it in the low bits as a biased exponent.
@@ -76,6 +77,24 @@ def add_to(target: Floats, source: Floats, count: int) -> None:
 def relu_gradient(grad: Vector, out: Vector) -> Vector:
     """As in torch, a NaN lets the gradient through."""
     return where(full(_SMALLEST_NORMAL) > out, 0.0, grad)
+
+
+@helper
+def activate(x: Vector, activation: int) -> Vector:
+    if activation == _TANH:
+        return tanh(x)
+    if activation == _SIGMOID:
+        return sigmoid(x)
+    return where(full(0.0) > x, 0.0, x) if activation == _RELU else x
+
+
+@helper
+def activation_gradient(grad: Vector, out: Vector, activation: int) -> Vector:
+    if activation == _TANH:
+        return grad * (1.0 - out * out)
+    if activation == _SIGMOID:
+        return grad * out * (1.0 - out)
+    return relu_gradient(grad, out) if activation == _RELU else grad
 
 
 padded = helper(launch.padded)

@@ -7,7 +7,14 @@ are unused here. A row of gates holds the update gate, the reset gate and the ca
 from refluid.backends.cpu.jit.launch import ROW_TILE
 from refluid.backends.cpu.jit.toolchain import Floats, Words, routine
 from refluid.backends.cpu.jit.vectors import LANES, load, prefetch, store
-from refluid.backends.cpu.routines.functions import add_to, clear, padded, sigmoid, tanh
+from refluid.backends.cpu.routines.functions import (
+    activate,
+    activation_gradient,
+    add_to,
+    clear,
+    padded,
+    sigmoid,
+)
 from refluid.backends.cpu.routines.matmul import apply_weight
 from refluid.backends.cpu.routines.tiles import (
     finish_states,
@@ -38,6 +45,8 @@ def forward(
     size: int,
     reverse: int,
     origin_mode: int,
+    cell_activation: int,
+    activation: int,
     panels: Floats,
     bias: Floats,
     h0: Floats,
@@ -98,7 +107,7 @@ def forward(
                 for j in range(0, size, LANES):
                     n, own, at = size - j, lane * stride + j, row * 3 * size + j
                     update = load(updates + own, LANES)
-                    candidate = tanh(load(candidates + own, n) + load(given + j, n))
+                    candidate = activate(load(candidates + own, n) + load(given + j, n), activation)
                     state = load(states + own, n)
                     if origin_mode:
                         state = candidate + update * (state - candidate)
@@ -125,6 +134,8 @@ def backward(
     size: int,
     reverse: int,
     origin_mode: int,
+    cell_activation: int,
+    activation: int,
     panels: Floats,
     bias: Floats,
     h0: Floats,
@@ -169,7 +180,7 @@ def backward(
                     if origin_mode:
                         change, share = 0.0 - change, 1.0 - update
                     d_update = d_state * change * update * (1.0 - update)
-                    d_candidate = d_state * share * (1.0 - candidate * candidate)
+                    d_candidate = activation_gradient(d_state * share, candidate, activation)
                     store(carried + own, d_state * (1.0 - share), LANES)
                     store(d_sums + own, d_update, n)
                     store(d_candidates + own, d_candidate, LANES)

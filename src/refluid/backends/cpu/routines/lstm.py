@@ -1,13 +1,19 @@
 """An LSTM over the sequences from `first` to `last` in `order`, forward and backward.
 
-The parameters are those of `cpu/recurrence.py`. A row of gates holds the candidate, then
-the gates that write to the cell, keep it and show it.
+The parameters are those of `cpu/recurrence.py`.
 """
 
 from refluid.backends.cpu.jit.launch import ROW_TILE
-from refluid.backends.cpu.jit.toolchain import Floats, Words, helper, routine
-from refluid.backends.cpu.jit.vectors import LANES, Vector, load, prefetch, store
-from refluid.backends.cpu.routines.functions import add_to, clear, padded, sigmoid, tanh
+from refluid.backends.cpu.jit.toolchain import Floats, Words, routine
+from refluid.backends.cpu.jit.vectors import LANES, load, null, prefetch, store
+from refluid.backends.cpu.routines.functions import add_to, clear, padded
+from refluid.backends.cpu.routines.lstm_cell import (
+    load_gates,
+    prefetch_gates,
+    step,
+    step_back,
+    store_gates,
+)
 from refluid.backends.cpu.routines.matmul import apply_weight
 from refluid.backends.cpu.routines.tiles import (
     finish_states,
@@ -20,34 +26,6 @@ from refluid.backends.cpu.routines.tiles import (
     state_before,
     tile_memory,
 )
-
-Gates = tuple[Vector, Vector, Vector, Vector]
-
-
-@helper
-def _load_gates(at: Floats, size: int, n: int) -> Gates:
-    return load(at, n), load(at + size, n), load(at + 2 * size, n), load(at + 3 * size, n)
-
-
-@helper
-def _store_gates(at: Floats, size: int, gates: Gates, n: int) -> None:
-    store(at, gates[0], n)
-    store(at + size, gates[1], n)
-    store(at + 2 * size, gates[2], n)
-    store(at + 3 * size, gates[3], n)
-
-
-@helper
-def _prefetch_gates(at: Floats, size: int) -> None:
-    prefetch(at)
-    prefetch(at + size)
-    prefetch(at + 2 * size)
-    prefetch(at + 3 * size)
-
-
-@helper
-def _accumulate(at: Floats, value: Vector, n: int) -> None:
-    store(at, load(at, n) + value, n)
 
 
 @routine
@@ -66,6 +44,8 @@ def forward(
     size: int,
     reverse: int,
     peepholes: int,
+    cell_activation: int,
+    activation: int,
     panels: Floats,
     bias: Floats,
     h0: Floats,
@@ -94,30 +74,18 @@ def forward(
                 following = x + input_row(lanes, lane, time + 1, ids) * 4 * size
                 for j in range(0, size, LANES):
                     n, own, at = size - j, lane * stride + j, row * 4 * size + j
-                    given, summed = (
-                        _load_gates(inputs + j, size, n),
-                        _load_gates(sums + own, size, n),
-                    )
-                    candidate, write = tanh(given[0] + summed[0]), given[1] + summed[1]
-                    keep, show = given[2] + summed[2], given[3] + summed[3]
-                    memory = load(memories + own, n)
-                    if peepholes:
-                        write = write + memory * load(bias + (4 * size + j), n)
-                        keep = keep + memory * load(bias + (5 * size + j), n)
-                    write, keep = sigmoid(write), sigmoid(keep)
-                    memory = candidate * write + memory * keep
-                    if peepholes:
-                        show = show + memory * load(bias + (6 * size + j), n)
-                    show = sigmoid(show)
-                    state = show * tanh(memory)
+                    given, summed = load_gates(inputs + j, size, n), load_gates(sums + own, size, n)
+                    peeps = bias + (4 * size + j) if peepholes else null()
+                    memory, options = load(memories + own, n), (cell_activation, activation, 0.0)
+                    made, memory, state = step(given, summed, memory, peeps, size, n, options)
                     store(states + own, state, LANES)
                     store(memories + own, memory, LANES)
                     store(hidden + (row * out_row + j), state, n)
                     store(cell + (row * out_row + j), memory, n)
                     if gates:
-                        _store_gates(gates + at, size, (candidate, write, keep, show), n)
-                        _prefetch_gates(gates + (ahead * 4 * size + j), size)
-                    _prefetch_gates(following + j, size)
+                        store_gates(gates + at, size, made, n)
+                        prefetch_gates(gates + (ahead * 4 * size + j), size)
+                    prefetch_gates(following + j, size)
                     prefetch(hidden + (ahead * out_row + j))
                     prefetch(cell + (ahead * out_row + j))
 
@@ -132,6 +100,8 @@ def backward(
     size: int,
     reverse: int,
     peepholes: int,
+    cell_activation: int,
+    activation: int,
     panels: Floats,
     bias: Floats,
     h0: Floats,
@@ -171,32 +141,24 @@ def backward(
                 for j in range(0, size, LANES):
                     n, own = size - j, lane * stride + j
                     at, out = row * 4 * size + j, row * out_row + j
-                    candidate, write, keep, show = _load_gates(gates + at, size, n)
-                    before, memory = load(old_memory + j, n), load(cell + out, n)
-                    squashed = tanh(memory)
-                    d_state = load(d_states + own, n) + load(d_hidden + out, n)
-                    d_show = d_state * squashed * show * (1.0 - show)
-                    d_memory = load(d_memories + own, n) + d_state * show * (
-                        1.0 - squashed * squashed
+                    d_made, d_memory, _ = step_back(
+                        load_gates(gates + at, size, n),
+                        load(old_memory + j, n),
+                        load(cell + out, n),
+                        load(d_states + own, n) + load(d_hidden + out, n),
+                        load(d_memories + own, n),
+                        bias + (4 * size + j) if peepholes else null(),
+                        d_bias + (4 * size + j),
+                        size,
+                        n,
+                        (cell_activation, activation, 0.0),
                     )
-                    if peepholes:
-                        d_memory = d_memory + d_show * load(bias + (6 * size + j), n)
-                    d_candidate = d_memory * write * (1.0 - candidate * candidate)
-                    d_write = d_memory * candidate * write * (1.0 - write)
-                    d_keep = d_memory * before * keep * (1.0 - keep)
-                    d_memory = d_memory * keep
-                    if peepholes:
-                        d_memory = d_memory + d_write * load(bias + (4 * size + j), n)
-                        d_memory = d_memory + d_keep * load(bias + (5 * size + j), n)
-                        _accumulate(d_bias + (4 * size + j), d_write * before, n)
-                        _accumulate(d_bias + (5 * size + j), d_keep * before, n)
-                        _accumulate(d_bias + (6 * size + j), d_show * memory, n)
                     store(d_memories + own, d_memory, LANES)
-                    _store_gates(d_sums + own, size, (d_candidate, d_write, d_keep, d_show), n)
-                    _store_gates(d_gates + at, size, (d_candidate, d_write, d_keep, d_show), n)
+                    store_gates(d_sums + own, size, d_made, n)
+                    store_gates(d_gates + at, size, d_made, n)
                     store(factors + (row * size + j), load(old_state + j, n), n)
-                    _prefetch_gates(gates + (ahead * 4 * size + j), size)
-                    _prefetch_gates(d_gates + (ahead * 4 * size + j), size)
+                    prefetch_gates(gates + (ahead * 4 * size + j), size)
+                    prefetch_gates(d_gates + (ahead * 4 * size + j), size)
                     prefetch(factors + (ahead * size + j))
                     prefetch(d_hidden + (ahead * out_row + j))
                     prefetch(hidden + ((2 * ahead - row) * out_row + j))

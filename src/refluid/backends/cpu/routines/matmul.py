@@ -11,11 +11,11 @@ from refluid.backends.cpu.jit.launch import BLOCK, BLOCK_DEPTH, ROW_TILE
 from refluid.backends.cpu.jit.microkernel import PANEL, TILE_ROWS, multiply_tile, transpose_square
 from refluid.backends.cpu.jit.streaming import multiply_floats
 from refluid.backends.cpu.jit.toolchain import Floats, helper, routine
-from refluid.backends.cpu.jit.vectors import LANES, full, load, prefetch, store, where
-from refluid.backends.cpu.routines.functions import clear, sigmoid, tanh
+from refluid.backends.cpu.jit.vectors import LANES, load, prefetch, store
+from refluid.backends.cpu.routines.functions import activate, clear
 from refluid.backends.cpu.routines.gelu import gelu, gelu_tanh
 
-_RELU, _TANH, _SIGMOID, _GELU = 1, 2, 3, 4  # as in ACTIVATION_CODES
+_GELU = 4  # as in ACTIVATION_CODES
 _STREAMED_ROWS, _STREAMED_DEPTH = 192, 384
 ROWS_AHEAD = 8  # The processor does not foresee reads from one row to the next.
 _CACHE_LINE = 16  # floats
@@ -284,10 +284,8 @@ def _activate(
     for m in range(rows):
         for n in range(0, width, LANES):
             x = load(c + (m * c_row + n), width - n)
-            if activation == _RELU:
-                x = where(full(0.0) > x, 0.0, x)
-            elif activation <= _SIGMOID:
-                x = tanh(x) if activation == _TANH else sigmoid(x)
+            if activation < _GELU:
+                x = activate(x, activation)
             else:
                 x = gelu(x) if activation == _GELU else gelu_tanh(x)
             store(c + (m * c_row + n), x, width - n)
