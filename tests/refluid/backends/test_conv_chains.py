@@ -107,7 +107,7 @@ def test_a_transposed_convolution_matches_its_reference(seed):
 @pytest.mark.parametrize("seed", range(40))
 def test_a_separable_block_matches_its_reference(seed, monkeypatch):
     draw = Draw(seed)
-    monkeypatch.setattr(separable, "_CACHED", draw.choice(0, 0, 10**6))
+    monkeypatch.setattr(separable, "_FEWEST_ROWS", draw.choice(1, 1, 10**6))
     monkeypatch.setattr(separable, "_BAND", draw.choice(1, 5000))
     wide = draw.choice(5, 32, 72, 200)
     layers = [POINTWISE, any_layer(draw, wide), POINTWISE]
@@ -120,7 +120,7 @@ def test_a_separable_block_matches_its_reference(seed, monkeypatch):
 @pytest.mark.parametrize("seed", range(60))
 def test_depthwise_filters_that_slide_match_their_reference(seed, monkeypatch):
     draw = Draw(seed)
-    monkeypatch.setattr(separable, "_CACHED", draw.choice(0, 10**6))
+    monkeypatch.setattr(separable, "_FEWEST_ROWS", draw.choice(1, 10**6))
     monkeypatch.setattr(direct, "_SLID_AT_ONCE", draw.choice(1, 5000))
     wide, sizes = draw.choice(5, 32, 72, 200), pair(draw, 3, 4, 7, 26)
     paddings = *pair(draw, 0, 1, 4), draw.choice(0, 1), draw.choice(0, 1, 2, 5)

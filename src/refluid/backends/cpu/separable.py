@@ -10,6 +10,7 @@ from refluid.backends.cpu.jit.launch import even_spans, threads_for
 
 _BAND = 96 * 1024  # floats of the widest image that a thread works on at once
 _CACHED = 128 * 1024  # floats for each thread, below which whole images stay in the cache
+_FEWEST_ROWS = 6  # for each thread, of bands of such images
 _POINTWISE = Placement((0, 0))
 
 
@@ -28,7 +29,8 @@ def convolve(
     steps = [step for step in (expand, depthwise, project) if step]
     threads = threads_for(sum(step.out.pixels * step.filters.panels.numel() for step in steps))
     rows = x.batch * depthwise.out.height
-    if steps[0].out.size <= threads * _CACHED or rows < 4 * threads:
+    # Bands widen their edge rows twice, but no wide image passes from one core to another.
+    if rows < (4 if steps[0].out.size > threads * _CACHED else _FEWEST_ROWS) * threads:
         return _whole(x, steps, recorder)
     chains = [
         _in_bands(x, expand, depthwise, project, *span, recorder)
