@@ -309,11 +309,12 @@ def _record(
     split, added = _split_of(x, places, image, layer), dense_like(recorder, residual, image, last)
     new_means, new_variances = ([recorder.empty(image.channels) for _ in means] for _ in range(2))
     shards = zip(split.shards, means, variances, new_means, new_variances, strict=True)
-    running, affine = [_vectors(image, *own) for _, *own in shards], _vectors(image, scale, bias)
+    running = [_vectors(image, *own) for _, *own in shards]
+    scale, bias = _vectors(image, scale, bias)
     y, out = new_result(recorder, image, last)
     images, options = (image.address, added.address, out.address), (*layer[:2], layer.epilogue)
     saved = recorder.empty(len(means), 2, image.channels)
-    _forward(recorder, split, images, *affine, running, saved, *options)
+    _forward(recorder, split, images, scale, bias, running, saved, *options)
     return y, new_means, new_variances, saved
 
 
@@ -336,7 +337,8 @@ def _record_backward(
     passed, kept = (dense_like(recorder, each, image, last) for each in (grad, y))
     sum_grad, inner = (grad, passed) if y is None else new_result(recorder, image, last)
     images = (each.address for each in (image, kept, passed, inner, out))
-    vectors = *_vectors(image, scale, bias), saved.contiguous()
+    scale, bias = _vectors(image, scale, bias)
+    vectors = scale, bias, saved.contiguous()
     return x_grad, *_backward(recorder, split, images, *vectors, layer.epilogue), sum_grad
 
 
