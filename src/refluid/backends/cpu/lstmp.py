@@ -33,7 +33,7 @@ class _Call(NamedTuple):
 
 @lstmp.kernel("cpu", torch.float32)
 def _lstmp(x: Ragged, *given: Any, use_peepholes: bool, is_reverse: bool, **attrs: Any) -> Any:
-    size, narrow = check_lstmp(x, *given, use_peepholes)
+    size, narrow = check_lstmp(x, *given, peepholes=use_peepholes)
     names = [attrs[name] for name in ("cell_activation", "candidate_activation")]
     names.append("identity" if attrs["proj_activation"] == "identity" else names[0])
     if not (x.rows.numel() and narrow and has_routines([attrs["gate_activation"], *names])):

@@ -59,7 +59,7 @@ def layer_gradients(
     steps = _through_steps(layer, states, gates, grad, d_gates)
     d_projected = d_gates if index is None else _summed_by_index(layer, d_gates, index, rows)
     grads: list[Any] = [None]
-    matmuls, sums = [], []
+    matmuls, sums = list[_Matmuls](), list[bytes]()
     for direction, own, d_rows in zip(layer.directions, steps, planes(d_projected)):
         wanted = needed[len(grads) :][:TENSOR_FIELDS]
         grads += (found := _new_gradients(layer, direction, own, wanted, sums))
@@ -175,7 +175,7 @@ def _by_blocks(
 ) -> list[bytes]:
     """Chains that each fill blocks of the results."""
     size, width, (rows, depth) = layer.size, layer.width, x.shape
-    parts, shares = -(-threads // len(matmuls)), []
+    parts, shares = -(-threads // len(matmuls)), list[list[bytes]]()
     for each in matmuls:
         # Each result with its shape, the address and stride of its transposed left factor, and
         # the right one's address and rows.

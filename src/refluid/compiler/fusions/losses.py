@@ -5,7 +5,8 @@ from collections import Counter
 from refluid.compiler.graph import Node, Value
 from refluid.compiler.pattern import Op, PatternPass, Var
 from refluid.core.interpreter import bind
-from refluid.ops.nn.softmax import softmax_loss
+from refluid.ops.autodiff.tape import detach
+from refluid.ops.nn.softmax import softmax, softmax_loss
 
 _SOFTMAX = Op("softmax", X=Var("logits"), axis=-1)
 
@@ -15,8 +16,11 @@ fuse_softmax_loss = PatternPass("fuse_softmax_loss")
 
 
 @fuse_softmax_loss.rewrites(Op("softmax_with_cross_entropy"))
-def _unread_softmax(root: Node, uses: Counter[Value]) -> tuple[None, Value] | None:
-    return None if uses[root.output] else (None, bind(softmax_loss, *root.inputs, **root.attrs))
+def _softmax_apart(root: Node, uses: Counter[Value]) -> tuple[None, Value]:
+    if uses[root.output]:
+        logits = bind(detach, root["Logits"])
+        bind(softmax, logits, axis=root.attrs["axis"], out={"Out": root.output})
+    return None, bind(softmax_loss, *root.inputs, **root.attrs)
 
 
 @fuse_softmax_loss.rewrites(

@@ -126,6 +126,7 @@ def check_lstmp(
     bias: Tensor,
     h0: Tensor | None,
     c0: Tensor | None,
+    *,
     peepholes: bool,
 ) -> tuple[int, int]:
     """The sizes of the cell and of its projection."""
@@ -165,7 +166,7 @@ def lstmp(
     Any `proj_activation` but identity stands for `cell_activation`: 1.8.5 trained models that way.
     Cell passes no gradient.
     """
-    size = check_lstmp(x, weight, projection, bias, h0, c0, use_peepholes)[0]
+    size = check_lstmp(x, weight, projection, bias, h0, c0, peepholes=use_peepholes)[0]
     activate = activation_named("identity" if proj_activation == "identity" else cell_activation)
 
     def project(hidden: Tensor) -> Tensor:

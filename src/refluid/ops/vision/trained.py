@@ -14,6 +14,7 @@ from refluid.core.dispatch import reference_mode
 from refluid.core.interpreter import bind
 from refluid.core.primitive import REGISTRY, Tag, operator
 from refluid.core.values import Ragged
+from refluid.core.vjp import recomputed_gradients
 from refluid.ir import VarSpec
 from refluid.ops.math.pointwise_grads import sum_to
 from refluid.ops.state.places import shard_sizes
@@ -35,13 +36,10 @@ _POOL = REGISTRY["pool2d"]
 to_channels_last.vjp(lambda grad: grad)
 
 
+@reference_mode()
 def _pull_back(function: Callable[..., Tensor], grad: Tensor, *inputs: Tensor) -> list[Tensor]:
     """`grad` may have the shape to which a residual has broadcast the result."""
-    with torch.enable_grad(), reference_mode():
-        leaves = [each.detach().requires_grad_() for each in inputs]
-        out = function(*leaves)
-        seed = grad.sum_to_size(out.shape)
-        return list(torch.autograd.grad(out, leaves, seed, materialize_grads=True))
+    return recomputed_gradients(lambda *given: function(*given).expand_as(grad), inputs, grad)
 
 
 def _conv_shape(*specs: Any, layer: ConvLayer, data_format: Layout, epilogue: Epilogue) -> Any:
