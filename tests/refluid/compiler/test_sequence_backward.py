@@ -216,3 +216,14 @@ def test_bad_tags_are_named_and_update_nothing(tags, message):
     with pytest.raises(EnforceNotMet, match=f"linear_chain_crf: {message}"):
         run(loss, words=column(WORDS), tags=tags)
     np.testing.assert_array_equal(stored("moves"), before)
+
+
+@pytest.mark.parametrize("width", [6, 64])
+def test_an_error_shows_the_inputs_of_a_layer_as_the_user_gave_them(width):
+    words = layers.embedding(fluid.data("words", [None, 1], "int64", lod_level=1), [9, width])
+    out = layers.dynamic_gru(layers.fc(words, 12), 4, h_0=fluid.data("first", [None, 4]))
+    fetches = gradients(out)
+    start()
+    shown = rf"operator gru: h0 .*\[5, {width}\] in 2 sequences.*H0 = first.*{__name__}.py"
+    with pytest.raises(EnforceNotMet, match="(?s)" + shown):
+        run(fetches, words=column(WORDS), first=np.zeros((3, 4), "float32"))

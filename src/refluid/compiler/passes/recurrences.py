@@ -19,6 +19,8 @@ from refluid.ops.rnn.layer_forms import (
     rnn_layer_forward,
 )
 from refluid.ops.rnn.recurrent import gru_layer, lstm_layer
+from refluid.ops.state.storage import with_lod_of
+from refluid.ops.tensor.indexing import gather
 from refluid.ops.tensor.selected_rows import get_tensor_from_selected_rows, merge_selected_rows
 
 _MOST_PROJECTED = 2**25  # values in the tables of one layer
@@ -34,6 +36,7 @@ def keep_gates(graph: Graph) -> None:
         if wanted := tuple(index for index, value in enumerate([x, *tensors]) if value in taped):
             with building([]) as made:
                 bind(rnn_layer_forward, x, x, tensors, wanted=wanted, **_attributes(node))
+            made[0].origin = Origin(made[0].reads(), [replace(node)])
             _become(node, made[0])
 
 
@@ -58,7 +61,19 @@ def project_unique_ids(graph: Graph) -> None:
             with building([], lookup.source) as numberings[lookup]:
                 lookup["Ids"], node["Sequences"] = bind(unique_ids, ids)
             infer_node(lookup)
+            node.origin = _origin_by_index(node)
     graph.nodes[:] = [new for node in graph.nodes for new in [*numberings.get(node, ()), node]]
+
+
+def _origin_by_index(node: Node) -> Origin:
+    """An error shows the layer's input with a row for each word again."""
+    assert node.origin
+    (layer,), index = node.origin.nodes, node["Sequences"]
+    unique = node["X"].again()
+    with building([], node.source) as made:
+        bind(with_lod_of, bind(gather, unique, index), index)
+    made[-1].outputs = [layer["X"]]
+    return Origin([unique, index, *node.origin.reads[2:]], [*made, layer])
 
 
 def _shows_repeated_rows(graph: Graph) -> bool:
