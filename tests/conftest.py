@@ -82,6 +82,12 @@ def fresh_programs():
         yield
 
 
+@pytest.fixture(autouse=True)
+def fixed_seed():
+    """Initializers draw the same weights on every run, whichever tests came before."""
+    torch.default_generator.manual_seed(0)
+
+
 @pytest.fixture
 def any_gpu(request):
     """CUDAPlace(0) is the card under `--device cuda`, and otherwise a stand-in."""

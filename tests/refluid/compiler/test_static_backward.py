@@ -85,8 +85,9 @@ def gradients_of(function, shapes, dtype):
     inputs = [fluid.data(f"x{i}", shape, dtype) for i, shape in enumerate(shapes)]
     for each in inputs:
         each.stop_gradient = False
-    # A layer on top weights each output differently.
-    loss = layers.mean(layers.fc(layers.reshape(function(*inputs), [1, -1]), 3, act="tanh"))
+    # A layer on top weights each output differently. A saturated tanh would magnify rounding.
+    row = layers.reshape(function(*inputs), [1, -1])
+    loss = layers.mean(layers.fc(row * 0.05, 3, act="tanh"))
     sources = [*inputs, *fluid.default_main_program().all_parameters()]
     rng = np.random.default_rng(0)
     feed = {x.name: rng.uniform(0.1, 1, x.shape).astype(dtype) for x in inputs}
