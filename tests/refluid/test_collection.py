@@ -53,3 +53,27 @@ def test_compiling_makes_no_cyclic_garbage_for_each_operator():
 
     garbage(20)  # This one loads the routines.
     assert garbage(50) < garbage(20) + 30
+
+
+def test_a_child_forked_during_another_threads_pause_collects():
+    code = """
+import gc, os, threading
+import paddle.fluid
+from refluid.core.collection import without_gc
+
+def collects_in_child():
+    if not os.fork():
+        os._exit(gc.isenabled())
+    return bool(os.wait()[1])
+
+paused, forked = threading.Event(), threading.Event()
+thread = threading.Thread(target=without_gc()(lambda: (paused.set(), forked.wait())))
+thread.start()
+paused.wait()
+collects = collects_in_child()
+forked.set()
+thread.join()
+gc.disable()
+assert collects and not collects_in_child()
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

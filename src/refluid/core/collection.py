@@ -4,6 +4,8 @@ import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+_pauses: set[object] = set()
+
 
 @contextmanager
 def without_gc(then: Callable[[], object] | None = None) -> Iterator[None]:
@@ -14,13 +16,23 @@ def without_gc(then: Callable[[], object] | None = None) -> Iterator[None]:
     if not gc.isenabled():  # Another thread's pause may end at any moment.
         yield
         return
+    pause = object()
     try:
+        _pauses.add(pause)
         gc.disable()
         yield
         if then:
             then()
     finally:
         gc.enable()
+        _pauses.discard(pause)
+
+
+def end_pauses() -> None:
+    """For a forked child, which lacks the threads that would have ended them."""
+    if _pauses:
+        gc.enable()
+        _pauses.clear()
 
 
 def promote_all() -> None:

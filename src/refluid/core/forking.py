@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 import torch
 
+from refluid.core.collection import end_pauses
+
 _forked = False
 _must_reseed = False
 # A seed that torch chose for itself has 64 random bits. One that a user set so early has fewer.
@@ -34,6 +36,7 @@ def _after_fork() -> None:
     global _forked, _must_reseed
     _forked = _must_reseed = True
     torch.set_num_threads(1)
+    end_pauses()
 
 
 _register(after_in_child=_after_fork)
