@@ -86,8 +86,8 @@ def gradients_of(function, shapes, dtype):
     for each in inputs:
         each.stop_gradient = False
     # A layer on top weights each output differently. A saturated tanh would magnify rounding.
-    row = layers.reshape(function(*inputs), [1, -1])
-    loss = layers.mean(layers.fc(row * 0.05, 3, act="tanh"))
+    row, small = layers.reshape(function(*inputs), [1, -1]), fluid.initializer.Uniform(-0.04, 0.04)
+    loss = layers.mean(layers.fc(row, 3, param_attr=small, act="tanh"))
     sources = [*inputs, *fluid.default_main_program().all_parameters()]
     rng = np.random.default_rng(0)
     feed = {x.name: rng.uniform(0.1, 1, x.shape).astype(dtype) for x in inputs}
