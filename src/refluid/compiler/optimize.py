@@ -31,7 +31,7 @@ from refluid.compiler.passes.command_buffers import make_command_buffers
 from refluid.compiler.passes.constants import hoist_constants
 from refluid.compiler.passes.counters import keep_counters_on_host
 from refluid.compiler.passes.dead_code import remove_dead_code
-from refluid.compiler.passes.dropout import simplify_dropouts
+from refluid.compiler.passes.dropout import simplify_dropouts, spell_out_dropouts
 from refluid.compiler.passes.error_flags import guard_against_flags
 from refluid.compiler.passes.image_gradients import fuse_gradient_sums, use_image_vjps
 from refluid.compiler.passes.layout import put_channels_last
@@ -43,6 +43,7 @@ from refluid.compiler.passes.precision import check_bfloat16, use_bfloat16
 from refluid.compiler.passes.recompute import checkpoint_names, recompute_segments
 from refluid.compiler.passes.recurrences import keep_gates, project_tables, project_unique_ids
 from refluid.compiler.passes.scans import scan_loops
+from refluid.compiler.passes.schedules import hoist_schedules
 from refluid.compiler.passes.snapshots import protect_snapshots
 from refluid.compiler.passes.sparse import densify_where_needed
 from refluid.compiler.passes.tables import share_tables
@@ -74,6 +75,7 @@ REWRITES: list[Callable[[Graph], None]] = [
     fuse_attention,
     fuse_softmax_loss,
     use_bfloat16,
+    spell_out_dropouts,
     fuse_pointwise,
     scan_loops,
     project_tables,
@@ -90,7 +92,7 @@ REWRITES: list[Callable[[Graph], None]] = [
     keep_counters_on_host,
 ]
 # So do these, which come after and before the passes that every plan needs.
-_LATE = [hoist_constants, make_command_buffers]
+_LATE = [hoist_schedules, hoist_constants, make_command_buffers]
 _EARLY = [predicate_branches, unroll_loops]
 _OPTIONAL = [*_EARLY, *REWRITES, *_LATE]
 PASS_NAMES = frozenset(each.__name__ for each in _OPTIONAL)
@@ -132,6 +134,7 @@ def lowered_graph(
 def _unsuited_passes(options: Options, recomputes: bool) -> set[object]:
     # No other device has their kernels, and a CPU reads a condition at no cost.
     native = {chain_convolutions, unroll_loops, scan_loops, make_command_buffers}
+    native |= {spell_out_dropouts, hoist_schedules}
     native |= {project_tables, keep_gates}
     unsuited: set[object] = {predicate_branches} if options.device == CPU else {*native}
     if options.differentiable:
@@ -143,7 +146,7 @@ def _unsuited_passes(options: Options, recomputes: bool) -> set[object]:
     if recomputes:
         unsuited |= {scan_loops, expand_vjps}
     if expand_vjps in unsuited:
-        unsuited.add(keep_gates)
+        unsuited |= {keep_gates, spell_out_dropouts}
     if not options.serving:
         unsuited.add(project_tables)
     if options.device != CPU or expand_vjps in unsuited:

@@ -1,14 +1,36 @@
-"""Dropout's mask, from a quarter as many random draws."""
+"""Dropout's factors, and its mask from a quarter as many random draws."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from refluid.backends.cpu.jit.immediate import Immediate
+from refluid.backends.cpu.jit.launch import NativeRoutine, address, even_spans, threads_for
 from refluid.core.forking import default_generator
-from refluid.ops.random.dropout import dropout_mask
+from refluid.ops.random.dropout import dropout_factors, dropout_mask
+from refluid.ops.random.splitmix import threshold
 
+_FACTORS = NativeRoutine("dropout.factors")
 _FEWEST_VALUES = 4096
+_WORK_PER_VALUE = 16
+
+
+@dropout_factors.command(exempt=["Seed"], strided=True)
+def _factors(
+    recorder: Any, x: Any, seed: Any, *, stream: int, probability: float, kept: float
+) -> Any:
+    out = recorder.empty(*x.shape)
+    rest = address(out), address(seed), stream, threshold(probability), kept
+    spans = even_spans(out.numel(), threads_for(out.numel() * _WORK_PER_VALUE))
+    recorder.launch([_FACTORS.call(*span, *rest) for span in spans])
+    return out
+
+
+@dropout_factors.kernel("cpu", torch.float32, exempt=["Seed"])
+def _run_factors(x: Tensor, seed: Tensor, **attrs: Any) -> Tensor:
+    return _factors(Immediate(), x, seed, **attrs)
 
 
 @dropout_mask.kernel("cpu", torch.float32, when=lambda x, **_: x.numel() >= _FEWEST_VALUES)

@@ -12,7 +12,7 @@ from refluid.core.primitive import Tag, operator
 from refluid.core.shapes import like_input
 from refluid.errors import EnforceNotMet
 from refluid.ir import VarSpec, VarType
-from refluid.ops.random import minstd
+from refluid.ops.random import minstd, splitmix
 
 
 def _dropout_shape(x: VarSpec, *, dropout_prob: float) -> VarSpec:
@@ -68,6 +68,30 @@ def dropout_mask(x: Tensor, *, probability: float) -> Tensor:
     precision = torch.float64 if x.is_cpu else torch.float32
     with default_generator():
         return (torch.rand(x.shape, dtype=precision, device=x.device) >= probability).to(x.dtype)
+
+
+@operator("-> Seed", infer=lambda: VarSpec((1,), VarType.INT64), tags={Tag.RANDOM}, internal=True)
+def draw_seed() -> Tensor:
+    with default_generator():
+        return torch.empty(1, dtype=torch.int64).random_()
+
+
+@operator(
+    "X, Seed -> Out",
+    infer=like_input,
+    shape_only=["X"],
+    no_grad=True,
+    tags={Tag.FRESH},
+    internal=True,
+)
+def dropout_factors(
+    x: Tensor, seed: Tensor, *, stream: int, probability: float, kept: float
+) -> Tensor:
+    """Like X, and each is 0 with this probability or else `kept`, by a hash of its position."""
+    key = splitmix.mix(np.array([stream], np.uint64) ^ np.uint64(seed.item()))
+    draws = splitmix.mix(np.arange(x.numel(), dtype=np.uint64) * np.uint64(splitmix.GAMMA) ^ key)
+    keeps = torch.from_numpy(draws >> np.uint64(11) >= splitmix.threshold(probability))
+    return keeps.view(x.shape).to(x.dtype) * kept
 
 
 @operator(
