@@ -6,7 +6,7 @@ import pytest
 import paddle.fluid as fluid
 from paddle.fluid import layers
 from refluid.errors import EnforceNotMet
-from running import planned_types, run, start, store, stored
+from running import assert_pass_changes_nothing, planned_types, run, start, store, stored
 
 ONE = np.ones((1, 1), "float32")
 
@@ -142,3 +142,13 @@ def test_check_nan_inf_undoes_an_update_that_overflows():
     finally:
         fluid.set_flags({"FLAGS_check_nan_inf": False})
     assert state() == before
+
+
+def test_the_counts_of_a_metric_do_not_keep_a_step_on_the_tape():
+    label = fluid.data("label", [None, 1], "int64")
+    probs = layers.fc(fluid.data("x", [None, 3]), 2, act="softmax")
+    fetches = [layers.mean(layers.cross_entropy(probs, label)), layers.auc(probs, label)[0]]
+    fluid.optimizer.SGD(0.1).minimize(fetches[0])
+    feed = {"x": np.eye(3, dtype="float32"), "label": np.array([[0], [1], [1]])}
+    assert "run_tape" not in planned_types(fetches, feed)
+    assert_pass_changes_nothing("expand_vjps", fetches, feed)

@@ -2,6 +2,7 @@
 
 from refluid.backends.cpu import (
     attention,
+    auc,
     batched,
     bfloat16,
     bfloat16_conv,
@@ -14,6 +15,7 @@ from refluid.backends.cpu import (
     embedding,
     embedding_bags,
     gradient_sums,
+    hsigmoid,
     image_pooling,
     layer_norm,
     linear,
@@ -37,6 +39,7 @@ from refluid.backends.cpu import (
 
 __all__ = [
     "attention",
+    "auc",
     "batched",
     "bfloat16",
     "bfloat16_conv",
@@ -49,6 +52,7 @@ __all__ = [
     "embedding",
     "embedding_bags",
     "gradient_sums",
+    "hsigmoid",
     "image_pooling",
     "layer_norm",
     "linear",

@@ -28,18 +28,21 @@ def sink_updates(graph: Graph) -> None:
     early: list[Node] = []
     late: list[Node] = []
     pending: set[Value] = set()
+    moves_weights = False
     for outer in graph.nodes:
         inner = list(walk([outer]))
         # A backward operator reads the weights through the tape.
         follows = bool(late) and any(
             Tag.EFFECT in node.op.tags
-            or node.op is backward
+            or (node.op is backward and moves_weights)
             or not pending.isdisjoint(node.reads())
             for node in inner
         )
         if follows or (outer.updates and outer.op.in_place):
             late.append(outer)
             pending.update(outer.updates, outer.results())
+            # The counts of a metric are no weights, so a backward operator may pass its update.
+            moves_weights = moves_weights or any(v.spec.dtype.is_floating for v in outer.updates)
         else:
             early.append(outer)
     graph.nodes[:] = early + late

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal
+from dataclasses import replace
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -12,13 +13,16 @@ from torch import Tensor
 from refluid.core.checks import checked_indices
 from refluid.core.dtypes import floats
 from refluid.core.forking import default_generator
+from refluid.core.interpreter import bind
 from refluid.core.primitive import Tag, operator
 from refluid.core.shapes import product, require_shape, sizes_fit
+from refluid.core.sparse import SparseRows
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec, VarType
+from refluid.ops.tensor.reshaping import reshape_like
 
 UNIFORM, LOG_UNIFORM, CUSTOM = range(3)
-_MAX_SCORE = 40.0
+MAX_SCORE = 40.0
 _HIT_PENALTY = 1e20
 
 
@@ -147,6 +151,28 @@ def _complete_tree_paths(label: Tensor, classes: int) -> tuple[Tensor, Tensor]:
     return (children >> 1) - 1, children & 1
 
 
+def _paths(
+    x: Tensor,
+    weight: Tensor,
+    label: Tensor,
+    nodes: Tensor | None,
+    branches: Tensor | None,
+    classes: int,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """For each row and step: its checked node, whether it turns right, and whether it is taken."""
+    require(len(label) == len(x), "Label must have a row for each of the input's")
+    if nodes is None:
+        nodes, branches = _complete_tree_paths(label, classes)
+    if branches is None:
+        raise EnforceNotMet("PathTable needs a PathCode")
+    require_shape("the paths", nodes.shape, (len(x), branches.shape[-1]))
+    require_shape("PathCode", branches.shape, nodes.shape)
+    on_path = (nodes >= 0).cumprod(1).bool()
+    # Padding repeats the first node, so that a sparse gradient names no row that was not used.
+    nodes = torch.where(on_path, nodes, nodes[:, :1].clamp_min(0))
+    return checked_indices("node", nodes, len(weight)), branches != 0, on_path
+
+
 @operator(
     "X, W, Label, PathTable, PathCode, Bias -> Out",
     infer=_hierarchical_sigmoid_shape,
@@ -169,20 +195,59 @@ def hierarchical_sigmoid(
 
     A path ends at its first negative node. As in Fluid, each step after that adds log(2).
     """
-    require(len(label) == len(x), "Label must have a row for each of the input's")
-    if nodes is None:
-        nodes, branches = _complete_tree_paths(label, num_classes)
-    if branches is None:
-        raise EnforceNotMet("PathTable needs a PathCode")
-    require_shape("the paths", nodes.shape, (len(x), branches.shape[-1]))
-    require_shape("PathCode", branches.shape, nodes.shape)
-    on_path = (nodes >= 0).cumprod(1).bool()
-    # Padding repeats the first node, so that a sparse gradient names no row that was not used.
-    nodes = torch.where(on_path, nodes, nodes[:, :1].clamp_min(0))
-    nodes = checked_indices("node", nodes, len(weight))
+    nodes, branches, on_path = _paths(x, weight, label, nodes, branches, num_classes)
     scores = torch.where(on_path, _scores(x, weight, bias, nodes, is_sparse), 0)
-    scores.data.clamp_(-_MAX_SCORE, _MAX_SCORE)
-    return (F.softplus(scores) - scores * (branches != 0)).sum(1, keepdim=True)
+    scores.data.clamp_(-MAX_SCORE, MAX_SCORE)
+    return (F.softplus(scores) - scores * branches).sum(1, keepdim=True)
+
+
+def _hierarchical_sigmoid_grad_shape(
+    grad: VarSpec, x: VarSpec, weight: VarSpec
+) -> tuple[VarSpec, VarSpec, VarSpec]:
+    return x, replace(weight, kind=VarType.SELECTED_ROWS), weight.with_shape(weight.shape[0])
+
+
+@operator(
+    "Grad, X, W, Label, PathTable, PathCode, Bias -> XGrad, WGrad, BiasGrad",
+    infer=_hierarchical_sigmoid_grad_shape,
+    no_grad=True,
+    internal=True,
+)
+def hierarchical_sigmoid_grad(
+    grad: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    label: Tensor,
+    nodes: Tensor | None,
+    branches: Tensor | None,
+    bias: Tensor | None,
+    *,
+    num_classes: int,
+) -> tuple[Tensor, SparseRows, Tensor]:
+    nodes, branches, on_path = _paths(x, weight, label, nodes, branches, num_classes)
+    scores = _scores(x, weight, bias, nodes, False).clamp(-MAX_SCORE, MAX_SCORE)
+    for_scores = torch.where(on_path, grad * scores.sigmoid() - grad * branches, 0)
+    for_x = torch.bmm(for_scores.unsqueeze(1), torch.embedding(weight, nodes)).squeeze(1)
+    ids, rows = nodes.flatten().long(), (for_scores.unsqueeze(2) * x.unsqueeze(1)).flatten(0, 1)
+    for_bias = weight.new_zeros(len(weight)).index_add(0, ids, for_scores.flatten())
+    return for_x, SparseRows(ids, rows, len(weight)), for_bias
+
+
+@hierarchical_sigmoid.vjp
+def _hierarchical_sigmoid_vjp(
+    grad: Any,
+    x: Any,
+    weight: Any,
+    label: Any,
+    nodes: Any,
+    branches: Any,
+    bias: Any,
+    *,
+    num_classes: int,
+) -> Any:
+    inputs = x, weight, label, nodes, branches, bias
+    *grads, for_bias = bind(hierarchical_sigmoid_grad, grad, *inputs, num_classes=num_classes)
+    return *grads, None, None, None, bias and bind(reshape_like, for_bias, bias)
 
 
 def _distinct_log_uniform(count: int, classes: int, seed: int) -> tuple[Tensor, int]:

@@ -52,6 +52,7 @@ def _is_not_null(context: Any, builder: Builder, signature: Any, values: Any) ->
 # Annotations for the parameters of a routine, which may also be `int` or `float`.
 Floats = Annotated[Any, floats]
 Words = Annotated[Any, words]
+Doubles = Annotated[Any, Pointer(types.float64)]
 _SCALARS = {int: types.int64, float: types.float64}
 _LETTERS = {types.int64: "q", types.float64: "d"}
 
