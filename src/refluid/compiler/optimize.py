@@ -45,7 +45,7 @@ from refluid.compiler.passes.recurrences import keep_gates, project_tables, proj
 from refluid.compiler.passes.scans import scan_loops
 from refluid.compiler.passes.schedules import hoist_schedules
 from refluid.compiler.passes.snapshots import protect_snapshots
-from refluid.compiler.passes.sparse import densify_where_needed
+from refluid.compiler.passes.sparse import densify_where_needed, sparsify_sgd_gradients
 from refluid.compiler.passes.tables import share_tables
 from refluid.compiler.passes.unread_rows import skip_unread_rows
 from refluid.compiler.passes.unrolling import unroll_loops
@@ -93,7 +93,7 @@ REWRITES: list[Callable[[Graph], None]] = [
 ]
 # So do these, which come after and before the passes that every plan needs.
 _LATE = [hoist_schedules, hoist_constants, make_command_buffers]
-_EARLY = [predicate_branches, unroll_loops]
+_EARLY = [predicate_branches, unroll_loops, sparsify_sgd_gradients]
 _OPTIONAL = [*_EARLY, *REWRITES, *_LATE]
 PASS_NAMES = frozenset(each.__name__ for each in _OPTIONAL)
 
@@ -135,7 +135,7 @@ def _unsuited_passes(options: Options, recomputes: bool) -> set[object]:
     # No other device has their kernels, and a CPU reads a condition at no cost.
     native = {chain_convolutions, unroll_loops, scan_loops, make_command_buffers}
     native |= {spell_out_dropouts, hoist_schedules}
-    native |= {project_tables, keep_gates}
+    native |= {project_tables, keep_gates, sparsify_sgd_gradients}
     unsuited: set[object] = {predicate_branches} if options.device == CPU else {*native}
     if options.differentiable:
         # What is computed once from the state would have no gradient.
