@@ -16,6 +16,7 @@ _PLAIN = """
     reciprocal relu relu6 rsqrt selu sigmoid sign soft_relu softplus softsign sqrt square stanh sum
     swish tanh tanh_shrink thresholded_relu elementwise_add elementwise_sub
     elementwise_mul elementwise_div elementwise_max elementwise_min
+    sigmoid_cross_entropy_with_logits
 """
 CALLS = [
     *((name, {}) for name in _PLAIN.split()),
@@ -23,10 +24,12 @@ CALLS = [
     ("clip", {"min": -1.0, "max": 3.0}),
     ("elu", {"alpha": 0.5}),
     ("gelu", {"approximate": True}),
+    ("log_loss", {"epsilon": 1e-4}),
     ("pow", {"factor": 2.0}),
     ("pow", {"factor": 3.0}),
     ("scale", {"scale": 3.0, "bias": 0.5}),
     ("scale", {"scale": 3.0, "bias": 0.5, "bias_after_scale": False}),
+    ("sigmoid_cross_entropy_with_logits", {"ignore_index": 3}),
     ("swish", {"beta": 1.5}),
 ]
 _SIZES = [0, 1e-40, 1e-9, 0.3, 1, 2.5, 3, 6, 20, 24, 40, 88.5, 100, 1e4, math.inf]

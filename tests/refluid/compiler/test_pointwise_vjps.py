@@ -10,9 +10,12 @@ from paddle._src.fluid.framework.emit import emit
 from paddle.fluid import layers
 from refluid.compiler import PASS_NAMES
 from refluid.core.dispatch import reference_mode
+from refluid.errors import EnforceNotMet
 from refluid.ops import REGISTRY
 from refluid.runtime import settings
 from running import planned, planned_types, run
+
+LOSSES = "log_loss", "sigmoid_cross_entropy_with_logits"
 
 
 def inputs(**shapes):
@@ -34,7 +37,9 @@ def assert_as_the_tape(out, sources, feed, others=()):
 
 
 @pytest.mark.parametrize(
-    ("name", "attrs"), [each for each in CALLS if not REGISTRY[each[0]].internal], ids=str
+    ("name", "attrs"),
+    [each for each in CALLS if not (REGISTRY[each[0]].internal or each[0] in LOSSES)],
+    ids=str,
 )
 def test_one_operator(name, attrs):
     x, y = inputs(x=[None, 7], y=[None, 7])
@@ -42,6 +47,20 @@ def test_one_operator(name, attrs):
     slots = {"X": [x, y, x]} if name == "sum" else {"X": x, "Y": y} if binary else {"X": x}
     feed = {"x": sample(5, 7) * 3, "y": sample(5, 7, seed=1) + 2}
     assert_as_the_tape(emit(name, None, **slots, **attrs), [x, y][: 1 + binary], feed)
+
+
+@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("fused", [False, True])
+def test_a_loss_does_not_broadcast_its_labels(name, fused):
+    (x,), y = inputs(x=[400 if fused else None, 1]), fluid.data("y", [None, 1])
+    probs = layers.sigmoid(x)
+    out, labels = getattr(layers, name)(probs, y), np.float32([[0], [1], [-100], [0.5]])
+    labels = np.tile(labels, [100 if fused else 1, 1])
+    feed = {"x": sample(*labels.shape), "y": labels}
+    grads = assert_as_the_tape(out / 100, [x], feed)
+    for fetches in [out], grads:
+        with pytest.raises(EnforceNotMet, match=name):
+            run(fetches, x=feed["x"], y=labels[:1])
 
 
 @pytest.mark.parametrize("transposed", [False, True])

@@ -42,6 +42,13 @@ def _lookups(table):
     return layers.concat([outs[0], layers.reshape(outs[1], [5, 3])], 1)
 
 
+def _custom_tree(x):
+    paths = np.array([[0, 1, 3], [0, 2, -1], [-1, 1, 1], [4, -1, 2], [0, 1, 1]], "int32")
+    table, code = (layers.assign(each).astype("int64") for each in (paths, paths % 3))
+    options = {"path_table": table, "path_code": code, "is_custom": True, "bias_attr": False}
+    return layers.hsigmoid(x, _label(), 5, **options)
+
+
 # A function, and the shapes of its inputs.
 RULES = {
     **{
@@ -77,6 +84,10 @@ RULES = {
         ),
         (5, 4),
     ),
+    "cosines": (layers.cos_sim, (5, 2, 3), (5, 2, 3)),
+    "cosines to one row": (layers.cos_sim, (5, 4), (1, 4)),
+    "hsigmoid": (lambda x: layers.hsigmoid(x, _label(), 5), (5, 37)),
+    "hsigmoid of a custom tree": (_custom_tree, (5, 3)),
     "lookups": (_lookups, (4, 3)),
 }
 

@@ -67,7 +67,8 @@ def _part_offset(part: Layout, axis: int) -> int:
 
 def _broadcast(function: str, *shapes: Sizes | None) -> Sizes | None:
     known = [shape for shape in shapes if shape is not None]
-    if len(known) < len(shapes) or (function == "add_alike" and len(set(known)) > 1):
+    alike = function in ("add_alike", "shaped_like")
+    if len(known) < len(shapes) or (alike and len(set(known)) > 1):
         return None
     axes = [set(sizes) - {1} for sizes in zip_longest(*map(reversed, known), fillvalue=1)]
     if any(len(sizes) > 1 for sizes in axes):

@@ -1,4 +1,4 @@
-"""From logits to a cross entropy and back, without storing the probabilities."""
+"""Cross entropies and their gradients. From logits, they store no probabilities."""
 
 from array import array
 from collections.abc import Callable, Sequence
@@ -12,11 +12,19 @@ from refluid.backends.cpu.jit.launch import NativeRoutine, even_spans, launch, t
 from refluid.backends.cpu.jit.recorder import Recorder, Ref
 from refluid.core.checks import check_indices, check_size
 from refluid.core.dispatch import KernelFunction, higher_order_by
+from refluid.core.primitive import Primitive
 from refluid.ir import VarSpec, VarType
-from refluid.ops.nn.softmax import WIDEST_GAP, softmax_loss
-from refluid.ops.nn.softmax_grads import softmax_loss_grad
+from refluid.ops.nn.softmax import (
+    LOG_OF_ZERO,
+    WIDEST_GAP,
+    cross_entropy,
+    cross_entropy2,
+    softmax_loss,
+)
+from refluid.ops.nn.softmax_grads import cross_entropy_grad, softmax_loss_grad
 
 _LOSS, _GRADIENT = NativeRoutine("softmax.loss"), NativeRoutine("softmax.gradient")
+_PICKED_LOSS = NativeRoutine("softmax.picked_loss")
 _WORK_PER_VALUE = 16
 
 
@@ -76,26 +84,44 @@ def _has_hard_labels(logits: VarSpec, label: VarSpec, *, soft_label: bool, axis:
     return plain and label.dtype is VarType.INT64
 
 
-@softmax_loss.command(when=_has_hard_labels, exempt=["Label"])
-def _loss_command(recorder: Recorder, logits: Ref, label: Ref, *, ignore_index: int) -> Ref:
-    if not _fits(logits, label):
+def _picks(x: VarSpec, label: VarSpec, *, soft_label: bool = False) -> bool:
+    return _has_hard_labels(x, label, soft_label=soft_label, axis=-1)
+
+
+def _loss_command(
+    routine: NativeRoutine, cap: float, recorder: Recorder, x: Ref, label: Ref, ignored: int
+) -> Ref:
+    if not _fits(x, label):
         return NotImplemented
     out = recorder.empty(*label.shape)
-    given = logits, label, ignore_index, recorder.refused
-    recorder.launch(_chains(_LOSS, *given, WIDEST_GAP, out.address))
+    recorder.launch(_chains(routine, x, label, ignored, recorder.refused, cap, out.address))
     return out
 
 
-@softmax_loss_grad.command(when=lambda _, x, label: label.dtype is VarType.INT64, exempt=["Label"])
-def _grad_command(
-    recorder: Recorder, grad: Ref, logits: Ref, label: Ref, *, ignore_index: int
-) -> Ref:
-    if not _fits(logits, label) or grad.numel() != label.numel():
-        return NotImplemented
-    out = recorder.empty(*logits.shape)
-    given = logits, label, ignore_index, recorder.refused
-    recorder.launch(_chains(_GRADIENT, *given, grad.address, out.address))
-    return out
+@softmax_loss.command(when=_has_hard_labels, exempt=["Label"])
+def _of_logits(recorder: Recorder, logits: Ref, label: Ref, *, ignore_index: int) -> Ref:
+    return _loss_command(_LOSS, WIDEST_GAP, recorder, logits, label, ignore_index)
+
+
+@cross_entropy.command(when=_picks, exempt=["Label"])
+@cross_entropy2.command(when=_picks, exempt=["Label"])
+def _of_probs(recorder: Recorder, probs: Ref, label: Ref, *, ignore_index: int) -> Ref:
+    return _loss_command(_PICKED_LOSS, -LOG_OF_ZERO, recorder, probs, label, ignore_index)
+
+
+def _define_grad_command(op: Primitive, routine: NativeRoutine) -> None:
+    @op.command(when=lambda _, x, label: label.dtype is VarType.INT64, exempt=["Label"])
+    def record(recorder: Recorder, grad: Ref, x: Ref, label: Ref, *, ignore_index: int) -> Ref:
+        if not _fits(x, label) or grad.numel() != label.numel():
+            return NotImplemented
+        out = recorder.empty(*x.shape)
+        given = x, label, ignore_index, recorder.refused
+        recorder.launch(_chains(routine, *given, grad.address, out.address))
+        return out
+
+
+_define_grad_command(softmax_loss_grad, _GRADIENT)
+_define_grad_command(cross_entropy_grad, NativeRoutine("softmax.picked_gradient"))
 
 
 def _loss_again(ctx: Any) -> tuple[Callable[..., Tensor], Sequence[Tensor]]:

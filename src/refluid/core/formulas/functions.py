@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from refluid.core.formulas.expressions import Expr, call
-from refluid.errors import require
+from refluid.errors import EnforceNotMet, require
 
 
 class ScalarFunction(NamedTuple):
@@ -49,6 +49,12 @@ def _add_alike(x: Tensor, y: Tensor) -> Tensor:
     return x + y
 
 
+def _shaped_like(x: Tensor, like: Tensor) -> Tensor:
+    if x.shape != like.shape:
+        raise EnforceNotMet(f"the shapes {list(like.shape)} and {list(x.shape)} differ")
+    return x
+
+
 _define("add", operator.add, lambda g, out, x, y: (g, g))
 _define("sub", operator.sub, lambda g, out, x, y: (g, -g))
 _define("mul", operator.mul, lambda g, out, x, y: (g * y, g * x))
@@ -60,6 +66,8 @@ _define("ge", operator.ge)
 _define("and", operator.and_)
 equal = _define("eq", operator.eq)
 add_alike = _define("add_alike", _add_alike, lambda g, out, x, y: (g, g), operator.add)
+# Its first argument, which must not be broadcast against the second.
+shaped_like = _define("shaped_like", _shaped_like, lambda g, out, x, like: (g,), lambda x, like: x)
 where: Callable[..., Expr] = _define(
     "where", torch.where, lambda g, out, test, x, y: (None, where(test, g, 0), where(test, 0, g))
 )
@@ -129,6 +137,12 @@ logsigmoid = _define(
     F.logsigmoid,
     lambda g, out, x: g * sigmoid(-x),
     lambda x: where(x > 0, 0, x) - log1p(exp(-abs(x))),
+)
+bce_with_logits = _define(
+    "bce_with_logits",
+    partial(F.binary_cross_entropy_with_logits, reduction="none"),
+    lambda g, out, x, y: (g * (sigmoid(x) - y), -g * x),
+    lambda x, y: (1 - y) * x - logsigmoid(x),
 )
 silu = _define(
     "silu",

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from refluid.core.checks import checked_indices
 from refluid.core.dtypes import floats
+from refluid.core.formulas import functions as fn
+from refluid.core.formulas.expressions import Expr
 from refluid.core.primitive import operator
 from refluid.core.shapes import require_shape
 from refluid.errors import require
@@ -37,6 +39,14 @@ def sigmoid_cross_entropy_with_logits(
     counted = label != ignore_index
     loss = torch.where(counted, F.binary_cross_entropy_with_logits(x, label, reduction="none"), 0)
     return loss / counted.sum().clamp_min(1) if normalize else loss
+
+
+@sigmoid_cross_entropy_with_logits.formula
+def _sigmoid_loss_formula(
+    x: Expr, label: Expr, *, normalize: bool, ignore_index: int
+) -> Expr | None:
+    loss = fn.bce_with_logits(x, fn.shaped_like(label, x))
+    return None if normalize else fn.where(fn.equal(label, ignore_index), 0, loss)
 
 
 @operator("X, Label -> Out", infer=_pointwise_loss_shape, lod_from="X", no_grad=["Label"])
@@ -132,6 +142,12 @@ def _log_loss_shape(predicted: VarSpec, labels: VarSpec) -> VarSpec:
 def log_loss(predicted: Tensor, labels: Tensor, *, epsilon: float) -> Tensor:
     _check_same_shape(predicted, Labels=labels)
     return -labels * (predicted + epsilon).log() - (1 - labels) * (1 - predicted + epsilon).log()
+
+
+@log_loss.formula
+def _log_loss_formula(predicted: Expr, labels: Expr, *, epsilon: float) -> Expr:
+    labels = fn.shaped_like(labels, predicted)
+    return -labels * fn.log(predicted + epsilon) - (1 - labels) * fn.log(1 - predicted + epsilon)
 
 
 def _kldiv_loss_shape(x: VarSpec, target: VarSpec, *, reduction: Reduction) -> VarSpec:

@@ -113,6 +113,25 @@ def cos_sim(x: Tensor, y: Tensor) -> Tensor:
     return (x * y).sum(1, keepdim=True) / (_row_lengths(x) * _row_lengths(y))
 
 
+@operator(
+    "Grad, X, Y, Out -> XGrad, YGrad", infer=lambda grad, x, y: (x, y), no_grad=True, internal=True
+)
+def cos_sim_grad(grad: Tensor, x: Tensor, y: Tensor, out: Tensor) -> tuple[Tensor, Tensor]:
+    rows = x.flatten(1), y.flatten(1)
+    lengths = [torch.linalg.vector_norm(each, dim=1, keepdim=True).clamp_min(1e-4) for each in rows]
+    across, along = grad / (lengths[0] * lengths[1]), grad * out
+    for_x, for_y = (
+        (other * across).addcmul_(own, along / length.square(), value=-1).sum_to_size(own.shape)
+        for own, other, length in zip(rows, rows[::-1], lengths)
+    )
+    return for_x.reshape(x.shape), for_y.reshape(y.shape)
+
+
+@cos_sim.vjp
+def _cos_sim_vjp(grad: Any, x: Any, y: Any, out: Any) -> Any:
+    return tuple(bind(cos_sim_grad, grad, x, y, out))
+
+
 def _bilinear_tensor_product_shape(
     x: VarSpec, y: VarSpec, weight: VarSpec, bias: VarSpec | None
 ) -> VarSpec:

@@ -1,10 +1,10 @@
-"""The cross entropy of a softmax, for the rows from `first` to `last`."""
+"""The cross entropy of a softmax or of probabilities, for the rows from `first` to `last`."""
 
 import math
 
 from refluid.backends.cpu.jit.toolchain import Floats, Words, helper, routine
 from refluid.backends.cpu.jit.vectors import LANES, full, lane_sum, load, store, where
-from refluid.backends.cpu.routines.functions import exp
+from refluid.backends.cpu.routines.functions import clear, exp
 
 
 @helper
@@ -83,3 +83,46 @@ def gradient(
             store(derivatives + j, load(derivatives + j, width - j) * scale, width - j)
         if label != ignored:
             derivatives[label] -= weight
+
+
+@routine
+def picked_loss(
+    scratch: Floats,
+    first: int,
+    last: int,
+    width: int,
+    probs: Floats,
+    labels: Words,
+    ignored: int,
+    refused: Words,
+    most: float,
+    out: Floats,
+) -> None:
+    for index in range(first, last):
+        label = labels[index]
+        if _is_refused(label, width, ignored, refused):
+            return
+        found = 0.0 if label == ignored else -math.log(probs[index * width + label])
+        out[index] = most if found > most else found
+
+
+@routine
+def picked_gradient(
+    scratch: Floats,
+    first: int,
+    last: int,
+    width: int,
+    probs: Floats,
+    labels: Words,
+    ignored: int,
+    refused: Words,
+    weights: Floats,
+    out: Floats,
+) -> None:
+    for index in range(first, last):
+        label = labels[index]
+        if _is_refused(label, width, ignored, refused):
+            return
+        clear(out + index * width, width)
+        if label != ignored:
+            out[index * width + label] = -weights[index] / probs[index * width + label]
