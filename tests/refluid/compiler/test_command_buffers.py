@@ -13,7 +13,7 @@ from refluid.core.dispatch import reference_mode
 from refluid.errors import EnforceNotMet
 from refluid.ops.state.command_buffers import run_command_buffer
 from refluid.runtime import settings
-from running import PLACE, run, sequences, start, store, stored
+from running import PLACE, assert_pass_changes_nothing, run, sequences, start, store, stored
 
 WORDS, TAGS = 30, 7
 
@@ -291,3 +291,36 @@ def test_weight_decay_leaves_a_step_in_one_launch(served):
     start()
     run(loss, x=sample(3, 4))
     assert served == [True]
+
+
+def test_lengths_that_no_command_reads_share_a_recording(served, monkeypatch):
+    x, y = (fluid.data(name, [None, 4], lod_level=1) for name in "xy")
+    outs = [layers.fc(layers.reshape(layers.fc(each, 6), [-1, 6]), 2) for each in (x, y)]
+    start_at_random()
+    finished, finish = [], Recorder.finish
+    monkeypatch.setattr(Recorder, "finish", lambda *given: finished.append(1) or finish(*given))
+    for first, second in ([2, 3], [2, 3]), ([1, 1, 1, 1, 1], [5]), ([4, 1], [0, 5]):
+        feed = {"x": sequences(sample(5, 4), first), "y": sequences(sample(5, 4), second)}
+        found = fluid.Executor(PLACE).run(None, feed, outs, return_numpy=False)
+        assert [each.recursive_sequence_lengths() for each in found] == [[first], [second]]
+    assert (served, len(finished)) == ([True] * 3, 1)
+
+
+def test_the_layers_after_a_pooling_train_as_a_launch_of_their_own(served):
+    pooled = layers.sequence_pool(layers.embedding(words(), [WORDS, 6], is_sparse=True), "sum")
+    loss = layers.mean(layers.fc(layers.fc(pooled, 5, act="tanh"), 2, act="tanh"))
+    fluid.optimizer.SGD(0.1).minimize(loss)
+    feed = {"words": sentences([3, 1, 4, 2])}
+    assert_pass_changes_nothing("make_command_buffers", [loss], feed, steps=1)
+    assert served == [True] * 3
+
+
+def test_a_cross_entropy_of_probabilities_is_a_command(served):
+    x, label = fluid.data("x", [None, 2]), fluid.data("label", [None, 1], "int64")
+    out = layers.cross_entropy(x * 0.5, label, ignore_index=7)
+    probs = np.float32([[0.5, 1.5], [0, 2], [-1, 1], [np.nan, 1]])
+    (found,) = run([out], x=probs, label=np.array([[1], [0], [0], [7]]))
+    np.testing.assert_allclose(found[:, 0], [-np.log(0.75), 1e20, np.nan, 0], rtol=1e-6)
+    with pytest.raises(EnforceNotMet, match="label 2"):
+        run([out], x=probs, label=np.array([[1], [0], [2], [7]]))
+    assert served == [True, False]

@@ -1,7 +1,7 @@
 """Runs a segment of a plan as one launch, which is recorded once for each set of shapes."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
@@ -21,12 +21,31 @@ _MOST_RECORDINGS = 512
 _FEW_SEQUENCES, _MOST_SEQUENCES = 3, 256
 
 
+class _LoDReadError(Exception):
+    pass
+
+
+class _UnreadLoD:
+    """Stands for an input's LoD, which a rule may pass on or drop but not look into."""
+
+    def __init__(self, position: int) -> None:
+        self.position = position
+
+    def __bool__(self) -> bool:
+        return True
+
+    def _read(self, *_: object) -> NoReturn:
+        raise _LoDReadError
+
+    __getattr__ = __getitem__ = __len__ = __eq__ = __hash__ = _read
+
+
 class _Call(NamedTuple):
     recording: Recording
     # The shape, strides and dtype of each tensor to allocate.
     tensors: list[tuple[Sizes, Sizes, torch.dtype]]
     # For each output: which tensor, the arguments of `as_strided` if it is a part, and the LoD.
-    outputs: list[tuple[int, tuple[Sizes, Sizes, int] | None, LoD]]
+    outputs: list[tuple[int, tuple[Sizes, Sizes, int] | None, LoD | _UnreadLoD]]
 
 
 @run_command_buffer.kernel()
@@ -34,18 +53,25 @@ def _run(
     buffer: CommandBuffer, frozen: Sequence[Ragged], inputs: Sequence[Ragged], *, specs: Any
 ) -> Any:
     key: list[Any] = [torch.get_num_threads()]
-    bases, sequences = [], 0
+    bases, sequences, reads_lods = [], 0, buffer.reads_lods
     for tensor, lod in inputs:
         if type(tensor) is not Tensor or tensor.requires_grad or not tensor.is_cpu:
             return NotImplemented
         key += tensor.shape, tensor.dtype, tensor.is_contiguous() or tensor.stride()
         bases.append(tensor.data_ptr())
+        if lod and not reads_lods:
+            key.append(None)
+            continue
         for level in lod:
             key.append(level.offsets.tobytes())
             sequences = max(sequences, level.count)
     recordings, shapes = buffer.recordings, tuple(key)
     if (call := recordings.get(shapes)) is None:
-        call = _record(buffer.segment, frozen, inputs)
+        try:
+            call = _record(buffer.segment, frozen, inputs if reads_lods else _unread(inputs))
+        except _LoDReadError:
+            buffer.reads_lods = True
+            return _run(buffer, frozen, inputs, specs=specs)
         if sequences <= _MOST_SEQUENCES:
             if len(recordings) >= _MOST_RECORDINGS:
                 recordings.clear()
@@ -60,9 +86,16 @@ def _run(
     if not call.recording.replay(bases):
         return NotImplemented
     return [
-        (made[index].as_strided(*part) if part else made[index], lod)
+        (
+            made[index].as_strided(*part) if part else made[index],
+            inputs[lod.position][1] if type(lod) is _UnreadLoD else lod,
+        )
         for index, part, lod in call.outputs
     ]
+
+
+def _unread(inputs: Sequence[Ragged]) -> list[Any]:
+    return [(x, _UnreadLoD(position) if lod else lod) for position, (x, lod) in enumerate(inputs)]
 
 
 @without_gc()

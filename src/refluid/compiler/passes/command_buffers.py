@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
+from itertools import groupby
 
 import torch
 
@@ -11,6 +12,7 @@ from refluid.compiler.codegen.errors import explained
 from refluid.compiler.codegen.python import GeneratedCode, generate
 from refluid.compiler.graph import Graph, Node, Value, make_node, mapped, opaque, specs_of
 from refluid.core.primitive import CommandRule, Tag
+from refluid.core.shapes import product
 from refluid.core.signatures import apply_rule
 from refluid.core.values import Ragged
 from refluid.ir import VarType
@@ -22,6 +24,7 @@ from refluid.ops.state.command_buffers import (
 )
 
 _Run = dict[Node, CommandRule]
+_SHORTEST_STRETCH, _WIDEST_ROWS = 4, 768
 
 
 def make_command_buffers(graph: Graph) -> None:
@@ -29,14 +32,16 @@ def make_command_buffers(graph: Graph) -> None:
     if any(Tag.SHAPE_CHECK in node.op.tags for node in graph.walk()):
         return
     taped, frozen, uses = taped_values(graph), _frozen_values(graph), graph.use_counts()
+    trains = any(node.updates for node in graph.nodes)
     for region in graph.regions():
         rules = {node: command_rule(node, frozen, taped) for node in region}
         replacements: dict[Node, list[Node]] = defaultdict(list)
         for run in _runs(rules):
             if len(run) > 1 and not all(rule.view for rule in run.values()):
-                made, call = _as_one(run, frozen, uses)
-                graph.prelude.append(made)
-                replacements.update({node: [] for node in run} | {next(reversed(run)): [call]})
+                for part in _parts(run) if trains else [run]:
+                    made, call = _as_one(part, frozen, uses)
+                    graph.prelude.append(made)
+                    replacements.update({node: [] for node in part} | {[*part][-1]: [call]})
         region[:] = [new for node in region for new in replacements.get(node, [node])]
 
 
@@ -82,6 +87,29 @@ def _runs(rules: dict[Node, CommandRule | None]) -> Iterator[_Run]:
         if rule:
             run[node] = rule
     yield run
+
+
+def _parts(run: _Run) -> list[_Run]:
+    """Set apart each long stretch without sequences, which new lengths need not record again.
+
+    What passes between parts is allocated in each run, so a run with wide rows stays whole.
+    """
+    made = [value.spec for node in run for value in node.results()]
+    widths = [product(spec.shape[1:]) for spec in made if spec.lod_level]
+    if min(widths, default=0) < 0 or sum(widths) > _WIDEST_ROWS:
+        return [run]
+    parts: list[_Run] = [{}]
+    for varies, nodes in groupby(run, _has_sequences):
+        stretch = {node: run[node] for node in nodes}
+        if varies or len(stretch) < _SHORTEST_STRETCH:
+            parts[-1].update(stretch)
+        else:
+            parts += stretch, {}
+    return [part for part in parts if part]
+
+
+def _has_sequences(node: Node) -> bool:
+    return any(value.spec.lod_level for value in (*node.reads(), *node.results()))
 
 
 def _as_one(run: _Run, constant: set[Value], uses: Counter[Value]) -> tuple[Node, Node]:

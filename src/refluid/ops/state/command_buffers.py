@@ -46,6 +46,8 @@ class CommandBuffer:
     segment: Segment
     # What a backend has recorded, by the shapes of the other inputs.
     recordings: dict[Any, Any] = field(default_factory=dict)
+    # Whether a command has looked into a LoD. Until then a recording serves any lengths.
+    reads_lods: bool = False
 
 
 @operator("Frozen -> Out", infer=opaque, no_grad=True, internal=True)
