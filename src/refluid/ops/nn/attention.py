@@ -78,9 +78,7 @@ def attention_dropout(
     shapes = [(*q.shape[:-1], k.shape[-2])]
     shapes += [(*k.shape[:-2], 1, 1)] if broadcasts else []
     shapes += [] if bias is None else [bias.shape]
-    ones = q.new_ones(
-        torch.broadcast_tensors(*(q.new_empty(()).expand(s) for s in shapes))[0].shape
-    )
+    ones = torch.broadcast_tensors(*(q.new_ones(()).expand(shape) for shape in shapes))[0]
     return dropout(ones, None, **settings)
 
 
