@@ -4,12 +4,12 @@ import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from refluid.compiler.builder import building
 from refluid.compiler.graph import Argument, Graph, Node, Value
 from refluid.core.primitive import Function, Primitive, Tag
+from refluid.ir.caching import cached_property
 
 # The nodes and values that a pattern has named.
 Match = dict[str, Any]

@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from functools import cached_property
 from operator import attrgetter
 from typing import (
     Any,
@@ -23,6 +22,7 @@ from refluid.core.dispatch import Kernel
 from refluid.core.signatures import Slot, apply_rule
 from refluid.errors import Unsupported, near_match
 from refluid.ir import VarSpec, VarType
+from refluid.ir.caching import cached_property
 
 P = ParamSpec("P")
 R = TypeVar("R")

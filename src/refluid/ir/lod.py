@@ -1,13 +1,13 @@
 """LoD, "level of detail": the offsets that cut a tensor's rows into nested sequences."""
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from itertools import accumulate, pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from refluid.errors import FeedError
+from refluid.ir.caching import cached_property
 
 Indices = NDArray[np.int64]
 

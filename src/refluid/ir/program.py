@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import IntFlag
-from functools import cached_property
 from typing import Any, TypeVar
 
+from refluid.ir.caching import cached_property
 from refluid.ir.types import AttrType, VarType
 
 VERSION = 1_008_005

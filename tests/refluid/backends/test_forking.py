@@ -11,6 +11,7 @@ import os, signal, threading, time
 import numpy as np, torch
 import paddle.fluid as fluid
 from refluid.backends.cpu.jit import loading
+from refluid.ir import Level
 
 def in_child(function):
     if not os.fork():
@@ -45,6 +46,19 @@ threading.Thread(target=hold_the_compiler).start()
 held.wait()
 in_child(lambda: bool(loading.load("jobs.work")))
 
+class SlowOffsets:
+    def __getitem__(self, _):
+        reading.set()
+        forked.wait()
+        return 0
+
+reading, forked, level = threading.Event(), threading.Event(), Level([0])
+level.offsets = SlowOffsets()
+threading.Thread(target=lambda: level.lengths, daemon=True).start()
+reading.wait()
+in_child(lambda: Level([0, 2]).lengths[0] == 2)
+forked.set()
+
 def draw():
     return executor.run(startup, fetch_list=["conv2d_0.w_0"])[0].sum()
 
@@ -64,6 +78,6 @@ def test_a_forked_child_serves_and_draws_its_own_numbers_unless_seeded(tmp_path)
         text=True,
     )
     assert result.returncode == 0, result.stderr
-    served, loaded, first, second, seeded, parent = result.stdout.split()
-    assert served == loaded == "True"
+    served, loaded, measured, first, second, seeded, parent = result.stdout.split()
+    assert served == loaded == measured == "True"
     assert first != second and seeded == parent

@@ -1,7 +1,7 @@
 """Launches Triton kernels, and imports Triton when the first one runs."""
 
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from refluid.core.transfers import level_array
 from refluid.ir import Level
+from refluid.ir.caching import cached_property
 
 Grid = tuple[int, ...]
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
+
+from refluid.ir.caching import cached_property
 
 INPUT, CONSTANT = "input", "constant"
 

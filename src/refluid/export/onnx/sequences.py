@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import TypeVar
 
 from refluid.errors import Unsupported
 from refluid.export.onnx.symbols import Builder, OnnxValue
+from refluid.ir.caching import cached_property
 
 Result = TypeVar("Result")
 

@@ -1,7 +1,6 @@
 """Turns sequences into time steps and back. Longest first, each step is a prefix of the last."""
 
 from dataclasses import replace
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -13,6 +12,7 @@ from refluid.core.shapes import like_input
 from refluid.core.values import Ragged, TensorArray
 from refluid.errors import EnforceNotMet
 from refluid.ir import NO_LOD, Level, LoD, VarSpec, VarType
+from refluid.ir.caching import cached_property
 from refluid.ir.lod import Indices
 from refluid.ops.control_flow.arrays import array_of, item_of, length_shape
 from refluid.ops.control_flow.blocks import Number

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from refluid.core.primitive import CommandRule, Primitive, Tag, operator
 from refluid.core.shapes import opaque
 from refluid.core.values import TORCH_DTYPES, Ragged
 from refluid.ir import VarSpec
+from refluid.ir.caching import cached_property
 
 
 class Command(NamedTuple):

@@ -6,12 +6,12 @@ called for each place on its shard. One backward pass then gives the summed grad
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 from refluid.core.primitive import Primitive, Tag
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import OpDesc, ProgramDesc, VarDesc, VarSpec
+from refluid.ir.caching import cached_property
 from refluid.ir.program import InternalOp
 from refluid.ir.pruning import reads_and_writes, with_body
 from refluid.ops import lookup
