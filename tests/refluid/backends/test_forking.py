@@ -7,9 +7,10 @@ import pytest
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 SCRIPT = """
-import os, signal, threading, time
+import os, signal, sys, threading, time
 import numpy as np, torch
 import paddle.fluid as fluid
+from refluid.backends.cpu import pointwise
 from refluid.backends.cpu.jit import loading
 from refluid.ir import Level
 
@@ -59,6 +60,17 @@ reading.wait()
 in_child(lambda: Level([0, 2]).lengths[0] == 2)
 forked.set()
 
+def import_slowly(event, arguments):
+    if event == "exec" and arguments[0].co_filename.endswith("launches.py"):
+        importing.set()
+        time.sleep(0.2)
+
+importing = threading.Event()
+sys.addaudithook(import_slowly)
+threading.Thread(target=pointwise._planner).start()
+assert importing.wait(60)
+in_child(lambda: callable(pointwise._planner()))
+
 def draw():
     return executor.run(startup, fetch_list=["conv2d_0.w_0"])[0].sum()
 
@@ -78,6 +90,6 @@ def test_a_forked_child_serves_and_draws_its_own_numbers_unless_seeded(tmp_path)
         text=True,
     )
     assert result.returncode == 0, result.stderr
-    served, loaded, measured, first, second, seeded, parent = result.stdout.split()
-    assert served == loaded == measured == "True"
+    served, loaded, measured, imported, first, second, seeded, parent = result.stdout.split()
+    assert served == loaded == measured == imported == "True"
     assert first != second and seeded == parent

@@ -11,6 +11,7 @@ from torch import Tensor
 from refluid.backends.common.pointwise import recorded
 from refluid.backends.cpu.jit.launch import NativeRoutine, address, launch, padded, threads_for
 from refluid.backends.cpu.jit.recorder import Recorder, Ref
+from refluid.core.forking import fork_safe_lock
 from refluid.core.formulas.expressions import Formula
 from refluid.core.primitive import REGISTRY, Primitive
 from refluid.core.values import VAR_TYPES
@@ -23,6 +24,7 @@ from refluid.ops.math.pointwise import flattened, formula_of, map_slots, pointwi
 _TANH = NativeRoutine("pointwise.tanh")
 _FEWEST_VALUES = 16_000
 _WORK_PER_VALUE = 16
+_import_lock = fork_safe_lock()
 
 
 @tanh.kernel("cpu", torch.float32, when=lambda x: x.numel() >= _FEWEST_VALUES and x.is_contiguous())
@@ -37,7 +39,8 @@ def _tanh(x: Tensor) -> Tensor:
 
 @cache
 def _planner() -> Callable[..., Any]:
-    return importlib.import_module("refluid.backends.cpu.generated.launches").plan_launch
+    with _import_lock:
+        return importlib.import_module("refluid.backends.cpu.generated.launches").plan_launch
 
 
 @pointwise.kernel("cpu", exempt=["LoDs"])
