@@ -46,3 +46,14 @@ def test_a_step_that_reports_its_accuracy_is_one_launch(name):
     feed = {"x": sample(5, 3), "label": np.array([[2], [0], [3], [1], [3]])}
     assert launches(fetches, feed) == ["run_command_buffer"]
     assert_pass_changes_nothing(name, fetches, feed)
+
+
+@pytest.mark.parametrize(
+    ("chance", "loss"), [(0.5, np.log(2)), (2.0**-140, 140 * np.log(2)), (0, 1e20)]
+)
+def test_the_cross_entropy_of_a_tiny_probability(chance, loss):
+    x, label = fluid.data("x", [None, 2]), fluid.data("label", [None, 1], "int64")
+    total = layers.mean(layers.cross_entropy(x, label))
+    assert launches([total], ["x", "label"]) == ["run_command_buffer"]
+    found = run(total, x=np.array([[chance, 1 - chance]], "float32"), label=np.array([[0]]))
+    np.testing.assert_allclose(found, [loss], 1e-6)

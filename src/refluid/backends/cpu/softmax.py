@@ -15,7 +15,6 @@ from refluid.core.dispatch import KernelFunction, higher_order_by
 from refluid.core.primitive import Primitive
 from refluid.ir import VarSpec, VarType
 from refluid.ops.nn.softmax import (
-    LOG_OF_ZERO,
     WIDEST_GAP,
     cross_entropy,
     cross_entropy2,
@@ -89,24 +88,24 @@ def _picks(x: VarSpec, label: VarSpec, *, soft_label: bool = False) -> bool:
 
 
 def _loss_command(
-    routine: NativeRoutine, cap: float, recorder: Recorder, x: Ref, label: Ref, ignored: int
+    routine: NativeRoutine, recorder: Recorder, x: Ref, label: Ref, ignored: int, *gap: float
 ) -> Ref:
     if not _fits(x, label):
         return NotImplemented
     out = recorder.empty(*label.shape)
-    recorder.launch(_chains(routine, x, label, ignored, recorder.refused, cap, out.address))
+    recorder.launch(_chains(routine, x, label, ignored, recorder.refused, *gap, out.address))
     return out
 
 
 @softmax_loss.command(when=_has_hard_labels, exempt=["Label"])
 def _of_logits(recorder: Recorder, logits: Ref, label: Ref, *, ignore_index: int) -> Ref:
-    return _loss_command(_LOSS, WIDEST_GAP, recorder, logits, label, ignore_index)
+    return _loss_command(_LOSS, recorder, logits, label, ignore_index, WIDEST_GAP)
 
 
 @cross_entropy.command(when=_picks, exempt=["Label"])
 @cross_entropy2.command(when=_picks, exempt=["Label"])
 def _of_probs(recorder: Recorder, probs: Ref, label: Ref, *, ignore_index: int) -> Ref:
-    return _loss_command(_PICKED_LOSS, -LOG_OF_ZERO, recorder, probs, label, ignore_index)
+    return _loss_command(_PICKED_LOSS, recorder, probs, label, ignore_index)
 
 
 def _define_grad_command(op: Primitive, routine: NativeRoutine) -> None:

@@ -20,7 +20,7 @@ from refluid.ops.autodiff.surrogates import with_gradient_of
 # Floors are written off the tape: as there, the gradient then comes from the floored result.
 WIDEST_GAP = 64.0
 _LEAST_RATIO = math.exp(-WIDEST_GAP)
-LOG_OF_ZERO = -1e20
+_LOG_OF_ZERO = -1e20
 
 
 def _clamped_logits(x: Tensor, axis: int) -> Tensor:
@@ -90,7 +90,7 @@ def _by_rows(loss: Callable[..., Tensor], x: Tensor, label: Tensor, ignored: int
 
 def _finite_log(x: Tensor) -> Tensor:
     logs = x.log()
-    logs.detach().clamp_min_(max(LOG_OF_ZERO, torch.finfo(x.dtype).min))
+    logs.detach().clamp_min_(max(_LOG_OF_ZERO, torch.finfo(x.dtype).min))
     return logs
 
 

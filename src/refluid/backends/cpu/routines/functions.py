@@ -16,7 +16,7 @@ from refluid.backends.cpu.jit.vectors import (
 
 _RELU, _TANH, _SIGMOID = 1, 2, 3  # as in ACTIVATION_CODES
 _LN2 = math.log(2)
-_SMALLEST_NORMAL = 2.0**-126
+SMALLEST_NORMAL = 2.0**-126
 # Adding this rounds to an integer, and leaves it in the low bits as a biased exponent.
 _ROUNDER = 1.5 * 2**23 + 127
 
@@ -76,7 +76,7 @@ def add_to(target: Floats, source: Floats, count: int) -> None:
 @helper
 def relu_gradient(grad: Vector, out: Vector) -> Vector:
     """As in torch, a NaN lets the gradient through."""
-    return where(full(_SMALLEST_NORMAL) > out, 0.0, grad)
+    return where(full(SMALLEST_NORMAL) > out, 0.0, grad)
 
 
 @helper

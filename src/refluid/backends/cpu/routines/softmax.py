@@ -4,7 +4,7 @@ import math
 
 from refluid.backends.cpu.jit.toolchain import Floats, Words, helper, routine
 from refluid.backends.cpu.jit.vectors import LANES, full, lane_sum, load, store, where
-from refluid.backends.cpu.routines.functions import clear, exp
+from refluid.backends.cpu.routines.functions import SMALLEST_NORMAL, clear, exp
 
 
 @helper
@@ -95,15 +95,17 @@ def picked_loss(
     labels: Words,
     ignored: int,
     refused: Words,
-    most: float,
     out: Floats,
 ) -> None:
     for index in range(first, last):
         label = labels[index]
         if _is_refused(label, width, ignored, refused):
             return
-        found = 0.0 if label == ignored else -math.log(probs[index * width + label])
-        out[index] = most if found > most else found
+        chance = 1.0 if label == ignored else probs[index * width + label]
+        if chance < SMALLEST_NORMAL:  # Routines take a denormal for zero, and the reference not.
+            refused[0] = 1
+            return
+        out[index] = 0.0 - math.log(chance)
 
 
 @routine
