@@ -47,6 +47,7 @@ from refluid.compiler.passes.schedules import hoist_schedules
 from refluid.compiler.passes.snapshots import protect_snapshots
 from refluid.compiler.passes.sparse import densify_where_needed, sparsify_sgd_gradients
 from refluid.compiler.passes.tables import share_tables
+from refluid.compiler.passes.unfolding import unfold_sequence_convs
 from refluid.compiler.passes.unread_rows import skip_unread_rows
 from refluid.compiler.passes.unrolling import unroll_loops
 from refluid.compiler.passes.updates import merge_updates
@@ -62,6 +63,8 @@ REWRITES: list[Callable[[Graph], None]] = [
     fuse_convolutions,
     fuse_batch_norms,
     put_channels_last,
+    fuse_max_pooling,
+    unfold_sequence_convs,
     fuse_linear,
     fuse_gelu,
     fuse_layer_norms,
@@ -69,7 +72,6 @@ REWRITES: list[Callable[[Graph], None]] = [
     skip_unread_rows,
     fuse_residuals,
     fuse_recurrences,
-    fuse_max_pooling,
     fuse_embedding_bags,
     hoist_from_loops,
     fuse_attention,
@@ -134,7 +136,7 @@ def lowered_graph(
 def _unsuited_passes(options: Options, recomputes: bool) -> set[object]:
     # No other device has their kernels, and a CPU reads a condition at no cost.
     native = {chain_convolutions, unroll_loops, scan_loops, make_command_buffers}
-    native |= {spell_out_dropouts, hoist_schedules}
+    native |= {spell_out_dropouts, hoist_schedules, unfold_sequence_convs}
     native |= {project_tables, keep_gates, sparsify_sgd_gradients}
     unsuited: set[object] = {predicate_branches} if options.device == CPU else {*native}
     if options.differentiable:
@@ -146,7 +148,7 @@ def _unsuited_passes(options: Options, recomputes: bool) -> set[object]:
     if recomputes:
         unsuited |= {scan_loops, expand_vjps}
     if expand_vjps in unsuited:
-        unsuited |= {keep_gates, spell_out_dropouts}
+        unsuited |= {keep_gates, spell_out_dropouts, unfold_sequence_convs}
     if not options.serving:
         unsuited.add(project_tables)
     if options.device != CPU or expand_vjps in unsuited:

@@ -125,7 +125,7 @@ def test_a_convolution_and_its_max_pooling_are_one_node(size, act, bias):
     x = layers.fc(fluid.data("x", [None, 5], lod_level=1), 4)
     convolved = layers.sequence_conv(x, 6, size, act=act, bias_attr=bias)
     out = layers.sequence_pool(convolved, "max", pad_value=7.0)
-    assert planned_types([out], ["x"]) == ["fc", "sequence_conv_max"]
+    assert planned_types([out], ["x"], ["unfold_sequence_convs"]) == ["fc", "sequence_conv_max"]
     feed = {"x": sequences(sample(9, 5), LENGTHS)}
     assert_pass_changes_nothing("fuse_max_pooling", [out, trained(out)], feed)
 

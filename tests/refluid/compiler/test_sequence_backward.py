@@ -1,14 +1,14 @@
 """The static backward pass of recurrences, pooling and the CRF, against the references' tape."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import paddle.fluid as fluid
+import tape_checks
 from paddle.fluid import layers
-from refluid.compiler import PASS_NAMES
-from refluid.core.dispatch import reference_mode
 from refluid.errors import EnforceNotMet
-from refluid.runtime import settings
 from running import (
     assert_pass_changes_nothing,
     planned_types,
@@ -18,43 +18,12 @@ from running import (
     store,
     stored,
 )
+from tape_checks import gradients, randomize, source
 
 POOL_TYPES = "average", "sum", "sqrt", "max", "first", "last"
-# In one launch, by kernels one at a time, and on the tape.
-WAYS = (), ["make_command_buffers"], ["expand_vjps"], ["keep_gates"], ["project_unique_ids"]
-
-
-def source(name, *shape, lod_level=1):
-    x = fluid.data(name, [None, *shape], lod_level=lod_level)
-    x.stop_gradient = False
-    return x
-
-
-def gradients(out, *inputs):
-    trained = [p for p in fluid.default_main_program().all_parameters() if p.trainable]
-    loss = layers.reduce_sum(layers.tanh(layers.reduce_sum(out * out, 1) * 0.01))
-    return [loss, *fluid.gradients(loss, [*inputs, *trained])]
-
-
-def randomize(rng):
-    start()
-    for each in fluid.default_main_program().all_parameters():
-        store(each.name, rng.normal(0, max(each.shape) ** -0.5, each.shape))
-
-
-def assert_as_the_tape(fetches, feed):
-    def results():
-        return fluid.Executor(fluid.CPUPlace()).run(None, feed, fetches, return_numpy=False)
-
-    with reference_mode(), settings.changed(disabled_passes=PASS_NAMES):
-        expected = results()
-    for disabled in WAYS:
-        with settings.changed(disabled_passes=frozenset(disabled)):
-            for ours, plain in zip(results(), expected, strict=True):
-                values = np.array(plain)
-                assert ours.lod() == plain.lod()
-                margin = 3e-5 * np.abs(np.nan_to_num(values)).max(initial=0)
-                np.testing.assert_allclose(ours, values, 2e-4, margin, strict=True)
+assert_as_the_tape = partial(
+    tape_checks.assert_as_the_tape, passes=["keep_gates", "project_unique_ids"]
+)
 
 
 def random_direction(rng, kind, x, size, projects, inputs):

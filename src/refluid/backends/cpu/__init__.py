@@ -9,6 +9,7 @@ from refluid.backends.cpu import (
     command_buffers,
     conv_chains,
     convolution,
+    cosine,
     crf,
     dot_attention,
     dropout,
@@ -35,6 +36,7 @@ from refluid.backends.cpu import (
     updates,
     views,
     window_maxima,
+    windows,
 )
 
 __all__ = [
@@ -46,6 +48,7 @@ __all__ = [
     "command_buffers",
     "conv_chains",
     "convolution",
+    "cosine",
     "crf",
     "dot_attention",
     "dropout",
@@ -72,4 +75,5 @@ __all__ = [
     "updates",
     "views",
     "window_maxima",
+    "windows",
 ]

@@ -24,6 +24,7 @@ from refluid.ops.math.pointwise import flattened, formula_of, map_slots, pointwi
 _TANH = NativeRoutine("pointwise.tanh")
 _FEWEST_VALUES = 16_000
 _WORK_PER_VALUE = 16
+_MOST_FORMULAS = 256  # kept for each operator
 _import_lock = fork_safe_lock()
 
 
@@ -70,16 +71,23 @@ def _record(recorder: Recorder, inputs: list[Ref], *, formula: Formula) -> Any:
 
 
 def _define_command(op: Primitive) -> None:
+    formulas: dict[object, tuple[Formula, list[int]] | None] = {}
+
     def computes(*specs: Any, **attrs: Any) -> bool:
         found = formula_of(op, specs, attrs)
         return found is not None and len(found[0].steps) > 1
 
     @op.command(when=computes, exempt=["X"] if op is cast else (), strided=True)
     def record(recorder: Recorder, *inputs: Any, **attrs: Any) -> Any:
-        specs = map_slots(inputs, lambda x: VarSpec(x.shape, VAR_TYPES[x.dtype]))
-        found = formula_of(op, specs, attrs)
-        assert found is not None
         refs = flattened(inputs)
+        # A formula depends on no size, and tracing it costs more than the rest of a recording.
+        key = repr(attrs), *[each is None for each in inputs], *[(x.ndim, x.dtype) for x in refs]
+        if (found := formulas.get(key)) is None:
+            if len(formulas) >= _MOST_FORMULAS:
+                formulas.clear()
+            specs = map_slots(inputs, lambda x: VarSpec((-1,) * x.ndim, VAR_TYPES[x.dtype]))
+            found = formulas[key] = formula_of(op, specs, attrs)
+        assert found is not None
         outputs = _record(recorder, [refs[each] for each in found[1]], formula=found[0])
         return outputs if outputs is NotImplemented else outputs[0]
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from refluid.backends.cpu.jit.launch import (
     NativeRoutine,
     address,
+    launch,
     launch_sequences,
     padded,
     sequence_calls,
@@ -46,10 +47,23 @@ def _native(routine: NativeRoutine, matrix: Tensor, level: Level, dtype: torch.d
     return out
 
 
+def _is_plain(grad: Tensor, x: Ragged, *, pooltype: PoolType) -> bool:
+    return x.rows.numel() > 0 and grad.shape == (x.sequences.count, *x.rows.shape[1:])
+
+
+@sequence_pool_backward.kernel("cpu", torch.float32, when=_is_plain)
+def _pool_gradient(grad: Tensor, x: Ragged, *, pooltype: PoolType) -> Tensor:
+    """For where it has no neighbor to share a launch with."""
+    grad, rows = grad.contiguous(), x.rows.contiguous()
+    out = torch.empty_like(rows, memory_format=torch.contiguous_format)
+    launch(*_calls(_POOL_GRADIENT, Ragged(rows, x.lod), pooltype, address(out), address(grad)))
+    return out
+
+
 @sequence_pool.command()
 def _pool(recorder: Recorder, x: Ragged, *, pooltype: PoolType, pad_value: float) -> Ragged:
     out = recorder.empty(x.sequences.count, *x.rows.shape[1:])
-    _record(recorder, _POOL, x, pooltype, out.address, pad_value)
+    recorder.launch(*_calls(_POOL, x, pooltype, out.address, pad_value))
     return Ragged(out, x.lod.outer)
 
 
@@ -58,14 +72,15 @@ def _pool_backward(recorder: Recorder, grad: Ref, x: Ragged, *, pooltype: PoolTy
     if grad.shape != (x.sequences.count, *x.rows.shape[1:]):
         return NotImplemented
     out = recorder.empty(*x.rows.shape)
-    _record(recorder, _POOL_GRADIENT, x, pooltype, out.address, grad.address)
+    recorder.launch(*_calls(_POOL_GRADIENT, x, pooltype, out.address, grad.address))
     return out
 
 
-def _record(
-    recorder: Recorder, routine: NativeRoutine, x: Ragged, pooltype: str, *rest: float
-) -> None:
+def _calls(
+    routine: NativeRoutine, x: Ragged, pooltype: str, *rest: float
+) -> tuple[list[bytes], int]:
+    """The chains, and the extra scratch that they need."""
     check_rows(x.sequences, len(x.rows))
     width, kind = x.rows.numel() // len(x.rows), get_args(PoolType).index(pooltype)
     calls = sequence_calls(routine, x.sequences, 8 * width, width, kind, address(x.rows), *rest)
-    recorder.launch(calls, 3 * padded(width))
+    return calls, 3 * padded(width)

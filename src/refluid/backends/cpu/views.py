@@ -57,9 +57,9 @@ def _define_reshape(op: Primitive) -> None:
 
 def _define_transpose(op: Primitive) -> None:
     @_view(op)
-    def transpose(recorder: Recorder, x: Ref, *, axis: Sequence[int]) -> Ref:
-        _shapes(op, x, {"axis": axis})
-        return x.permute(*axis)
+    def transpose(recorder: Recorder, x: Ref, *, axis: Sequence[int]) -> Any:
+        order = sorted(axis_of(each, x.ndim) for each in axis)
+        return x.permute(*axis) if order == list(range(x.ndim)) else NotImplemented
 
 
 for _suffix in "", "2":

@@ -2,18 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from refluid.core.dtypes import ints, numbers
+from refluid.core.interpreter import bind
 from refluid.core.primitive import operator
 from refluid.core.shapes import like_input, require_shape, sizes_fit, total
-from refluid.core.transfers import to_host
+from refluid.core.transfers import to_device, to_host
 from refluid.core.values import Ragged
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec
+from refluid.ir.lod import Indices
 from refluid.ops.sequence.rows import (
     filter_rows,
     per_sequence_ints,
@@ -24,7 +27,8 @@ from refluid.ops.sequence.rows import (
     with_innermost_level,
     without_placeholder,
 )
-from refluid.ops.sequence.segments import segment_repeat
+from refluid.ops.sequence.segments import flat_rows, segment_repeat, segment_sum
+from refluid.ops.state.storage import with_lod_of
 
 
 def _lod_reset_shape(
@@ -65,10 +69,15 @@ def sequence_expand(x: Ragged, y: Ragged, *, ref_level: int = -1) -> Ragged:
         require_same_count("rows in X", x.rows.shape[0], "sequences in Y", repeats.count)
         return Ragged(segment_repeat(x.rows, level=repeats))
     require(len(x.lod) == 1, "X must have at most one level of LoD")
-    level, sources = x.sequences, repeats.segment_ids
-    require_same_count("sequences in X", level.count, "in Y", repeats.count)
+    require_same_count("sequences in X", x.sequences.count, "in Y", repeats.count)
+    indices, copies = _repeated_sequences(x.sequences, repeats)
+    return Ragged(take(x.rows, indices), LoD([copies]))
+
+
+def _repeated_sequences(level: Level, repeats: Level) -> tuple[Indices, Level]:
+    sources = repeats.segment_ids
     copies = Level.from_lengths(level.lengths[sources])
-    return Ragged(take(x.rows, range_indices(level.offsets[sources], copies)), LoD([copies]))
+    return range_indices(level.offsets[sources], copies), copies
 
 
 @operator("X, Y -> Out", infer=_sequence_expand_shape, lod_from="Y", no_grad=["Y"])
@@ -77,6 +86,28 @@ def sequence_expand_as(x: Tensor, y: Ragged) -> Tensor:
     level = y.sequences
     require_same_count("rows in X", x.shape[0], "sequences in Y", level.count)
     return segment_repeat(x, level=level)
+
+
+@operator("Grad, X, Y -> Out", infer=lambda grad, x: x, lod_from="X", no_grad=True, internal=True)
+def sequence_expand_backward(
+    grad: Tensor, x: Ragged, y: Ragged, *, ref_level: int | None
+) -> Tensor:
+    """Without a `ref_level`, it is that of `sequence_expand_as`, which ignores the LoD of X."""
+    repeats = y.lod[-1 if ref_level is None else ref_level]
+    if ref_level is None or not x.lod:
+        return segment_sum(flat_rows(grad, repeats), level=repeats).view(x.rows.shape)
+    indices, _ = _repeated_sequences(x.sequences, repeats)
+    return grad.new_zeros(x.rows.shape).index_add_(0, to_device(indices, grad.device), grad)
+
+
+@sequence_expand.vjp
+def _sequence_expand_vjp(grad: Any, x: Any, y: Any, *, ref_level: int) -> Any:
+    return bind(sequence_expand_backward, grad, x, y, ref_level=ref_level), None
+
+
+@sequence_expand_as.vjp
+def _sequence_expand_as_vjp(grad: Any, x: Any, y: Any) -> Any:
+    return bind(sequence_expand_backward, grad, x, y, ref_level=None), None
 
 
 def _sequence_concat_shape(parts: list[VarSpec]) -> VarSpec:
@@ -99,11 +130,29 @@ def sequence_concat(parts: list[Ragged]) -> Ragged:
     )
 
 
+@operator(
+    "Grad, X -> Out", infer=lambda grad, parts: parts, lod_from="X", no_grad=True, internal=True
+)
+def sequence_concat_backward(grad: Tensor, parts: list[Ragged]) -> list[Tensor]:
+    levels = [part.sequences for part in parts]
+    starts, grads = np.sum([level.offsets[:-1] for level in levels], axis=0), []
+    for level in levels:
+        grads.append(take(grad, range_indices(starts, level)))
+        starts = starts + level.lengths
+    return grads
+
+
+sequence_concat.vjp(lambda grad, parts: (bind(sequence_concat_backward, grad, parts),))
+
+
 @operator("X -> Y", infer=like_input, lod_from="X")
 def sequence_reverse(x: Ragged) -> Tensor:
     """Turn each sequence back to front."""
     level = x.sequences
     return take(x.rows, level.offsets[1:][level.segment_ids] - 1 - level.positions)
+
+
+sequence_reverse.vjp(lambda grad, x: bind(sequence_reverse, bind(with_lod_of, grad, x)))
 
 
 def _sequence_slice_shape(x: VarSpec, offset: VarSpec, length: VarSpec) -> VarSpec:

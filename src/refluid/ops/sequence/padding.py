@@ -1,18 +1,20 @@
 """Between sequences and padded batches."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from refluid.core.dtypes import ints, numbers
+from refluid.core.interpreter import bind
 from refluid.core.primitive import operator
 from refluid.core.shapes import require_shape, sizes_fit
 from refluid.core.transfers import to_device, to_host
 from refluid.core.values import TORCH_DTYPES, Ragged
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec, VarType
-from refluid.ops.sequence.rows import padded, unpadded
+from refluid.ops.sequence.rows import padded, take, unpadded
 
 
 def _sequence_pad_shape(
@@ -34,6 +36,17 @@ def sequence_pad(x: Ragged, pad_value: Tensor, *, padded_length: int = -1) -> tu
     return out, to_device(torch.tensor(level.lengths), out.device)
 
 
+@operator("Grad, X -> Out", infer=lambda grad, x: x, lod_from="X", no_grad=True, internal=True)
+def sequence_pad_backward(grad: Tensor, x: Ragged) -> Tensor:
+    level = x.sequences
+    return take(grad.flatten(0, 1), level.segment_ids * grad.shape[1] + level.positions)
+
+
+@sequence_pad.vjp
+def _sequence_pad_vjp(grads: Any, x: Any) -> Any:
+    return bind(sequence_pad_backward, grads[0], x), None
+
+
 def _sequence_unpad_shape(x: VarSpec, lengths: VarSpec) -> VarSpec:
     require(numbers(x).rank >= 2, "X needs an axis of sequences and an axis of steps")
     count = ints(lengths).shape[0]
@@ -45,6 +58,16 @@ def _sequence_unpad_shape(x: VarSpec, lengths: VarSpec) -> VarSpec:
 def sequence_unpad(x: Tensor, lengths: Tensor) -> Ragged:
     """Make sequences of the first Length steps of a padded batch."""
     return unpadded(x.unsqueeze(2) if x.ndim == 2 else x, lengths, "Length")
+
+
+@operator("Grad, X, Out -> XGrad", infer=lambda grad, x: x, no_grad=True, internal=True)
+def sequence_unpad_backward(grad: Tensor, x: Tensor, out: Ragged) -> Tensor:
+    return padded(grad, out.sequences, x.shape[1], grad.new_zeros(1)).view(x.shape)
+
+
+@sequence_unpad.vjp
+def _sequence_unpad_vjp(grad: Any, x: Any, out: Any) -> Any:
+    return bind(sequence_unpad_backward, grad, x, out), None
 
 
 def _sequence_mask_shape(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,10 +10,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from refluid.core.dtypes import floats, ints
+from refluid.core.interpreter import bind
 from refluid.core.primitive import operator
 from refluid.core.shapes import axis_size, product, require_shape
 from refluid.core.transfers import level_array, to_device
 from refluid.core.values import Ragged
+from refluid.core.vjp import recomputed_gradients
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import Level, LoD, VarSpec
 from refluid.ir.lod import Indices
@@ -90,6 +93,31 @@ def sequence_conv(
     return linear(windows.flatten(1), weight, None)
 
 
+def _unfolded_shape(x: VarSpec, *, length: int) -> VarSpec:
+    return x.with_shape(x.shape[0], product([length, x.shape[1]]))
+
+
+@operator("X -> Out", infer=_unfolded_shape, lod_from="X", internal=True)
+def sequence_unfold(x: Ragged, *, start: int, length: int) -> Tensor:
+    """For each row of a matrix, `length` rows side by side, with zeros outside its sequence."""
+    zeros = x.rows.new_zeros(1, x.rows.shape[1])
+    return _windows(x.rows, x.sequences, start, length, zeros).flatten(1)
+
+
+@operator("Grad, X -> Out", infer=lambda grad, x: x, lod_from="X", no_grad=True, internal=True)
+def sequence_fold(grad: Tensor, x: Ragged, *, start: int, length: int) -> Tensor:
+    """The gradient of `sequence_unfold`."""
+    level, width = x.sequences, x.rows.shape[1]
+    numbers = to_device(_window_rows(level, start, length, 1).ravel(), grad.device)
+    sums = grad.new_zeros(level.total + 1, width)
+    return sums.index_add_(0, numbers, grad.reshape(len(numbers), width))[:-1]
+
+
+@sequence_unfold.vjp
+def _sequence_unfold_vjp(grad: Any, x: Any, *, start: int, length: int) -> Any:
+    return bind(sequence_fold, grad, x, start=start, length=length)
+
+
 def window_matmul(rows: Tensor, windows: Tensor, weight: Tensor) -> Tensor:
     return linear(torch.embedding(rows, windows).flatten(1), weight, None)
 
@@ -144,6 +172,27 @@ def row_conv(x: Ragged, weight: Tensor) -> Tensor:
     require_shape("each row", rows.shape[1:], weight.shape[1:])
     windows = _windows(rows, level, 0, len(weight), rows.new_zeros(1, rows.shape[1]))
     return (windows * weight).sum(1).view(x.rows.shape)
+
+
+@operator(
+    "Grad, X, Filter -> XGrad, FilterGrad",
+    infer=lambda grad, x, weight: (x, weight),
+    lod_from={"XGrad": "X"},
+    no_grad=True,
+    internal=True,
+)
+def row_conv_backward(grad: Tensor, x: Ragged, weight: Tensor) -> tuple[Tensor, Tensor]:
+    for_rows, for_weight = recomputed_gradients(
+        lambda rows, taps: row_conv.reference(Ragged(rows, x.lod), taps), [x.rows, weight], grad
+    )
+    return for_rows, for_weight
+
+
+@row_conv.vjp
+def _row_conv_vjp(grad: Any, x: Any, weight: Any) -> Any:
+    if x.spec.rank != 2:
+        return NotImplemented
+    return tuple(bind(row_conv_backward, grad, x, weight))
 
 
 def _sequence_enumerate_shape(x: VarSpec, *, win_size: int) -> VarSpec:
