@@ -322,5 +322,7 @@ def test_a_cross_entropy_of_probabilities_is_a_command(served):
     (found,) = run([out], x=probs, label=np.array([[1], [0], [0], [7]]))
     np.testing.assert_allclose(found[:, 0], [-np.log(0.75), 1e20, np.nan, 0], rtol=1e-6)
     with pytest.raises(EnforceNotMet, match="label 2"):
-        run([out], x=probs, label=np.array([[1], [0], [2], [7]]))
-    assert served == [True, False]
+        run([out], x=probs, label=np.array([[1], [1], [2], [7]]))
+    (found,) = run([out], x=probs, label=np.array([[1], [1], [1], [7]]))
+    np.testing.assert_allclose(found[:, 0], [-np.log(0.75), 0, np.log(2), 0], rtol=1e-6)
+    assert served == [False, False, True]  # A probability of zero or less is left to the reference.

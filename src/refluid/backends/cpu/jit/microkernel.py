@@ -27,8 +27,10 @@ from refluid.backends.cpu.jit.vectors import (
 TILE_ROWS = 6
 TILE_VECTORS = 2 if ON_X86 and LANES < 16 else 4
 PANEL = TILE_VECTORS * LANES
+# Two multiply-adds start on each cycle and take four, so a tile with fewer sums leaves them idle.
+LEAST_SUMS = 8
 
-_number = types.int64
+_number, _NO_STEP = types.int64, WORD(0)
 # Emits `a * b + total`, given the builder and those three vectors.
 MultiplyAdd = Callable[[Builder, ir.Value, ir.Value, ir.Value], ir.Value]
 # Where each vector of a tile is summed, by row and column.
@@ -42,6 +44,7 @@ class _Tile(NamedTuple):
     a_row: ir.Value
     a_step: ir.Value
     panel: ir.Value
+    panel_step: ir.Value
     initial: ir.Value
     initial_row: ir.Value
     rows: ir.Value
@@ -49,24 +52,34 @@ class _Tile(NamedTuple):
     width: ir.Value
 
 
-@intrinsic(types.void, floats, _number, floats, _number, _number, floats, floats, *[_number] * 4)
+# By a tile's rows, less one: how many panels give it enough sums.
+TILE_PANELS = tuple(-(-LEAST_SUMS // (rows * TILE_VECTORS)) for rows in range(1, TILE_ROWS + 1))
+
+
+@intrinsic(
+    types.void, floats, _number, floats, _number, _number, floats, _number, floats, *[_number] * 4
+)
 def multiply_tile(builder: Builder, *values: ir.Value) -> None:
-    """`c = initial + a @ panel`, on at most TILE_ROWS rows and PANEL columns. See `_Tile`."""
+    """`c = initial + a @ panel`, on at most TILE_ROWS rows. See `_Tile`.
+
+    The width is at most PANEL, or exactly that of the rows' TILE_PANELS.
+    """
     tile = _Tile(*values)
     vectors = builder.udiv(builder.add(tile.width, WORD(LANES - 1)), WORD(LANES))
     done = builder.append_basic_block()
-    switch = builder.switch(builder.add(builder.mul(tile.rows, WORD(TILE_VECTORS)), vectors), done)
-    for rows, columns in product(range(1, TILE_ROWS + 1), range(1, TILE_VECTORS + 1)):
-        case = builder.append_basic_block()
-        switch.add_case(WORD(rows * TILE_VECTORS + columns), case)
-        builder.position_at_end(case)
-        _emit_tile(builder, tile, rows, columns)
-        builder.branch(done)
+    switch = builder.switch(builder.add(builder.mul(vectors, WORD(TILE_ROWS)), tile.rows), done)
+    for rows, panels in enumerate(TILE_PANELS, 1):
+        for columns in sorted({*range(1, TILE_VECTORS + 1), panels * TILE_VECTORS}):
+            case = builder.append_basic_block()
+            switch.add_case(WORD(columns * TILE_ROWS + rows), case)
+            builder.position_at_end(case)
+            _emit_tile(builder, tile, rows, columns)
+            builder.branch(done)
     builder.position_at_end(done)
 
 
 def _emit_tile(builder: Builder, tile: _Tile, rows: int, vectors: int) -> None:
-    sums = emit_sums(builder, tile, rows, vectors, multiply_add_floats)
+    sums = emit_sums(builder, tile, rows, vectors, multiply_add_floats, tile.panel_step)
     counts = [*[None] * (vectors - 1), builder.sub(tile.width, WORD((vectors - 1) * LANES))]
     emit_results(builder, tile, sums, counts)
 
@@ -86,6 +99,7 @@ def emit_sums(
     rows: int,
     vectors: int,
     multiply_add: MultiplyAdd,
+    panel_step: ir.Value = _NO_STEP,
     each_step: Callable[[ir.Value], object] = lambda index: None,
 ) -> Sums:
     """The loop along the depth, for anything with the fields of a `_Tile`."""
@@ -97,7 +111,8 @@ def emit_sums(
         each_step(loop.index)
         a = builder.gep(tile.a, [builder.mul(loop.index, tile.a_step)])
         line = builder.gep(tile.panel, [builder.mul(loop.index, WORD(PANEL))])
-        b = [emit_load(builder, _at(builder, line, WORD(0), 0, n)) for n in range(vectors)]
+        places = (_at(builder, line, panel_step, *divmod(n, TILE_VECTORS)) for n in range(vectors))
+        b = [emit_load(builder, place) for place in places]
         for row in range(rows):
             factor = spread(builder, builder.load(_at(builder, a, tile.a_row, row, 0)))
             for column in range(vectors):

@@ -70,7 +70,7 @@ def _emit_tile(multiply_add: MultiplyAdd, builder: Builder, tile: _Tile, rows: i
         # A locality of 2 asks for the second-level cache.
         invoke(builder, "llvm.prefetch.p0", ir.VoidType(), ahead, INT(0), INT(2), INT(1))
 
-    sums = emit_sums(builder, tile, rows, TILE_VECTORS, multiply_add, prefetch)
+    sums = emit_sums(builder, tile, rows, TILE_VECTORS, multiply_add, each_step=prefetch)
     is_whole = builder.icmp_signed("==", tile.width, WORD(PANEL))
     with builder.if_else(is_whole, likely=True) as (whole, cut):
         with whole:

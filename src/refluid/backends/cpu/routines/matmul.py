@@ -8,7 +8,13 @@ between a matrix's rows and along them.
 from collections.abc import Callable
 
 from refluid.backends.cpu.jit.launch import BLOCK, BLOCK_DEPTH, ROW_TILE
-from refluid.backends.cpu.jit.microkernel import PANEL, TILE_ROWS, multiply_tile, transpose_square
+from refluid.backends.cpu.jit.microkernel import (
+    PANEL,
+    TILE_PANELS,
+    TILE_ROWS,
+    multiply_tile,
+    transpose_square,
+)
 from refluid.backends.cpu.jit.streaming import multiply_floats
 from refluid.backends.cpu.jit.toolchain import Floats, helper, routine
 from refluid.backends.cpu.jit.vectors import LANES, load, prefetch, store
@@ -69,8 +75,11 @@ def multiply_block(
 ) -> None:
     """`c = initial + a @ panels`, for panels that fit the second-level cache."""
     tall = _even_share(rows, TILE_ROWS, 1)  # A tile of one row would wait for memory.
+    widest = TILE_PANELS[tall - 1] * PANEL  # Several panels only where one tile has all the rows.
     for m in range(0, rows, tall):
-        for n in range(0, width, PANEL):
+        n = 0
+        while n < width:
+            wide = widest if n + widest <= width else min(PANEL, width - n)
             multiply_tile(
                 c + (m * c_row + n),
                 c_row,
@@ -78,12 +87,14 @@ def multiply_block(
                 a_row,
                 a_step,
                 panels + n * panel_depth,
+                PANEL * panel_depth,
                 initial + (m * initial_row + n),
                 initial_row,
                 min(tall, rows - m),
                 depth,
-                min(PANEL, width - n),
+                wide,
             )
+            n += wide
 
 
 def streaming_matmul(multiply_streaming_tile: Callable[..., None]) -> Callable[..., None]:
