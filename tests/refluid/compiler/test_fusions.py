@@ -121,7 +121,9 @@ def test_a_softmax_that_only_a_loss_reads_is_part_of_it(separate):
 @pytest.mark.parametrize(
     ("size", "act", "bias"), [(3, "tanh", None), (4, "relu", False), (1, None, None)]
 )
-def test_a_convolution_and_its_max_pooling_are_one_node(size, act, bias):
+def test_a_convolution_and_its_max_pooling_are_one_node(size, act, bias, monkeypatch):
+    # Filters this small would otherwise be unfolded in training.
+    monkeypatch.setattr("refluid.compiler.passes.unfolding._MOST_WEIGHTS", 0)
     x = layers.fc(fluid.data("x", [None, 5], lod_level=1), 4)
     convolved = layers.sequence_conv(x, 6, size, act=act, bias_attr=bias)
     out = layers.sequence_pool(convolved, "max", pad_value=7.0)

@@ -55,7 +55,7 @@ def _is_plain(grad: Tensor, x: Ragged, *, pooltype: PoolType) -> bool:
 def _pool_gradient(grad: Tensor, x: Ragged, *, pooltype: PoolType) -> Tensor:
     """For where it has no neighbor to share a launch with."""
     grad, rows = grad.contiguous(), x.rows.contiguous()
-    out = torch.empty_like(rows, memory_format=torch.contiguous_format)
+    out = torch.empty_like(rows)
     launch(*_calls(_POOL_GRADIENT, Ragged(rows, x.lod), pooltype, address(out), address(grad)))
     return out
 

@@ -15,7 +15,7 @@ from refluid.ops.math.basic import assign, scale
 from refluid.ops.state.storage import with_lod_of
 from refluid.ops.tensor.creation import fill_zeros_like
 from refluid.ops.tensor.joining import concat, split, stack, unstack
-from refluid.ops.tensor.reshaping import reshape_like, with_rows
+from refluid.ops.tensor.reshaping import require_permutation, reshape_like, with_rows
 from refluid.ops.tensor.slicing import slice_, slices_of
 
 
@@ -57,9 +57,9 @@ def _define_reshape(op: Primitive) -> None:
 
 def _define_transpose(op: Primitive) -> None:
     @_view(op)
-    def transpose(recorder: Recorder, x: Ref, *, axis: Sequence[int]) -> Any:
-        order = sorted(axis_of(each, x.ndim) for each in axis)
-        return x.permute(*axis) if order == list(range(x.ndim)) else NotImplemented
+    def transpose(recorder: Recorder, x: Ref, *, axis: Sequence[int]) -> Ref:
+        require_permutation(axis, x.ndim)
+        return x.permute(*axis)
 
 
 for _suffix in "", "2":

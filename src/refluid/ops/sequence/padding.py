@@ -14,7 +14,7 @@ from refluid.core.transfers import to_device, to_host
 from refluid.core.values import TORCH_DTYPES, Ragged
 from refluid.errors import EnforceNotMet, require
 from refluid.ir import VarSpec, VarType
-from refluid.ops.sequence.rows import padded, take, unpadded
+from refluid.ops.sequence.rows import padded, padded_indices, take, unpadded
 
 
 def _sequence_pad_shape(
@@ -38,8 +38,7 @@ def sequence_pad(x: Ragged, pad_value: Tensor, *, padded_length: int = -1) -> tu
 
 @operator("Grad, X -> Out", infer=lambda grad, x: x, lod_from="X", no_grad=True, internal=True)
 def sequence_pad_backward(grad: Tensor, x: Ragged) -> Tensor:
-    level = x.sequences
-    return take(grad.flatten(0, 1), level.segment_ids * grad.shape[1] + level.positions)
+    return take(grad.flatten(0, 1), padded_indices(x.sequences, grad.shape[1]))
 
 
 @sequence_pad.vjp

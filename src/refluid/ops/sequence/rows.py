@@ -42,9 +42,14 @@ def filter_rows(x: Ragged, keep: Tensor) -> Ragged:
     )
 
 
+def padded_indices(level: Level, steps: int) -> Indices:
+    """Where each row lies in a padded batch whose first two axes are flattened."""
+    return level.segment_ids * steps + level.positions
+
+
 def padded(rows: Tensor, level: Level, steps: int, pad_value: Tensor) -> Tensor:
     """[sequences, steps, ...], with `pad_value` after the end of each sequence."""
-    positions = to_device(level.segment_ids * steps + level.positions, rows.device)
+    positions = to_device(padded_indices(level, steps), rows.device)
     blank = pad_value.expand(level.count * steps, *rows.shape[1:])
     return blank.index_copy(0, positions, rows).view(level.count, steps, *rows.shape[1:])
 
@@ -55,9 +60,7 @@ def unpadded(x: Tensor, lengths: Tensor, slot: str) -> Ragged:
         raise EnforceNotMet("a padded batch has an axis of sequences and an axis of steps")
     count, steps = x.shape[:2]
     level = Level.from_lengths(per_sequence_ints(slot, lengths, count, limit=steps))
-    return Ragged(
-        take(x.flatten(0, 1), range_indices(np.arange(count) * steps, level)), LoD([level])
-    )
+    return Ragged(take(x.flatten(0, 1), padded_indices(level, steps)), LoD([level]))
 
 
 def per_sequence_ints(slot: str, values: Tensor, count: int, limit: int) -> Indices:

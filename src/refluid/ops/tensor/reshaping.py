@@ -184,9 +184,13 @@ def flatten(x: Ragged, *, axis: int = 1) -> Ragged:
     return with_rows(x, x.rows.reshape(_matrix_sizes(x.rows.shape, axis)))
 
 
+def require_permutation(axis: Shape, rank: int) -> None:
+    order = sorted(axis_of(each, rank) for each in axis)
+    require(order == list(range(rank)), f"{list(axis)} must name each axis of X once")
+
+
 def _transpose_shape(x: VarSpec, *, axis: Shape) -> VarSpec:
-    order = sorted(axis_of(each, x.rank) for each in axis)
-    require(order == list(range(x.rank)), f"{list(axis)} must name each axis of X once")
+    require_permutation(axis, x.rank)
     return x.with_shape(*(x.shape[each] for each in axis))
 
 

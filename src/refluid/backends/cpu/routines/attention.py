@@ -4,7 +4,7 @@ import math
 
 from refluid.backends.cpu.jit.toolchain import Floats, Words, helper, routine
 from refluid.backends.cpu.jit.vectors import LANES, address_of, full, lane_sum, load, store
-from refluid.backends.cpu.routines.functions import clear, tanh
+from refluid.backends.cpu.routines.functions import clear, dot, tanh
 
 
 @helper
@@ -29,16 +29,8 @@ def _softmax(x: Floats, out: Floats, count: int) -> None:
 
 
 @helper
-def _dot(a: Floats, b: Floats, width: int) -> float:
-    total = full(0.0)
-    for j in range(0, width, LANES):
-        total = total + load(a + j, width - j) * load(b + j, width - j)
-    return lane_sum(total)
-
-
-@helper
 def _softmax_gradient(probs: Floats, grad: Floats, out: Floats, count: int) -> None:
-    mean = _dot(probs, grad, count)
+    mean = dot(probs, grad, count)
     for j in range(0, count, LANES):
         n = count - j
         store(out + j, load(probs + j, n) * (load(grad + j, n) - mean), n)
@@ -237,7 +229,7 @@ def attend_gradient(
         query, own, d_weights = queries + row * width, grad + row * value_width, scratch + count
         _weights(scratch, count, width, query, keys + start * width, vector, bias)
         for key in range(count):
-            d_weights[key] = _dot(own, values + (start + key) * value_width, value_width)
+            d_weights[key] = dot(own, values + (start + key) * value_width, value_width)
         _softmax_gradient(scratch, d_weights, d_weights, count)
         if address_of(d_queries):
             clear(d_queries + row * width, width)

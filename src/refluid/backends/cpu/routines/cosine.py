@@ -3,20 +3,13 @@
 import math
 
 from refluid.backends.cpu.jit.toolchain import Floats, helper, routine
-from refluid.backends.cpu.jit.vectors import LANES, full, lane_sum, load, store
-
-
-@helper
-def _dot(a: Floats, b: Floats, count: int) -> float:
-    sums = full(0.0)
-    for j in range(0, count, LANES):
-        sums = sums + load(a + j, count - j) * load(b + j, count - j)
-    return lane_sum(sums)
+from refluid.backends.cpu.jit.vectors import LANES, load, store
+from refluid.backends.cpu.routines.functions import dot
 
 
 @helper
 def _length(row: Floats, width: int) -> float:
-    squares = _dot(row, row, width)
+    squares = dot(row, row, width)
     return 1e-4 if squares < 1e-8 else math.sqrt(squares)  # so a NaN stays
 
 
@@ -33,7 +26,7 @@ def cosines(
 ) -> None:
     for row in range(first, last):
         a, b = x + row * width, y + row * y_row
-        out[row] = _dot(a, b, width) / (_length(a, width) * _length(b, width))
+        out[row] = dot(a, b, width) / (_length(a, width) * _length(b, width))
 
 
 @routine

@@ -8,6 +8,7 @@ from refluid.backends.cpu.jit.vectors import (
     LANES,
     Vector,
     full,
+    lane_sum,
     load,
     low_bits_as_exponent,
     store,
@@ -71,6 +72,14 @@ def add_to(target: Floats, source: Floats, count: int) -> None:
     for j in range(0, count, LANES):
         left = count - j
         store(target + j, load(target + j, left) + load(source + j, left), left)
+
+
+@helper
+def dot(a: Floats, b: Floats, count: int) -> float:
+    total = full(0.0)
+    for j in range(0, count, LANES):
+        total = total + load(a + j, count - j) * load(b + j, count - j)
+    return lane_sum(total)
 
 
 @helper
